@@ -1,0 +1,1 @@
+//! A duplicate request cache.

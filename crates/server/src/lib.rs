@@ -1,0 +1,1 @@
+//! A user-space NFSv3 server.

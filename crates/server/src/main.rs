@@ -1,0 +1,3 @@
+//! The `pacenfs` command.
+
+fn main() {}
