@@ -1,0 +1,133 @@
+//! The cache, and the guard of a running call.
+
+use std::fmt;
+use std::ops::Deref;
+use std::time::Duration;
+
+use crate::arrival::{Arrival, Stop};
+use crate::bucket::Slot;
+use crate::state::State;
+use crate::stats::{Counters, Event};
+use crate::table::Table;
+use crate::{Config, Fingerprint, Reply, Stats};
+
+/// What the cache knows of a call. `C` is how a [`Guard`] holds its cache.
+#[derive(Debug)]
+#[must_use = "dropping a new call's guard forgets the call"]
+#[expect(clippy::large_enum_variant, reason = "boxing would allocate on every hit")]
+pub enum Begin<C: Deref<Target = Cache>> {
+    /// The call is unknown: run it, then complete the guard.
+    New(Guard<C>),
+    /// Another copy of the call is running, or about to. Do not run this one.
+    Running,
+    /// The call has finished: send this reply.
+    Done(Reply),
+    /// The call has finished, but its reply was larger than [`Config::max_reply`] and was not kept.
+    /// Do not run it again.
+    TooLarge,
+    /// The call's bucket is full of unfinished calls, and nothing was recorded. Do not run the call
+    /// yet: begin it again later, or let the client resend it.
+    Full,
+}
+
+/// A duplicate request cache of fixed size. See the [crate's guarantees](crate#guarantees).
+pub struct Cache {
+    table: Table,
+    max_reply: usize,
+    counters: Counters,
+}
+
+impl Cache {
+    /// Reserves all the memory that the cache will use. Pages become resident as they are written.
+    ///
+    /// # Panics
+    ///
+    /// If `max_reply` exceeds [`Config::REPLY_LIMIT`], or the memory cannot be reserved.
+    pub fn new(config: Config) -> Self {
+        let (max_reply, limit) = (config.max_reply, Config::REPLY_LIMIT);
+        assert!(max_reply <= limit, "max_reply is {max_reply} bytes, above the limit of {limit}");
+        Self { table: Table::new(config), max_reply, counters: Counters::new() }
+    }
+
+    /// Looks `call` up, and marks it as running if it is unknown.
+    #[inline]
+    pub fn begin(&self, call: Fingerprint, now: Duration) -> Begin<&Self> {
+        Self::begin_with(self, call, now)
+    }
+
+    /// Like [`begin`](Self::begin), with a guard that holds the cache through any pointer. With an
+    /// `Arc<Cache>`, the guard is `Send + 'static`.
+    #[inline]
+    pub fn begin_with<C>(cache: C, call: Fingerprint, now: Duration) -> Begin<C>
+    where
+        C: Deref<Target = Self>,
+    {
+        let arrival = Arrival::new(&cache.table, call, now.into());
+        let counters = cache.counters.of_this_thread();
+        loop {
+            match arrival.enter(counters) {
+                Ok(slot) => {
+                    counters.count(Event::Miss);
+                    return Begin::New(Guard { cache, call, slot, leaves: State::FREE });
+                }
+                Err(Stop::Running) => {
+                    counters.count(Event::Merge);
+                    return Begin::Running;
+                }
+                Err(Stop::Full) => {
+                    counters.count(Event::Full);
+                    return Begin::Full;
+                }
+                Err(Stop::Done(reading)) => {
+                    let begin = match reading.has_reply() {
+                        true => Begin::Done(reading.copy_reply()),
+                        false => Begin::TooLarge,
+                    };
+                    if reading.is_intact() {
+                        counters.count(Event::Hit);
+                        return begin;
+                    }
+                }
+            }
+        }
+    }
+
+    /// The counts since construction. Calls that begin meanwhile may be counted in part.
+    pub fn stats(&self) -> Stats {
+        self.counters.sum()
+    }
+}
+
+impl fmt::Debug for Cache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cache").finish_non_exhaustive()
+    }
+}
+
+/// The right to run a call. Dropped without a reply, it forgets the call, so that a copy may run.
+#[derive(Debug)]
+#[must_use = "dropping the guard forgets the call"]
+pub struct Guard<C: Deref<Target = Cache>> {
+    cache: C,
+    call: Fingerprint,
+    slot: Slot,
+    leaves: State,
+}
+
+impl<C: Deref<Target = Cache>> Guard<C> {
+    /// Keeps `reply` for later copies of the call. If it is larger than
+    /// [`Config::max_reply`], they get [`Begin::TooLarge`] instead.
+    #[inline]
+    pub fn complete(mut self, reply: &[u8], now: Duration) {
+        let kept = (reply.len() <= self.cache.max_reply).then_some(reply);
+        self.cache.table.record(self.call, self.slot).write(self.call, kept);
+        self.leaves = State::done(self.call, now.into());
+    }
+}
+
+impl<C: Deref<Target = Cache>> Drop for Guard<C> {
+    #[inline]
+    fn drop(&mut self) {
+        self.cache.table.bucket(self.call).release(self.slot, self.leaves);
+    }
+}

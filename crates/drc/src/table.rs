@@ -1,0 +1,44 @@
+//! Where a call's bucket and records lie.
+
+use crate::bucket::{Bucket, SLOTS, Slot};
+use crate::memory::Rows;
+use crate::record::Record;
+use crate::state::Millis;
+use crate::{Config, Fingerprint};
+
+pub(crate) struct Table {
+    /// A row for each bucket. A miss touches nothing else until it completes.
+    states: Rows,
+    /// A row for each slot.
+    records: Rows,
+    buckets: usize,
+    pub(crate) lifetime: Millis,
+}
+
+impl Table {
+    pub(crate) fn new(config: Config) -> Self {
+        let buckets = config.entries.div_ceil(SLOTS).max(1);
+        Self {
+            states: Rows::new(buckets, SLOTS),
+            records: Rows::new(buckets * SLOTS, Record::width(config.max_reply)),
+            buckets,
+            lifetime: config.lifetime.into(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn bucket(&self, call: Fingerprint) -> Bucket<'_> {
+        Bucket::new(self.states.row(self.bucket_index(call)))
+    }
+
+    /// All first slots lie together, then all second slots, so a light load touches few pages.
+    #[inline]
+    pub(crate) fn record(&self, call: Fingerprint, slot: Slot) -> Record<'_> {
+        Record(self.records.row(slot.0 * self.buckets + self.bucket_index(call)))
+    }
+
+    #[inline]
+    fn bucket_index(&self, call: Fingerprint) -> usize {
+        ((u128::from(call.high) * self.buckets as u128) >> u64::BITS) as usize
+    }
+}
