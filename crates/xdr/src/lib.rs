@@ -1,1 +1,29 @@
-//! Zero-copy XDR.
+//! Zero-copy XDR (RFC 4506), with the wire types of ONC RPC, NFSv3 and MOUNT v3.
+//!
+//! Every type is described once and can be both encoded and decoded. Decoding borrows from the
+//! input: it never allocates, never reads past the end and never panics.
+//!
+//! ```
+//! use pacenfs_xdr::nfs::{DirOp, Handle, LookupArgs};
+//! use pacenfs_xdr::{Decode, Encode};
+//!
+//! let args = LookupArgs { what: DirOp { dir: Handle::new(&[7; 32]), name: b"notes.txt" } };
+//! let bytes = args.to_bytes();
+//! assert_eq!(LookupArgs::from_bytes(&bytes), Ok(args));
+//! assert!(LookupArgs::from_bytes(&bytes[..40]).is_err());
+//! ```
+
+#![forbid(unsafe_code)]
+
+#[macro_use]
+mod describe;
+mod decode;
+mod encode;
+pub mod mount;
+pub mod nfs;
+pub mod rpc;
+mod sequence;
+
+pub use decode::{Decode, Error, Reader};
+pub use encode::{Encode, Sink, padding};
+pub use sequence::{List, ListBuilder, Opaque, Payload, Words};
