@@ -1,1 +1,4 @@
 //! A user-space NFSv3 server.
+
+mod os;
+pub mod store;

@@ -1,0 +1,80 @@
+//! Who is calling, and what a file's mode lets them do.
+
+use super::Attributes;
+
+/// The identity that a call acts under, after the export's squashing.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Caller {
+    /// The user.
+    pub uid: u32,
+    /// The primary group.
+    pub gid: u32,
+    groups: Groups,
+}
+
+/// Inline up to the 16 that a call can carry, so that no call allocates for them.
+type Groups = smallvec::SmallVec<[u32; 16]>;
+
+impl Caller {
+    /// A user with no further groups.
+    pub fn new(uid: u32, gid: u32) -> Self {
+        Self { uid, gid, groups: Groups::new() }
+    }
+
+    /// Replaces the further groups.
+    #[must_use]
+    pub fn with_groups(mut self, groups: impl IntoIterator<Item = u32>) -> Self {
+        self.groups.clear();
+        self.groups.extend(groups);
+        self
+    }
+
+    /// The groups beside the primary one.
+    pub fn groups(&self) -> &[u32] {
+        &self.groups
+    }
+
+    /// Whether this is the superuser.
+    pub fn is_root(&self) -> bool {
+        self.uid == 0
+    }
+
+    /// Whether `gid` is the primary group or a further one.
+    pub fn is_in_group(&self, gid: u32) -> bool {
+        self.gid == gid || self.groups.contains(&gid)
+    }
+
+    /// What the mode of `file` grants this caller.
+    pub fn permissions_by_mode(&self, file: &Attributes) -> Permissions {
+        if self.is_root() {
+            let runnable = file.is_dir() || file.mode & 0o111 != 0;
+            return Permissions::from_bits(0o6 | u32::from(runnable));
+        }
+        Permissions::from_bits(if self.uid == file.uid {
+            file.mode >> 6
+        } else if self.is_in_group(file.gid) {
+            file.mode >> 3
+        } else {
+            file.mode
+        })
+    }
+}
+
+/// What someone may do with a file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Permissions {
+    /// Read its data, or list it.
+    pub read: bool,
+    /// Change its data or entries.
+    pub write: bool,
+    /// Run it, or look up names in it.
+    pub execute: bool,
+}
+
+impl Permissions {
+    /// From the lowest `rwx` bits of a mode.
+    pub const fn from_bits(bits: u32) -> Self {
+        Self { read: bits & 0o4 != 0, write: bits & 0o2 != 0, execute: bits & 0o1 != 0 }
+    }
+}

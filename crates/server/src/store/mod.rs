@@ -1,0 +1,160 @@
+//! What the server serves: the [`Store`] trait, and the stores that come with it.
+
+mod attributes;
+mod caller;
+mod error;
+mod name;
+mod types;
+
+pub use async_trait::async_trait;
+pub use bytes::Bytes;
+
+pub use attributes::{Attributes, Device, FileId, FileKind, SetAttributes, SetTime, Timestamp};
+pub use caller::{Caller, Permissions};
+pub use error::{Error, Result};
+pub use name::Name;
+pub use types::{
+    ByteRange, Capabilities, Cookie, DirEntry, DirPage, Listing, NewFile, Space, Stability, Written,
+};
+
+/// A tree of files. Six methods make a read-only store; the rest have defaults.
+///
+/// The server checks export rules, names, file kinds and permissions before it calls a store, and
+/// builds what the protocol adds (weak cache consistency, create modes, `.` and `..`) on top. A
+/// store uses the [`Caller`] for ownership, quotas and auditing.
+///
+/// Calls run concurrently, and are first polled on the task that read them from the network. So a
+/// method should answer at once when it can, and must never block its thread.
+///
+/// A change need not be durable when its method returns: the server follows it with
+/// [`commit`](Self::commit) before it tells a client so.
+#[async_trait]
+#[allow(unused_variables, reason = "the defaults show implementers the parameters' names")]
+pub trait Store: Send + Sync + 'static {
+    /// The top directory.
+    fn root(&self) -> FileId;
+
+    /// What this store can do. Asked once.
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default()
+    }
+
+    /// A file's current attributes, or [`Error::Stale`] if it is gone.
+    async fn attributes(&self, caller: &Caller, id: FileId) -> Result<Attributes>;
+
+    /// The file that has `name` in `dir`. A symbolic link is never followed.
+    async fn lookup(&self, caller: &Caller, dir: FileId, name: &Name) -> Result<Attributes>;
+
+    /// The directory that holds `dir`. It is not asked of the root.
+    async fn parent(&self, caller: &Caller, dir: FileId) -> Result<FileId>;
+
+    /// The next entries of `dir`, without `.` and `..`: at least one, unless the page is the last.
+    ///
+    /// An entry that is in the directory throughout a listing must come exactly once, whatever else
+    /// is added or removed between pages, the entry that gave the cookie included.
+    async fn read_dir(&self, caller: &Caller, dir: FileId, listing: Listing) -> Result<DirPage>;
+
+    /// Up to `count` bytes of a regular file. No bytes means the end of the file.
+    async fn read(&self, caller: &Caller, id: FileId, offset: u64, count: u32) -> Result<Bytes>;
+
+    /// The target of a symbolic link.
+    async fn read_link(&self, caller: &Caller, id: FileId) -> Result<Vec<u8>> {
+        Err(Error::Unsupported)
+    }
+
+    /// What `caller`, who is neither root nor the owner, may do with `file`. The default reads the
+    /// mode; a store with access control lists applies them here.
+    async fn permissions(&self, caller: &Caller, file: &Attributes) -> Result<Permissions> {
+        Ok(caller.permissions_by_mode(file))
+    }
+
+    /// The size and use of the file system that holds `id`. The default is all zeros.
+    async fn space(&self, caller: &Caller, id: FileId) -> Result<Space> {
+        Ok(Space::default())
+    }
+
+    /// Applies `change`. A new size also sets the modification time, unless `change` has one. On a
+    /// symbolic link it changes the link itself, and the mode may be ignored.
+    async fn set_attributes(
+        &self,
+        caller: &Caller,
+        id: FileId,
+        change: &SetAttributes,
+    ) -> Result<()> {
+        Err(Error::ReadOnly)
+    }
+
+    /// Writes the pieces of `data` one after another from `offset`, leaving a hole if that is past
+    /// the end. The write is short only if space ran out on the way.
+    ///
+    /// A store may reach less than the `stability` asked for; the server then commits.
+    async fn write(
+        &self,
+        caller: &Caller,
+        id: FileId,
+        offset: u64,
+        data: &[Bytes],
+        stability: Stability,
+    ) -> Result<Written> {
+        Err(Error::ReadOnly)
+    }
+
+    /// Makes durable what was written to `range` before this call, with the size needed to read it.
+    ///
+    /// [`ByteRange::ALL`] is allowed on every kind of file, and covers all its attributes. On a
+    /// directory it covers the entries, with the new symbolic links and special files among them.
+    ///
+    /// The default does nothing, which is right only if every change is durable once it is made.
+    async fn commit(&self, caller: &Caller, id: FileId, range: ByteRange) -> Result<()> {
+        Ok(())
+    }
+
+    /// Makes a new file, or fails with [`Error::Exists`]. `initial` always has a mode.
+    ///
+    /// The file belongs to the caller unless `initial` says otherwise. If `dir` is set-group-id, the
+    /// file gets its group, and a new directory that bit too. No umask applies.
+    async fn create(
+        &self,
+        caller: &Caller,
+        dir: FileId,
+        name: &Name,
+        file: NewFile<'_>,
+        initial: &SetAttributes,
+    ) -> Result<Attributes> {
+        Err(Error::ReadOnly)
+    }
+
+    /// Removes a name of anything but a directory.
+    async fn remove(&self, caller: &Caller, dir: FileId, name: &Name) -> Result<()> {
+        Err(Error::ReadOnly)
+    }
+
+    /// Removes an empty directory.
+    async fn remove_dir(&self, caller: &Caller, dir: FileId, name: &Name) -> Result<()> {
+        Err(Error::ReadOnly)
+    }
+
+    /// Moves a name atomically, with the rules and errors of `rename(2)`.
+    async fn rename(
+        &self,
+        caller: &Caller,
+        from_dir: FileId,
+        from_name: &Name,
+        to_dir: FileId,
+        to_name: &Name,
+    ) -> Result<()> {
+        Err(Error::ReadOnly)
+    }
+
+    /// Gives `id`, which is not a directory, one more name.
+    async fn link(&self, caller: &Caller, id: FileId, dir: FileId, name: &Name) -> Result<()> {
+        Err(Error::Unsupported)
+    }
+
+    /// A hint that `range` will be read soon. It must return at once.
+    fn read_ahead(&self, id: FileId, range: ByteRange) {}
+
+    /// A hint to start writing `range` out, so that a later commit has little left to do. It
+    /// promises nothing, and must return at once.
+    fn write_behind(&self, id: FileId, range: ByteRange) {}
+}
