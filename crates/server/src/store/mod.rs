@@ -3,6 +3,7 @@
 mod attributes;
 mod caller;
 mod error;
+mod memory;
 mod name;
 mod types;
 
@@ -12,6 +13,7 @@ pub use bytes::Bytes;
 pub use attributes::{Attributes, Device, FileId, FileKind, SetAttributes, SetTime, Timestamp};
 pub use caller::{Caller, Permissions};
 pub use error::{Error, Result};
+pub use memory::MemoryStore;
 pub use name::Name;
 pub use types::{
     ByteRange, Capabilities, Cookie, DirEntry, DirPage, Listing, NewFile, Space, Stability, Written,
