@@ -2,3 +2,6 @@
 
 mod os;
 pub mod store;
+mod writeback;
+
+pub use writeback::{WriteBackConfig, WriteBackStats};
