@@ -1,0 +1,126 @@
+//! Sizes and times as people write them.
+
+use std::time::Duration;
+
+const KIB: u64 = 1 << 10;
+const MIB: u64 = 1 << 20;
+const GIB: u64 = 1 << 30;
+const TIB: u64 = 1 << 40;
+
+/// Reads `4096`, `8KiB`, `64 MB` or `1.5G`. A lone letter is a power of 1,024, as it is to `dd`.
+pub(crate) fn parse_size(text: &str) -> Result<u64, String> {
+    parse(text, "a size such as 4096, 8KiB or 64MB", |unit| match unit {
+        "" | "b" => Some(1),
+        "k" | "kib" => Some(KIB),
+        "m" | "mib" => Some(MIB),
+        "g" | "gib" => Some(GIB),
+        "t" | "tib" => Some(TIB),
+        "kb" => Some(1_000),
+        "mb" => Some(1_000_000),
+        "gb" => Some(1_000_000_000),
+        "tb" => Some(1_000_000_000_000),
+        _ => None,
+    })
+}
+
+/// Reads `50ms`, `1.5 s` or `2min`. A bare number is seconds.
+pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
+    const SECOND: u64 = 1_000_000_000;
+    parse(text, "a time such as 50ms, 10s or 2min", |unit| match unit {
+        "ns" => Some(1),
+        "us" | "µs" => Some(1_000),
+        "ms" => Some(1_000_000),
+        "" | "s" | "sec" => Some(SECOND),
+        "m" | "min" => Some(60 * SECOND),
+        "h" => Some(3600 * SECOND),
+        _ => None,
+    })
+    .map(Duration::from_nanos)
+}
+
+/// A decimal number times its unit, rounded down. It works in integers, so whole results are exact.
+fn parse(text: &str, expected: &str, value_of: fn(&str) -> Option<u64>) -> Result<u64, String> {
+    let text = text.trim();
+    let number_len = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
+    let (number, unit) = text.split_at(number_len);
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let digits = [whole, fraction].concat();
+    let is_number = !digits.is_empty() && !digits.contains('.');
+    let Some(unit) = value_of(&unit.trim_start().to_lowercase()).filter(|_| is_number) else {
+        return Err(format!("expected {expected}"));
+    };
+    let scaled = || {
+        let divisor = 10u128.checked_pow(fraction.len().try_into().ok()?)?;
+        u64::try_from(digits.parse::<u128>().ok()?.checked_mul(unit.into())? / divisor).ok()
+    };
+    scaled().ok_or_else(|| "the number has too many digits".to_owned())
+}
+
+/// Shows a whole number of KiB, MiB or GiB as that, and any other size in decimal units.
+pub(crate) fn format_size(bytes: u64) -> String {
+    let is_round = |unit| bytes.is_multiple_of(unit) && (1..1024).contains(&(bytes / unit));
+    match [(GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")].into_iter().find(|&(unit, _)| is_round(unit)) {
+        Some((unit, name)) => format!("{} {name}", bytes / unit),
+        None => in_thousands(bytes as f64, &["B", "kB", "MB", "GB", "TB"]),
+    }
+}
+
+/// Shows a time to three digits.
+pub(crate) fn format_duration(time: Duration) -> String {
+    in_thousands(time.as_nanos() as f64, &["ns", "µs", "ms", "s"])
+}
+
+/// Three digits of `value`, in the largest unit that fits. Each unit is 1,000 of the one before.
+fn in_thousands(mut value: f64, units: &[&str]) -> String {
+    let mut unit = 0;
+    while value >= 999.5 && unit + 1 < units.len() {
+        value /= 1000.0;
+        unit += 1;
+    }
+    let decimals = usize::from(value < 100.0) + usize::from(value < 10.0);
+    let digits = format!("{value:.decimals$}");
+    let digits = match decimals {
+        0 => &digits,
+        _ => digits.trim_end_matches('0').trim_end_matches('.'),
+    };
+    format!("{digits} {}", units[unit])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_binary_or_decimal_as_their_unit_says() {
+        let cases = [("4096", 4096), ("8KiB", 8192), ("8k", 8192), (" 64 MB ", 64_000_000)];
+        for (text, bytes) in cases.into_iter().chain([("1.5G", 3 << 29), (".5kb", 500)]) {
+            assert_eq!(parse_size(text), Ok(bytes), "{text}");
+        }
+        assert_eq!(parse_size("18446744073709551615"), Ok(u64::MAX));
+    }
+
+    #[test]
+    fn a_time_without_a_unit_is_seconds() {
+        for (text, micros) in [("50ms", 50_000), ("1.1 s", 1_100_000), ("2", 2_000_000)] {
+            assert_eq!(parse_duration(text), Ok(Duration::from_micros(micros)), "{text}");
+        }
+        assert_eq!(parse_duration("2min"), Ok(Duration::from_secs(120)));
+    }
+
+    #[test]
+    fn nonsense_and_overflow_are_refused() {
+        for text in ["", ".", "KiB", "-1", "1.2.3", "8 parsecs", "1e3", "16777216TiB"] {
+            assert!(parse_size(text).is_err(), "{text}");
+        }
+        assert!(parse_duration("5 KiB").is_err());
+        assert!(parse_duration("99999999h").is_err());
+    }
+
+    #[test]
+    fn figures_are_shown_in_the_unit_that_fits() {
+        let sizes = [0, 100, 8192, 1 << 20, 160_000_000, 212_992, 999_999].map(format_size);
+        assert_eq!(sizes, ["0 B", "100 B", "8 KiB", "1 MiB", "160 MB", "208 KiB", "1 MB"]);
+        let times = [950, 12_340, 20_000_000, 1_100_000_000].map(Duration::from_nanos);
+        assert_eq!(times.map(format_duration), ["950 ns", "12.3 µs", "20 ms", "1.1 s"]);
+    }
+}
