@@ -5,6 +5,8 @@ mod caller;
 mod error;
 mod memory;
 mod name;
+#[cfg(test)]
+mod suite;
 mod types;
 
 pub use async_trait::async_trait;

@@ -4,6 +4,8 @@ mod budget;
 mod data;
 mod directory;
 mod node;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 use std::hash::{BuildHasher, RandomState};
