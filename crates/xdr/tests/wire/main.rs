@@ -1,0 +1,11 @@
+//! Every wire type against its layout in the RFCs, with xdr-codec as the independent encoder.
+//! xdr-codec never decodes here: it can hang on a truncated message, or allocate without bound.
+
+#[macro_use]
+mod properties;
+mod edges;
+mod mount;
+mod nfs;
+mod nfs_types;
+mod oracle;
+mod rpc;
