@@ -1,0 +1,65 @@
+//! Why a server could not start or stop.
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+/// Why a server could not start or stop. Each message is one line that includes its cause.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The address could not be bound.
+    #[error("cannot listen on {address}: {source}")]
+    #[non_exhaustive]
+    Listen {
+        /// The address that was asked for.
+        address: SocketAddr,
+        /// What the system said.
+        source: io::Error,
+    },
+    /// The handle key could not be read or written.
+    #[error("cannot use the state directory {path:?}: {source}")]
+    #[non_exhaustive]
+    StateDir {
+        /// The export's state directory.
+        path: PathBuf,
+        /// What the system said.
+        source: io::Error,
+    },
+    /// The file with the handle key is not in a format that this version knows.
+    #[error("the handle key {path:?} is damaged, or from a newer pacenfs")]
+    #[non_exhaustive]
+    DamagedKey {
+        /// The file.
+        path: PathBuf,
+    },
+    /// Clients could not name an export's path.
+    #[error("cannot export under {path:?}: the path must be absolute, and at most 1024 bytes long")]
+    #[non_exhaustive]
+    ExportPath {
+        /// The path.
+        path: PathBuf,
+    },
+    /// Two exports have the same path.
+    #[error("{path} is exported twice")]
+    #[non_exhaustive]
+    DuplicateExport {
+        /// The path.
+        path: String,
+    },
+    /// Two exports have the same handle key, so that their handles could not be told apart.
+    #[error(
+        "{path} has the handle key of another export: each needs its own store and state directory"
+    )]
+    #[non_exhaustive]
+    SharedKey {
+        /// The later export's path.
+        path: String,
+    },
+    /// The system refused something that the server needs, such as a thread.
+    #[error("cannot start: {0}")]
+    Start(#[source] io::Error),
+    /// Data that clients had not yet committed could not be made durable at shutdown.
+    #[error("cannot flush uncommitted writes: {0}")]
+    Flush(#[source] crate::store::Error),
+}

@@ -1,0 +1,120 @@
+//! File handles. Clients keep them for ever, so the layout is fixed; docs/handles.md describes it.
+
+use std::ops::Range;
+
+use siphasher::sip::SipHasher24;
+
+use crate::store::FileId;
+
+const FORMAT_VERSION: u8 = 1;
+/// The version, then seven bytes that name the export.
+const PREFIX: Range<usize> = 0..8;
+const VOLUME: Range<usize> = 8..12;
+const INODE: Range<usize> = 12..20;
+const GENERATION: Range<usize> = 20..24;
+const MAC: Range<usize> = 24..32;
+
+/// U-Boot takes no other size.
+pub(crate) type HandleBytes = [u8; 32];
+
+/// The secret that signs one export's handles.
+pub(super) type Key = [u8; 16];
+
+/// Names an export in its handles. It comes from the key, so the order of exports does not matter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct ExportId(u64);
+
+impl ExportId {
+    /// The export that a handle claims, if it has this format at all.
+    pub fn claimed_by(handle: &[u8]) -> Option<Self> {
+        let handle: &HandleBytes = handle.try_into().ok()?;
+        (handle[0] == FORMAT_VERSION).then(|| Self(u64::from_be_bytes(field(handle, PREFIX))))
+    }
+
+    /// What clients tell file systems apart by.
+    pub fn fsid(self, volume: u32) -> u64 {
+        self.0 ^ u64::from(volume)
+    }
+}
+
+pub(super) struct Signer {
+    mac: SipHasher24,
+    export: ExportId,
+}
+
+impl Signer {
+    pub fn new(key: &Key) -> Self {
+        let mac = SipHasher24::new_with_key(key);
+        let export = ExportId(u64::from(FORMAT_VERSION) << 56 | mac.hash(b"export id") >> 8);
+        Self { mac, export }
+    }
+
+    pub fn export(&self) -> ExportId {
+        self.export
+    }
+
+    pub fn sign(&self, id: FileId) -> HandleBytes {
+        let mut handle = HandleBytes::default();
+        handle[PREFIX].copy_from_slice(&self.export.0.to_be_bytes());
+        handle[VOLUME].copy_from_slice(&id.volume.to_be_bytes());
+        handle[INODE].copy_from_slice(&id.inode.to_be_bytes());
+        handle[GENERATION].copy_from_slice(&id.generation.to_be_bytes());
+        let mac = self.mac.hash(&handle[..MAC.start]);
+        handle[MAC].copy_from_slice(&mac.to_be_bytes());
+        handle
+    }
+
+    /// The file that `handle` names, if this key signed it.
+    pub fn verify(&self, handle: &[u8]) -> Option<FileId> {
+        let handle: &HandleBytes = handle.try_into().ok()?;
+        // Compared as one word, so the time taken says nothing of how near a guess was.
+        let is_signed =
+            self.mac.hash(&handle[..MAC.start]) == u64::from_be_bytes(field(handle, MAC));
+        is_signed.then(|| FileId {
+            volume: u32::from_be_bytes(field(handle, VOLUME)),
+            inode: u64::from_be_bytes(field(handle, INODE)),
+            generation: u32::from_be_bytes(field(handle, GENERATION)),
+        })
+    }
+}
+
+fn field<const N: usize>(handle: &HandleBytes, range: Range<usize>) -> [u8; N] {
+    std::array::from_fn(|index| handle[range.start + index])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KEY: Key = *b"0123456789abcdef";
+    const FILE: FileId =
+        FileId { volume: 0x0102_0304, inode: 0x1112_1314_1516_1718, generation: 0x2122_2324 };
+
+    #[test]
+    fn a_version_1_handle_keeps_its_bytes() {
+        let stored = "01031e4999554292010203041112131415161718212223249ee42709ce883da0";
+        let signer = Signer::new(&KEY);
+        let handle = signer.sign(FILE);
+        assert_eq!(handle.map(|byte| format!("{byte:02x}")).concat(), stored);
+        assert_eq!(signer.verify(&handle), Some(FILE));
+        assert_eq!(ExportId::claimed_by(&handle), Some(signer.export()));
+    }
+
+    #[test]
+    fn every_bit_is_signed() {
+        let signer = Signer::new(&KEY);
+        for bit in 0..256 {
+            let mut handle = signer.sign(FILE);
+            handle[bit / 8] ^= 1 << (bit % 8);
+            assert_eq!(signer.verify(&handle), None, "bit {bit}");
+        }
+    }
+
+    #[test]
+    fn another_key_or_length_is_refused() {
+        let handle = Signer::new(&KEY).sign(FILE);
+        assert_eq!(Signer::new(&[0; 16]).verify(&handle), None);
+        assert_eq!(Signer::new(&KEY).verify(&handle[..28]), None);
+        assert_eq!(ExportId::claimed_by(&[handle.as_slice(), &[0; 4]].concat()), None);
+    }
+}

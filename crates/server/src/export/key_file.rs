@@ -1,0 +1,105 @@
+//! The file that keeps an export's handle key: the only state whose loss clients would notice.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
+
+use super::handle::Key;
+use crate::Error;
+
+const FILE_NAME: &str = "handle-key";
+const HEADING: &str = "pacenfs handle key, format 1";
+
+pub(super) fn random_key() -> io::Result<Key> {
+    let mut key = Key::default();
+    getrandom::fill(&mut key)?;
+    Ok(key)
+}
+
+/// The key in `dir`, made first if there is none. A damaged one is never replaced.
+pub(super) fn load_or_create(dir: &Path) -> Result<Key, Error> {
+    let path = dir.join(FILE_NAME);
+    let contents = match fs::read(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            create(dir).and_then(|()| fs::read(&path))
+        }
+        read => read,
+    };
+    let contents = contents.map_err(|source| Error::StateDir { path: dir.into(), source })?;
+    parse(&contents).ok_or(Error::DamagedKey { path })
+}
+
+/// Of servers that start together, one publishes its key, whole, and all then read that one.
+fn create(dir: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+    let lock = File::open(dir)?;
+    lock.lock()?;
+    let (draft, path) = (dir.join("handle-key.new"), dir.join(FILE_NAME));
+    if path.try_exists()? {
+        return Ok(());
+    }
+    let mut file =
+        File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    file.write_all(format!("{HEADING}\n{:032x}\n", u128::from_be_bytes(random_key()?)).as_bytes())?;
+    file.sync_all()?;
+    fs::rename(draft, path)?;
+    lock.sync_all()?;
+    // The folders above may be new too. One that cannot be read or synced was not made here.
+    for ancestor in dir.canonicalize()?.ancestors().skip(1) {
+        if File::open(ancestor).and_then(|folder| folder.sync_all()).is_err() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn parse(contents: &[u8]) -> Option<Key> {
+    let digits = str::from_utf8(contents).ok()?.strip_prefix(HEADING)?.trim();
+    let key = u128::from_str_radix(digits, 16).ok()?;
+    (digits.len() == 32).then(|| key.to_be_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn a_format_1_file_opens() {
+        let dir = tempfile::tempdir().unwrap();
+        let stored = "pacenfs handle key, format 1\n30313233343536373839616263646566\n";
+        fs::write(dir.path().join("handle-key"), stored).unwrap();
+        assert_eq!(&load_or_create(dir.path()).unwrap(), b"0123456789abcdef");
+    }
+
+    #[test]
+    fn racing_starts_agree_on_one_private_key() {
+        let dir = tempfile::tempdir().unwrap();
+        let state = dir.path().join("new/state");
+        let keys = std::thread::scope(|scope| {
+            [(); 4]
+                .map(|()| scope.spawn(|| load_or_create(&state).unwrap()))
+                .map(|start| start.join().unwrap())
+        });
+        assert_eq!(keys, [load_or_create(&state).unwrap(); 4]);
+        assert_ne!(keys[0], load_or_create(&dir.path().join("other")).unwrap());
+        assert_eq!(
+            fs::metadata(state.join(FILE_NAME)).unwrap().permissions().mode() & 0o777,
+            0o600
+        );
+    }
+
+    #[test]
+    fn a_damaged_file_is_reported_and_kept() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join(FILE_NAME);
+        let newer = format!("pacenfs handle key, format 11\n{}\n", "0".repeat(32));
+        for damaged in ["", "pacenfs handle key, format 1\n3031\n", &newer] {
+            fs::write(&path, damaged).unwrap();
+            assert!(matches!(load_or_create(dir.path()), Err(Error::DamagedKey { .. })));
+            assert_eq!(fs::read_to_string(&path).unwrap(), damaged);
+        }
+    }
+}

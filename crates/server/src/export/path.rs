@@ -1,0 +1,59 @@
+//! The paths that clients mount.
+
+use std::fmt;
+
+/// An absolute path without empty, `.` or `..` components. It never touches a disk.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct MountPath(Vec<Vec<u8>>);
+
+impl MountPath {
+    /// Some clients leave out the leading slash, so it is optional.
+    pub fn new(path: &[u8]) -> Self {
+        let mut components = Vec::new();
+        for component in path.split(|&byte| byte == b'/') {
+            match component {
+                b"" | b"." => {}
+                b".." => drop(components.pop()),
+                name => components.push(name.to_vec()),
+            }
+        }
+        Self(components)
+    }
+
+    /// The names that lead from `ancestor` down to this path.
+    pub fn below(&self, ancestor: &Self) -> Option<&[Vec<u8>]> {
+        self.0.strip_prefix(ancestor.0.as_slice())
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        [b"/".to_vec(), self.0.join(&b'/')].concat()
+    }
+}
+
+impl fmt::Display for MountPath {
+    /// Escaped, since it may come from a client.
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.to_bytes().escape_ascii().fmt(formatter)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spellings_of_a_path_are_one_path() {
+        for spelling in ["/srv/a", "srv/a/", "//srv/./b/../a", "/../srv/a"] {
+            assert_eq!(MountPath::new(spelling.as_bytes()).to_string(), "/srv/a");
+        }
+        assert_eq!(MountPath::new(b"").to_string(), "/");
+        assert_eq!(MountPath::new(b"/a\nb").to_string(), "/a\\nb");
+    }
+
+    #[test]
+    fn a_prefix_counts_only_in_whole_names() {
+        let export = MountPath::new(b"/srv/a");
+        assert_eq!(MountPath::new(b"/srv/a/b").below(&export), Some([b"b".to_vec()].as_slice()));
+        assert_eq!(MountPath::new(b"/srv/ab").below(&export), None);
+    }
+}
