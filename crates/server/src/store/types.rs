@@ -136,7 +136,7 @@ impl Cookie {
 pub struct Listing {
     /// The cookie of the last entry that the client has.
     pub after: Cookie,
-    /// About how many entries the server has room for. More are dropped; with fewer it asks again.
+    /// About how many entries the reply has room for. More may be dropped; fewer cost a round trip.
     pub limit: usize,
     /// Whether the entries' attributes are wanted.
     pub with_attributes: bool,

@@ -16,6 +16,13 @@ pub struct Failure<T> {
     pub body: T,
 }
 
+/// A failure that comes with no attributes.
+impl<T: Default> From<Status> for Failure<T> {
+    fn from(status: Status) -> Self {
+        Self { status, body: T::default() }
+    }
+}
+
 impl<T: Encode> Encode for Failure<T> {
     fn encode(&self, sink: &mut impl Sink) {
         self.status.encode(sink);

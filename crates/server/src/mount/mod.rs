@@ -1,0 +1,136 @@
+//! MOUNT version 3 (RFC 1813, appendix I).
+
+mod list;
+
+use pacenfs_xdr::mount::{
+    Exported, MountArgs, MountOk, Mounted, Name, Path, Procedure, Status, UnmountArgs,
+};
+use pacenfs_xdr::nfs::Handle;
+use pacenfs_xdr::rpc::{AUTH_NONE, AUTH_SYS};
+use pacenfs_xdr::{Encode, ListBuilder, Words};
+
+pub(crate) use self::list::MountList;
+use crate::export::{HandleBytes, MountPath, Refusal};
+use crate::program::{Garbage, Reply, Request};
+use crate::store;
+
+const AUTH_FLAVORS: [[u8; 4]; 2] = [AUTH_SYS.to_be_bytes(), AUTH_NONE.to_be_bytes()];
+
+pub(crate) async fn serve(
+    procedure: Procedure,
+    request: &Request<'_>,
+    mounts: &MountList,
+) -> Result<Reply, Garbage> {
+    let host = request.client.address.ip();
+    // Someone whom no export serves may share an address with one that is served.
+    let is_served = request.exports.open_to(request.client).next().is_some();
+    Ok(match procedure {
+        Procedure::Null => request.reply(&()),
+        Procedure::Mount => mount(request, request.decode()?, mounts).await,
+        Procedure::Dump => dump(request, if is_served { mounts.entries() } else { Vec::new() }),
+        Procedure::Unmount => {
+            let path = MountPath::new(request.decode::<UnmountArgs<'_>>()?.path.0).to_bytes();
+            mounts.remove(|entry| is_served && entry.host == host && entry.path == path);
+            request.reply(&())
+        }
+        Procedure::UnmountAll => {
+            mounts.remove(|entry| is_served && entry.host == host);
+            request.reply(&())
+        }
+        Procedure::Export => export(request),
+    })
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Refused {
+    #[error(transparent)]
+    ByRule(#[from] Refusal),
+    #[error(transparent)]
+    ByStore(#[from] store::Error),
+}
+
+impl Refused {
+    fn status(&self) -> Status {
+        match self {
+            // One answer for both, so that strangers learn nothing of what exists.
+            Self::ByRule(_) | Self::ByStore(store::Error::AccessDenied) => Status::Access,
+            Self::ByStore(store::Error::NotFound | store::Error::Stale) => Status::NoEnt,
+            Self::ByStore(store::Error::NotDirectory) => Status::NotDir,
+            Self::ByStore(store::Error::NameTooLong) => Status::NameTooLong,
+            Self::ByStore(store::Error::Invalid) => Status::Inval,
+            Self::ByStore(_) => Status::Io,
+        }
+    }
+}
+
+async fn mount(request: &Request<'_>, args: MountArgs<'_>, mounts: &MountList) -> Reply {
+    let (path, client) = (MountPath::new(args.path.0), request.client.address);
+    match find(request, &path).await {
+        Ok(handle) => {
+            tracing::debug!(%client, %path, "mounted");
+            mounts.add(client.ip(), path.to_bytes());
+            request.ok(MountOk { handle: Handle::new(&handle), auth_flavors: Words(&AUTH_FLAVORS) })
+        }
+        Err(reason) => {
+            tracing::warn!(%client, %path, "refused a mount: {reason}");
+            request.reply(&reason.status())
+        }
+    }
+}
+
+/// Modes are not checked on the way down: mounts are made by root, who is usually squashed.
+async fn find(request: &Request<'_>, path: &MountPath) -> Result<HandleBytes, Refused> {
+    let (grant, names) = request.exports.by_path(path, request.client, request.claimed)?;
+    let store = &grant.export.store;
+    let mut dir = store.root();
+    for name in names {
+        let child = store.lookup(&grant.caller, dir, &store::Name::new(name)?).await?;
+        if !child.is_dir() {
+            return Err(store::Error::NotDirectory.into());
+        }
+        dir = child.id;
+    }
+    Ok(grant.export.handle(dir))
+}
+
+fn dump(request: &Request<'_>, entries: Vec<list::Entry>) -> Reply {
+    let mut list = BoundedList::new(request);
+    for entry in entries {
+        let host = entry.host.to_string();
+        list.push(&Mounted { host: Name::new(host.as_bytes()), path: Path::new(&entry.path) });
+    }
+    request.reply(&list.items.list::<Mounted<'_>>())
+}
+
+fn export(request: &Request<'_>) -> Reply {
+    let mut list = BoundedList::new(request);
+    for export in request.exports.open_to(request.client) {
+        let mut groups = ListBuilder::default();
+        export
+            .clients()
+            .for_each(|clients| groups.push(&Name::new(clients.to_string().as_bytes())));
+        for path in export.paths() {
+            list.push(&Exported { path: Path::new(&path.to_bytes()), groups: groups.list() });
+        }
+    }
+    request.reply(&list.items.list::<Exported<'_>>())
+}
+
+/// A list that leaves out what the transport could not carry.
+struct BoundedList {
+    items: ListBuilder,
+    room: usize,
+}
+
+impl BoundedList {
+    fn new(request: &Request<'_>) -> Self {
+        Self { items: ListBuilder::default(), room: request.max_transfer as usize }
+    }
+
+    fn push(&mut self, item: &impl Encode) {
+        if let Some(room) = self.room.checked_sub(ListBuilder::cost_of(item)) {
+            self.room = room;
+            self.items.push(item);
+        }
+    }
+}

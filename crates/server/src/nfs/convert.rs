@@ -1,0 +1,123 @@
+//! Between the store's types and the wire's.
+
+use pacenfs_xdr::nfs::{self as wire, FileType, Stable, Status};
+
+use crate::export::Refusal;
+use crate::store::{Attributes, Error, FileKind, SetAttributes, SetTime, Stability, Timestamp};
+
+const PERMISSION_BITS: u32 = 0o7777;
+const NANOSECONDS_PER_SECOND: u32 = 1_000_000_000;
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::NotPermitted => Self::Perm,
+            Error::AccessDenied => Self::Access,
+            Error::NotFound => Self::NoEnt,
+            Error::Stale => Self::Stale,
+            Error::Exists => Self::Exist,
+            Error::NotDirectory => Self::NotDir,
+            Error::IsDirectory => Self::IsDir,
+            Error::NotEmpty => Self::NotEmpty,
+            Error::CrossesVolumes => Self::XDev,
+            Error::Invalid => Self::Inval,
+            Error::NameTooLong => Self::NameTooLong,
+            Error::TooManyLinks => Self::MLink,
+            Error::TooLarge => Self::FBig,
+            Error::NoSpace => Self::NoSpc,
+            Error::QuotaExceeded => Self::DQuot,
+            Error::ReadOnly => Self::RoFs,
+            Error::Unsupported => Self::NotSupp,
+            Error::TryLater => Self::Jukebox,
+            Error::Io => Self::Io,
+        }
+    }
+}
+
+impl From<Refusal> for Status {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Forged => Self::BadHandle,
+            Refusal::NotExported => Self::Stale,
+            Refusal::NotAllowed => Self::Access,
+        }
+    }
+}
+
+pub(super) fn attr(file: &Attributes, fsid: u64) -> wire::Attr {
+    wire::Attr {
+        kind: match file.kind {
+            FileKind::Regular => FileType::Regular,
+            FileKind::Directory => FileType::Directory,
+            FileKind::Symlink => FileType::Symlink,
+            FileKind::BlockDevice => FileType::Block,
+            FileKind::CharDevice => FileType::Character,
+            FileKind::Socket => FileType::Socket,
+            FileKind::Fifo => FileType::Fifo,
+        },
+        mode: file.mode & PERMISSION_BITS,
+        nlink: file.links,
+        uid: file.uid,
+        gid: file.gid,
+        size: file.size,
+        used: file.used,
+        rdev: wire::Device { major: file.device.major, minor: file.device.minor },
+        fsid,
+        fileid: file.id.inode,
+        atime: time(file.accessed),
+        mtime: time(file.modified),
+        ctime: time(file.changed),
+    }
+}
+
+pub(super) fn wcc_attr(file: &Attributes) -> wire::WccAttr {
+    wire::WccAttr { size: file.size, mtime: time(file.modified), ctime: time(file.changed) }
+}
+
+/// Times outside 1970 to 2106 stop at the nearer end.
+pub(super) fn time(time: Timestamp) -> wire::Time {
+    let seconds = time.seconds.clamp(0, u32::MAX.into()) as u32;
+    wire::Time { seconds, nanoseconds: time.nanoseconds }
+}
+
+pub(super) fn change(attr: wire::SetAttr) -> Result<SetAttributes, Status> {
+    // As in chown(2), an id of -1 means no change.
+    let id = |id: Option<u32>| id.filter(|&id| id != u32::MAX);
+    Ok(SetAttributes {
+        mode: attr.mode.map(|mode| mode & PERMISSION_BITS),
+        uid: id(attr.uid),
+        gid: id(attr.gid),
+        size: attr.size,
+        accessed: set_time(attr.atime)?,
+        modified: set_time(attr.mtime)?,
+    })
+}
+
+fn set_time(time: wire::SetTime) -> Result<Option<SetTime>, Status> {
+    match time {
+        wire::SetTime::Keep => Ok(None),
+        wire::SetTime::Server => Ok(Some(SetTime::Now)),
+        wire::SetTime::Client { time } if time.nanoseconds >= NANOSECONDS_PER_SECOND => {
+            Err(Status::Inval)
+        }
+        wire::SetTime::Client { time: wire::Time { seconds, nanoseconds } } => {
+            Ok(Some(SetTime::To(Timestamp { seconds: seconds.into(), nanoseconds })))
+        }
+    }
+}
+
+pub(super) fn stability(stable: Stable) -> Stability {
+    match stable {
+        Stable::Unstable => Stability::Unstable,
+        Stable::DataSync => Stability::Data,
+        Stable::FileSync => Stability::File,
+    }
+}
+
+pub(super) fn stable(stability: Stability) -> Stable {
+    match stability {
+        Stability::Unstable => Stable::Unstable,
+        Stability::Data => Stable::DataSync,
+        Stability::File => Stable::FileSync,
+    }
+}

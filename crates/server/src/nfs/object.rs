@@ -1,0 +1,131 @@
+//! The file behind a handle, and the attributes that ride on replies about it.
+
+use std::ops::Deref;
+
+use pacenfs_xdr::nfs::{Attr, Failure, Handle, Status, Wcc};
+
+use super::convert;
+use crate::export::{Grant, Watch};
+use crate::program::Request;
+use crate::store::{self, Attributes, Caller, FileId, Name, Store};
+
+/// A file that the caller's export rule lets it name, as it was when the call began.
+pub(super) struct Object<'a> {
+    pub grant: Grant<'a>,
+    pub attributes: Attributes,
+}
+
+impl<'a> Object<'a> {
+    pub async fn open(request: &Request<'a>, handle: Handle<'_>) -> Result<Self, Status> {
+        let (grant, id) = request.exports.by_handle(handle.0, request.client, request.claimed)?;
+        let attributes = attributes_of(&grant, id).await?;
+        Ok(Self { grant, attributes })
+    }
+
+    pub fn id(&self) -> FileId {
+        self.attributes.id
+    }
+
+    pub fn store(&self) -> &'a dyn Store {
+        &*self.grant.export.store
+    }
+
+    pub fn caller(&self) -> &Caller {
+        &self.grant.caller
+    }
+
+    /// The wire form of this or another file of the same export.
+    pub fn describe(&self, file: &Attributes) -> Attr {
+        convert::attr(file, self.grant.export.fsid(file.id))
+    }
+
+    pub fn attr(&self) -> Option<Attr> {
+        Some(self.describe(&self.attributes))
+    }
+
+    pub async fn attr_now(&self) -> Option<Attr> {
+        attributes_of(&self.grant, self.id()).await.ok().map(|now| self.describe(&now))
+    }
+
+    pub fn fail(&self, status: impl Into<Status>) -> Failure<Option<Attr>> {
+        Failure { status: status.into(), body: self.attr() }
+    }
+
+    pub fn name(&self, bytes: &[u8]) -> store::Result<Name> {
+        if bytes.len() > self.grant.export.capabilities.max_name_len as usize {
+            return Err(store::Error::NameTooLong);
+        }
+        Name::new(bytes)
+    }
+
+    pub async fn child(&self, name: &Name) -> store::Result<Attributes> {
+        self.store().lookup(self.caller(), self.id(), name).await
+    }
+
+    /// The directory above this one. The root is its own parent, so nothing leads out of an export.
+    pub async fn parent(&self) -> Result<Attributes, Status> {
+        if self.id() == self.store().root() {
+            return Ok(self.attributes);
+        }
+        attributes_of(&self.grant, self.store().parent(self.caller(), self.id()).await?).await
+    }
+
+    pub fn is_in_export_of(&self, other: &Object<'_>) -> bool {
+        std::ptr::eq(self.grant.export, other.grant.export)
+    }
+}
+
+async fn attributes_of(grant: &Grant<'_>, id: FileId) -> Result<Attributes, Status> {
+    match grant.export.store.attributes(&grant.caller, id).await {
+        // To a client, a handle whose file is gone is stale, whatever the store calls it.
+        Err(store::Error::NotFound) => Err(Status::Stale),
+        found => Ok(found?),
+    }
+}
+
+/// A file that the call is about to change.
+pub(super) struct Changing<'a> {
+    object: Object<'a>,
+    watch: Watch<'a>,
+}
+
+impl<'a> Changing<'a> {
+    pub async fn open(request: &Request<'a>, handle: Handle<'_>) -> Result<Self, Status> {
+        let (grant, id) = request.exports.by_handle(handle.0, request.client, request.claimed)?;
+        let watch = grant.export.watch(id);
+        let attributes = attributes_of(&grant, id).await?;
+        Ok(Self { object: Object { grant, attributes }, watch })
+    }
+
+    /// Makes the changes to `files` durable, unless the export's rule waives that.
+    pub async fn sync(&self, files: &[FileId]) -> Result<(), Status> {
+        let writer = &self.grant.export.writer;
+        if !self.grant.rule.sync {
+            return Ok(());
+        }
+        match writer.sync_changes(self.caller(), files).await {
+            // The change is made, so the client must not be told to send it again.
+            Err(store::Error::TryLater) => Err(Status::Io),
+            synced => Ok(synced?),
+        }
+    }
+
+    pub async fn wcc(&self) -> Wcc {
+        let after = self.attr_now().await;
+        Wcc { before: self.watch.is_alone().then(|| convert::wcc_attr(&self.attributes)), after }
+    }
+
+    /// Puts the wcc data beside the result of the change, whichever way it went.
+    pub async fn finish<T>(&self, result: Result<T, Status>) -> Result<(T, Wcc), Failure<Wcc>> {
+        let wcc = self.wcc().await;
+        result.map(|value| (value, wcc)).map_err(|status| Failure { status, body: wcc })
+    }
+}
+
+impl<'a> Deref for Changing<'a> {
+    type Target = Object<'a>;
+
+    fn deref(&self) -> &Object<'a> {
+        &self.object
+    }
+}

@@ -1,0 +1,76 @@
+//! Looking one socket up through netlink; see sock_diag(7).
+
+use std::net::{IpAddr, SocketAddr};
+
+use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
+
+use super::{Listed, Protocol};
+
+const SOCK_DIAG_BY_FAMILY: u16 = 20;
+/// `nlmsghdr` and `inet_diag_req_v2`.
+const REQUEST_LEN: u32 = 72;
+const ALL_STATES: u32 = u32::MAX;
+const ANY_INTERFACE: u32 = 0;
+const NO_COOKIE: u64 = u64::MAX;
+
+/// Offsets in a reply: `nlmsghdr`, then `inet_diag_msg`.
+const TYPE_AT: usize = 4;
+const PEER_PORT_AT: usize = 22;
+const UID_AT: usize = 80;
+const INODE_AT: usize = 84;
+
+pub(super) fn find(protocol: Protocol, client: SocketAddr, server: SocketAddr) -> Option<Listed> {
+    let (family, kind) = (AddressFamily::NETLINK, SocketType::DGRAM);
+    let socket =
+        rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, Some(netlink::SOCK_DIAG))
+            .ok()?;
+    rustix::net::send(&socket, &request(protocol, client, server), SendFlags::empty()).ok()?;
+    // The kernel has answered by the time that the send returns.
+    let mut buffer = [0; 256];
+    let (length, _) = rustix::net::recv(&socket, &mut buffer, RecvFlags::DONTWAIT).ok()?;
+    let reply = &buffer[..length];
+    if u16::from_ne_bytes(field(reply, TYPE_AT)?) != SOCK_DIAG_BY_FAMILY {
+        return None;
+    }
+    Some(Listed {
+        uid: u32::from_ne_bytes(field(reply, UID_AT)?),
+        inode: u32::from_ne_bytes(field(reply, INODE_AT)?).into(),
+        peer_port: u16::from_be_bytes(field(reply, PEER_PORT_AT)?),
+    })
+}
+
+fn request(protocol: Protocol, client: SocketAddr, server: SocketAddr) -> Vec<u8> {
+    // For TCP the source is the socket's own end; for UDP, that of a datagram on its way there.
+    let (number, source, destination) = match protocol {
+        Protocol::Tcp => (libc::IPPROTO_TCP, client, server),
+        Protocol::Udp => (libc::IPPROTO_UDP, server, client),
+    };
+    let family = if client.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 };
+    let sequence_and_sender = [0; 8];
+    [
+        &REQUEST_LEN.to_ne_bytes()[..],
+        &SOCK_DIAG_BY_FAMILY.to_ne_bytes(),
+        &(libc::NLM_F_REQUEST as u16).to_ne_bytes(),
+        &sequence_and_sender,
+        &[family as u8, number as u8, 0, 0],
+        &ALL_STATES.to_ne_bytes(),
+        &source.port().to_be_bytes(),
+        &destination.port().to_be_bytes(),
+        &padded(source.ip()),
+        &padded(destination.ip()),
+        &ANY_INTERFACE.to_ne_bytes(),
+        &NO_COOKIE.to_ne_bytes(),
+    ]
+    .concat()
+}
+
+fn padded(address: IpAddr) -> [u8; 16] {
+    match address {
+        IpAddr::V4(address) => (u128::from(address.to_bits()) << 96).to_be_bytes(),
+        IpAddr::V6(address) => address.octets(),
+    }
+}
+
+fn field<const N: usize>(reply: &[u8], at: usize) -> Option<[u8; N]> {
+    reply.get(at..)?.first_chunk().copied()
+}

@@ -1,0 +1,145 @@
+//! Which user owns the socket at the other end of a loopback conversation.
+
+mod diag;
+mod proc_table;
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
+use std::sync::OnceLock;
+
+use socket2::{Domain, Socket, Type};
+
+const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Protocol {
+    Tcp,
+    Udp,
+}
+
+/// A socket as the kernel lists it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Listed {
+    uid: u32,
+    /// Zero once its owner has closed it. The kernel then calls it root's.
+    inode: u64,
+    /// Zero if it is not connected.
+    peer_port: u16,
+}
+
+/// The owner of the open socket that is connected from `client` to `server`.
+pub(crate) fn of_tcp(client: SocketAddr, server: SocketAddr) -> Option<u32> {
+    // With no such connection, the kernel offers a listener on the client's port instead.
+    find(Protocol::Tcp, client, server)
+        .filter(|socket| socket.peer_port == server.port())
+        .map(|socket| socket.uid)
+}
+
+/// The owner of the socket that a datagram from `server` to `client` would reach.
+pub(crate) fn of_udp(client: SocketAddr, server: SocketAddr) -> Option<u32> {
+    let socket = find(Protocol::Udp, client, server)?;
+    // Anyone could send from a port that some daemon of root's shares, and close before we look.
+    let is_open_to_all =
+        socket.peer_port == 0 && client.port() >= FIRST_UNPRIVILEGED_PORT && can_share(client);
+    (!is_open_to_all).then_some(socket.uid)
+}
+
+fn can_share(address: SocketAddr) -> bool {
+    let bind = || {
+        let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
+        socket.set_reuse_address(true)?;
+        socket.bind(&address.into())
+    };
+    !bind().is_err_and(|error| error.kind() == std::io::ErrorKind::AddrInUse)
+}
+
+fn find(protocol: Protocol, client: SocketAddr, server: SocketAddr) -> Option<Listed> {
+    let found = if has_diag(protocol) {
+        diag::find(protocol, client, server)
+    } else {
+        proc_table::find(protocol, client, server)
+    };
+    found.filter(|socket| socket.inode != 0)
+}
+
+/// A kernel without the diagnostics module says "no such socket", so ask about one that exists.
+fn has_diag(protocol: Protocol) -> bool {
+    static WORKS: [OnceLock<bool>; 2] = [const { OnceLock::new() }; 2];
+    *WORKS[protocol as usize].get_or_init(|| {
+        let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+        let is_found = |own| diag::find(protocol, own, any_port).is_some();
+        match protocol {
+            Protocol::Tcp => {
+                TcpListener::bind(any_port).and_then(|own| own.local_addr().map(is_found))
+            }
+            Protocol::Udp => {
+                UdpSocket::bind(any_port).and_then(|own| own.local_addr().map(is_found))
+            }
+        }
+        .unwrap_or(false)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpStream;
+
+    use super::*;
+
+    fn me() -> Option<u32> {
+        Some(rustix::process::geteuid().as_raw())
+    }
+
+    #[test]
+    fn a_connection_has_its_owner_until_it_is_closed() {
+        for loopback in ["127.0.0.1:0", "[::1]:0"] {
+            let listener = TcpListener::bind(loopback).unwrap();
+            let server = listener.local_addr().unwrap();
+            let stream = TcpStream::connect(server).unwrap();
+            let (_accepted, client) = listener.accept().unwrap();
+            assert_eq!(of_tcp(client, server), me());
+            assert_eq!(
+                proc_table::find(Protocol::Tcp, client, server),
+                find(Protocol::Tcp, client, server)
+            );
+            drop(stream);
+            assert_eq!(of_tcp(client, server), None);
+        }
+    }
+
+    #[test]
+    fn a_listener_does_not_vouch_for_a_connection() {
+        let [listener, server] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        assert_eq!(of_tcp(listener.local_addr().unwrap(), server.local_addr().unwrap()), None);
+    }
+
+    #[test]
+    fn a_datagram_socket_has_its_owner_whether_connected_or_not() {
+        for loopback in ["127.0.0.1:0", "[::1]:0"] {
+            let [sender, receiver] = [(); 2].map(|()| UdpSocket::bind(loopback).unwrap());
+            let (client, server) = (sender.local_addr().unwrap(), receiver.local_addr().unwrap());
+            assert_eq!(of_udp(client, server), me());
+            assert_eq!(
+                proc_table::find(Protocol::Udp, client, server),
+                find(Protocol::Udp, client, server)
+            );
+            sender.connect(server).unwrap();
+            assert_eq!(of_udp(client, server), me());
+            assert_eq!(
+                proc_table::find(Protocol::Udp, client, server),
+                find(Protocol::Udp, client, server)
+            );
+            drop(sender);
+            assert_eq!(of_udp(client, server), None);
+        }
+    }
+
+    #[test]
+    fn a_port_that_anyone_can_share_vouches_for_no_one() {
+        let daemon = Socket::new(Domain::IPV4, Type::DGRAM, None).unwrap();
+        daemon.set_reuse_address(true).unwrap();
+        daemon.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).unwrap();
+        let server = UdpSocket::bind("127.0.0.1:0").unwrap();
+        let shared = daemon.local_addr().unwrap().as_socket().unwrap();
+        assert_eq!(of_udp(shared, server.local_addr().unwrap()), None);
+    }
+}

@@ -1,0 +1,146 @@
+//! A call that has been admitted, and how it runs.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use pacenfs_drc::Fingerprint;
+use pacenfs_xdr::nfs::{self as wire, ReadArgs, ReadDirArgs, ReadDirPlusArgs};
+use pacenfs_xdr::rpc::{Header, Outcome, Xid};
+use pacenfs_xdr::{Decode, mount as mount_wire};
+
+use super::header::{Parsed, Procedure};
+use super::replies::Entry;
+use super::{Dispatcher, Peer, Reply};
+use crate::program::{Garbage, Request};
+use crate::store::Caller;
+use crate::{mount, nfs};
+
+/// No reply is larger, but for its data, entries or link target.
+const FIXED_REPLY_LEN: usize = 280;
+const LINK_TARGET_LEN: u32 = 4096;
+
+/// What a call asks of a store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Class {
+    /// Reads attributes or names.
+    Query,
+    Read,
+    Write,
+    /// Changes attributes or names.
+    Change,
+    Commit,
+}
+
+/// A new call. Its copies are merged with it until it has run or is dropped.
+pub(crate) struct Call {
+    dispatcher: Arc<Dispatcher>,
+    peer: Peer,
+    message: Bytes,
+    arguments_at: usize,
+    xid: Xid,
+    procedure: Procedure,
+    claimed: Option<Caller>,
+    fingerprint: Fingerprint,
+    entry: Entry,
+}
+
+impl Call {
+    pub(super) fn new(
+        dispatcher: Arc<Dispatcher>,
+        peer: Peer,
+        message: &Bytes,
+        parsed: Parsed<'_>,
+        fingerprint: Fingerprint,
+        entry: Entry,
+    ) -> Self {
+        let Parsed { xid, procedure, claimed, arguments, .. } = parsed;
+        let (message, arguments_at) = (message.clone(), message.len() - arguments.len());
+        Self {
+            dispatcher,
+            peer,
+            message,
+            arguments_at,
+            xid,
+            procedure,
+            claimed,
+            fingerprint,
+            entry,
+        }
+    }
+
+    pub fn xid(&self) -> Xid {
+        self.xid
+    }
+
+    pub fn fingerprint(&self) -> Fingerprint {
+        self.fingerprint
+    }
+
+    pub fn class(&self) -> Class {
+        self.procedure.class()
+    }
+
+    pub fn message_len(&self) -> usize {
+        self.message.len()
+    }
+
+    /// The most that the reply can take.
+    pub fn reply_len(&self) -> usize {
+        let arguments = self.arguments();
+        let asked = match self.procedure {
+            Procedure::Nfs(wire::Procedure::Read) => {
+                ReadArgs::from_bytes(arguments).map(|args| args.count)
+            }
+            Procedure::Nfs(wire::Procedure::ReadDir) => {
+                ReadDirArgs::from_bytes(arguments).map(|args| args.count)
+            }
+            Procedure::Nfs(wire::Procedure::ReadDirPlus) => {
+                ReadDirPlusArgs::from_bytes(arguments).map(|args| args.max_count)
+            }
+            Procedure::Nfs(wire::Procedure::ReadLink) => Ok(LINK_TARGET_LEN),
+            Procedure::Mount(mount_wire::Procedure::Dump | mount_wire::Procedure::Export) => {
+                Ok(u32::MAX)
+            }
+            _ => Ok(0),
+        };
+        FIXED_REPLY_LEN + asked.unwrap_or(0).min(self.peer.max_transfer) as usize
+    }
+
+    /// Ready at the first poll, unless the store has to wait. A store that panics fails this call.
+    pub async fn run(self) -> Reply {
+        let reply = match AssertUnwindSafe(self.execute()).catch_unwind().await {
+            Ok(Ok(reply)) => reply,
+            Ok(Err(Garbage)) => Header::accepted(self.xid, Outcome::GarbageArguments).into(),
+            Err(_) => {
+                tracing::error!(procedure = ?self.procedure, "a call panicked");
+                Header::accepted(self.xid, Outcome::SystemError).into()
+            }
+        };
+        self.dispatcher.replies.finish(self.entry, &reply);
+        reply
+    }
+
+    async fn execute(&self) -> Result<Reply, Garbage> {
+        let request = Request {
+            xid: self.xid,
+            client: &self.peer.client(),
+            claimed: self.claimed.as_ref(),
+            max_transfer: self.peer.max_transfer,
+            exports: &self.dispatcher.exports,
+            message: &self.message,
+            arguments: self.arguments(),
+        };
+        match self.procedure {
+            Procedure::Nfs(procedure) => nfs::serve(procedure, &request).await,
+            Procedure::Mount(procedure) => {
+                Box::pin(mount::serve(procedure, &request, &self.dispatcher.mounts)).await
+            }
+        }
+    }
+
+    fn arguments(&self) -> &[u8] {
+        &self.message[self.arguments_at..]
+    }
+}

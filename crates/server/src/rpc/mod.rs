@@ -1,0 +1,136 @@
+//! ONC RPC: from a message to its reply, through the duplicate request cache.
+
+mod call;
+mod header;
+mod own_account;
+mod replies;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use pacenfs_drc::Fingerprint;
+use pacenfs_xdr::nfs;
+use pacenfs_xdr::rpc::{AuthError, Denial, Header};
+
+pub(crate) use self::call::{Call, Class};
+use self::header::{Parsed, Procedure, Unfit};
+use self::own_account::OwnAccount;
+use self::replies::{Replies, Seen};
+use crate::export::{Client, Exports};
+use crate::mount::MountList;
+pub(crate) use crate::program::Reply;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Protocol {
+    Tcp,
+    Udp,
+}
+
+/// The sender of a message.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Peer {
+    pub remote: SocketAddr,
+    local: SocketAddr,
+    protocol: Protocol,
+    max_transfer: u32,
+    is_own_account: bool,
+}
+
+impl Peer {
+    fn client(&self) -> Client {
+        Client { address: canonical(self.remote), is_own_account: self.is_own_account }
+    }
+}
+
+/// An IPv6 socket shows IPv4 addresses in a mapped form.
+fn canonical(address: SocketAddr) -> SocketAddr {
+    SocketAddr::new(address.ip().to_canonical(), address.port())
+}
+
+/// What a transport is to do with a message.
+#[expect(clippy::large_enum_variant, reason = "nearly every message is a call to run")]
+pub(crate) enum Admission {
+    /// Run it or queue it. Dropping it frees its place in the cache.
+    Run(Call),
+    /// Send this RPC-level error.
+    Answer(Reply),
+    /// The call was finished before, with this reply.
+    Replay(Reply),
+    /// A copy of the call is queued or running, and its reply will serve both.
+    Merged(Fingerprint),
+    /// The cache cannot track the call now. It must not run, but may be admitted again later.
+    Full,
+    /// It is not an RPC call.
+    Ignore,
+}
+
+pub(crate) struct Dispatcher {
+    exports: Exports,
+    mounts: MountList,
+    replies: Replies,
+    own_account: OwnAccount,
+}
+
+impl Dispatcher {
+    pub fn new(exports: Exports, drc_entries: usize) -> io::Result<Self> {
+        let replies = Replies::new(drc_entries)?;
+        Ok(Self { exports, mounts: MountList::default(), replies, own_account: OwnAccount::new() })
+    }
+
+    pub fn drc_stats(&self) -> crate::DrcStats {
+        self.replies.stats()
+    }
+
+    /// Identifies a sender: once for a connection, or for each datagram. `local` is the address
+    /// that it called, and `max_transfer` the most data that a call or reply may carry.
+    pub fn peer(
+        &self,
+        remote: SocketAddr,
+        local: SocketAddr,
+        protocol: Protocol,
+        max_transfer: u32,
+    ) -> Peer {
+        let mut peer = Peer { remote, local, protocol, max_transfer, is_own_account: false };
+        peer.is_own_account = self.exports.has_local_rule() && self.own_account.owns(&peer);
+        peer
+    }
+
+    /// Decides what becomes of a message, before it is queued. It never blocks.
+    pub fn admit(self: &Arc<Self>, mut peer: Peer, message: &Bytes) -> Admission {
+        let parsed = match Parsed::new(message) {
+            Ok(parsed) => parsed,
+            Err(Unfit::NotACall) => return Admission::Ignore,
+            Err(Unfit::Refused(header)) => return Admission::Answer(header.into()),
+        };
+        match parsed.procedure {
+            // A port can change hands while its owner is remembered. Every other call needs a handle,
+            // so it is enough to look again before giving one out.
+            Procedure::Mount(_) if peer.protocol == Protocol::Udp && peer.is_own_account => {
+                peer.is_own_account = self.own_account.owns_now(&peer);
+            }
+            Procedure::Mount(_) | Procedure::Nfs(nfs::Procedure::Null) => {}
+            // Strangers are turned away here, where they can fill neither the cache nor a queue.
+            Procedure::Nfs(_) if self.exports.open_to(&peer.client()).next().is_none() => {
+                let denial = Denial::Auth { error: AuthError::TooWeak };
+                return Admission::Answer(Header::denied(parsed.xid, denial).into());
+            }
+            Procedure::Nfs(_) => {}
+        }
+        let fingerprint = self.replies.fingerprint(&peer, &parsed);
+        match self.replies.begin(parsed.procedure.class(), fingerprint) {
+            Seen::New(entry) => Admission::Run(Call::new(
+                Arc::clone(self),
+                peer,
+                message,
+                parsed,
+                fingerprint,
+                entry,
+            )),
+            Seen::Running => Admission::Merged(fingerprint),
+            Seen::Done(reply) => Admission::Replay(reply),
+            Seen::Full => Admission::Full,
+        }
+    }
+}

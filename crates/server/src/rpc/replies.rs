@@ -1,0 +1,138 @@
+//! The server's use of the duplicate request cache: which calls go in which table, under what key.
+
+use std::io;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use pacenfs_drc::{Begin, Cache, Config, Fingerprint, Fingerprinter, Guard};
+use pacenfs_xdr::rpc::Header;
+use pacenfs_xdr::{Reader, nfs};
+
+use super::header::Parsed;
+use super::{Class, Peer, Reply};
+use crate::DrcStats;
+
+/// The replies to RENAME and CREATE are the largest that are kept.
+const LARGEST_CHANGE_REPLY: usize = 280;
+const LARGEST_WRITE_REPLY: usize = 160;
+/// More than can be queued or running at once, and small enough to stay in the processor's cache.
+const RUNNING_ENTRIES: usize = 16_384;
+/// Arguments longer than this are mostly file data, which takes the faster checksum.
+const LARGEST_PLAIN_ARGUMENTS: usize = 1024;
+/// WRITE's handle, offset, count, stability and length.
+const WRITE_ARGUMENTS_HEAD: usize = 56;
+
+pub(super) struct Replies {
+    fingerprinter: Fingerprinter,
+    epoch: Instant,
+    tables: Option<Tables>,
+}
+
+struct Tables {
+    changes: Arc<Cache>,
+    /// Apart, so that a stream of writes cannot evict a REMOVE.
+    writes: Arc<Cache>,
+    /// Calls that are safe to repeat: kept only while they run, to merge their copies.
+    others: Arc<Cache>,
+}
+
+pub(super) enum Seen {
+    New(Entry),
+    Running,
+    Done(Reply),
+    Full,
+}
+
+/// A running call's place in the cache.
+pub(super) struct Entry {
+    guard: Option<Guard<Arc<Cache>>>,
+    keeps_reply: bool,
+}
+
+impl Replies {
+    pub fn new(entries: usize) -> io::Result<Self> {
+        let mut key = [0; 16];
+        getrandom::fill(&mut key)?;
+        let table = |entries, max_reply| {
+            Arc::new(Cache::new(Config::new(entries).with_max_reply(max_reply)))
+        };
+        let tables = (entries > 0).then(|| Tables {
+            changes: table(entries, LARGEST_CHANGE_REPLY),
+            writes: table(entries / 2, LARGEST_WRITE_REPLY),
+            others: table(RUNNING_ENTRIES, 0),
+        });
+        Ok(Self { fingerprinter: Fingerprinter::new(key), epoch: Instant::now(), tables })
+    }
+
+    pub fn fingerprint(&self, peer: &Peer, call: &Parsed<'_>) -> Fingerprint {
+        let address = match peer.remote.ip() {
+            IpAddr::V4(address) => address.to_ipv6_mapped(),
+            IpAddr::V6(address) => address,
+        };
+        // Another account that takes over a port must not get the replies of its last owner.
+        let sender = u32::from(peer.remote.port()) << 16
+            | (peer.protocol as u32) << 1
+            | u32::from(peer.is_own_account);
+        // Only version 3 of each program is served, and procedure numbers are small.
+        let words = [
+            sender,
+            call.xid.0,
+            call.target.program,
+            call.target.version << 16 | call.target.procedure,
+        ];
+        let mut key = [0; 32];
+        key[..16].copy_from_slice(&address.octets());
+        key[16..].copy_from_slice(words.map(u32::to_ne_bytes).as_flattened());
+
+        let is_bulky = call.arguments.len() > LARGEST_PLAIN_ARGUMENTS;
+        let (head, bulk) = call.arguments.split_at(if is_bulky {
+            WRITE_ARGUMENTS_HEAD
+        } else {
+            call.arguments.len()
+        });
+        self.fingerprinter.fingerprint(&[&key, call.identity, head], bulk)
+    }
+
+    pub fn begin(&self, class: Class, call: Fingerprint) -> Seen {
+        let Some(tables) = &self.tables else {
+            return Seen::New(Entry { guard: None, keeps_reply: false });
+        };
+        let (table, keeps_reply) = match class {
+            Class::Change => (&tables.changes, true),
+            Class::Write => (&tables.writes, true),
+            Class::Query | Class::Read | Class::Commit => (&tables.others, false),
+        };
+        // Only kept replies age, so the other calls need not read the clock.
+        let now = if keeps_reply { self.epoch.elapsed() } else { Duration::ZERO };
+        match Cache::begin_with(Arc::clone(table), call, now) {
+            Begin::New(guard) => Seen::New(Entry { guard: Some(guard), keeps_reply }),
+            Begin::Running => Seen::Running,
+            Begin::Done(reply) => Seen::Done(reply.to_vec().into()),
+            // Each table is sized for its largest reply. Were one larger, it still must not run again.
+            Begin::TooLarge | Begin::Full => Seen::Full,
+        }
+    }
+
+    pub fn finish(&self, entry: Entry, reply: &Reply) {
+        if let Some(guard) =
+            entry.guard.filter(|_| entry.keeps_reply && !asks_for_another_try(reply))
+        {
+            guard.complete(&reply.head, self.epoch.elapsed());
+        }
+    }
+
+    pub fn stats(&self) -> DrcStats {
+        self.tables.as_ref().map_or_else(DrcStats::default, |tables| DrcStats {
+            changes: tables.changes.stats(),
+            writes: tables.writes.stats(),
+            others: tables.others.stats(),
+        })
+    }
+}
+
+/// After JUKEBOX, Linux sends the call again under the same xid, and it has to run then.
+fn asks_for_another_try(reply: &Reply) -> bool {
+    let mut reader = Reader::new(&reply.head);
+    reader.read::<Header<'_>>().is_ok() && reader.read() == Ok(nfs::Status::Jukebox)
+}
