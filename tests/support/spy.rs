@@ -88,6 +88,7 @@ struct State {
     events: Vec<Event>,
     barriers: HashMap<Op, Arc<Barrier>>,
     failures: HashMap<Op, Error>,
+    ignores_syncs: bool,
 }
 
 /// The store. Clones share everything, so export one and keep another.
@@ -141,6 +142,11 @@ impl Spy {
     /// Stops failing calls.
     pub fn heal(&self) {
         self.state().failures.clear();
+    }
+
+    /// From now on claims every sync and makes none, to show that a durability test can fail.
+    pub fn ignore_syncs(&self) {
+        self.state().ignores_syncs = true;
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -216,11 +222,17 @@ impl Store for Spy {
     ) -> Result<Written> {
         let range = ByteRange::at(offset, data.iter().map(|piece| piece.len() as u64).sum());
         let event = Event { stability: Some(stability), ..Event::ranged(Op::Write, id, range) };
-        self.enter(event).await?.write(caller, id, offset, data, stability).await
+        let inner = self.enter(event).await?;
+        if self.state().ignores_syncs {
+            let written = inner.write(caller, id, offset, data, Stability::Unstable).await?;
+            return Ok(Written { stability, ..written });
+        }
+        inner.write(caller, id, offset, data, stability).await
     }
 
     async fn commit(&self, caller: &Caller, id: FileId, range: ByteRange) -> Result<()> {
-        self.enter(Event::ranged(Op::Commit, id, range)).await?.commit(caller, id, range).await
+        let inner = self.enter(Event::ranged(Op::Commit, id, range)).await?;
+        if self.state().ignores_syncs { Ok(()) } else { inner.commit(caller, id, range).await }
     }
 
     async fn create(
