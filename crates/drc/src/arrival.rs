@@ -11,10 +11,10 @@
 //! The lowest claim gives way only to a call that did run, so they cannot all give way.
 
 use crate::Fingerprint;
-use crate::bucket::{Bucket, Slot, View};
+use crate::bucket::{Bucket, Slot, Slots};
 use crate::record::Reading;
 use crate::state::{Millis, State};
-use crate::stats::Stripe;
+use crate::stats::Tally;
 use crate::table::Table;
 
 /// Why a call must not run.
@@ -22,8 +22,11 @@ pub(crate) enum Stop<'a> {
     Running,
     Done(Reading<'a>),
     Full,
+    /// Another thread took the slot first. Start over.
+    Raced,
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct Arrival<'a> {
     table: &'a Table,
     bucket: Bucket<'a>,
@@ -38,51 +41,73 @@ impl<'a> Arrival<'a> {
     }
 
     /// The slot in which the call is now running.
-    #[inline]
-    pub(crate) fn enter(&self, counters: &Stripe) -> Result<Slot, Stop<'a>> {
-        let slot = self.claim(counters)?;
+    #[inline(always)]
+    pub(crate) fn enter(self, tally: Tally<'_>) -> Result<Slot, Stop<'a>> {
+        for slot in self.bucket.candidates(self.call) {
+            self.check(slot, self.bucket.state(slot))?;
+        }
+        let slot = self.claim(tally)?;
         self.settle(slot).inspect_err(|_| self.bucket.release(slot, State::FREE))?;
+        self.table.record(self.call, slot).prefetch();
         Ok(slot)
     }
 
-    #[inline]
-    fn claim(&self, counters: &Stripe) -> Result<Slot, Stop<'a>> {
-        loop {
-            let view = self.bucket.view();
-            for (slot, state) in view.candidates(self.call) {
-                self.check(slot, state)?;
-            }
-            let (slot, state) = self.victim(&view).ok_or(Stop::Full)?;
-            if self.bucket.claim(slot, state, self.call) {
-                if let Some(age) = self.live_age(state) {
-                    counters.count_eviction(age);
-                }
-                return Ok(slot);
-            }
+    #[inline(always)]
+    fn claim(self, tally: Tally<'_>) -> Result<Slot, Stop<'a>> {
+        let least = self.bucket.least();
+        let (slot, state) = match least.done_slot() {
+            Some(slot) => (slot, least),
+            None if least == State::FREE => self.unused_slot().ok_or(Stop::Raced)?,
+            None => return Err(Stop::Full),
+        };
+        if state.tag() == self.call.tag() {
+            // A copy may have finished since the lookup. Evicting it would run the call twice.
+            self.check(slot, state)?;
         }
+        if !self.bucket.claim(slot, state, self.call) {
+            return Err(Stop::Raced);
+        }
+        if let Some(age) = self.live_age(state) {
+            tally.count_eviction(age);
+        }
+        Ok(slot)
     }
 
-    #[inline]
-    fn settle(&self, own: Slot) -> Result<(), Stop<'a>> {
+    /// An expired slot, whose pages are resident already, or else a free one.
+    fn unused_slot(self) -> Option<(Slot, State)> {
+        let expired = self.bucket.slots().find(|&(_, state)| self.has_expired(state));
+        expired.or_else(|| self.bucket.slots().find(|&(_, state)| state == State::FREE))
+    }
+
+    #[inline(always)]
+    fn settle(self, own: Slot) -> Result<(), Stop<'a>> {
+        let rivals = self.bucket.candidates(self.call).without(own);
+        if !rivals.is_empty() {
+            self.contest(own, rivals)?;
+        }
+        if self.bucket.confirm(own, self.call) { Ok(()) } else { Err(Stop::Running) }
+    }
+
+    #[cold]
+    fn contest(self, own: Slot, rivals: Slots) -> Result<(), Stop<'a>> {
         let mut outranked = false;
-        for (slot, state) in self.bucket.view().candidates(self.call) {
+        for slot in rivals {
+            let state = self.bucket.state(slot);
             if state != State::claimed(self.call) {
                 self.check(slot, state)?;
             } else if slot < own {
                 // Look on: a reply is a better answer than a claim that will come to nothing.
                 outranked = true;
-            } else if slot > own
-                && let Err(state) = self.bucket.overrule(slot, self.call)
-            {
+            } else if let Err(state) = self.bucket.overrule(slot, self.call) {
                 self.check(slot, state)?;
             }
         }
-        if !outranked && self.bucket.confirm(own, self.call) { Ok(()) } else { Err(Stop::Running) }
+        if outranked { Err(Stop::Running) } else { Ok(()) }
     }
 
     /// Stops if `slot` holds this call, running or done.
-    #[inline]
-    fn check(&self, slot: Slot, state: State) -> Result<(), Stop<'a>> {
+    #[inline(always)]
+    fn check(self, slot: Slot, state: State) -> Result<(), Stop<'a>> {
         if state == State::running(self.call) {
             return Err(Stop::Running);
         }
@@ -94,24 +119,14 @@ impl<'a> Arrival<'a> {
         Ok(())
     }
 
-    #[inline]
-    fn victim(&self, view: &View) -> Option<(Slot, State)> {
-        let least @ (_, state) = view.least();
-        if state == State::FREE {
-            // An expired slot is better, since its pages are resident already.
-            return view.slots().find(|&(_, state)| self.has_expired(state)).or(Some(least));
-        }
-        (!state.is_owned()).then_some(least)
-    }
-
     /// The age of a finished entry that has not expired.
     #[inline]
-    fn live_age(&self, state: State) -> Option<Millis> {
+    fn live_age(self, state: State) -> Option<Millis> {
         state.age(self.now).filter(|&age| age < self.table.lifetime)
     }
 
     #[inline]
-    fn has_expired(&self, state: State) -> bool {
+    fn has_expired(self, state: State) -> bool {
         state.age(self.now).is_some_and(|age| age >= self.table.lifetime)
     }
 }

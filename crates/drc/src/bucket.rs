@@ -1,9 +1,10 @@
 //! The states of one bucket's slots, and the steps that change them.
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release, SeqCst};
+use std::num::NonZero;
+use std::sync::atomic::Ordering::{Release, SeqCst};
 
 use crate::Fingerprint;
-use crate::memory::{AtomicU64, fence};
+use crate::memory::AtomicU64;
 use crate::state::State;
 
 /// Slots in a bucket. loom explores every interleaving, so it gets few.
@@ -13,28 +14,31 @@ pub(crate) const SLOTS: usize = if cfg!(loom) { 3 } else { 16 };
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Slot(pub(crate) usize);
 
-/// A bucket's states, read one after another.
-pub(crate) struct View([State; SLOTS]);
+/// A set of slots. Where in its bucket a call lies is random, so a branch for each slot would be
+/// mispredicted on nearly every call.
+#[derive(Clone, Copy)]
+pub(crate) struct Slots(u16);
 
-impl View {
+impl Slots {
     #[inline]
-    pub(crate) fn slots(&self) -> impl Iterator<Item = (Slot, State)> {
-        self.0.iter().enumerate().map(|(index, &state)| (Slot(index), state))
+    pub(crate) fn without(self, slot: Slot) -> Self {
+        Self(self.0 & !(1 << slot.0))
     }
 
-    /// The slots that may hold `call`.
     #[inline]
-    pub(crate) fn candidates(&self, call: Fingerprint) -> impl Iterator<Item = (Slot, State)> {
-        self.slots().filter(move |(_, state)| state.may_hold(call))
+    pub(crate) fn is_empty(self) -> bool {
+        self.0 == 0
     }
+}
 
-    /// The first free slot, else the earliest completion, else a slot that has an owner.
+impl Iterator for Slots {
+    type Item = Slot;
+
     #[inline]
-    pub(crate) fn least(&self) -> (Slot, State) {
-        let first = (Slot(0), self.0[0]);
-        self.slots().fold(first, |least, next| {
-            std::hint::select_unpredictable(next.1 < least.1, next, least)
-        })
+    fn next(&mut self) -> Option<Slot> {
+        let lowest = NonZero::new(self.0)?.trailing_zeros();
+        self.0 &= self.0 - 1;
+        Some(Slot(lowest as usize))
     }
 }
 
@@ -47,17 +51,40 @@ impl<'a> Bucket<'a> {
         Self(row.try_into().expect("a row of states has a word for each slot"))
     }
 
+    /// Reads the slots' states, one after another.
     #[inline]
-    pub(crate) fn view(self) -> View {
-        View(std::array::from_fn(|index| State(self.0[index].load(Acquire))))
+    pub(crate) fn slots(self) -> impl Iterator<Item = (Slot, State)> {
+        (0..SLOTS).map(move |index| (Slot(index), self.state(Slot(index))))
+    }
+
+    /// Free if any slot is, else the earliest completion, else a state that has an owner.
+    #[inline]
+    pub(crate) fn least(self) -> State {
+        State(self.slots().fold(u64::MAX, |least, (_, state)| least.min(state.0)))
+    }
+
+    #[inline]
+    pub(crate) fn state(self, slot: Slot) -> State {
+        State(self.0[slot.0].load(SeqCst))
+    }
+
+    /// The slots that may hold `call`.
+    #[inline(always)]
+    pub(crate) fn candidates(self, call: Fingerprint) -> Slots {
+        // Gathered first, so that the comparison compiles to vector instructions.
+        let tags: [u16; SLOTS] = std::array::from_fn(|index| self.state(Slot(index)).tag());
+        let wanted = call.tag();
+        Slots((0..SLOTS).fold(0, |bits, index| bits | u16::from(tags[index] == wanted) << index))
     }
 
     /// Takes `slot` for `call`, if it is still as it was `seen`.
     #[inline]
     pub(crate) fn claim(self, slot: Slot, seen: State, call: Fingerprint) -> bool {
         let claimed = self.change(slot, seen, State::claimed(call)).is_ok();
-        // Of two threads that each claim a slot and then look, at least one sees the other's claim.
-        fence(SeqCst);
+        // Claims and reads are SeqCst, so of two threads that each claim and then look, at least one
+        // sees the other. loom weakens SeqCst accesses to AcqRel, and models that only by a fence.
+        #[cfg(loom)]
+        crate::memory::fence(SeqCst);
         claimed
     }
 
@@ -80,6 +107,6 @@ impl<'a> Bucket<'a> {
 
     #[inline]
     fn change(self, slot: Slot, from: State, to: State) -> Result<(), State> {
-        self.0[slot.0].compare_exchange(from.0, to.0, AcqRel, Acquire).map(drop).map_err(State)
+        self.0[slot.0].compare_exchange(from.0, to.0, SeqCst, SeqCst).map(drop).map_err(State)
     }
 }

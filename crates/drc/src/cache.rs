@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::arrival::{Arrival, Stop};
 use crate::bucket::Slot;
 use crate::state::State;
-use crate::stats::{Counters, Event};
+use crate::stats::{Counters, Event, Ticket};
 use crate::table::Table;
 use crate::{Config, Fingerprint, Reply, Stats};
 
@@ -62,32 +62,35 @@ impl Cache {
     where
         C: Deref<Target = Self>,
     {
+        let tally = cache.counters.of_this_thread();
         let arrival = Arrival::new(&cache.table, call, now.into());
-        let counters = cache.counters.of_this_thread();
         loop {
-            match arrival.enter(counters) {
+            match arrival.enter(tally) {
                 Ok(slot) => {
-                    counters.count(Event::Miss);
-                    return Begin::New(Guard { cache, call, slot, leaves: State::FREE });
+                    let ticket = tally.count_miss();
+                    return Begin::New(Guard { cache, call, slot, ticket, leaves: State::FREE });
                 }
                 Err(Stop::Running) => {
-                    counters.count(Event::Merge);
+                    tally.count(Event::Merge);
                     return Begin::Running;
                 }
                 Err(Stop::Full) => {
-                    counters.count(Event::Full);
+                    tally.count(Event::Full);
                     return Begin::Full;
                 }
                 Err(Stop::Done(reading)) => {
-                    let begin = match reading.has_reply() {
-                        true => Begin::Done(reading.copy_reply()),
-                        false => Begin::TooLarge,
-                    };
+                    // Filled in place, to save moving the reply once more.
+                    let mut begin = Begin::Done(Reply::EMPTY);
+                    match &mut begin {
+                        Begin::Done(reply) if reading.has_reply() => reading.copy_to(reply),
+                        _ => begin = Begin::TooLarge,
+                    }
                     if reading.is_intact() {
-                        counters.count(Event::Hit);
+                        tally.count(Event::Hit);
                         return begin;
                     }
                 }
+                Err(Stop::Raced) => {}
             }
         }
     }
@@ -111,6 +114,7 @@ pub struct Guard<C: Deref<Target = Cache>> {
     cache: C,
     call: Fingerprint,
     slot: Slot,
+    ticket: Ticket,
     leaves: State,
 }
 
@@ -120,13 +124,13 @@ impl<C: Deref<Target = Cache>> Guard<C> {
     #[inline]
     pub fn complete(mut self, reply: &[u8], now: Duration) {
         let kept = (reply.len() <= self.cache.max_reply).then_some(reply);
-        self.cache.table.record(self.call, self.slot).write(self.call, kept);
-        self.leaves = State::done(self.call, now.into());
+        self.cache.table.record(self.call, self.slot).write(self.ticket, self.call, kept);
+        self.leaves = State::done(self.call, self.slot, now.into());
     }
 }
 
 impl<C: Deref<Target = Cache>> Drop for Guard<C> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         self.cache.table.bucket(self.call).release(self.slot, self.leaves);
     }

@@ -18,6 +18,13 @@ pub struct Fingerprint {
     pub(crate) low: u64,
 }
 
+impl Fingerprint {
+    #[inline]
+    pub(crate) fn tag(self) -> u16 {
+        self.low as u16
+    }
+}
+
 impl From<u128> for Fingerprint {
     #[inline]
     fn from(bits: u128) -> Self {

@@ -34,7 +34,7 @@
 //! - **Eviction.** A new call takes an expired slot, else a free one, else that of its bucket's
 //!   earliest completion (to the millisecond; ties fall either way). It chooses among the slots as
 //!   it saw them, one after another. An arrival that loses a race may have evicted an entry too.
-//! - **No room.** If all 16 slots are in use by unfinished calls, the answer is [`Begin::Full`].
+//! - **No room.** A call that finds each slot held by an unfinished call gets [`Begin::Full`].
 //!   If a reply does not fit, later copies get [`Begin::TooLarge`].
 //! - **Progress.** Nothing locks, allocates or waits for another thread. [`Cache::begin`] starts
 //!   over only when another thread took the slot that it chose or was reading; all else takes a
@@ -46,8 +46,9 @@
 //!
 //! # Time
 //!
-//! The cache has no clock. Pass the time since any one epoch, from a clock that does not jump.
-//! Threads may disagree slightly: an entry from the future has age zero.
+//! The cache has no clock. Pass the time since any one epoch of the last century, from a clock that
+//! does not jump. It counts in whole milliseconds. Threads may disagree slightly: an entry from the
+//! future has age zero.
 
 #![forbid(unsafe_code)]
 

@@ -1,4 +1,4 @@
-//! A finished call's fingerprint and reply, under a sequence number.
+//! A finished call's fingerprint and reply, under a version.
 //!
 //! Only a slot's owner writes its record. A reader never waits: a record that changes under it
 //! has been evicted.
@@ -7,27 +7,34 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use prefetch_index::prefetch_index;
+
 use crate::memory::{AtomicU64, fence};
+use crate::stats::Ticket;
 use crate::{Config, Fingerprint};
 
 const WORD: usize = size_of::<u64>();
 const LINE_WORDS: usize = if cfg!(loom) { 1 } else { 8 };
 
-// A record's words. The head is a 48-bit sequence number above the reply's 16-bit length.
+// A record's words. The head is the writer's ticket above the reply's 16-bit length.
 const HEAD: usize = 0;
 const CALL_LOW: usize = 1;
 const CALL_HIGH: usize = 2;
 const REPLY: usize = 3;
 
-/// The sequence number's lowest bit, which is set during a write.
-const WRITING: u64 = 1 << u16::BITS;
-const TOO_LARGE: u16 = u16::MAX;
+// Lengths that no reply has.
+const WRITING: u16 = u16::MAX;
+const TOO_LARGE: u16 = u16::MAX - 1;
 
 /// A copy of a cached reply. It dereferences to the reply's bytes.
 #[derive(Clone)]
 pub struct Reply {
     words: [[u8; WORD]; Config::REPLY_LIMIT / WORD],
     len: usize,
+}
+
+impl Reply {
+    pub(crate) const EMPTY: Self = Self { words: [[0; WORD]; _], len: 0 };
 }
 
 impl Deref for Reply {
@@ -60,12 +67,20 @@ impl<'a> Record<'a> {
         (REPLY + max_reply.div_ceil(WORD)).next_multiple_of(LINE_WORDS)
     }
 
-    /// Records `call` as finished; `reply` is `None` if it does not fit.
+    /// Starts fetching the lines that most replies fill. In a large table they are in no cache.
     #[inline]
-    pub(crate) fn write(self, call: Fingerprint, reply: Option<&[u8]>) {
-        let head = &self.0[HEAD];
-        let writing = head.load(Relaxed) & !u64::from(u16::MAX) | WRITING;
-        head.store(writing, Relaxed);
+    pub(crate) fn prefetch(self) {
+        for line in 0..3 {
+            prefetch_index(self.0, line * LINE_WORDS);
+        }
+    }
+
+    /// Records `call` as finished; `reply` is `None` if it does not fit.
+    ///
+    /// The version comes from `ticket`: counting up from the old one would wait for main memory.
+    #[inline]
+    pub(crate) fn write(self, ticket: Ticket, call: Fingerprint, reply: Option<&[u8]>) {
+        self.0[HEAD].store(WRITING.into(), Relaxed);
         // A reader that sees any store below must also see that the head has changed.
         fence(Release);
 
@@ -81,14 +96,15 @@ impl<'a> Record<'a> {
         }
 
         let len = reply.map_or(TOO_LARGE, |reply| reply.len() as u16);
-        head.store(writing.wrapping_add(WRITING) | u64::from(len), Release);
+        self.0[HEAD].store(ticket.0 << u16::BITS | u64::from(len), Release);
     }
 
     /// Starts to read the record, if it seems to be of `call`.
     #[inline]
     pub(crate) fn open(self, call: Fingerprint) -> Option<Reading<'a>> {
+        self.prefetch();
         let head = self.0[HEAD].load(Acquire);
-        let matches = head & WRITING == 0
+        let matches = head as u16 != WRITING
             && self.0[CALL_LOW].load(Relaxed) == call.low
             && self.0[CALL_HIGH].load(Relaxed) == call.high;
         matches.then_some(Reading { words: self.0, head })
@@ -108,14 +124,12 @@ impl Reading<'_> {
     }
 
     #[inline]
-    pub(crate) fn copy_reply(&self) -> Reply {
-        let len = usize::from(self.head as u16);
-        let mut reply = Reply { words: [[0; WORD]; _], len };
-        let words = &self.words[REPLY..][..len.div_ceil(WORD)];
+    pub(crate) fn copy_to(&self, reply: &mut Reply) {
+        reply.len = usize::from(self.head as u16);
+        let words = &self.words[REPLY..][..reply.len.div_ceil(WORD)];
         for (bytes, word) in reply.words.iter_mut().zip(words) {
             *bytes = word.load(Relaxed).to_le_bytes();
         }
-        reply
     }
 
     /// Whether the record is unchanged since it was opened.

@@ -1,38 +1,41 @@
 //! What a slot holds, in one word.
 //!
 //! ```text
-//! free      000 | 0
-//! done      001 | 45 bits: completion time | 16 bits of the fingerprint
+//! free      00  | 0
+//! done      01  | 42 bits: completion time | 4 bits: slot | 16 bits of the fingerprint
 //! claimed   100 | 61 bits of the fingerprint
 //! running   101 | 61 bits of the fingerprint
 //! overruled 110 | 0
 //! ```
 //!
 //! As numbers, free sorts first and finished entries follow by age, so a bucket's least word is the
-//! one to replace. The lowest 16 bits are the same in each phase of a call, so one comparison rules
-//! a slot out.
+//! one to replace, and says where it is. The lowest 16 bits, the tag, are the same in each phase of
+//! a call, so one comparison rules a slot out.
 
 use std::time::Duration;
 
 use crate::Fingerprint;
+use crate::bucket::Slot;
 
 const PHASE_SHIFT: u32 = 61;
 const BELOW_PHASE: u64 = (1 << PHASE_SHIFT) - 1;
-const TAG_BITS: u32 = u16::BITS;
+const SLOT_SHIFT: u32 = u16::BITS;
+const TIME_SHIFT: u32 = SLOT_SHIFT + 4;
+const LATEST: u64 = (DONE - 1) >> TIME_SHIFT;
 
-const DONE: u64 = 0b001 << PHASE_SHIFT;
+const DONE: u64 = 0b010 << PHASE_SHIFT;
 const CLAIMED: u64 = 0b100 << PHASE_SHIFT;
 const RUNNING: u64 = 0b101 << PHASE_SHIFT;
 const OVERRULED: u64 = 0b110 << PHASE_SHIFT;
 
-/// A time or an age in milliseconds. It stops at 45 bits, which is over 1,000 years.
+/// A time or an age in milliseconds. It stops at 42 bits, which is 139 years.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Millis(pub(crate) u64);
 
 impl From<Duration> for Millis {
     #[inline]
     fn from(time: Duration) -> Self {
-        Self(time.as_millis().min(u128::from(BELOW_PHASE >> TAG_BITS)) as u64)
+        Self(time.as_millis().min(LATEST.into()) as u64)
     }
 }
 
@@ -56,26 +59,30 @@ impl State {
     }
 
     #[inline]
-    pub(crate) fn done(call: Fingerprint, now: Millis) -> Self {
-        Self(DONE | now.0 << TAG_BITS | u64::from(call.low as u16))
+    pub(crate) fn done(call: Fingerprint, slot: Slot, now: Millis) -> Self {
+        Self(DONE | now.0 << TIME_SHIFT | (slot.0 as u64) << SLOT_SHIFT | u64::from(call.tag()))
     }
 
-    /// False if the slot surely does not hold `call`.
     #[inline]
-    pub(crate) fn may_hold(self, call: Fingerprint) -> bool {
-        self.0 as u16 == call.low as u16
+    pub(crate) fn tag(self) -> u16 {
+        self.0 as u16
     }
 
-    /// Whether some thread owns the slot.
     #[inline]
-    pub(crate) fn is_owned(self) -> bool {
-        self.0 >= CLAIMED
+    fn is_done(self) -> bool {
+        (DONE..CLAIMED).contains(&self.0)
+    }
+
+    /// Where this state is, if it is that of a finished call.
+    #[inline]
+    pub(crate) fn done_slot(self) -> Option<Slot> {
+        self.is_done().then_some(Slot((self.0 >> SLOT_SHIFT & 0xf) as usize))
     }
 
     /// The time since completion, if the slot holds a finished call.
     #[inline]
     pub(crate) fn age(self, now: Millis) -> Option<Millis> {
-        let completed = (self.0 & BELOW_PHASE) >> TAG_BITS;
-        (self.0 & !BELOW_PHASE == DONE).then(|| Millis(now.0.saturating_sub(completed)))
+        let completed = self.0 >> TIME_SHIFT & LATEST;
+        self.is_done().then(|| Millis(now.0.saturating_sub(completed)))
     }
 }
