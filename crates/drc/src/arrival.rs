@@ -47,7 +47,7 @@ impl<'a> Arrival<'a> {
             self.check(slot, self.bucket.state(slot))?;
         }
         let slot = self.claim(tally)?;
-        self.settle(slot).inspect_err(|_| self.bucket.release(slot, State::FREE))?;
+        self.settle(slot).inspect_err(|_| self.bucket.withdraw(slot))?;
         self.table.record(self.call, slot).prefetch();
         Ok(slot)
     }

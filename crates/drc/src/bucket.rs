@@ -99,7 +99,13 @@ impl<'a> Bucket<'a> {
         self.change(slot, State::claimed(call), State::running(call)).is_ok()
     }
 
-    /// Gives up the caller's slot, leaving it free or done.
+    /// Frees the caller's unconfirmed claim. A rival may be overruling it, and only a swap lets loom
+    /// see which write came last.
+    pub(crate) fn withdraw(self, slot: Slot) {
+        self.0[slot.0].swap(State::FREE.0, SeqCst);
+    }
+
+    /// Gives up the slot of a running call, leaving it free or done.
     #[inline]
     pub(crate) fn release(self, slot: Slot, state: State) {
         self.0[slot.0].store(state.0, Release);

@@ -102,7 +102,7 @@ fn a_later_arrival_in_a_lower_slot_does_not_run_the_call_again() {
 
 #[test]
 fn an_overruled_arrival_does_not_take_a_later_claim_for_its_own() {
-    with_preemptions(2, || {
+    with_preemptions(3, || {
         let cache = cache();
         let lowest = occupy(&cache, 1);
         let rival = spawn(&cache, |cache| begin(cache, CALL));
