@@ -33,7 +33,6 @@ pub enum Begin<C: Deref<Target = Cache>> {
 /// A duplicate request cache of fixed size. See the [crate's guarantees](crate#guarantees).
 pub struct Cache {
     table: Table,
-    max_reply: usize,
     counters: Counters,
 }
 
@@ -46,7 +45,7 @@ impl Cache {
     pub fn new(config: Config) -> Self {
         let (max_reply, limit) = (config.max_reply, Config::REPLY_LIMIT);
         assert!(max_reply <= limit, "max_reply is {max_reply} bytes, above the limit of {limit}");
-        Self { table: Table::new(config), max_reply, counters: Counters::new() }
+        Self { table: Table::new(config), counters: Counters::new() }
     }
 
     /// Looks `call` up, and marks it as running if it is unknown.
@@ -123,7 +122,7 @@ impl<C: Deref<Target = Cache>> Guard<C> {
     /// [`Config::max_reply`], they get [`Begin::TooLarge`] instead.
     #[inline]
     pub fn complete(mut self, reply: &[u8], now: Duration) {
-        let kept = (reply.len() <= self.cache.max_reply).then_some(reply);
+        let kept = (reply.len() <= self.cache.table.max_reply).then_some(reply);
         self.cache.table.record(self.call, self.slot).write(self.ticket, self.call, kept);
         self.leaves = State::done(self.call, self.slot, now.into());
     }

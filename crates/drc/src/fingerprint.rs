@@ -4,8 +4,8 @@ use std::fmt;
 use std::hash::Hasher;
 
 use siphasher::sip128::{Hasher128, SipHasher13};
-use twox_hash::XxHash3_128;
-use twox_hash::xxhash3_128::DEFAULT_SECRET_LENGTH;
+
+use crate::checksum::{BLOCK, Key};
 
 /// The identity of a call: 128 evenly spread bits.
 ///
@@ -37,19 +37,16 @@ impl From<u128> for Fingerprint {
 #[derive(Clone)]
 pub struct Fingerprinter {
     hasher: SipHasher13,
-    checksum_secret: [u8; DEFAULT_SECRET_LENGTH],
+    checksum_key: Box<Key>,
 }
 
 impl Fingerprinter {
     /// `key` should be random, and drawn anew at each start.
     pub fn new(key: [u8; 16]) -> Self {
         let hasher = SipHasher13::new_with_key(&key);
-        let mut checksum_secret = [0; DEFAULT_SECRET_LENGTH];
-        // No call hashes to these: its input to the hasher is longer than a byte.
-        for (index, chunk) in (0u8..).zip(checksum_secret.chunks_exact_mut(16)) {
-            chunk.copy_from_slice(&hasher.hash(&[index]).as_bytes());
-        }
-        Self { hasher, checksum_secret }
+        // No call hashes to these: its input to the hasher is longer than two bytes.
+        let secret = |position| hasher.hash(&(position as u16).to_le_bytes()).h1;
+        Self { hasher, checksum_key: Box::new(Key::new(secret)) }
     }
 
     /// The fingerprint of a call. Pass an empty `payload` if it has no bulk data.
@@ -57,15 +54,13 @@ impl Fingerprinter {
     /// `parts` should cover the sender, transaction id, procedure, credentials and arguments. They
     /// go through SipHash-1-3, each with its length, so moving a boundary changes the result.
     ///
-    /// All of `payload` enters through XXH3-128 under a secret made from the key. That is many
-    /// times faster, but not cryptographic: a collision in it could confuse two calls only if
-    /// their `parts` were equal.
+    /// All of `payload` enters through NH, a keyed checksum that is many times faster. Two calls
+    /// that differ only in their payloads collide with a chance of at most 2⁻⁶⁴.
     pub fn fingerprint(&self, parts: &[&[u8]], payload: &[u8]) -> Fingerprint {
         let mut hasher = self.hasher;
         hasher.write_usize(payload.len());
-        if !payload.is_empty() {
-            let checksum = XxHash3_128::oneshot_with_secret(&self.checksum_secret, payload);
-            hasher.write_u128(checksum.expect("the secret has the default length"));
+        for block in payload.chunks(BLOCK) {
+            hasher.write_u128(self.checksum_key.checksum(block));
         }
         for part in parts {
             hasher.write_usize(part.len());

@@ -55,6 +55,7 @@
 mod arrival;
 mod bucket;
 mod cache;
+mod checksum;
 mod config;
 mod fingerprint;
 mod memory;

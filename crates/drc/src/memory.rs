@@ -21,7 +21,7 @@ impl Rows {
         // Aligned by hand: asked for more than its usual alignment, the allocator writes the zeros
         // itself, and so touches every page.
         let words = zeroed(len.expect("the cache is larger than the address space"));
-        let start = (words.as_ptr().addr() / size_of::<u64>()).wrapping_neg() % ALIGN_WORDS;
+        let start = (words.as_ptr().addr() / size_of::<u64>()).wrapping_neg() & (ALIGN_WORDS - 1);
         Self { words, start, width }
     }
 

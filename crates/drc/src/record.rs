@@ -68,6 +68,7 @@ impl<'a> Record<'a> {
     }
 
     /// Starts fetching the lines that most replies fill. In a large table they are in no cache.
+    /// Going past a short record's end is harmless.
     #[inline]
     pub(crate) fn prefetch(self) {
         for line in 0..3 {

@@ -13,6 +13,7 @@ pub(crate) struct Table {
     records: Rows,
     buckets: usize,
     pub(crate) lifetime: Millis,
+    pub(crate) max_reply: usize,
 }
 
 impl Table {
@@ -23,6 +24,7 @@ impl Table {
             records: Rows::new(buckets * SLOTS, Record::width(config.max_reply)),
             buckets,
             lifetime: config.lifetime.into(),
+            max_reply: config.max_reply,
         }
     }
 

@@ -42,8 +42,8 @@ fn every_byte_of_every_part_counts() {
 #[test]
 fn every_byte_and_the_length_of_a_payload_count() {
     let fingerprinter = Fingerprinter::new(KEY);
-    let lens = [0, 1, 7, 16, 63, 64, 65, 240, 241, 1024, 2051];
-    let payloads = lens.iter().flat_map(|&len| variants(&[0; 2051][..len]));
+    let lens = [0, 1, 7, 8, 63, 64, 65, 4095, 4096, 4107];
+    let payloads = lens.iter().flat_map(|&len| variants(&[0; 4107][..len]));
     let all: HashSet<_> = payloads.map(|it| fingerprinter.fingerprint(&[b"call"], &it)).collect();
     assert_eq!(all.len(), lens.iter().map(|len| len + 1).sum());
 }
