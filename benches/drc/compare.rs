@@ -1,0 +1,99 @@
+//! The side-by-side table: the caches take turns, and each figure is a median over the rounds.
+
+use std::time::Duration;
+
+use crate::load::{Load, Rig};
+use crate::tables::CONTENDERS;
+
+/// How long to measure.
+#[derive(Clone, Copy)]
+pub struct Effort {
+    rounds: usize,
+    arrivals: u64,
+}
+
+/// Enough for 100 calls beyond the 99.99th percentile, and for many time slices.
+pub const FULL: Effort = Effort { rounds: 5, arrivals: 1_000_000 };
+/// Enough to tune throughput, but not to judge the tail.
+pub const QUICK: Effort = Effort { rounds: 5, arrivals: 100_000 };
+
+#[derive(Clone, Copy)]
+pub struct Case {
+    pub load: Load,
+    pub entries: usize,
+    pub threads: usize,
+}
+
+impl Case {
+    pub fn name(&self) -> String {
+        format!("{}/{}-entries/{}-threads", self.load.name, self.entries, self.threads)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Figures {
+    pub million_per_second: f64,
+    pub hit_percent: f64,
+    pub tail_micros: f64,
+    pub max_micros: f64,
+}
+
+impl Figures {
+    pub fn measure(rig: &Rig, case: Case, Effort { arrivals, .. }: Effort) -> Self {
+        let latencies = rig.latencies(case.load, case.threads, arrivals);
+        let run = rig.run(case.load, case.threads, arrivals);
+        let micros = |nanos| Duration::from_nanos(nanos).as_secs_f64() * 1e6;
+        Self {
+            million_per_second: arrivals as f64 / run.elapsed.as_secs_f64() / 1e6,
+            hit_percent: 100.0 * run.hits as f64 / arrivals as f64,
+            tail_micros: micros(latencies.value_at_quantile(0.9999)),
+            max_micros: micros(latencies.max()),
+        }
+    }
+
+    fn median(rounds: impl Iterator<Item = Self> + Clone) -> Self {
+        let median = |figure: fn(Self) -> f64| {
+            let mut values: Vec<_> = rounds.clone().map(figure).collect();
+            values.sort_by(f64::total_cmp);
+            values[values.len() / 2]
+        };
+        Self {
+            million_per_second: median(|it| it.million_per_second),
+            hit_percent: median(|it| it.hit_percent),
+            tail_micros: median(|it| it.tail_micros),
+            max_micros: median(|it| it.max_micros),
+        }
+    }
+}
+
+/// A case's figures, in the order of [`CONTENDERS`].
+pub type Row = (Case, [Figures; CONTENDERS.len()]);
+
+/// Measures and prints each case.
+pub fn run(cases: &[Case], effort: Effort) -> Vec<Row> {
+    let mut rows = Vec::new();
+    for same_size in cases.chunk_by(|a, b| a.entries == b.entries) {
+        let rigs = CONTENDERS.each_ref().map(|it| Rig::full(it, same_size[0].entries));
+        rows.extend(
+            same_size.iter().map(|&case| (case, take_turns(&rigs, case, effort))).inspect(print),
+        );
+    }
+    rows
+}
+
+fn take_turns<const N: usize>(rigs: &[Rig; N], case: Case, effort: Effort) -> [Figures; N] {
+    let round = |_| rigs.each_ref().map(|rig| Figures::measure(rig, case, effort));
+    let rounds: Vec<_> = (0..effort.rounds).map(round).collect();
+    std::array::from_fn(|rig| Figures::median(rounds.iter().map(|round| round[rig])))
+}
+
+fn print((case, figures): &Row) {
+    println!("{:<36} M calls/s  ours/this  hits %  p99.99 µs    max µs", case.name());
+    for (contender, it) in CONTENDERS.iter().zip(figures) {
+        let ratio = figures[0].million_per_second / it.million_per_second;
+        println!(
+            "  {:<34} {:>9.2} {ratio:>10.2} {:>7.1} {:>10.1} {:>9.0}",
+            contender.name, it.million_per_second, it.hit_percent, it.tail_micros, it.max_micros
+        );
+    }
+}
