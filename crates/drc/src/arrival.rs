@@ -48,7 +48,8 @@ impl<'a> Arrival<'a> {
         }
         let slot = self.claim(tally)?;
         self.settle(slot).inspect_err(|_| self.bucket.withdraw(slot))?;
-        // A table that only merges calls never maps its records, so each try would walk page tables.
+        // A table that only merges calls never maps its records, so each try would walk page
+        // tables.
         if self.table.max_reply > 0 {
             self.table.record(self.call, slot).prefetch();
         }

@@ -81,8 +81,9 @@ impl<'a> Bucket<'a> {
     #[inline]
     pub(crate) fn claim(self, slot: Slot, seen: State, call: Fingerprint) -> bool {
         let claimed = self.change(slot, seen, State::claimed(call)).is_ok();
-        // Claims and reads are SeqCst, so of two threads that each claim and then look, at least one
-        // sees the other. loom weakens SeqCst accesses to AcqRel, and models that only by a fence.
+        // Claims and reads are SeqCst, so of two threads that each claim and then look, at least
+        // one sees the other. loom weakens SeqCst accesses to AcqRel, and models that only by a
+        // fence.
         #[cfg(loom)]
         crate::memory::fence(SeqCst);
         claimed
@@ -99,8 +100,8 @@ impl<'a> Bucket<'a> {
         self.change(slot, State::claimed(call), State::running(call)).is_ok()
     }
 
-    /// Frees the caller's unconfirmed claim. A rival may be overruling it, and only a swap lets loom
-    /// see which write came last.
+    /// Frees the caller's unconfirmed claim. A rival may be overruling it, and only a swap lets
+    /// loom see which write came last.
     pub(crate) fn withdraw(self, slot: Slot) {
         self.0[slot.0].swap(State::FREE.0, SeqCst);
     }

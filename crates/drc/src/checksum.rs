@@ -51,8 +51,8 @@ fn add(sums: (u64, u64), pair: [u8; PAIR], first: u64, second: u64) -> (u64, u64
     (sums.0.wrapping_add(product(pair, first)), sums.1.wrapping_add(product(pair, second)))
 }
 
-/// One 64-bit addition stands for NH's two of 32 bits. The bound survives the carry: its proof fixes
-/// one half of the key, which fixes the carry or makes it the same for both messages.
+/// One 64-bit addition stands for NH's two of 32 bits. The bound survives the carry: its proof
+/// fixes one half of the key, which fixes the carry or makes it the same for both messages.
 #[inline(always)]
 fn product(pair: u64, key: u64) -> u64 {
     let sum = pair.wrapping_add(key);
