@@ -1,5 +1,28 @@
-//! A user-space NFSv3 server.
+//! A user-space NFSv3 server that needs no root and no rpcbind.
+//!
+//! A [`Server`] serves [`Export`]s over TCP and UDP on one port. Each export is a
+//! [`Store`](store::Store): a local directory, a file system in memory, or one of your own.
+//!
+//! ```
+//! use pacenfs::store::MemoryStore;
+//! use pacenfs::{Export, Server};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let server = Server::builder()
+//!     .listen("127.0.0.1:0".parse()?)
+//!     .export(Export::new("/scratch", MemoryStore::new(64 << 20)))
+//!     .start()
+//!     .await?;
+//! assert_ne!(server.local_addr().port(), 0);
+//! server.shutdown().await?;
+//! # Ok(())
+//! # }
+//! ```
 
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod error;
 mod export;
 mod metrics;
@@ -8,6 +31,7 @@ mod nfs;
 mod os;
 mod program;
 mod rpc;
+mod server;
 pub mod store;
 mod writeback;
 
@@ -15,4 +39,5 @@ pub use error::Error;
 pub use export::{Clients, Export, Rule, Squash};
 pub use ipnet::IpNet;
 pub use metrics::DrcStats;
+pub use server::{Builder, Server, Stats};
 pub use writeback::{WriteBackConfig, WriteBackStats};

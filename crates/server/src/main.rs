@@ -1,3 +1,5 @@
 //! The `pacenfs` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    pacenfs::cli::main()
+}

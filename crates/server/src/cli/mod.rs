@@ -1,0 +1,34 @@
+//! The `pacenfs` command. Nothing here is part of the library's API.
+
+mod failure;
+mod logging;
+mod serve;
+mod units;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use self::failure::Failure;
+
+/// A user-space NFSv3 server that needs no root and no rpcbind.
+#[derive(Parser)]
+#[command(name = "pacenfs", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve a directory, or a file system in memory
+    Serve(serve::Args),
+}
+
+/// Runs the command line. Bad usage exits with 2, and any other failure with 1.
+pub fn main() -> ExitCode {
+    let result = match Arguments::parse().command {
+        Command::Serve(args) => serve::run(args),
+    };
+    result.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,126 @@
+//! Putting a server together, starting it and stopping it.
+
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::sync::Arc;
+
+use crate::export::Exports;
+use crate::rpc::Dispatcher;
+use crate::transport::{Sockets, Transport};
+use crate::writeback::WriteBack;
+use crate::{DrcStats, Error, Export, PacingConfig, PacingStats, WriteBackConfig, WriteBackStats};
+
+pub(crate) const DEFAULT_ADDRESS: SocketAddr =
+    SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 2049));
+/// Remembers 728 changes a second for the whole 360 s in which Linux may resend them.
+pub(crate) const DEFAULT_DRC_ENTRIES: usize = 262_144;
+/// About 7 GiB. Far past any need, so more is a mistake, which could abort the process.
+pub(crate) const MAX_DRC_ENTRIES: usize = 1 << 24;
+
+/// The settings of a [`Server`] that has not started.
+#[must_use]
+pub struct Builder {
+    address: SocketAddr,
+    exports: Vec<Export>,
+    pacing: PacingConfig,
+    write_back: WriteBackConfig,
+    drc_entries: usize,
+}
+
+impl Builder {
+    /// Where to listen, on TCP and UDP alike. Port 0 picks a free one. Default: 127.0.0.1:2049.
+    pub fn listen(self, address: SocketAddr) -> Self {
+        Self { address, ..self }
+    }
+
+    /// Adds an export.
+    pub fn export(mut self, export: Export) -> Self {
+        self.exports.push(export);
+        self
+    }
+
+    /// How calls are queued and clients slowed down.
+    pub fn pacing(self, pacing: PacingConfig) -> Self {
+        Self { pacing, ..self }
+    }
+
+    /// How written data is gathered and made durable.
+    pub fn write_back(self, write_back: WriteBackConfig) -> Self {
+        Self { write_back, ..self }
+    }
+
+    /// How many replies to changes are kept for clients that resend; half as many again are kept for
+    /// writes. Zero turns the cache off, so that a resent call runs twice. Default: 262,144, and at
+    /// most 16,777,216.
+    pub fn drc_entries(self, entries: usize) -> Self {
+        Self { drc_entries: entries.min(MAX_DRC_ENTRIES), ..self }
+    }
+
+    /// Starts serving on the current tokio runtime, which must have I/O and time enabled.
+    pub async fn start(self) -> Result<Server, Error> {
+        let Self { address, exports, pacing, write_back, drc_entries } = self;
+        let sockets =
+            Sockets::bind(address, &pacing).map_err(|source| Error::Listen { address, source })?;
+        let address = sockets.local_addr();
+        let write_back = WriteBack::new(write_back).map_err(Error::Start)?;
+        let exports = Exports::open(exports, &write_back)?;
+        let dispatcher = Arc::new(Dispatcher::new(exports, drc_entries).map_err(Error::Start)?);
+        let transport =
+            Transport::start(sockets, Arc::clone(&dispatcher), &pacing, Arc::clone(&write_back))
+                .map_err(Error::Start)?;
+        Ok(Server { address, transport, dispatcher, write_back })
+    }
+}
+
+/// A running NFS server. Dropping it stops it without waiting; [`shutdown`](Self::shutdown) waits.
+#[must_use = "dropping the server stops it"]
+pub struct Server {
+    address: SocketAddr,
+    transport: Transport,
+    dispatcher: Arc<Dispatcher>,
+    write_back: Arc<WriteBack>,
+}
+
+impl Server {
+    /// The default settings, with no export.
+    pub fn builder() -> Builder {
+        Builder {
+            address: DEFAULT_ADDRESS,
+            exports: Vec::new(),
+            pacing: PacingConfig::default(),
+            write_back: WriteBackConfig::default(),
+            drc_entries: DEFAULT_DRC_ENTRIES,
+        }
+    }
+
+    /// The address that it listens on, with the port that was picked.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// What it has counted since it started.
+    pub fn stats(&self) -> Stats {
+        Stats {
+            drc: self.dispatcher.drc_stats(),
+            pacing: self.transport.stats(),
+            write_back: self.write_back.stats(),
+        }
+    }
+
+    /// Stops reading calls, answers those in flight, and flushes what clients have not committed.
+    pub async fn shutdown(self) -> Result<(), Error> {
+        self.transport.shutdown().await;
+        self.write_back.flush().await.map_err(Error::Flush)
+    }
+}
+
+/// A server's counters and gauges at one moment.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The duplicate request cache.
+    pub drc: DrcStats,
+    /// Sockets, queues and the controller.
+    pub pacing: PacingStats,
+    /// Dirty data and syncs.
+    pub write_back: WriteBackStats,
+}
