@@ -1,10 +1,10 @@
-//! Why a server could not start or stop.
+//! Why a server could not be set up, started or stopped.
 
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-/// Why a server could not start or stop. Each message is one line that includes its cause.
+/// Why a server could not be set up, started or stopped. Each message is one line that includes its cause.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -55,6 +55,15 @@ pub enum Error {
     SharedKey {
         /// The later export's path.
         path: String,
+    },
+    /// A pattern of host names is malformed.
+    #[error("{pattern:?} is not a pattern of host names: {reason}")]
+    #[non_exhaustive]
+    HostPattern {
+        /// The pattern.
+        pattern: String,
+        /// What is wrong with it.
+        reason: &'static str,
     },
     /// The system refused something that the server needs, such as a thread.
     #[error("cannot start: {0}")]

@@ -36,7 +36,7 @@ pub mod store;
 mod writeback;
 
 pub use error::Error;
-pub use export::{Clients, Export, Rule, Squash};
+pub use export::{Clients, Export, Exports, Rule, Squash};
 pub use ipnet::IpNet;
 pub use metrics::DrcStats;
 pub use server::{Builder, Server, Stats};

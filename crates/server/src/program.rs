@@ -4,7 +4,7 @@ use bytes::Bytes;
 use pacenfs_xdr::rpc::{Header, Outcome, Xid};
 use pacenfs_xdr::{Decode, Encode};
 
-use crate::export::{Client, Exports};
+use crate::export::{Client, Table};
 use crate::store::Caller;
 
 /// One call, past its RPC header.
@@ -15,7 +15,7 @@ pub(crate) struct Request<'a> {
     pub claimed: Option<&'a Caller>,
     /// The most data that one reply may carry on this transport.
     pub max_transfer: u32,
-    pub exports: &'a Exports,
+    pub exports: &'a Table,
     /// The whole call, which write payloads are sliced from.
     pub message: &'a Bytes,
     pub arguments: &'a [u8],

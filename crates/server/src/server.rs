@@ -3,11 +3,12 @@
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::sync::Arc;
 
-use crate::export::Exports;
 use crate::rpc::Dispatcher;
 use crate::transport::{Sockets, Transport};
 use crate::writeback::WriteBack;
-use crate::{DrcStats, Error, Export, PacingConfig, PacingStats, WriteBackConfig, WriteBackStats};
+use crate::{
+    DrcStats, Error, Export, Exports, PacingConfig, PacingStats, WriteBackConfig, WriteBackStats,
+};
 
 pub(crate) const DEFAULT_ADDRESS: SocketAddr =
     SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 2049));
@@ -62,7 +63,7 @@ impl Builder {
             Sockets::bind(address, &pacing).map_err(|source| Error::Listen { address, source })?;
         let address = sockets.local_addr();
         let write_back = WriteBack::new(write_back).map_err(Error::Start)?;
-        let exports = Exports::open(exports, &write_back)?;
+        let exports = Exports::open(exports, Arc::clone(&write_back))?;
         let dispatcher = Arc::new(Dispatcher::new(exports, drc_entries).map_err(Error::Start)?);
         let transport =
             Transport::start(sockets, Arc::clone(&dispatcher), &pacing, Arc::clone(&write_back))
@@ -95,6 +96,11 @@ impl Server {
     /// The address that it listens on, with the port that was picked.
     pub fn local_addr(&self) -> SocketAddr {
         self.address
+    }
+
+    /// Its exports, which can be changed while it runs.
+    pub fn exports(&self) -> &Exports {
+        self.dispatcher.exports()
     }
 
     /// What it has counted since it started.

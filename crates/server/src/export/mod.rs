@@ -1,21 +1,30 @@
 //! What is served, to whom, and under which file handles.
 
+mod clients;
+mod grant;
 mod handle;
 mod key_file;
+mod lookups;
 mod overlap;
 mod path;
 mod rules;
 mod served;
+mod set;
+mod table;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub(crate) use clients::Client;
+pub use clients::Clients;
+pub(crate) use grant::{Grant, Refusal};
 pub(crate) use handle::HandleBytes;
 pub(crate) use overlap::Watch;
 pub(crate) use path::MountPath;
-pub(crate) use rules::Client;
-pub use rules::{Clients, Rule, Squash};
-pub(crate) use served::{Exports, Grant, Refusal};
+pub(crate) use rules::Share;
+pub use rules::{Rule, Squash};
+pub use set::Exports;
+pub(crate) use table::Table;
 
 use crate::store::{Caller, Store};
 

@@ -1,10 +1,7 @@
-//! Which clients are served, and as whom.
+//! How a client is served, and as whom.
 
 use std::borrow::Cow;
-use std::fmt;
-use std::net::SocketAddr;
-
-use ipnet::IpNet;
+use std::num::{NonZeroU32, NonZeroU64};
 
 use crate::store::Caller;
 
@@ -12,58 +9,6 @@ use crate::store::Caller;
 const ANONYMOUS_ID: u32 = 65_534;
 /// To the kernel this id means "leave unchanged", which for a server run by root means root.
 const NO_ID: u32 = u32::MAX;
-
-/// What is known of a sender without trusting its call.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Client {
-    /// With an IPv4 address as such, even if it reached an IPv6 socket.
-    pub address: SocketAddr,
-    /// Whether the socket is on this machine and belongs to root or to the server's own user.
-    pub is_own_account: bool,
-}
-
-/// A set of clients.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Clients(Set);
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-enum Set {
-    Local,
-    Network(IpNet),
-}
-
-impl Clients {
-    /// Programs that call over loopback and are run by root, which includes the kernel's client, or
-    /// by the server's own user. The owner of the calling socket is checked, not the call's claim.
-    pub fn local() -> Self {
-        Self(Set::Local)
-    }
-
-    /// Everyone with an address in `network`. They are trusted to say who they are.
-    pub fn network(network: IpNet) -> Self {
-        Self(Set::Network(network.trunc()))
-    }
-
-    pub(super) fn is_local(&self) -> bool {
-        self.0 == Set::Local
-    }
-
-    pub(super) fn contains(&self, client: &Client) -> bool {
-        match &self.0 {
-            Set::Local => client.is_own_account,
-            Set::Network(network) => network.contains(&client.address.ip()),
-        }
-    }
-}
-
-impl fmt::Display for Clients {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0 {
-            Set::Local => formatter.write_str("localhost"),
-            Set::Network(network) => network.fmt(formatter),
-        }
-    }
-}
 
 /// Whose identity is replaced by the anonymous one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -84,14 +29,40 @@ pub enum Squash {
 pub struct Rule {
     pub(crate) read_only: bool,
     pub(crate) sync: bool,
+    pub(super) privileged_port: bool,
+    pub(super) look_up_groups: bool,
+    pub(super) owned_by_caller: bool,
+    pub(crate) share: Share,
     squash: Squash,
     anonymous: Caller,
 }
 
+/// How much of the server one client address may take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Share {
+    pub weight: NonZeroU32,
+    pub bytes_per_second: Option<NonZeroU64>,
+    pub calls_per_second: Option<NonZeroU32>,
+}
+
+impl Default for Share {
+    fn default() -> Self {
+        Self { weight: NonZeroU32::MIN, bytes_per_second: None, calls_per_second: None }
+    }
+}
+
 impl Default for Rule {
     fn default() -> Self {
-        let anonymous = Caller::new(ANONYMOUS_ID, ANONYMOUS_ID);
-        Self { read_only: false, sync: true, squash: Squash::default(), anonymous }
+        Self {
+            read_only: false,
+            sync: true,
+            privileged_port: false,
+            look_up_groups: false,
+            owned_by_caller: false,
+            share: Share::default(),
+            squash: Squash::default(),
+            anonymous: Caller::new(ANONYMOUS_ID, ANONYMOUS_ID),
+        }
     }
 }
 
@@ -115,6 +86,41 @@ impl Rule {
     /// The identity of squashed callers and of calls without credentials. Default: 65534 for both.
     pub fn anonymous(self, uid: u32, gid: u32) -> Self {
         Self { anonymous: Caller::new(uid, gid), ..self }
+    }
+
+    /// Refuses calls from ports above 1023, which any user of a client machine can send.
+    pub fn privileged_port(self, privileged_port: bool) -> Self {
+        Self { privileged_port, ..self }
+    }
+
+    /// Takes a caller's further groups from this machine's user database instead of from the call,
+    /// which has room for only 16.
+    pub fn look_up_groups(self, look_up_groups: bool) -> Self {
+        Self { look_up_groups, ..self }
+    }
+
+    /// Where every caller acts as one user, shows that user's files as the caller's own. Programs
+    /// that check who owns a file, such as `git` and `ssh`, need that when the uids differ.
+    pub fn owned_by_caller(self, owned_by_caller: bool) -> Self {
+        Self { owned_by_caller, ..self }
+    }
+
+    /// A client's share of a busy store, against other clients' weights. Default: 1.
+    pub fn weight(mut self, weight: NonZeroU32) -> Self {
+        self.share.weight = weight;
+        self
+    }
+
+    /// Delays the calls of a client address that reads and writes more than this.
+    pub fn max_bytes_per_second(mut self, bytes: NonZeroU64) -> Self {
+        self.share.bytes_per_second = Some(bytes);
+        self
+    }
+
+    /// Delays the calls of a client address that makes more than this.
+    pub fn max_calls_per_second(mut self, calls: NonZeroU32) -> Self {
+        self.share.calls_per_second = Some(calls);
+        self
     }
 
     /// Who a call that claims to be from `claimed` acts as.

@@ -1,12 +1,12 @@
-//! The exports of a running server, and the check that every call passes to reach one.
+//! One export of a running server.
 
-use std::borrow::Cow;
+use std::ops::Deref;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::Arc;
 
-use foldhash::HashMap;
-
-use super::handle::{ExportId, HandleBytes, Signer};
+use super::handle::{HandleBytes, Signer};
+use super::lookups::Lookups;
 use super::overlap::{Overlaps, Watch};
 use super::{Client, Clients, Export, MountPath, Rule, key_file};
 use crate::Error;
@@ -16,59 +16,34 @@ use crate::writeback::{WriteBack, Writer};
 /// The longest path that MOUNT can carry.
 const MAX_PATH_LEN: usize = 1024;
 
-pub(crate) struct Served {
+/// A store, and what the server keeps for it. It lasts through changes of paths and rules.
+pub(crate) struct Backing {
     pub store: Arc<dyn Store>,
     pub writer: Writer,
     pub capabilities: Capabilities,
     /// Held from the check of a guarded SETATTR to its change, so that of two, one fails.
     pub guard_lock: tokio::sync::Mutex<()>,
-    paths: Vec<MountPath>,
-    rules: Vec<(Clients, Rule)>,
-    signer: Signer,
+    pub(super) signer: Signer,
     overlaps: Overlaps,
 }
 
-impl Served {
-    fn new(export: Export, write_back: &Arc<WriteBack>) -> Result<Self, Error> {
-        let Export { paths: given, store, state_dir, mut rules, acts_as } = export;
-        let mut paths = Vec::new();
-        for path in given {
-            if !path.is_absolute() || path.as_os_str().len() > MAX_PATH_LEN {
-                return Err(Error::ExportPath { path });
-            }
-            let path = MountPath::new(path.as_os_str().as_bytes());
-            if !paths.contains(&path) {
-                paths.push(path);
-            }
-        }
-        if rules.is_empty() {
-            rules.push((Clients::local(), Rule::default()));
-        }
-        let mut capabilities = store.capabilities();
-        capabilities.acts_as = capabilities.acts_as.or(acts_as);
-        let key = match (capabilities.handle_key, state_dir) {
+impl Backing {
+    /// May wait for the disk, to load or make the key.
+    pub(super) fn open(export: &Export, write_back: &Arc<WriteBack>) -> Result<Self, Error> {
+        let capabilities = export.store.capabilities();
+        let key = match (capabilities.handle_key, &export.state_dir) {
             (Some(key), _) => key,
-            (None, Some(dir)) => key_file::load_or_create(&dir)?,
+            (None, Some(dir)) => key_file::load_or_create(dir)?,
             (None, None) => key_file::random_key().map_err(Error::Start)?,
         };
         Ok(Self {
-            writer: write_back.writer(Arc::clone(&store)),
-            store,
+            store: Arc::clone(&export.store),
+            writer: write_back.writer(Arc::clone(&export.store)),
             capabilities,
             guard_lock: tokio::sync::Mutex::default(),
-            paths,
-            rules,
             signer: Signer::new(&key),
             overlaps: Overlaps::new(),
         })
-    }
-
-    pub fn paths(&self) -> &[MountPath] {
-        &self.paths
-    }
-
-    pub fn clients(&self) -> impl Iterator<Item = &Clients> {
-        self.rules.iter().map(|(clients, _)| clients)
     }
 
     pub fn handle(&self, id: FileId) -> HandleBytes {
@@ -82,106 +57,64 @@ impl Served {
     pub fn watch(&self, id: FileId) -> Watch<'_> {
         self.overlaps.watch(id)
     }
+}
 
-    fn rule_for(&self, client: &Client) -> Option<&Rule> {
-        self.rules.iter().find(|(clients, _)| clients.contains(client)).map(|(_, rule)| rule)
-    }
+pub(crate) struct Served {
+    pub(super) backing: Arc<Backing>,
+    /// The one user that every caller is treated as, if any.
+    pub acts_as: Option<Caller>,
+    pub paths: Vec<MountPath>,
+    pub rules: Vec<(Clients, Rule)>,
+}
 
-    fn grant<'a>(
-        &'a self,
-        client: &Client,
-        claimed: Option<&'a Caller>,
-    ) -> Result<Grant<'a>, Refusal> {
-        let rule = self.rule_for(client).ok_or(Refusal::NotAllowed)?;
-        let acts_as = self.capabilities.acts_as.as_ref();
-        Ok(Grant {
-            export: self,
-            rule,
-            caller: acts_as.map_or_else(|| rule.identify(claimed), Cow::Borrowed),
-            stands_in_for_root: acts_as.is_some() && claimed.is_some_and(Caller::is_root),
+impl Served {
+    pub(super) fn new(export: Export, backing: Arc<Backing>) -> Result<Self, Error> {
+        let Export { paths: given, mut rules, acts_as, .. } = export;
+        let mut paths = Vec::new();
+        for path in given {
+            let path = mount_path(&path).ok_or(Error::ExportPath { path: path.clone() })?;
+            if !paths.contains(&path) {
+                paths.push(path);
+            }
+        }
+        if rules.is_empty() {
+            rules.push((Clients::local(), Rule::default()));
+        }
+        Ok(Self {
+            acts_as: backing.capabilities.acts_as.clone().or(acts_as),
+            backing,
+            paths,
+            rules,
         })
     }
-}
 
-/// A call's right to use an export.
-pub(crate) struct Grant<'a> {
-    pub export: &'a Served,
-    pub rule: &'a Rule,
-    pub caller: Cow<'a, Caller>,
-    /// The client's root is calling, and the store can act only as some other user.
-    pub stands_in_for_root: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Refusal {
-    #[error("the handle was not made by this server")]
-    Forged,
-    #[error("it is not exported")]
-    NotExported,
-    #[error("no rule of the export allows this client")]
-    NotAllowed,
-}
-
-pub(crate) struct Exports {
-    all: Vec<Served>,
-    index: HashMap<ExportId, usize>,
-    has_local_rule: bool,
-}
-
-impl Exports {
-    /// May wait for the disk, to load or make keys.
-    pub fn open(exports: Vec<Export>, write_back: &Arc<WriteBack>) -> Result<Self, Error> {
-        let mut all: Vec<Served> = Vec::new();
-        let mut index = HashMap::default();
-        for export in exports {
-            let served = Served::new(export, write_back)?;
-            let mut taken = all.iter().flat_map(Served::paths);
-            if let Some(path) = taken.find(|path| served.paths.contains(path)) {
-                return Err(Error::DuplicateExport { path: path.to_string() });
+    pub(super) async fn rule_for(&self, client: &Client, lookups: &Lookups) -> Option<&Rule> {
+        for (clients, rule) in &self.rules {
+            if clients.contains(client, lookups).await {
+                return Some(rule);
             }
-            if index.insert(served.signer.export(), all.len()).is_some() {
-                return Err(Error::SharedKey { path: served.paths[0].to_string() });
-            }
-            all.push(served);
         }
-        let has_local_rule = all.iter().flat_map(Served::clients).any(Clients::is_local);
-        Ok(Self { all, index, has_local_rule })
+        None
     }
 
-    /// Whether any rule depends on who owns the calling socket.
-    pub fn has_local_rule(&self) -> bool {
-        self.has_local_rule
+    /// Like `rule_for` without waiting, so a host whose name is not yet known is taken to match.
+    pub(super) fn likely_rule_for(&self, client: &Client, lookups: &Lookups) -> Option<&Rule> {
+        let mut rules = self.rules.iter();
+        rules
+            .find(|(clients, _)| clients.contains_now(client, lookups) != Some(false))
+            .map(|(_, rule)| rule)
     }
+}
 
-    pub fn open_to<'a>(&'a self, client: &'a Client) -> impl Iterator<Item = &'a Served> {
-        self.all.iter().filter(|export| export.rule_for(client).is_some())
-    }
+pub(super) fn mount_path(path: &Path) -> Option<MountPath> {
+    let bytes = path.as_os_str().as_bytes();
+    (path.is_absolute() && bytes.len() <= MAX_PATH_LEN).then(|| MountPath::new(bytes))
+}
 
-    pub fn by_handle<'a>(
-        &'a self,
-        handle: &[u8],
-        client: &Client,
-        claimed: Option<&'a Caller>,
-    ) -> Result<(Grant<'a>, FileId), Refusal> {
-        let claim = ExportId::claimed_by(handle).ok_or(Refusal::Forged)?;
-        let export = &self.all[*self.index.get(&claim).ok_or(Refusal::NotExported)?];
-        let grant = export.grant(client, claimed)?;
-        Ok((grant, export.signer.verify(handle).ok_or(Refusal::Forged)?))
-    }
+impl Deref for Served {
+    type Target = Backing;
 
-    /// The export nearest above `path`, and the names that lead down from its root.
-    pub fn by_path<'a, 'p>(
-        &'a self,
-        path: &'p MountPath,
-        client: &Client,
-        claimed: Option<&'a Caller>,
-    ) -> Result<(Grant<'a>, &'p [Vec<u8>]), Refusal> {
-        let (export, names) = (self.all.iter())
-            .flat_map(|export| {
-                export.paths.iter().filter_map(move |top| Some((export, path.below(top)?)))
-            })
-            .min_by_key(|(_, names)| names.len())
-            .ok_or(Refusal::NotExported)?;
-        Ok((export.grant(client, claimed)?, names))
+    fn deref(&self) -> &Backing {
+        &self.backing
     }
 }

@@ -23,7 +23,7 @@ pub(crate) async fn serve(
 ) -> Result<Reply, Garbage> {
     let host = request.client.address.ip();
     // Someone whom no export serves may share an address with one that is served.
-    let is_served = request.exports.open_to(request.client).next().is_some();
+    let is_served = !request.exports.open_to(request.client).await.is_empty();
     Ok(match procedure {
         Procedure::Null => request.reply(&()),
         Procedure::Mount => mount(request, request.decode()?, mounts).await,
@@ -37,7 +37,7 @@ pub(crate) async fn serve(
             mounts.remove(|entry| is_served && entry.host == host);
             request.reply(&())
         }
-        Procedure::Export => export(request),
+        Procedure::Export => export(request).await,
     })
 }
 
@@ -80,7 +80,7 @@ async fn mount(request: &Request<'_>, args: MountArgs<'_>, mounts: &MountList) -
 
 /// Modes are not checked on the way down: mounts are made by root, who is usually squashed.
 async fn find(request: &Request<'_>, path: &MountPath) -> Result<HandleBytes, Refused> {
-    let (grant, names) = request.exports.by_path(path, request.client, request.claimed)?;
+    let (grant, names) = request.exports.by_path(path, request.client, request.claimed).await?;
     let store = &grant.export.store;
     let mut dir = store.root();
     for name in names {
@@ -102,14 +102,14 @@ fn dump(request: &Request<'_>, entries: Vec<list::Entry>) -> Reply {
     request.reply(&list.items.list::<Mounted<'_>>())
 }
 
-fn export(request: &Request<'_>) -> Reply {
+async fn export(request: &Request<'_>) -> Reply {
     let mut list = BoundedList::new(request);
-    for export in request.exports.open_to(request.client) {
+    for export in request.exports.open_to(request.client).await {
         let mut groups = ListBuilder::default();
-        export
-            .clients()
-            .for_each(|clients| groups.push(&Name::new(clients.to_string().as_bytes())));
-        for path in export.paths() {
+        for (clients, _) in &export.rules {
+            groups.push(&Name::new(clients.to_string().as_bytes()));
+        }
+        for path in &export.paths {
             list.push(&Exported { path: Path::new(&path.to_bytes()), groups: groups.list() });
         }
     }

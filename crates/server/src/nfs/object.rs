@@ -17,7 +17,8 @@ pub(super) struct Object<'a> {
 
 impl<'a> Object<'a> {
     pub async fn open(request: &Request<'a>, handle: Handle<'_>) -> Result<Self, Status> {
-        let (grant, id) = request.exports.by_handle(handle.0, request.client, request.claimed)?;
+        let (grant, id) =
+            request.exports.by_handle(handle.0, request.client, request.claimed).await?;
         let attributes = attributes_of(&grant, id).await?;
         Ok(Self { grant, attributes })
     }
@@ -36,7 +37,8 @@ impl<'a> Object<'a> {
 
     /// The wire form of this or another file of the same export.
     pub fn describe(&self, file: &Attributes) -> Attr {
-        convert::attr(file, self.grant.export.fsid(file.id))
+        let (uid, gid) = self.grant.shown_owner(file);
+        Attr { uid, gid, ..convert::attr(file, self.grant.export.fsid(file.id)) }
     }
 
     pub fn attr(&self) -> Option<Attr> {
@@ -91,7 +93,8 @@ pub(super) struct Changing<'a> {
 
 impl<'a> Changing<'a> {
     pub async fn open(request: &Request<'a>, handle: Handle<'_>) -> Result<Self, Status> {
-        let (grant, id) = request.exports.by_handle(handle.0, request.client, request.claimed)?;
+        let (grant, id) =
+            request.exports.by_handle(handle.0, request.client, request.claimed).await?;
         let watch = grant.export.watch(id);
         let attributes = attributes_of(&grant, id).await?;
         Ok(Self { object: Object { grant, attributes }, watch })

@@ -28,7 +28,7 @@ impl Object<'_> {
 
     /// The store can act as only one user, whoever calls.
     pub fn is_single_user(&self) -> bool {
-        self.grant.export.capabilities.acts_as.is_some()
+        self.grant.export.acts_as.is_some()
     }
 
     pub async fn permissions(&self) -> Result<Permissions, Status> {
@@ -77,7 +77,7 @@ impl Object<'_> {
         self.require_writable_export()?;
         let may = self.require_search().await?;
         // Run by root, `tar` fills a read-only directory without making it writable first.
-        Ok(may.write || (self.grant.stands_in_for_root && self.controls(&self.attributes)))
+        Ok(may.write || (self.grant.stands_in_for_root() && self.controls(&self.attributes)))
     }
 
     pub async fn require_change_entries(&self) -> Result<(), Status> {

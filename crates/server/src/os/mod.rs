@@ -2,4 +2,5 @@
 
 #![allow(unsafe_code, reason = "this is the one module that may use it")]
 
+pub(crate) mod directory;
 pub(crate) mod socket_owner;

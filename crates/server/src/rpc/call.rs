@@ -13,6 +13,7 @@ use pacenfs_xdr::{Decode, mount as mount_wire};
 use super::header::{Parsed, Procedure};
 use super::replies::Entry;
 use super::{Dispatcher, Peer, Reply};
+use crate::export::Share;
 use crate::program::{Garbage, Request};
 use crate::store::Caller;
 use crate::{mount, nfs};
@@ -37,6 +38,7 @@ pub(crate) enum Class {
 pub(crate) struct Call {
     dispatcher: Arc<Dispatcher>,
     peer: Peer,
+    share: Share,
     message: Bytes,
     arguments_at: usize,
     xid: Xid,
@@ -50,6 +52,7 @@ impl Call {
     pub(super) fn new(
         dispatcher: Arc<Dispatcher>,
         peer: Peer,
+        share: Share,
         message: &Bytes,
         parsed: Parsed<'_>,
         fingerprint: Fingerprint,
@@ -60,6 +63,7 @@ impl Call {
         Self {
             dispatcher,
             peer,
+            share,
             message,
             arguments_at,
             xid,
@@ -80,6 +84,10 @@ impl Call {
 
     pub fn class(&self) -> Class {
         self.procedure.class()
+    }
+
+    pub fn share(&self) -> Share {
+        self.share
     }
 
     pub fn message_len(&self) -> usize {
@@ -128,7 +136,7 @@ impl Call {
             client: &self.peer.client(),
             claimed: self.claimed.as_ref(),
             max_transfer: self.peer.max_transfer,
-            exports: &self.dispatcher.exports,
+            exports: &self.dispatcher.exports.table(),
             message: &self.message,
             arguments: self.arguments(),
         };

@@ -11,14 +11,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use pacenfs_drc::Fingerprint;
-use pacenfs_xdr::nfs;
 use pacenfs_xdr::rpc::{AuthError, Denial, Header};
+use pacenfs_xdr::{Decode, nfs};
 
 pub(crate) use self::call::{Call, Class};
 use self::header::{Parsed, Procedure, Unfit};
 use self::own_account::OwnAccount;
 use self::replies::{Replies, Seen};
-use crate::export::{Client, Exports};
+use crate::export::{Client, Exports, Share};
 use crate::mount::MountList;
 pub(crate) use crate::program::Reply;
 
@@ -79,6 +79,10 @@ impl Dispatcher {
         Ok(Self { exports, mounts: MountList::default(), replies, own_account: OwnAccount::new() })
     }
 
+    pub fn exports(&self) -> &Exports {
+        &self.exports
+    }
+
     pub fn drc_stats(&self) -> crate::DrcStats {
         self.replies.stats()
     }
@@ -93,7 +97,9 @@ impl Dispatcher {
         max_transfer: u32,
     ) -> Peer {
         let mut peer = Peer { remote, local, protocol, max_transfer, is_own_account: false };
-        peer.is_own_account = self.exports.has_local_rule() && self.own_account.owns(&peer);
+        // A connection is asked about only once, and may outlive the present rules.
+        let matters = protocol == Protocol::Tcp || self.exports.table().has_local_rule();
+        peer.is_own_account = matters && self.own_account.owns(&peer);
         peer
     }
 
@@ -104,25 +110,31 @@ impl Dispatcher {
             Err(Unfit::NotACall) => return Admission::Ignore,
             Err(Unfit::Refused(header)) => return Admission::Answer(header.into()),
         };
-        match parsed.procedure {
+        let share = match parsed.procedure {
             // A port can change hands while its owner is remembered. Every other call needs a handle,
             // so it is enough to look again before giving one out.
             Procedure::Mount(_) if peer.protocol == Protocol::Udp && peer.is_own_account => {
                 peer.is_own_account = self.own_account.owns_now(&peer);
+                Some(Share::default())
             }
-            Procedure::Mount(_) | Procedure::Nfs(nfs::Procedure::Null) => {}
-            // Strangers are turned away here, where they can fill neither the cache nor a queue.
-            Procedure::Nfs(_) if self.exports.open_to(&peer.client()).next().is_none() => {
-                let denial = Denial::Auth { error: AuthError::TooWeak };
-                return Admission::Answer(Header::denied(parsed.xid, denial).into());
+            Procedure::Mount(_) | Procedure::Nfs(nfs::Procedure::Null) => Some(Share::default()),
+            Procedure::Nfs(_) => {
+                // The arguments of every other procedure begin with a handle.
+                let handle = nfs::Handle::from_bytes(parsed.arguments).unwrap_or_default();
+                self.exports.table().share_of(handle.0, &peer.client())
             }
-            Procedure::Nfs(_) => {}
-        }
+        };
+        // Strangers are turned away here, where they can fill neither the cache nor a queue.
+        let Some(share) = share else {
+            let denial = Denial::Auth { error: AuthError::TooWeak };
+            return Admission::Answer(Header::denied(parsed.xid, denial).into());
+        };
         let fingerprint = self.replies.fingerprint(&peer, &parsed);
         match self.replies.begin(parsed.procedure.class(), fingerprint) {
             Seen::New(entry) => Admission::Run(Call::new(
                 Arc::clone(self),
                 peer,
+                share,
                 message,
                 parsed,
                 fingerprint,

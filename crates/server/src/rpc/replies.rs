@@ -9,7 +9,7 @@ use pacenfs_drc::{Begin, Cache, Config, Fingerprint, Fingerprinter, Guard};
 use pacenfs_xdr::rpc::Header;
 use pacenfs_xdr::{Reader, nfs};
 
-use super::header::Parsed;
+use super::header::{Parsed, Procedure};
 use super::{Class, Peer, Reply};
 use crate::DrcStats;
 
@@ -70,11 +70,10 @@ impl Replies {
             IpAddr::V4(address) => address.to_ipv6_mapped(),
             IpAddr::V6(address) => address,
         };
-        // Another account that takes over a port must not get the replies of its last owner.
-        let sender = u32::from(peer.remote.port()) << 16
-            | (peer.protocol as u32) << 1
-            | u32::from(peer.is_own_account);
-        // Only version 3 of each program is served, and procedure numbers are small.
+        // An account that takes over another's port must not be merged with its MNT.
+        let vouched = peer.is_own_account && matches!(call.procedure, Procedure::Mount(_));
+        let sender =
+            u32::from(peer.remote.port()) << 16 | (peer.protocol as u32) << 1 | u32::from(vouched);
         let words = [
             sender,
             call.xid.0,

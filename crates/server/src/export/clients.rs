@@ -1,0 +1,125 @@
+//! Which clients a rule is for.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use glob::{MatchOptions, Pattern};
+use ipnet::IpNet;
+
+use super::lookups::Lookups;
+use crate::Error;
+
+/// What is known of a sender without trusting its call.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Client {
+    /// With an IPv4 address as such, even if it reached an IPv6 socket.
+    pub address: SocketAddr,
+    /// Whether the socket is on this machine and belongs to root or to the server's own user.
+    pub is_own_account: bool,
+}
+
+/// A set of clients. All but [`local`](Self::local) ones are trusted to say who they are.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Clients(Set);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Set {
+    Local,
+    Network(IpNet),
+    Named(Pattern),
+    Anyone,
+}
+
+impl Clients {
+    /// Programs that call over loopback and are run by root, which includes the kernel's client, or
+    /// by the server's own user. The owner of the calling socket is checked, not the call's claim.
+    pub fn local() -> Self {
+        Self(Set::Local)
+    }
+
+    /// Everyone with an address in `network`.
+    pub fn network(network: IpNet) -> Self {
+        Self(Set::Network(network.trunc()))
+    }
+
+    /// Hosts whose name matches `pattern`, which may have `*`, `?` and `[...]`. The name comes from
+    /// a reverse lookup, and counts only if it resolves back to the caller's address.
+    pub fn host_pattern(pattern: &str) -> Result<Self, Error> {
+        let parsed = Pattern::new(pattern)
+            .map_err(|error| Error::HostPattern { pattern: pattern.into(), reason: error.msg })?;
+        Ok(Self(Set::Named(parsed)))
+    }
+
+    /// Everyone who can reach the server.
+    pub fn anyone() -> Self {
+        Self(Set::Anyone)
+    }
+
+    pub(super) fn is_local(&self) -> bool {
+        self.0 == Set::Local
+    }
+
+    /// `None` if that depends on a host name that has yet to be looked up.
+    pub(super) fn contains_now(&self, client: &Client, lookups: &Lookups) -> Option<bool> {
+        Some(match &self.0 {
+            Set::Local => client.is_own_account,
+            Set::Network(network) => network.contains(&client.address.ip()),
+            Set::Named(pattern) => {
+                matches(pattern, lookups.host_names.known(client.address.ip())?.as_deref())
+            }
+            Set::Anyone => true,
+        })
+    }
+
+    pub(super) async fn contains(&self, client: &Client, lookups: &Lookups) -> bool {
+        match &self.0 {
+            Set::Named(pattern) => matches(
+                pattern,
+                Box::pin(lookups.host_names.get(client.address.ip())).await.as_deref(),
+            ),
+            _ => self.contains_now(client, lookups) == Some(true),
+        }
+    }
+}
+
+fn matches(pattern: &Pattern, name: Option<&str>) -> bool {
+    let options = MatchOptions { case_sensitive: false, ..MatchOptions::new() };
+    name.is_some_and(|name| pattern.matches_with(name, options))
+}
+
+impl fmt::Display for Clients {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Set::Local => formatter.write_str("localhost"),
+            Set::Network(network) => network.fmt(formatter),
+            Set::Named(pattern) => pattern.fmt(formatter),
+            Set::Anyone => formatter.write_str("*"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_pattern_matches_the_name_once_it_is_known() {
+        let lookups = Lookups::with(
+            |address| address.is_ipv4().then(|| "Build7.lab.example".into()),
+            |_| [].into(),
+        );
+        let [named, nameless] = ["192.0.2.1:700", "[2001:db8::1]:700"]
+            .map(|address| Client { address: address.parse().unwrap(), is_own_account: false });
+        let lab = Clients::host_pattern("build[0-9].*.example").unwrap();
+        assert_eq!(lab.contains_now(&named, &lookups), None);
+        assert!(lab.contains(&named, &lookups).await);
+        assert_eq!(lab.contains_now(&named, &lookups), Some(true));
+        assert!(!Clients::host_pattern("*.lab").unwrap().contains(&named, &lookups).await);
+        assert!(!Clients::host_pattern("*").unwrap().contains(&nameless, &lookups).await);
+    }
+
+    #[test]
+    fn a_malformed_pattern_is_refused() {
+        assert!(matches!(Clients::host_pattern("build[0-9"), Err(Error::HostPattern { .. })));
+    }
+}

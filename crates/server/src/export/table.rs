@@ -1,0 +1,102 @@
+//! The exports at one moment, and how a call finds its own.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::handle::ExportId;
+use super::lookups::Lookups;
+use super::served::Served;
+use super::{Client, Grant, MountPath, Refusal, Share};
+use crate::Error;
+use crate::store::{Caller, FileId};
+
+pub(crate) struct Table {
+    pub(super) all: Vec<Arc<Served>>,
+    by_id: HashMap<ExportId, Arc<Served>>,
+    has_local_rule: bool,
+    pub(super) lookups: Arc<Lookups>,
+}
+
+impl Table {
+    pub(super) fn new(all: Vec<Arc<Served>>, lookups: Arc<Lookups>) -> Result<Self, Error> {
+        let (mut paths, mut by_id) = (BTreeSet::new(), HashMap::default());
+        for export in &all {
+            if let Some(path) = export.paths.iter().find(|&path| !paths.insert(path)) {
+                return Err(Error::DuplicateExport { path: path.to_string() });
+            }
+            if by_id.insert(export.signer.export(), Arc::clone(export)).is_some() {
+                return Err(Error::SharedKey { path: export.paths[0].to_string() });
+            }
+        }
+        let has_local_rule =
+            all.iter().flat_map(|export| &export.rules).any(|(clients, _)| clients.is_local());
+        Ok(Self { all, by_id, has_local_rule, lookups })
+    }
+
+    /// Whether any rule depends on who owns the calling socket.
+    pub fn has_local_rule(&self) -> bool {
+        self.has_local_rule
+    }
+
+    pub async fn open_to(&self, client: &Client) -> Vec<&Served> {
+        let mut open = Vec::new();
+        for export in &self.all {
+            if export.rule_for(client, &self.lookups).await.is_some() {
+                open.push(&**export);
+            }
+        }
+        open
+    }
+
+    /// The share that a call on `handle` is scheduled with, found without waiting or checking the
+    /// handle. `None` if no export at all could serve the client.
+    pub fn share_of(&self, handle: &[u8], client: &Client) -> Option<Share> {
+        let share = |export: &Arc<Served>| {
+            export.likely_rule_for(client, &self.lookups).map(|rule| rule.share)
+        };
+        let claimed = ExportId::claimed_by(handle).and_then(|id| self.by_id.get(&id));
+        // With no export left, a client is told that its handle is stale, which is the truth.
+        let is_known =
+            || self.all.is_empty() || self.all.iter().any(|export| share(export).is_some());
+        claimed.and_then(share).or_else(|| is_known().then(Share::default))
+    }
+
+    pub async fn by_handle<'a>(
+        &'a self,
+        handle: &[u8],
+        client: &Client,
+        claimed: Option<&'a Caller>,
+    ) -> Result<(Grant<'a>, FileId), Refusal> {
+        let claim = ExportId::claimed_by(handle).ok_or(Refusal::Forged)?;
+        let export = self.by_id.get(&claim).ok_or(Refusal::NotExported)?;
+        let id = export.signer.verify(handle).ok_or(Refusal::Forged)?;
+        Ok((Grant::new(export, client, claimed, &self.lookups).await?, id))
+    }
+
+    /// The nearest export above `path` that has a rule for the client, and the names that lead
+    /// down from its root.
+    pub async fn by_path<'a, 'p>(
+        &'a self,
+        path: &'p MountPath,
+        client: &Client,
+        claimed: Option<&'a Caller>,
+    ) -> Result<(Grant<'a>, &'p [Vec<u8>]), Refusal> {
+        let mut above = Vec::new();
+        for export in &self.all {
+            above.extend(
+                export.paths.iter().filter_map(|top| path.below(top)).map(|names| (export, names)),
+            );
+        }
+        above.sort_by_key(|(_, names)| names.len());
+        let refusal = if above.is_empty() { Refusal::NotExported } else { Refusal::NotAllowed };
+        for (export, names) in above {
+            match Grant::new(export, client, claimed, &self.lookups).await {
+                Err(Refusal::NotAllowed) => {}
+                decided => return Ok((decided?, names)),
+            }
+        }
+        Err(refusal)
+    }
+}
