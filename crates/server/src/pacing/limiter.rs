@@ -1,0 +1,112 @@
+//! How many calls may wait on the store at once.
+//!
+//! Calls queued inside the store are served in its order, where the client with the most in flight
+//! wins. So the limit should be the least that keeps the store busy. The limiter measures the
+//! latency at the floor, and keeps a higher limit only while latency grows much more slowly than
+//! the limit does, which is to say while throughput grows.
+
+use std::time::Duration;
+
+/// A store that answers this fast keeps nobody waiting, whatever its order.
+const FAST: Duration = Duration::from_millis(2);
+
+/// Latency may be at most this many times that at the floor.
+const MAX_SLOWDOWN: f64 = 2.0;
+
+/// Latency below this part of the baseline means that the baseline is out of date.
+const STALE_BASELINE: f64 = 0.7;
+
+/// Observations spent at the floor after a higher limit gained nothing.
+const REST: u32 = 4;
+
+/// Observations after which the baseline is measured again in any case.
+const BASELINE_LIFE: u32 = 64;
+
+/// Means over calls that began and ended under the current limit.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Observation {
+    pub latency: Duration,
+    pub running: usize,
+    /// Some call had to wait for its turn.
+    pub queued: bool,
+    /// The store's cache is nearly full, so that its speed is about to end.
+    pub saturated: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Limiter {
+    floor: usize,
+    ceiling: usize,
+    limit: usize,
+    /// Seconds that a call takes at the floor.
+    baseline: f64,
+    baseline_age: u32,
+    rest: u32,
+    /// The limit to go back to once the baseline is measured.
+    resume: Option<usize>,
+}
+
+impl Limiter {
+    pub fn new(floor: usize, ceiling: usize) -> Self {
+        Self { floor, ceiling, limit: floor, baseline: 0.0, baseline_age: 0, rest: 0, resume: None }
+    }
+
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
+    /// How many calls make an observation, with `running` at once: two rounds of them.
+    pub fn calls_to_observe(running: usize) -> usize {
+        2 * running.max(4)
+    }
+
+    pub fn observe(&mut self, seen: Observation) {
+        let level = if seen.queued { self.limit } else { seen.running.min(self.limit) };
+        let latency = seen.latency.as_secs_f64();
+        if level <= self.floor {
+            self.baseline = if self.rest > 0 { self.baseline.midpoint(latency) } else { latency };
+            self.baseline_age = 0;
+        }
+        let next = if let Some(limit) = self.resume.take() {
+            limit
+        } else if seen.latency <= FAST && !seen.saturated {
+            if seen.queued { 2 * self.limit } else { self.limit }
+        } else if level <= self.floor {
+            self.probe(seen.queued)
+        } else {
+            self.judge(level, latency, seen.queued)
+        };
+        self.limit = next.clamp(self.floor, self.ceiling);
+    }
+
+    fn probe(&mut self, queued: bool) -> usize {
+        self.rest = self.rest.saturating_sub(1);
+        if queued && self.rest == 0 { self.limit + self.step() } else { self.limit }
+    }
+
+    /// The next limit, after `level` calls at once took `latency` each.
+    fn judge(&mut self, level: usize, latency: f64, queued: bool) -> usize {
+        self.baseline_age += 1;
+        let slowdown = latency / self.baseline;
+        let tolerated = (level as f64 / self.floor as f64).sqrt().min(MAX_SLOWDOWN);
+        if slowdown > tolerated {
+            self.rest = REST;
+            level * 3 / 4
+        } else if !queued {
+            self.limit
+        } else if slowdown < STALE_BASELINE || self.baseline_age >= BASELINE_LIFE {
+            self.rest = 0;
+            self.resume = Some(self.limit);
+            self.floor
+        } else if slowdown * slowdown < tolerated {
+            // Far from the store's limit, where single steps would take many round trips.
+            self.limit + self.step().max(self.limit / 2)
+        } else {
+            self.limit + self.step()
+        }
+    }
+
+    fn step(&self) -> usize {
+        self.floor.div_ceil(4)
+    }
+}

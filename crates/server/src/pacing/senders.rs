@@ -1,0 +1,352 @@
+//! The UDP clients: what each may keep in the server, and when its replies may leave.
+
+use std::collections::VecDeque;
+use std::net::{IpAddr, SocketAddr};
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use pacenfs_xdr::rpc::Xid;
+
+use super::invitations::{Invitations, Invited, SocketState, footprint};
+use super::spacing::{History, LARGE_REPLY, Spacing};
+use super::{CALL_OVERHEAD, PacingConfig, PacingMode, cost};
+
+/// No reply is held longer. Clients time out at 40 ms or more.
+pub(super) const MAX_HOLD: Duration = Duration::from_millis(19);
+
+/// A longer hold makes the client's later calls wait before they run, rather than after.
+const LONG_HOLD: Duration = Duration::from_millis(6);
+
+/// How often invitations are checked for having lapsed, while calls flow or replies are held.
+const SWEEP: Duration = Duration::from_millis(2);
+
+const MIN_WINDOW: usize = 2;
+
+/// What a call asks of the server.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Demand {
+    pub from: SocketAddr,
+    pub xid: Xid,
+    pub message_len: usize,
+    pub reply_len: usize,
+}
+
+/// Proof that a call counts against its sender's bounds, until its reply leaves.
+#[derive(Debug)]
+pub(crate) struct Ticket(Demand);
+
+impl Ticket {
+    pub fn from(&self) -> SocketAddr {
+        self.0.from
+    }
+
+    fn cost(&self) -> usize {
+        cost(self.0.message_len, self.0.reply_len)
+    }
+}
+
+struct Held<R> {
+    ticket: Ticket,
+    len: usize,
+    since: Instant,
+    reply: R,
+}
+
+struct Sender<C, R> {
+    /// Calls that are parked, running or held, and their cost.
+    calls: usize,
+    bytes: usize,
+    /// How many of them may be running or held.
+    window: usize,
+    parked: VecDeque<(Ticket, C)>,
+    held: VecDeque<Held<R>>,
+    invited: Invited,
+    /// It is in `Senders::inviting`.
+    listed: bool,
+    spacing: Spacing,
+}
+
+impl<C, R> Sender<C, R> {
+    fn started(&self) -> usize {
+        self.calls - self.parked.len()
+    }
+}
+
+/// Takes calls `C` and replies `R`, and hands each back when its time has come.
+pub(crate) struct Senders<C, R> {
+    table: HashMap<SocketAddr, Sender<C, R>>,
+    /// Those with replies held, the longest unserved first.
+    holding: VecDeque<SocketAddr>,
+    next_sweep: Instant,
+    next_purge: Instant,
+    shared: Shared<C, R>,
+}
+
+/// Everything that a sender's calls and replies touch besides its own entry.
+struct Shared<C, R> {
+    config: PacingConfig,
+    bytes: usize,
+    address_bytes: HashMap<IpAddr, usize>,
+    invitations: Invitations,
+    inviting: Vec<SocketAddr>,
+    history: History,
+    to_start: VecDeque<(Ticket, C)>,
+    to_send: Vec<R>,
+    counts: Counts,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Counts {
+    pub shed: u64,
+    pub held: u64,
+    pub lost: u64,
+}
+
+impl<C, R> Senders<C, R> {
+    /// `capacity` is that of the socket's receive buffer.
+    pub fn new(config: &PacingConfig, capacity: usize, now: Instant) -> Self {
+        let shared = Shared {
+            config: config.clone(),
+            bytes: 0,
+            address_bytes: HashMap::default(),
+            invitations: Invitations::new(capacity),
+            inviting: Vec::new(),
+            history: History::default(),
+            to_start: VecDeque::new(),
+            to_send: Vec::new(),
+            counts: Counts::default(),
+        };
+        let (table, holding) = Default::default();
+        Self { table, holding, next_sweep: now, next_purge: now, shared }
+    }
+
+    /// The cost of all calls whose replies have not left.
+    pub fn bytes(&self) -> usize {
+        self.shared.bytes
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.shared.counts
+    }
+
+    pub fn observe(&mut self, socket: SocketState) {
+        self.shared.invitations.observe(socket);
+    }
+
+    /// Counts a call that found no room elsewhere.
+    pub fn note_shed(&mut self) {
+        self.shared.counts.shed += 1;
+    }
+
+    /// Takes in a call, unless its reply is about to leave or its sender is past a bound.
+    pub fn admit(&mut self, demand: Demand, now: Instant) -> Option<Ticket> {
+        let Demand { from, xid, reply_len, .. } = demand;
+        if !self.has_entry_for(from, now) {
+            self.note_shed();
+            return None;
+        }
+        let shared = &mut self.shared;
+        let sender = self.table.entry(from).or_insert_with(|| shared.new_sender());
+        if sender.held.iter().any(|held| held.ticket.0.xid == xid) {
+            return None;
+        }
+        shared.invitations.take_up(&mut sender.invited);
+        if reply_len >= LARGE_REPLY
+            && let Some(reply) = shared.history.take_lost(from, xid, now)
+        {
+            shared.counts.lost += 1;
+            sender.spacing.lose(reply, now);
+        }
+        let ticket = Ticket(demand);
+        shared.charge(sender, &ticket).then_some(ticket)
+    }
+
+    /// Hands the call to [`Self::next_to_start`]: at once, unless its sender's replies pile up.
+    pub fn start(&mut self, ticket: Ticket, call: C) {
+        let Some(sender) = self.table.get_mut(&ticket.from()) else { return };
+        sender.parked.push_back((ticket, call));
+        self.shared.unpark(sender);
+    }
+
+    pub fn next_to_start(&mut self) -> Option<(Ticket, C)> {
+        self.shared.to_start.pop_front()
+    }
+
+    /// Hands a reply of `len` bytes to [`Self::replies_to_send`], now or within [`MAX_HOLD`].
+    pub fn answer(&mut self, ticket: Ticket, len: usize, reply: R, now: Instant) {
+        let from = ticket.from();
+        let Some(sender) = self.table.get_mut(&from) else { return };
+        let held = Held { ticket, len, since: now, reply };
+        // Those who already wait for room in the socket come first, unless this one asks little.
+        let in_turn = self.holding.is_empty() || sender.invited.is_empty() && sender.calls == 1;
+        if in_turn && self.shared.may_send(sender, &held.ticket, len, now) {
+            return self.shared.send(sender, held, now);
+        }
+        if sender.held.is_empty() {
+            self.holding.push_back(from);
+        }
+        sender.held.push_back(held);
+    }
+
+    pub fn replies_to_send(&mut self) -> impl Iterator<Item = R> {
+        self.shared.to_send.drain(..)
+    }
+
+    /// Lets go the replies whose time has come, one for each sender in turn. Returns when to call
+    /// it again, if nothing else happens first.
+    pub fn release(&mut self, now: Instant) -> Option<Instant> {
+        self.sweep(now);
+        let mut wake = self.next_sweep;
+        let mut waiting = Vec::new();
+        while let Some(from) = self.holding.pop_front() {
+            let Some(sender) = self.table.get_mut(&from) else { continue };
+            let Some(held) = sender.held.pop_front() else { continue };
+            let deadline = held.since + MAX_HOLD;
+            if now >= deadline {
+                let invites = footprint(held.ticket.0.message_len);
+                self.shared.invitations.invite(&mut sender.invited, invites, now);
+            } else if !self.shared.may_send(sender, &held.ticket, held.len, now) {
+                wake = wake.min(deadline).min(sender.spacing.wait(now).unwrap_or(deadline));
+                sender.held.push_front(held);
+                waiting.push(from);
+                continue;
+            }
+            self.shared.send(sender, held, now);
+            if !sender.held.is_empty() {
+                self.holding.push_back(from);
+            }
+        }
+        self.holding.extend(waiting);
+        (!self.holding.is_empty()).then_some(wake)
+    }
+
+    fn sweep(&mut self, now: Instant) {
+        if now < self.next_sweep {
+            return;
+        }
+        self.next_sweep = now + SWEEP;
+        self.shared.inviting.retain(|from| {
+            let Some(sender) = self.table.get_mut(from) else { return false };
+            self.shared.invitations.lapse(&mut sender.invited, now);
+            sender.listed = !sender.invited.is_empty();
+            sender.listed
+        });
+    }
+
+    /// Whether the table holds `from` or has room for it, if need be by forgetting idle senders.
+    fn has_entry_for(&mut self, from: SocketAddr, now: Instant) -> bool {
+        let max = self.shared.config.udp_total_bytes / CALL_OVERHEAD;
+        if self.table.len() < max || self.table.contains_key(&from) {
+            return true;
+        }
+        // A purge visits every entry, so a table full of busy senders must not repeat it at once.
+        if now >= self.next_purge {
+            self.table.retain(|_, sender| {
+                if sender.calls == 0 {
+                    self.shared.invitations.forget(&mut sender.invited);
+                }
+                sender.calls > 0
+            });
+            self.shared.inviting.retain(|from| self.table.contains_key(from));
+            self.next_purge = if self.table.len() > max / 8 * 7 { now + SWEEP } else { now };
+        }
+        self.table.len() < max
+    }
+}
+
+impl<C, R> Shared<C, R> {
+    fn new_sender(&self) -> Sender<C, R> {
+        Sender {
+            calls: 0,
+            bytes: 0,
+            window: self.config.udp_client_calls,
+            parked: VecDeque::new(),
+            held: VecDeque::new(),
+            invited: Invited::default(),
+            listed: false,
+            spacing: Spacing::default(),
+        }
+    }
+
+    /// Counts a call against the bounds, if it fits. No address may keep more than is still free,
+    /// so the longest queues are shed first and a newcomer finds room.
+    fn charge(&mut self, sender: &mut Sender<C, R>, ticket: &Ticket) -> bool {
+        let (cost, address) = (ticket.cost(), ticket.from().ip());
+        let free = self.config.udp_total_bytes.saturating_sub(self.bytes);
+        let address_bytes = self.address_bytes.get(&address).copied().unwrap_or(0) + cost;
+        let fits = sender.calls < self.config.udp_client_calls
+            && sender.bytes + cost <= self.config.udp_client_bytes
+            && address_bytes <= free;
+        if fits {
+            sender.calls += 1;
+            sender.bytes += cost;
+            self.bytes += cost;
+            self.address_bytes.insert(address, address_bytes);
+        } else {
+            self.counts.shed += 1;
+        }
+        fits
+    }
+
+    fn refund(&mut self, sender: &mut Sender<C, R>, ticket: &Ticket) {
+        let (cost, address) = (ticket.cost(), ticket.from().ip());
+        sender.calls -= 1;
+        sender.bytes -= cost;
+        self.bytes -= cost;
+        if let Some(bytes) = self.address_bytes.get_mut(&address) {
+            *bytes -= cost;
+            if *bytes == 0 {
+                self.address_bytes.remove(&address);
+            }
+        }
+        if sender.calls == 0 {
+            // An idle entry must stay small, whatever it once held.
+            sender.parked.shrink_to(4);
+            sender.held.shrink_to(4);
+        }
+    }
+
+    fn unpark(&mut self, sender: &mut Sender<C, R>) {
+        while sender.started() < sender.window
+            && let Some(call) = sender.parked.pop_front()
+        {
+            self.to_start.push_back(call);
+        }
+    }
+
+    /// If so, the call that the reply invites has been given room.
+    fn may_send(
+        &mut self,
+        sender: &mut Sender<C, R>,
+        ticket: &Ticket,
+        len: usize,
+        now: Instant,
+    ) -> bool {
+        let invites = footprint(ticket.0.message_len);
+        self.config.mode != PacingMode::Adaptive
+            || (len < LARGE_REPLY || sender.spacing.wait(now).is_none())
+                && self.invitations.try_invite(&mut sender.invited, invites, now)
+    }
+
+    fn send(&mut self, sender: &mut Sender<C, R>, held: Held<R>, now: Instant) {
+        let Held { ticket, len, since, reply } = held;
+        let Demand { from, xid, .. } = ticket.0;
+        if len >= LARGE_REPLY && self.config.mode == PacingMode::Adaptive {
+            self.history.remember(from, xid, sender.spacing.send(len, now));
+        }
+        if !sender.listed && !sender.invited.is_empty() {
+            sender.listed = true;
+            self.inviting.push(from);
+        }
+        self.counts.held += u64::from(now > since);
+        sender.window = if now - since > LONG_HOLD {
+            (sender.window.min(sender.started()) * 7 / 8).max(MIN_WINDOW)
+        } else {
+            // Only a window that leaves no reply waiting is too small.
+            (sender.window + usize::from(sender.held.is_empty())).min(self.config.udp_client_calls)
+        };
+        self.refund(sender, &ticket);
+        self.unpark(sender);
+        self.to_send.push(reply);
+    }
+}

@@ -1,0 +1,157 @@
+//! Spaces large UDP replies for a client that loses them when they come in bursts.
+//!
+//! A resend of a call that was already answered says that the reply was lost.
+
+use std::hash::BuildHasher;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use foldhash::fast::RandomState;
+use pacenfs_xdr::rpc::Xid;
+
+/// Smaller replies are neither spaced nor remembered.
+pub(super) const LARGE_REPLY: usize = 1024;
+
+/// Rates, in bytes per second. Unspaced replies count as sent at twice the first.
+const FIRST_RATE: f32 = 128e6;
+const MIN_RATE: f32 = 1e6;
+const MAX_RATE: f32 = 2e9;
+
+/// Losses are weighed against this many replies.
+const ROUND: u32 = 32;
+
+/// Spacing starts when a round loses this many. Fewer are noise on the link.
+const BURST_LOSS: u32 = 4;
+
+/// The rate falls to this part of that at which a reply was lost, and by `EACH_LOSS` for each more.
+const FIRST_LOSS: f32 = 0.92;
+const EACH_LOSS: f32 = 0.96;
+
+/// The n-th round without loss raises the rate by n times this: slowly near the last loss, then fast.
+const GROWTH: f32 = 1e-4;
+
+/// Replies per loss above which a halving of the rate should have ended the losses.
+const SPARSE: u32 = 6;
+
+/// How much of a late wake-up is made good.
+const CATCH_UP: Duration = Duration::from_micros(500);
+
+/// A resend sooner than this after the reply crossed it on the way, or is a duplicate packet.
+const CROSSING: Duration = Duration::from_millis(5);
+
+const HISTORY_SLOTS: usize = 1 << 15;
+
+/// How a large reply was sent.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Sent {
+    at: Instant,
+    number: u32,
+    rate: f32,
+}
+
+/// The recent large replies of all clients, in a table where a newer one may replace any other.
+#[derive(Default)]
+pub(super) struct History {
+    hasher: RandomState,
+    slots: Vec<Option<(u64, Sent)>>,
+}
+
+impl History {
+    pub fn remember(&mut self, to: SocketAddr, xid: Xid, sent: Sent) {
+        self.slots.resize(HISTORY_SLOTS, None);
+        let key = self.hasher.hash_one((to, xid));
+        self.slots[key as usize % HISTORY_SLOTS] = Some((key, sent));
+    }
+
+    /// The reply that this call shows to have been lost, if any.
+    pub fn take_lost(&mut self, from: SocketAddr, xid: Xid, now: Instant) -> Option<Sent> {
+        let key = self.hasher.hash_one((from, xid));
+        let slot = self.slots.get_mut(key as usize % HISTORY_SLOTS)?;
+        let (_, sent) = slot.take_if(|(other, _)| *other == key)?;
+        (now - sent.at >= CROSSING).then_some(sent)
+    }
+}
+
+/// The pace of one client's large replies.
+#[derive(Debug, Default)]
+pub(super) struct Spacing {
+    sent: u32,
+    /// The number of a lost reply, and how many within a round of it were lost.
+    burst: (u32, u32),
+    pace: Option<Pace>,
+}
+
+#[derive(Debug)]
+struct Pace {
+    rate: f32,
+    next: Instant,
+    since_loss: u32,
+    /// The highest rate since the last halving, and the replies sent and lost since then.
+    peak: f32,
+    sent: u32,
+    lost: u32,
+}
+
+impl Spacing {
+    /// When the next large reply may leave, if that is not yet.
+    pub fn wait(&self, now: Instant) -> Option<Instant> {
+        self.pace.as_ref().map(|pace| pace.next).filter(|&next| next > now)
+    }
+
+    pub fn send(&mut self, len: usize, now: Instant) -> Sent {
+        self.sent = self.sent.wrapping_add(1);
+        self.pace.take_if(|pace| pace.rate > MAX_RATE);
+        let rate = self.pace.as_mut().map_or(2.0 * FIRST_RATE, |pace| pace.send(len, now));
+        Sent { at: now, number: self.sent, rate }
+    }
+
+    pub fn lose(&mut self, reply: Sent, now: Instant) {
+        let (first, lost) = self.burst;
+        let near = reply.number.abs_diff(first) < ROUND;
+        self.burst = if near { (first, lost + 1) } else { (reply.number, 1) };
+        match &mut self.pace {
+            Some(pace) => {
+                if !pace.slow_down(reply) {
+                    *self = Self { sent: self.sent, ..Self::default() };
+                }
+            }
+            None if self.burst.1 >= BURST_LOSS => {
+                let rate = FIRST_RATE;
+                self.pace =
+                    Some(Pace { rate, next: now, since_loss: 0, peak: rate, sent: 0, lost: 0 });
+            }
+            None => {}
+        }
+    }
+}
+
+impl Pace {
+    fn send(&mut self, len: usize, now: Instant) -> f32 {
+        // A reply that was forced out early leaves no debt for the next one.
+        let start = self.next.clamp(now.checked_sub(CATCH_UP).unwrap_or(now), now);
+        self.next = start + Duration::from_secs_f32(len as f32 / self.rate);
+        self.sent = self.sent.saturating_add(1);
+        self.since_loss += 1;
+        if self.since_loss.is_multiple_of(ROUND) {
+            self.rate *= 1.0 + GROWTH * (self.since_loss / ROUND) as f32;
+        }
+        if self.rate > self.peak {
+            (self.peak, self.sent, self.lost) = (self.rate, 0, 0);
+        }
+        self.rate
+    }
+
+    /// Returns false if slowing down does not help: the link loses packets at any rate.
+    fn slow_down(&mut self, reply: Sent) -> bool {
+        let lower = (self.rate * EACH_LOSS).min(reply.rate * FIRST_LOSS);
+        self.rate = lower.max(reply.rate / 2.0).max(MIN_RATE).min(self.rate);
+        self.since_loss = 0;
+        self.lost = self.lost.saturating_add(1);
+        if self.rate > self.peak / 2.0 {
+            return true;
+        }
+        let dense = self.sent / SPARSE < self.lost;
+        (self.peak, self.sent, self.lost) = (self.rate, 0, 0);
+        dense
+    }
+}

@@ -1,0 +1,64 @@
+//! Notices a connection that stands still with a call half sent or a reply unread.
+
+use std::pin::Pin;
+use std::task::Context;
+use std::time::Duration;
+
+use tokio::time::{Sleep, sleep};
+
+const PERIOD: Duration = Duration::from_millis(250);
+
+/// How long it may stand still with memory that others are asking for, or during a shutdown.
+pub(super) const SHORT_PATIENCE: Duration = Duration::from_secs(2);
+
+/// A trickle of fewer bytes than this, that completes no message, is standing still.
+const PROGRESS: usize = 16 << 10;
+
+/// A timer that exists only while it is needed, so that an idle connection never wakes.
+#[derive(Default)]
+pub(super) struct Alarm(Option<Pin<Box<Sleep>>>);
+
+impl Alarm {
+    /// Whether `period` has passed since it was set. It is set afresh when it rings.
+    pub fn rings(&mut self, period: Duration, cx: &mut Context<'_>) -> bool {
+        let mut rang = false;
+        while self.0.get_or_insert_with(|| Box::pin(sleep(period))).as_mut().poll(cx).is_ready() {
+            (self.0, rang) = (None, true);
+        }
+        rang
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Watchdog {
+    alarm: Alarm,
+    moved: usize,
+    still_for: Duration,
+    rivals: Option<u64>,
+}
+
+impl Watchdog {
+    pub fn note_bytes(&mut self, len: usize) {
+        self.moved = self.moved.saturating_add(len);
+    }
+
+    pub fn note_progress(&mut self) {
+        self.moved = PROGRESS;
+    }
+
+    /// Whether the connection has stood still too long. `rivals` counts the times that others were
+    /// refused memory, if this connection holds any.
+    pub fn barks(&mut self, patience: Duration, rivals: Option<u64>, cx: &mut Context<'_>) -> bool {
+        if !self.alarm.rings(PERIOD, cx) {
+            return false;
+        }
+        let before = std::mem::replace(&mut self.rivals, rivals);
+        if self.moved >= PROGRESS {
+            (self.moved, self.still_for) = Default::default();
+            return false;
+        }
+        self.still_for += PERIOD;
+        let contested = before.zip(rivals).is_some_and(|(before, now)| now > before);
+        self.still_for >= if contested { patience.min(SHORT_PATIENCE) } else { patience }
+    }
+}
