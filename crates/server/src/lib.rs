@@ -29,15 +29,18 @@ mod metrics;
 mod mount;
 mod nfs;
 mod os;
+mod pacing;
 mod program;
 mod rpc;
 mod server;
 pub mod store;
+mod transport;
 mod writeback;
 
 pub use error::Error;
 pub use export::{Clients, Export, Exports, Rule, Squash};
 pub use ipnet::IpNet;
 pub use metrics::DrcStats;
+pub use pacing::{PacingConfig, PacingMode, PacingStats};
 pub use server::{Builder, Server, Stats};
 pub use writeback::{WriteBackConfig, WriteBackStats};

@@ -2,5 +2,6 @@
 
 #![allow(unsafe_code, reason = "this is the one module that may use it")]
 
+pub(crate) mod datagram;
 pub(crate) mod directory;
 pub(crate) mod socket_owner;
