@@ -8,7 +8,7 @@ use rustix::process::{getegid, geteuid};
 use super::state_dir;
 use crate::Export;
 use crate::cli::Failure;
-use crate::store::{Caller, LocalStore, MemoryStore};
+use crate::store::{Caller, MemoryStore};
 
 const MEMORY_PATH: &str = "/memory";
 
@@ -29,7 +29,7 @@ pub(super) fn directory(dir: &Path, state_root: Option<&Path>) -> Result<Source,
         Failure::new(format!("cannot serve {dir:?}: {error}; {remedy}"))
     };
     let path = dir.canonicalize().map_err(cannot_serve)?;
-    let store = LocalStore::open(&path).map_err(cannot_serve)?;
+    let store: MemoryStore = Err(ErrorKind::Unsupported.into()).map_err(cannot_serve)?;
     let export = Export::new(&path, store).state_dir(state_dir::for_export(&path, state_root)?);
 
     // Where DIR is reached through a symbolic link, people know it by the name that they typed.
