@@ -6,6 +6,7 @@ mod binary;
 mod client;
 mod message;
 mod procedures;
+mod server;
 mod spy;
 mod wire;
 
@@ -15,6 +16,7 @@ pub use binary::{Account, Process, binary, is_root};
 pub use client::Client;
 pub use message::{Call, Fh, Reply, User};
 pub use procedures::{Listed, mode, size};
+pub use server::{EXPORT, TestServer, builder, export};
 pub use spy::{Event, Gate, Op, Spy};
 pub use wire::{Transport, Wire, fragment};
 

@@ -88,6 +88,7 @@ struct State {
     events: Vec<Event>,
     barriers: HashMap<Op, Arc<Barrier>>,
     failures: HashMap<Op, Error>,
+    panics_in: Option<Op>,
     ignores_syncs: bool,
 }
 
@@ -139,9 +140,15 @@ impl Spy {
         self.state().failures.insert(op, error);
     }
 
+    /// Panics in every call of `op`, until [`heal`](Self::heal).
+    pub fn panic_in(&self, op: Op) {
+        self.state().panics_in = Some(op);
+    }
+
     /// Stops failing calls.
     pub fn heal(&self) {
         self.state().failures.clear();
+        self.state().panics_in = None;
     }
 
     /// From now on claims every sync and makes none, to show that a durability test can fail.
@@ -161,6 +168,7 @@ impl Spy {
         {
             barrier.opened.acquire().await.expect_err("a barrier has no permits");
         }
+        assert!(self.state().panics_in != Some(event.op), "the test asked for a panic");
         self.state().failures.get(&event.op).map_or(Ok(&*self.inner), |error| Err(*error))
     }
 }
