@@ -4,6 +4,7 @@
 //! flight, so the timing of its replies sets its rate. Everything here is a plain state machine
 //! that is handed the time; `transport` does the I/O.
 
+mod ceiling;
 mod config;
 mod invitations;
 mod limiter;
@@ -12,6 +13,7 @@ mod senders;
 mod spacing;
 mod stats;
 
+pub(crate) use ceiling::Ceilings;
 pub use config::{PacingConfig, PacingMode};
 pub(crate) use invitations::{SocketState, transfer_size};
 pub(crate) use limiter::{Limiter, Observation};

@@ -74,10 +74,6 @@ impl Call {
         }
     }
 
-    pub fn xid(&self) -> Xid {
-        self.xid
-    }
-
     pub fn fingerprint(&self) -> Fingerprint {
         self.fingerprint
     }
@@ -92,6 +88,15 @@ impl Call {
 
     pub fn message_len(&self) -> usize {
         self.message.len()
+    }
+
+    /// About how much file data it reads or writes.
+    pub fn data_len(&self) -> usize {
+        match self.class() {
+            Class::Read => self.reply_len() - FIXED_REPLY_LEN,
+            Class::Write => self.arguments().len(),
+            Class::Query | Class::Change | Class::Commit => 0,
+        }
     }
 
     /// The most that the reply can take.

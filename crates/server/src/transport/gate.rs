@@ -16,9 +16,11 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::runtime::Handle;
 use tokio::task::unconstrained;
+use tokio_util::sync::CancellationToken;
 
 use crate::pacing::{
-    self, Flow, Limiter, Observation, PacingConfig, PacingMode, PacingStats, Scheduler, TICK,
+    self, Ceilings, Flow, Limiter, Observation, PacingConfig, PacingMode, PacingStats, Scheduler,
+    TICK,
 };
 use crate::rpc::{Call, Class, Reply};
 use crate::writeback::WriteBack;
@@ -50,6 +52,9 @@ pub(super) struct Gate {
     mode: PacingMode,
     max_running: usize,
     lanes: [Lane; LANES],
+    ceilings: Mutex<Ceilings>,
+    /// Ends the waits that ceilings impose.
+    stopping: CancellationToken,
     write_back: Arc<WriteBack>,
     runtime: Handle,
     /// Times are nanoseconds since this.
@@ -105,6 +110,8 @@ impl Gate {
             mode: config.mode,
             max_running: config.max_running,
             lanes: std::array::from_fn(lane),
+            ceilings: Mutex::default(),
+            stopping: CancellationToken::new(),
             write_back,
             runtime: Handle::current(),
             origin: Instant::now(),
@@ -115,7 +122,10 @@ impl Gate {
     pub fn try_run(&self, call: Call) -> Result<Reply, Unfinished> {
         let class = call.class();
         let lane = self.lane(class);
-        if lane.waiting.load(Relaxed) > 0 || lane.running.load(Relaxed) >= lane.limit.load(Relaxed) {
+        if call.share().has_ceiling()
+            || lane.waiting.load(Relaxed) > 0
+            || lane.running.load(Relaxed) >= lane.limit.load(Relaxed)
+        {
             return Err(Unfinished::Waiting(call));
         }
         let mut running: Running = Box::pin(call.run());
@@ -135,6 +145,12 @@ impl Gate {
     ) {
         let now = self.now();
         match call {
+            Unfinished::Waiting(call) if call.share().has_ceiling() => {
+                self.enqueue_under_ceiling(
+                    from,
+                    Job { call, deliver: Box::new(deliver), queued_at: now },
+                );
+            }
             Unfinished::Waiting(call) => {
                 self.enqueue(from, Job { call, deliver: Box::new(deliver), queued_at: now });
             }
@@ -148,6 +164,11 @@ impl Gate {
                 });
             }
         }
+    }
+
+    /// Lets calls that wait for a ceiling go, so that a shutdown need not wait for them.
+    pub fn lift_ceilings(&self) {
+        self.stopping.cancel();
     }
 
     pub fn report(&self, stats: &mut PacingStats) {
@@ -168,6 +189,21 @@ impl Gate {
 
     fn now(&self) -> u64 {
         self.origin.elapsed().as_nanos() as u64
+    }
+
+    /// The call waits outside the lanes, where it takes no one's slot.
+    fn enqueue_under_ceiling(self: &Arc<Self>, from: SocketAddr, job: Job) {
+        let (share, bytes) = (job.call.share(), job.call.data_len() as u64);
+        let wait =
+            self.ceilings.lock().book(from.ip(), share, bytes, Duration::from_nanos(job.queued_at));
+        if wait.is_zero() {
+            return self.enqueue(from, job);
+        }
+        let gate = self.clone();
+        self.runtime.spawn(async move {
+            gate.stopping.run_until_cancelled(tokio::time::sleep(wait)).await;
+            gate.enqueue(from, Job { queued_at: gate.now(), ..job });
+        });
     }
 
     fn enqueue(self: &Arc<Self>, from: SocketAddr, job: Job) {

@@ -46,6 +46,7 @@ impl Transport {
     /// Stops reading, and waits until the calls in flight are answered. A client that does not read
     /// its replies is not waited for long.
     pub async fn shutdown(mut self) {
+        self.gate.lift_ceilings();
         tokio::join!(self.tcp.shutdown(), self.udp.shutdown());
     }
 }
