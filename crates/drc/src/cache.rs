@@ -94,6 +94,11 @@ impl Cache {
         }
     }
 
+    /// Whether `call` has a guard now. Unlike [`begin`](Self::begin), it changes and counts nothing.
+    pub fn is_running(&self, call: Fingerprint) -> bool {
+        self.table.bucket(call).slots().any(|(_, state)| state == State::running(call))
+    }
+
     /// The counts since construction. Calls that begin meanwhile may be counted in part.
     pub fn stats(&self) -> Stats {
         self.counters.sum()

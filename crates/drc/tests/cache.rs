@@ -138,3 +138,15 @@ fn an_unused_cache_takes_no_resident_memory() {
     complete(&cache, call(0), b"reply", NOW);
     assert!(resident_mib().unwrap() < before + 100);
 }
+
+#[test]
+fn asking_whether_a_call_runs_counts_nothing() {
+    let (cache, call, now) = (Cache::new(Config::new(16)), u128::MAX.into(), Duration::ZERO);
+    assert!(!cache.is_running(call));
+    let Begin::New(guard) = cache.begin(call, now) else { panic!("the call is new") };
+    let before = cache.stats();
+    assert!(cache.is_running(call) && !cache.is_running(1u128.into()));
+    guard.complete(b"reply", now);
+    assert!(!cache.is_running(call));
+    assert_eq!(cache.stats(), before);
+}

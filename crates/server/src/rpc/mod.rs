@@ -87,6 +87,12 @@ impl Dispatcher {
         self.replies.stats()
     }
 
+    /// Whether a call that a copy was merged with has yet to finish. Admitting the copy again would
+    /// say so too, but count it twice.
+    pub fn is_running(&self, call: Fingerprint) -> bool {
+        self.replies.is_running(call)
+    }
+
     /// Identifies a sender: once for a connection, or for each datagram. `local` is the address
     /// that it called, and `max_transfer` the most data that a call or reply may carry.
     pub fn peer(

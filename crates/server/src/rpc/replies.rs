@@ -113,6 +113,12 @@ impl Replies {
         }
     }
 
+    pub fn is_running(&self, call: Fingerprint) -> bool {
+        self.tables.as_ref().is_some_and(|Tables { changes, writes, others }| {
+            [changes, writes, others].into_iter().any(|table| table.is_running(call))
+        })
+    }
+
     pub fn finish(&self, entry: Entry, reply: &Reply) {
         if let Some(guard) =
             entry.guard.filter(|_| entry.keeps_reply && !asks_for_another_try(reply))
