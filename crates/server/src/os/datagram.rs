@@ -94,7 +94,8 @@ impl Inbox {
         }
         let (fd, max, flags) = (socket.as_raw_fd(), max.min(BATCH) as _, libc::MSG_DONTWAIT as _);
         // SAFETY: each header points to buffers of the stated lengths, which outlive the call.
-        let count = unsafe { libc::recvmmsg(fd, headers.as_mut_ptr(), max, flags, ptr::null_mut()) };
+        let count =
+            unsafe { libc::recvmmsg(fd, headers.as_mut_ptr(), max, flags, ptr::null_mut()) };
         let count = usize::try_from(count).map_err(|_| io::Error::last_os_error())?;
         for header in &headers[..count] {
             // SAFETY: the kernel has filled in this header, and its buffers are still there.
@@ -159,7 +160,9 @@ pub(crate) fn send<'a, const PARTS: usize>(
 ) -> io::Result<usize> {
     let mut datagrams: Vec<_> = datagrams
         .take(BATCH)
-        .map(|(route, parts)| (SockAddr::from(route.remote), route.local, parts, Control::default()))
+        .map(|(route, parts)| {
+            (SockAddr::from(route.remote), route.local, parts, Control::default())
+        })
         .collect();
     // SAFETY: it is integers and raw pointers, for which zero is valid.
     let mut headers: [libc::mmsghdr; BATCH] = unsafe { zeroed() };

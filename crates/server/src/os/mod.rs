@@ -2,6 +2,11 @@
 
 #![allow(unsafe_code, reason = "this is the one module that may use it")]
 
+mod coarse_clock;
 pub(crate) mod datagram;
 pub(crate) mod directory;
+pub(crate) mod fs;
+pub(crate) mod identity;
 pub(crate) mod socket_owner;
+
+pub(crate) use coarse_clock::coarse_milliseconds;

@@ -3,6 +3,7 @@
 mod attributes;
 mod caller;
 mod error;
+mod local;
 mod memory;
 mod name;
 #[cfg(test)]
@@ -15,6 +16,7 @@ pub use bytes::Bytes;
 pub use attributes::{Attributes, Device, FileId, FileKind, SetAttributes, SetTime, Timestamp};
 pub use caller::{Caller, Permissions};
 pub use error::{Error, Result};
+pub use local::{LocalConfig, LocalStore, RangeSync};
 pub use memory::MemoryStore;
 pub use name::Name;
 pub use types::{

@@ -1,0 +1,233 @@
+//! A descriptor that names a file without opening it.
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, OFlags, ResolveFlags, Timespec, Uid};
+use rustix::io::Errno;
+
+use super::Time;
+
+const ANCHOR: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+const LONGEST_PATH: usize = libc::PATH_MAX as usize - 1;
+
+/// Holds on to one file of any kind, wherever it moves. Getting one never follows a symbolic link,
+/// blocks on a FIFO or wakes a device.
+#[derive(Debug)]
+pub(crate) struct Anchor(OwnedFd);
+
+/// Whether a call may wait for storage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Patience {
+    /// Fail with `WouldBlock` unless the kernel's caches have the answer.
+    CachedOnly,
+    /// Take as long as it takes.
+    Wait,
+}
+
+/// What a file is opened for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    Read,
+    ReadWrite,
+}
+
+/// What to do with one of a file's times.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum TimeChange {
+    Keep,
+    Now,
+    To(Time),
+}
+
+impl Anchor {
+    /// The directory at `path`, which may be reached through symbolic links.
+    pub(crate) fn directory(path: &Path) -> io::Result<Self> {
+        Ok(Self(fs::open(path, ANCHOR | OFlags::DIRECTORY, Mode::empty())?))
+    }
+
+    /// The file that `fd` refers to.
+    pub(crate) fn of(fd: impl AsFd) -> io::Result<Self> {
+        Ok(Self(fs::open(MagicLink::to(fd).path(), ANCHOR, Mode::empty())?))
+    }
+
+    /// The entry `name` of this directory.
+    pub(crate) fn child(&self, name: &[u8]) -> io::Result<Self> {
+        Ok(Self(fs::openat(self, name, ANCHOR | OFlags::NOFOLLOW, Mode::empty())?))
+    }
+
+    /// Like [`child`](Self::child), but never enters a mount, whose file system may be slow.
+    /// Needs `openat2`.
+    pub(crate) fn child_on_mount(&self, name: &[u8], patience: Patience) -> io::Result<Self> {
+        self.resolve(name, ResolveFlags::NO_XDEV, patience)
+    }
+
+    /// What `path`, of any length, leads to below this directory. Needs `openat2`.
+    pub(crate) fn beneath(&self, mut path: &[u8], patience: Patience) -> io::Result<Self> {
+        let mut reached = None;
+        loop {
+            let from = reached.as_ref().unwrap_or(self);
+            if path.len() <= LONGEST_PATH {
+                return from.resolve(path, ResolveFlags::BENEATH, patience);
+            }
+            let slash = path[..LONGEST_PATH].iter().rposition(|byte| *byte == b'/');
+            let slash = slash.ok_or(Errno::NAMETOOLONG)?;
+            reached = Some(from.resolve(&path[..slash], ResolveFlags::BENEATH, patience)?);
+            path = &path[slash + 1..];
+        }
+    }
+
+    fn resolve(&self, path: &[u8], limits: ResolveFlags, patience: Patience) -> io::Result<Self> {
+        let mut limits = limits | ResolveFlags::NO_SYMLINKS;
+        limits.set(ResolveFlags::CACHED, patience == Patience::CachedOnly);
+        Ok(Self(fs::openat2(self, path, ANCHOR | OFlags::NOFOLLOW, Mode::empty(), limits)?))
+    }
+
+    /// Opens the file itself, which must be a regular file or a directory.
+    pub(crate) fn open(&self, access: Access) -> io::Result<File> {
+        let access = match access {
+            Access::Read => OFlags::RDONLY,
+            Access::ReadWrite => OFlags::RDWR,
+        };
+        // Without NONBLOCK this would wait for another program to give up its lease.
+        let flags = access | OFlags::CLOEXEC | OFlags::NONBLOCK;
+        Ok(fs::open(MagicLink::to(self).path(), flags, Mode::empty())?.into())
+    }
+
+    /// Where the kernel last saw the file. It is only a hint.
+    pub(crate) fn last_path(&self) -> io::Result<Vec<u8>> {
+        Ok(fs::readlink(MagicLink::to(self).path(), Vec::new())?.into_bytes())
+    }
+
+    /// The target of this symbolic link.
+    pub(crate) fn link_target(&self) -> io::Result<Vec<u8>> {
+        Ok(fs::readlinkat(self, c"", Vec::new())?.into_bytes())
+    }
+
+    /// The POSIX access control list, as the kernel encodes it.
+    pub(crate) fn access_acl(&self) -> io::Result<Option<Vec<u8>>> {
+        self.attribute(c"system.posix_acl_access")
+    }
+
+    /// Whether new files in this directory inherit an access control list.
+    pub(crate) fn has_default_acl(&self) -> io::Result<bool> {
+        Ok(self.attribute(c"system.posix_acl_default")?.is_some())
+    }
+
+    fn attribute(&self, name: &CStr) -> io::Result<Option<Vec<u8>>> {
+        let link = MagicLink::to(self);
+        let mut value = Vec::new();
+        loop {
+            match fs::getxattr(link.path(), name, value.as_mut_slice()) {
+                Ok(0) | Err(Errno::NODATA | Errno::OPNOTSUPP) => return Ok(None),
+                Ok(length) if value.is_empty() => value.resize(length, 0),
+                Ok(length) => {
+                    value.truncate(length);
+                    return Ok(Some(value));
+                }
+                Err(Errno::RANGE) if !value.is_empty() => value.clear(),
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    /// Changes the mode. Not for a symbolic link.
+    pub(crate) fn set_mode(&self, mode: u32) -> io::Result<()> {
+        Ok(fs::chmod(MagicLink::to(self).path(), Mode::from_raw_mode(mode))?)
+    }
+
+    /// Changes the owner and group, of a symbolic link itself too.
+    pub(crate) fn set_owner(&self, uid: Option<u32>, gid: Option<u32>) -> io::Result<()> {
+        if uid == Some(u32::MAX) || gid == Some(u32::MAX) {
+            return Err(Errno::INVAL.into());
+        }
+        let (uid, gid) = (uid.map(Uid::from_raw), gid.map(Gid::from_raw));
+        Ok(fs::chownat(self, c"", uid, gid, AtFlags::EMPTY_PATH)?)
+    }
+
+    /// Changes the times, of a symbolic link itself too.
+    pub(crate) fn set_times(&self, accessed: TimeChange, modified: TimeChange) -> io::Result<()> {
+        let encode = |change| match change {
+            TimeChange::Keep => Timespec { tv_sec: 0, tv_nsec: fs::UTIME_OMIT },
+            TimeChange::Now => Timespec { tv_sec: 0, tv_nsec: fs::UTIME_NOW },
+            TimeChange::To((seconds, nanos)) => Timespec { tv_sec: seconds, tv_nsec: nanos.into() },
+        };
+        let times =
+            fs::Timestamps { last_access: encode(accessed), last_modification: encode(modified) };
+        Ok(fs::utimensat(CWD, MagicLink::to(self).path(), &times, AtFlags::empty())?)
+    }
+
+    /// Makes and opens a regular file in this directory.
+    pub(crate) fn make_file(&self, name: &[u8], mode: u32) -> io::Result<File> {
+        let flags = OFlags::CREATE | OFlags::EXCL | OFlags::RDWR | OFlags::CLOEXEC;
+        Ok(fs::openat(self, name, flags, Mode::from_raw_mode(mode))?.into())
+    }
+
+    /// Makes a regular file that has no name until it is [`link`](Self::link)ed.
+    pub(crate) fn make_unnamed_file(&self, mode: u32) -> io::Result<File> {
+        let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
+        Ok(fs::openat(self, c".", flags, Mode::from_raw_mode(mode))?.into())
+    }
+
+    pub(crate) fn make_directory(&self, name: &[u8], mode: u32) -> io::Result<()> {
+        Ok(fs::mkdirat(self, name, Mode::from_raw_mode(mode))?)
+    }
+
+    pub(crate) fn make_symlink(&self, name: &[u8], target: &[u8]) -> io::Result<()> {
+        Ok(fs::symlinkat(target, self, name)?)
+    }
+
+    /// Makes a device, a socket or a FIFO.
+    pub(crate) fn make_special(
+        &self,
+        name: &[u8],
+        kind: FileType,
+        mode: u32,
+        (major, minor): (u32, u32),
+    ) -> io::Result<()> {
+        // The system call would silently drop the higher bits.
+        if major >= 1 << 12 || minor >= 1 << 20 {
+            return Err(Errno::INVAL.into());
+        }
+        Ok(fs::mknodat(self, name, kind, Mode::from_raw_mode(mode), fs::makedev(major, minor))?)
+    }
+
+    /// Gives `file` a name in this directory.
+    pub(crate) fn link(&self, name: &[u8], file: &Self) -> io::Result<()> {
+        Ok(fs::linkat(CWD, MagicLink::to(file).path(), self, name, AtFlags::SYMLINK_FOLLOW)?)
+    }
+
+    pub(crate) fn remove(&self, name: &[u8], is_directory: bool) -> io::Result<()> {
+        let flags = if is_directory { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+        Ok(fs::unlinkat(self, name, flags)?)
+    }
+
+    pub(crate) fn rename(&self, name: &[u8], to_dir: &Self, to_name: &[u8]) -> io::Result<()> {
+        Ok(fs::renameat(self, name, to_dir, to_name)?)
+    }
+}
+
+impl AsFd for Anchor {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// A descriptor's path under `/proc`, for calls that refuse an `O_PATH` descriptor. Following it
+/// ends at the very file, even when that is a symbolic link.
+struct MagicLink([u8; 32]);
+
+impl MagicLink {
+    fn to(fd: impl AsFd) -> Self {
+        let mut path = [0; 32];
+        write!(&mut path[..], "/proc/self/fd/{}", fd.as_fd().as_raw_fd()).expect("any number fits");
+        Self(path)
+    }
+
+    fn path(&self) -> &CStr {
+        CStr::from_bytes_until_nul(&self.0).expect("zeros follow the path")
+    }
+}

@@ -1,0 +1,52 @@
+//! Reading a directory from one of the file system's own offsets.
+
+use std::fs::File;
+use std::io;
+use std::ops::ControlFlow;
+
+use rustix::fs::{self, FileType, RawDir, SeekFrom};
+
+/// Room for the longest entry, whatever the buffer's alignment.
+const SMALLEST_BUFFER: usize = 512;
+
+/// One name in a directory.
+pub(crate) struct Entry<'a> {
+    pub name: &'a [u8],
+    /// At a mount point, the number of the directory that the mount hides.
+    pub inode: u64,
+    /// `Unknown` on file systems that do not record it.
+    pub kind: FileType,
+    /// The offset of the next entry.
+    pub next: u64,
+}
+
+/// An open directory.
+pub(crate) struct Entries(File);
+
+impl Entries {
+    /// Starts at `offset`. There is nothing at one that the file system rejects.
+    pub(crate) fn from_offset(directory: File, offset: u64) -> Option<Self> {
+        let reached = offset == 0 || fs::seek(&directory, SeekFrom::Start(offset)).is_ok();
+        reached.then_some(Self(directory))
+    }
+
+    /// Shows `visit` each entry but `.` and `..`, fetching about `batch_bytes` at a time. Returns
+    /// whether it got to the end.
+    pub(crate) fn visit(
+        self,
+        batch_bytes: usize,
+        mut visit: impl FnMut(Entry<'_>) -> ControlFlow<()>,
+    ) -> io::Result<bool> {
+        let mut buffer = Vec::with_capacity(batch_bytes.max(SMALLEST_BUFFER));
+        let mut entries = RawDir::new(&self.0, buffer.spare_capacity_mut());
+        while let Some(entry) = entries.next() {
+            let entry = entry?;
+            let (name, next) = (entry.file_name().to_bytes(), entry.next_entry_cookie());
+            let entry = Entry { name, inode: entry.ino(), kind: entry.file_type(), next };
+            if !matches!(name, b"." | b"..") && visit(entry).is_break() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}

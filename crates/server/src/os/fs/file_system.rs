@@ -1,0 +1,131 @@
+//! What the kernel says about a whole file system.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+
+use rustix::fs;
+use rustix::process::{Resource, getrlimit};
+
+use super::{Access, Anchor};
+
+/// The file systems that need different handling.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Family {
+    Ext,
+    Xfs,
+    Btrfs,
+    /// f2fs, ZFS or bcachefs.
+    OtherDisk,
+    Fat,
+    /// tmpfs or ramfs.
+    Memory,
+    Overlay,
+    Fuse,
+    /// Anything else, which may have to ask another machine for every answer.
+    Unknown,
+}
+
+/// The result of `statfs`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct FileSystem {
+    pub family: Family,
+    pub max_name_len: u64,
+    pub block_size: u64,
+    pub blocks: u64,
+    pub free_blocks: u64,
+    pub available_blocks: u64,
+    pub files: u64,
+    pub free_files: u64,
+    id: u64,
+}
+
+impl FileSystem {
+    pub(crate) fn of(file: &Anchor) -> io::Result<Self> {
+        let family = match fs::fstatfs(file)?.f_type as u32 {
+            0xef53 => Family::Ext,
+            0x5846_5342 => Family::Xfs,
+            0x9123_683e => Family::Btrfs,
+            0xf2f5_2010 | 0x2fc1_2fc1 | 0xca45_1a4e => Family::OtherDisk,
+            0x4d44 | 0x2011_bab0 => Family::Fat,
+            0x0102_1994 | 0x8584_58f6 => Family::Memory,
+            0x794c_7630 => Family::Overlay,
+            0x6573_5546 => Family::Fuse,
+            _ => Family::Unknown,
+        };
+        let figures = fs::fstatvfs(file)?;
+        Ok(Self {
+            family,
+            max_name_len: figures.f_namemax,
+            block_size: figures.f_frsize,
+            blocks: figures.f_blocks,
+            free_blocks: figures.f_bfree,
+            available_blocks: figures.f_bavail,
+            files: figures.f_files,
+            free_files: figures.f_ffree,
+            id: figures.f_fsid,
+        })
+    }
+
+    /// A number that tells it from other file systems and survives a reboot, if it has one. Many
+    /// report their device number as their id, which does not.
+    pub(crate) fn lasting_id(&self, top: &Anchor) -> io::Result<Option<u128>> {
+        match self.family {
+            Family::Ext | Family::Btrfs => Ok(Some(self.id.into())),
+            Family::Xfs if top.status()?.is_dir() => match top.open(Access::Read) {
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
+                opened => xfs_uuid(&opened?).map(Some),
+            },
+            _ => Ok(None),
+        }
+    }
+
+    pub(crate) fn has_symlinks(&self) -> bool {
+        self.family != Family::Fat
+    }
+
+    pub(crate) fn max_links(&self) -> u32 {
+        match self.family {
+            Family::Fat => 1,
+            Family::Btrfs => 65_535,
+            Family::Xfs | Family::Memory => i32::MAX as u32,
+            _ => 65_000,
+        }
+    }
+
+    /// The largest file that this process can write here.
+    pub(crate) fn max_file_size(&self) -> u64 {
+        let largest = match self.family {
+            Family::Ext => u64::from(u32::MAX) * self.block_size,
+            _ => i64::MAX as u64,
+        };
+        // A write past the process's limit would raise SIGXFSZ.
+        largest.min(getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX))
+    }
+}
+
+fn xfs_uuid(directory: &File) -> io::Result<u128> {
+    /// `struct xfs_fsop_geom_v1`, which has the UUID at byte 64.
+    type Geometry = [u128; 7];
+    let mut geometry: Geometry = [0; 7];
+    let request = libc::_IOR::<Geometry>(b'X'.into(), 100);
+    // SAFETY: the request encodes the size of `geometry`, and the kernel writes no more than that.
+    let result = unsafe { libc::ioctl(directory.as_raw_fd(), request, &raw mut geometry) };
+    if result == 0 { Ok(geometry[4]) } else { Err(io::Error::last_os_error()) }
+}
+
+/// Makes durable everything on the file system that holds `file`.
+pub(crate) fn sync_volume(file: &File) -> io::Result<()> {
+    Ok(fs::syncfs(file)?)
+}
+
+/// Makes durable everything on every file system.
+pub(crate) fn sync_everything() {
+    fs::sync();
+}
+
+/// How many descriptors the process may have open.
+pub(crate) fn descriptor_limit() -> usize {
+    let limit = getrlimit(Resource::Nofile).current;
+    limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX)
+}

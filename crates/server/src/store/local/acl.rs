@@ -1,0 +1,59 @@
+//! POSIX access control lists, as acl(5) applies them.
+
+use parking_lot::RwLock;
+
+use super::clock::has_settled;
+use crate::os::fs::Anchor;
+use crate::store::{Attributes, Caller, Error, Permissions, Result, Timestamp};
+
+const VERSION: [u8; 4] = 2u32.to_le_bytes();
+const NAMED_USER: u16 = 0x02;
+const OWNING_GROUP: u16 = 0x04;
+const NAMED_GROUP: u16 = 0x08;
+
+/// A file's list or its lack of one, good until the file's change time moves.
+#[derive(Default)]
+pub(super) struct AclCache(RwLock<Option<(Timestamp, Option<Vec<u8>>)>>);
+
+impl AclCache {
+    pub(super) fn permissions(
+        &self,
+        anchor: &Anchor,
+        caller: &Caller,
+        file: &Attributes,
+    ) -> Result<Permissions> {
+        if let Some((_, acl)) = self.0.read().as_ref().filter(|(at, _)| *at == file.changed) {
+            return apply(acl.as_deref(), caller, file);
+        }
+        let will_keep = has_settled((file.changed.seconds, file.changed.nanoseconds));
+        let acl = anchor.access_acl()?;
+        let permissions = apply(acl.as_deref(), caller, file);
+        if will_keep {
+            *self.0.write() = Some((file.changed, acl));
+        }
+        permissions
+    }
+}
+
+/// Whether a list could change the answer. Like the kernel, this ignores one whose mask is empty.
+pub(super) fn may_apply(caller: &Caller, file: &Attributes) -> bool {
+    !caller.is_root() && caller.uid != file.uid && file.mode & 0o070 != 0
+}
+
+/// When a file has a list, its mode holds the mask in place of the group's rights.
+fn apply(acl: Option<&[u8]>, caller: &Caller, file: &Attributes) -> Result<Permissions> {
+    let Some(acl) = acl else { return Ok(caller.permissions_by_mode(file)) };
+    let (entries, _) = acl.strip_prefix(&VERSION).ok_or(Error::Io)?.as_chunks::<8>();
+    let (mut as_user, mut as_member) = (None, None);
+    for &[tag_low, tag_high, rights, _, id @ ..] in entries {
+        let (rights, id) = (u32::from(rights), u32::from_le_bytes(id));
+        match u16::from_le_bytes([tag_low, tag_high]) {
+            NAMED_USER if id == caller.uid => as_user = Some(rights),
+            OWNING_GROUP if caller.is_in_group(file.gid) => *as_member.get_or_insert(0) |= rights,
+            NAMED_GROUP if caller.is_in_group(id) => *as_member.get_or_insert(0) |= rights,
+            _ => {}
+        }
+    }
+    let masked = as_user.or(as_member).map(|rights| rights & file.mode >> 3);
+    Ok(Permissions::from_bits(masked.unwrap_or(file.mode)))
+}

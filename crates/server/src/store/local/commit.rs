@@ -1,0 +1,125 @@
+//! Making files of every kind durable.
+
+use std::fs::File;
+use std::io;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use rustix::fs::FileType;
+
+use super::node::Node;
+use super::tree::Tree;
+use super::writers::{Turn, Writer};
+use super::{LocalStore, RangeSync};
+use crate::os::fs::{self, Access};
+use crate::store::{ByteRange, FileId, Result};
+
+/// Settles what `Auto` means here.
+pub(super) fn choose(method: RangeSync) -> io::Result<RangeSync> {
+    match method {
+        RangeSync::Auto if fs::check_ring().is_ok() => Ok(RangeSync::IoUring),
+        RangeSync::Auto => Ok(RangeSync::Msync),
+        RangeSync::IoUring => fs::check_ring().map(|()| method).map_err(|error| {
+            io::Error::new(
+                io::ErrorKind::Unsupported,
+                format!("io_uring is not available: {error}"),
+            )
+        }),
+        RangeSync::Msync | RangeSync::Fsync => Ok(method),
+    }
+}
+
+impl LocalStore {
+    pub(super) async fn make_durable(&self, id: FileId, range: ByteRange) -> Result<()> {
+        let (node, shared) = (self.node(id).await?, Arc::clone(&self.shared));
+        let writer = self.tree().writers.get(id);
+        let turn = match &writer {
+            Some(writer) => Some(writer.turn().await),
+            None => None,
+        };
+        let commit = move || {
+            let (tree, method) = (&shared.tree, shared.range_sync);
+            let synced = match (writer, &turn) {
+                (Some(writer), Some(turn)) => tree.sync_written(&node, writer, turn, range, method),
+                _ => tree.sync_unwritten(&node, range, method),
+            };
+            tree.writers.report_loss(id).and(synced.map_err(Into::into))
+        };
+        self.shared.syncs.run(None, commit).await
+    }
+}
+
+impl Tree {
+    fn sync_written(
+        &self,
+        node: &Node,
+        writer: Arc<Writer>,
+        turn: &Turn,
+        range: ByteRange,
+        method: RangeSync,
+    ) -> io::Result<()> {
+        if let Some(synced) = sync_range(&writer.file, range, method) {
+            return synced;
+        }
+        writer.sync(turn)?;
+        // A program that has just been copied is about to be run.
+        if node.anchor.status().is_ok_and(|status| status.mode & 0o111 != 0) {
+            self.writers.close_if_clean(writer);
+        }
+        Ok(())
+    }
+
+    /// Syncs a file that the store has not written lately. Another program or run may have.
+    fn sync_unwritten(&self, node: &Node, range: ByteRange, method: RangeSync) -> io::Result<()> {
+        if !matches!(node.kind, FileType::RegularFile | FileType::Directory) {
+            return self.sync_unopened(node);
+        }
+        let file = match self.opening(|| self.modes.open(&node.anchor, Access::Read)) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                return self.sync_unopened(node);
+            }
+            opened => opened?,
+        };
+        // A mapping of a descriptor that cannot write would sync nothing.
+        let is_ranged = method == RangeSync::IoUring && node.kind == FileType::RegularFile;
+        is_ranged
+            .then(|| sync_range(&file, range, method))
+            .flatten()
+            .unwrap_or_else(|| file.sync_all())
+    }
+
+    /// Syncs what cannot be opened through the nearest directory that can: all of the file system,
+    /// since nothing less covers a change to such a file's attributes.
+    fn sync_unopened(&self, node: &Node) -> io::Result<()> {
+        let (mut key, mut is_covered_by_parent) = (node.key(), node.is_as_created.load(SeqCst));
+        let mut route = self.index.route(key).unwrap_or_default();
+        while !route.is_empty()
+            && let Some(parent) = self.index.parent(key).filter(|it| it.volume == node.id.volume)
+        {
+            route.truncate(route.iter().rposition(|byte| *byte == b'/').unwrap_or(0));
+            if let Ok(Some(dir)) = self.follow(&route, parent)
+                && let Ok(dir) = self.opening(|| dir.anchor.open(Access::Read))
+            {
+                return if is_covered_by_parent { dir.sync_all() } else { fs::sync_volume(&dir) };
+            }
+            (key, is_covered_by_parent) = (parent, false);
+        }
+        match self.opening(|| self.root.anchor.open(Access::Read)) {
+            Ok(root) if node.id.volume == 0 => return fs::sync_volume(&root),
+            _ => fs::sync_everything(),
+        }
+        Ok(())
+    }
+}
+
+/// `None` if only a sync of the whole file will do.
+fn sync_range(file: &File, range: ByteRange, method: RangeSync) -> Option<io::Result<()>> {
+    i64::try_from(range.end).ok()?;
+    let length = NonZeroU32::new(range.len().try_into().ok()?)?;
+    match method {
+        RangeSync::IoUring => fs::sync_by_ring(file, range.start, length).ok(),
+        RangeSync::Msync => fs::sync_by_mapping(file, range.start, length).ok(),
+        RangeSync::Auto | RangeSync::Fsync => None,
+    }
+}

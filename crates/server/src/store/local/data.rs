@@ -1,0 +1,231 @@
+//! Reading and writing regular files.
+
+use std::fs::File;
+use std::io::{self, IoSlice};
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use rustix::fs::FileType;
+use smallvec::SmallVec;
+
+use super::LocalStore;
+use super::node::Node;
+use super::tree::Tree;
+use super::writers::Writer;
+use crate::os::fs::{self, Access, Patience, WriteSync};
+use crate::store::{ByteRange, Caller, Error, FileId, Result, Stability, Written};
+
+/// No file reaches past this.
+const LAST_OFFSET: u64 = i64::MAX as u64;
+
+impl LocalStore {
+    pub(super) async fn read_data(&self, id: FileId, offset: u64, count: u32) -> Result<Bytes> {
+        let node = self.node(id).await?;
+        require_regular(&node)?;
+        let count = LAST_OFFSET.saturating_sub(offset).min(count.into()) as usize;
+        let mut read = Read { offset, count, data: Vec::new() };
+        if let Some(patience) = self.tree().without_blocking(&node.volume)
+            && let Ok(file) = reader(&node, || node.anchor.open(Access::Read))
+            && read.finish(file, patience).is_ok()
+        {
+            return Ok(read.into_bytes());
+        }
+        // If that was more than a cold cache, the kernel reports the fault again.
+        Box::pin(self.read_off_thread(move |tree| {
+            read.finish(tree.reader(&node)?, Patience::Wait)?;
+            Ok(read.into_bytes())
+        }))
+        .await
+    }
+
+    pub(super) async fn write_data(
+        &self,
+        caller: &Caller,
+        id: FileId,
+        offset: u64,
+        data: &[Bytes],
+        stability: Stability,
+    ) -> Result<Written> {
+        let (node, identity) = (self.node(id).await?, self.shared.acting.identity_for(caller)?);
+        let in_memory = node.volume.is_in_memory();
+        let writer = self.writer(node).await?;
+        if in_memory && identity.is_none() {
+            let count = write_all(&writer.file, offset, data, WriteSync::Nothing)?;
+            return Ok(Written { count, stability });
+        }
+        let data: SmallVec<[Bytes; 1]> = data.into();
+        let count = if in_memory || stability == Stability::Unstable {
+            let write = move || {
+                let written = write_all(&writer.file, offset, &data, WriteSync::Nothing);
+                writer.note_dirty();
+                written
+            };
+            self.shared.changes.run(identity, write).await?
+        } else {
+            let (shared, turn) = (Arc::clone(&self.shared), writer.turn().await);
+            let write = move || {
+                let _turn = turn;
+                shared.tree.write_stably(&writer, offset, &data, stability)
+            };
+            self.shared.syncs.run(identity, write).await?
+        };
+        Ok(Written { count, stability })
+    }
+
+    /// The descriptor for writing `node`, opened with the server's own rights.
+    pub(super) async fn writer(&self, node: Arc<Node>) -> Result<Arc<Writer>> {
+        require_regular(&node)?;
+        if let Some(writer) = self.tree().writers.get(node.id) {
+            return Ok(writer);
+        }
+        let shared = Arc::clone(&self.shared);
+        self.shared.changes.run(None, move || Ok(shared.tree.writer(&node)?)).await
+    }
+
+    pub(super) fn hint_read(&self, id: FileId, range: ByteRange) {
+        let is_on_disk = |node: &Arc<Node>| !node.volume.is_in_memory();
+        if let Some(node) = self.tree().trusted(id).filter(is_on_disk)
+            && require_regular(&node).is_ok()
+            && let Some(length) = NonZeroU64::new(range.len().min(LAST_OFFSET))
+        {
+            self.hint(move |tree| fs::advise_read(tree.reader(&node)?, range.start, length));
+        }
+    }
+
+    pub(super) fn hint_write(&self, id: FileId, range: ByteRange) {
+        if let Some(writer) = self.tree().writers.peek(id)
+            && writer.is_dirty()
+            && !range.is_empty()
+        {
+            self.hint(move |_| fs::start_writeback(&writer.file, range.start, range.len()));
+        }
+    }
+
+    /// A hint promises nothing, so it may be dropped or fail.
+    fn hint(&self, work: impl FnOnce(&Tree) -> io::Result<()> + Send + 'static) {
+        let shared = Arc::clone(&self.shared);
+        let _ = self.shared.hints.start(move || drop(work(&shared.tree)));
+    }
+}
+
+impl Tree {
+    fn reader<'a>(&self, node: &'a Node) -> io::Result<&'a File> {
+        reader(node, || self.opening(|| self.modes.open(&node.anchor, Access::Read)))
+    }
+
+    fn writer(&self, node: &Node) -> io::Result<Arc<Writer>> {
+        if let Some(writer) = self.writers.get(node.id) {
+            return Ok(writer);
+        }
+        let file = self.opening(|| self.modes.open(&node.anchor, Access::ReadWrite))?;
+        Ok(self.keep_writer(node, file))
+    }
+
+    pub(super) fn keep_writer(&self, node: &Node, file: File) -> Arc<Writer> {
+        let writer = self.writers.insert(node.id, node.volume, file);
+        self.bell.ring();
+        writer
+    }
+
+    fn write_stably(
+        &self,
+        writer: &Writer,
+        offset: u64,
+        data: &[Bytes],
+        stability: Stability,
+    ) -> Result<usize> {
+        let sync = if stability == Stability::Data {
+            WriteSync::Data
+        } else {
+            WriteSync::DataAndAttributes
+        };
+        let (count, failure) = write_pieces(&writer.file, offset, data, sync);
+        // Its sync may have consumed the error of an earlier, unstable write.
+        if let Some(error @ (Error::Io | Error::NoSpace | Error::QuotaExceeded)) = failure {
+            self.writers.note_loss(writer.id, error);
+        }
+        outcome((count, failure))
+    }
+}
+
+/// Keeps FIFOs and devices from ever being opened.
+fn require_regular(node: &Node) -> Result<()> {
+    match node.kind {
+        FileType::RegularFile => Ok(()),
+        FileType::Directory => Err(Error::IsDirectory),
+        _ => Err(Error::Invalid),
+    }
+}
+
+fn reader(node: &Node, open: impl FnOnce() -> io::Result<File>) -> io::Result<&File> {
+    match node.reader.get() {
+        Some(file) => Ok(file),
+        None => open().map(|file| node.reader.get_or_init(|| file)),
+    }
+}
+
+/// A read that can begin in the kernel's cache and end on another thread.
+struct Read {
+    offset: u64,
+    count: usize,
+    data: Vec<u8>,
+}
+
+impl Read {
+    fn finish(&mut self, file: &File, patience: Patience) -> io::Result<()> {
+        while self.data.len() < self.count {
+            let (rest, offset) =
+                (self.count - self.data.len(), self.offset + self.data.len() as u64);
+            if fs::read_at(file, &mut self.data, rest, offset, patience)? == 0 {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn into_bytes(mut self) -> Bytes {
+        // A reply that waits for a slow client should hold no more than it carries.
+        self.data.shrink_to_fit();
+        self.data.into()
+    }
+}
+
+fn write_all(file: &File, offset: u64, data: &[Bytes], sync: WriteSync) -> Result<usize> {
+    outcome(write_pieces(file, offset, data, sync))
+}
+
+/// A write is short only if space ran out on the way.
+fn outcome(written: (usize, Option<Error>)) -> Result<usize> {
+    match written {
+        (count, None) | (count @ 1.., Some(Error::NoSpace | Error::QuotaExceeded)) => Ok(count),
+        (_, Some(error)) => Err(error),
+    }
+}
+
+/// How many bytes were written, and what stopped the rest.
+fn write_pieces(
+    file: &File,
+    offset: u64,
+    data: &[Bytes],
+    sync: WriteSync,
+) -> (usize, Option<Error>) {
+    let total: usize = data.iter().map(Bytes::len).sum();
+    if offset.saturating_add(total as u64) > LAST_OFFSET {
+        return (0, Some(Error::TooLarge));
+    }
+    let filled = data.iter().filter(|piece| !piece.is_empty());
+    let mut pieces: SmallVec<[_; 8]> = filled.map(|piece| IoSlice::new(piece)).collect();
+    let (mut rest, mut count) = (&mut pieces[..], 0);
+    while count < total {
+        match fs::write_at(file, rest, offset + count as u64, sync) {
+            Ok(0) => return (count, Some(Error::Io)),
+            Ok(written) => {
+                IoSlice::advance_slices(&mut rest, written);
+                count += written;
+            }
+            Err(error) => return (count, Some(error.into())),
+        }
+    }
+    (count, None)
+}

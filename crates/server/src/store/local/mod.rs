@@ -1,0 +1,298 @@
+//! A store that serves a directory of this machine.
+//!
+//! A call first turns its ids into nodes: from the descriptor cache (`node`), else by the path that
+//! the `index` remembers (`tree`), else by a `search`. What the kernel's caches can answer is then
+//! done on the spot, and the rest on a `pool`.
+
+mod acl;
+mod acting;
+mod change;
+mod clock;
+mod commit;
+mod config;
+mod create;
+mod data;
+mod index;
+mod modes;
+mod node;
+mod pool;
+mod query;
+mod search;
+mod sweeper;
+mod tree;
+mod volume;
+mod walk;
+mod writers;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread::JoinHandle;
+use std::time::Duration;
+use std::{fmt, io};
+
+pub use config::{LocalConfig, RangeSync};
+
+use self::acting::Acting;
+use self::config::Tuning;
+use self::create::Creation;
+use self::pool::Pool;
+use self::search::Search;
+use self::tree::Tree;
+use super::{
+    Attributes, ByteRange, Bytes, Caller, Capabilities, DirPage, FileId, Listing, Name, NewFile,
+    Permissions, Result, SetAttributes, Space, Stability, Store, Written, async_trait,
+};
+use crate::os::fs::FileSystem;
+
+/// The most threads in each of the pools for reads, changes and syncs.
+const POOL_THREADS: usize = 16;
+/// Longer than a read or change takes when it does not wait for the disk.
+const PATIENCE: Duration = Duration::from_micros(200);
+
+/// Serves a directory of this machine, and never anything outside it.
+///
+/// Its ids survive renames and restarts, and other programs may use the directory meanwhile. In a
+/// process of root's it changes files as each caller; in any other, as that user for everyone. It
+/// needs `/proc`, and starts a few threads, which dropping it waits for.
+pub struct LocalStore {
+    shared: Arc<Shared>,
+    capabilities: Capabilities,
+    sweeper: Option<JoinHandle<()>>,
+}
+
+/// What the store shares with its threads.
+struct Shared {
+    tree: Tree,
+    acting: Arc<Acting>,
+    search: Search,
+    range_sync: RangeSync,
+    is_closing: AtomicBool,
+    // Each kind of wait has its own threads, so that none can hold up another.
+    reads: Pool,
+    changes: Pool,
+    syncs: Pool,
+    hints: Pool,
+    walker: Pool,
+}
+
+impl Shared {
+    fn is_closing(&self) -> bool {
+        self.is_closing.load(SeqCst)
+    }
+}
+
+impl LocalStore {
+    /// Serves `dir` with the default settings. Nothing inside it is read yet.
+    pub fn open(dir: impl AsRef<Path>) -> io::Result<Self> {
+        Self::open_with(dir, LocalConfig::default())
+    }
+
+    /// Serves `dir` with the settings in `config`.
+    pub fn open_with(dir: impl AsRef<Path>, config: LocalConfig) -> io::Result<Self> {
+        Self::open_tuned(dir.as_ref(), &config, Tuning::default())
+    }
+
+    fn open_tuned(dir: &Path, config: &LocalConfig, tuning: Tuning) -> io::Result<Self> {
+        let acting = Arc::new(Acting::detect()?);
+        let tree = Tree::open(dir, tuning, acting.only_user().map(|user| user.uid))?;
+        let file_system = FileSystem::of(&tree.root.anchor)?;
+        let capabilities = Capabilities {
+            hard_links: file_system.max_links() > 1,
+            symlinks: file_system.has_symlinks(),
+            max_links: file_system.max_links(),
+            max_name_len: file_system.max_name_len.min(Name::MAX_LEN as u64) as u32,
+            max_file_size: file_system.max_file_size(),
+            acts_as: acting.only_user().cloned(),
+            handle_key: None,
+        };
+        let shared = Arc::new(Shared {
+            tree,
+            search: Search::default(),
+            range_sync: commit::choose(config.range_sync)?,
+            is_closing: AtomicBool::new(false),
+            reads: Pool::new("pacenfs-read", POOL_THREADS, Duration::ZERO, &acting),
+            changes: Pool::new("pacenfs-change", POOL_THREADS, PATIENCE, &acting),
+            syncs: Pool::new("pacenfs-sync", POOL_THREADS, Duration::ZERO, &acting),
+            hints: Pool::new("pacenfs-hint", 4, PATIENCE, &acting),
+            walker: Pool::new("pacenfs-walk", 1, Duration::ZERO, &acting),
+            acting,
+        });
+        let sweeper = Some(sweeper::start(&shared)?);
+        Ok(Self { shared, capabilities, sweeper })
+    }
+
+    fn tree(&self) -> &Tree {
+        &self.shared.tree
+    }
+
+    /// Runs `work` with the server's own rights, on a thread that may block.
+    async fn read_off_thread<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Tree) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let shared = Arc::clone(&self.shared);
+        self.shared.reads.run(None, move || work(&shared.tree)).await
+    }
+
+    /// Runs `work` as `caller`, on a thread that may block.
+    async fn change_as<T: Send + 'static>(
+        &self,
+        caller: &Caller,
+        work: impl FnOnce(&Shared) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (identity, shared) =
+            (self.shared.acting.identity_for(caller)?, Arc::clone(&self.shared));
+        self.shared.changes.run(identity, move || work(&shared)).await
+    }
+}
+
+impl Drop for LocalStore {
+    fn drop(&mut self) {
+        let Shared { is_closing, reads, changes, syncs, hints, walker, .. } = &*self.shared;
+        is_closing.store(true, SeqCst);
+        if let Some(sweeper) = self.sweeper.take() {
+            sweeper.thread().unpark();
+            pool::join(sweeper);
+        }
+        [reads, changes, syncs, hints, walker].into_iter().for_each(Pool::close);
+    }
+}
+
+impl fmt::Debug for LocalStore {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("LocalStore").field("root", &self.root()).finish_non_exhaustive()
+    }
+}
+
+#[async_trait]
+impl Store for LocalStore {
+    fn root(&self) -> FileId {
+        self.tree().root.id
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        self.capabilities.clone()
+    }
+
+    async fn attributes(&self, _: &Caller, id: FileId) -> Result<Attributes> {
+        self.attributes_of(id).await
+    }
+
+    async fn lookup(&self, _: &Caller, dir: FileId, name: &Name) -> Result<Attributes> {
+        self.look_up(dir, name).await
+    }
+
+    async fn parent(&self, _: &Caller, dir: FileId) -> Result<FileId> {
+        self.parent_of(dir).await
+    }
+
+    async fn read_dir(&self, _: &Caller, dir: FileId, listing: Listing) -> Result<DirPage> {
+        self.list(dir, listing).await
+    }
+
+    async fn read(&self, _: &Caller, id: FileId, offset: u64, count: u32) -> Result<Bytes> {
+        self.read_data(id, offset, count).await
+    }
+
+    async fn read_link(&self, _: &Caller, id: FileId) -> Result<Vec<u8>> {
+        self.link_target(id).await
+    }
+
+    async fn permissions(&self, caller: &Caller, file: &Attributes) -> Result<Permissions> {
+        self.permissions_on(caller, file).await
+    }
+
+    async fn space(&self, _: &Caller, id: FileId) -> Result<Space> {
+        self.space_around(id).await
+    }
+
+    async fn set_attributes(
+        &self,
+        caller: &Caller,
+        id: FileId,
+        change: &SetAttributes,
+    ) -> Result<()> {
+        let (node, change) = (self.node(id).await?, *change);
+        let writer = match change.size {
+            Some(_) => Some(self.writer(Arc::clone(&node)).await?),
+            None => None,
+        };
+        self.change_as(caller, move |shared| {
+            node.is_as_created.store(false, SeqCst);
+            let writing = writer.as_ref().map(|writer| &writer.file);
+            shared.apply((&node.anchor, node.kind), writing, &change)
+        })
+        .await
+    }
+
+    async fn write(
+        &self,
+        caller: &Caller,
+        id: FileId,
+        offset: u64,
+        data: &[Bytes],
+        stability: Stability,
+    ) -> Result<Written> {
+        self.write_data(caller, id, offset, data, stability).await
+    }
+
+    async fn commit(&self, _: &Caller, id: FileId, range: ByteRange) -> Result<()> {
+        self.make_durable(id, range).await
+    }
+
+    async fn create(
+        &self,
+        caller: &Caller,
+        dir: FileId,
+        name: &Name,
+        file: NewFile<'_>,
+        initial: &SetAttributes,
+    ) -> Result<Attributes> {
+        let (dir, name, blueprint, initial) =
+            (self.node(dir).await?, name.clone(), file.into(), *initial);
+        self.change_as(caller, move |shared| {
+            Creation { shared, dir: &dir, name: name.as_bytes(), initial }.run(&blueprint)
+        })
+        .await
+    }
+
+    async fn remove(&self, caller: &Caller, dir: FileId, name: &Name) -> Result<()> {
+        let (dir, name) = (self.node(dir).await?, name.clone());
+        self.change_as(caller, move |shared| shared.remove(&dir, name.as_bytes(), false)).await
+    }
+
+    async fn remove_dir(&self, caller: &Caller, dir: FileId, name: &Name) -> Result<()> {
+        let (dir, name) = (self.node(dir).await?, name.clone());
+        self.change_as(caller, move |shared| shared.remove(&dir, name.as_bytes(), true)).await
+    }
+
+    async fn rename(
+        &self,
+        caller: &Caller,
+        from_dir: FileId,
+        from_name: &Name,
+        to_dir: FileId,
+        to_name: &Name,
+    ) -> Result<()> {
+        let (from, to) = (self.node(from_dir).await?, self.node(to_dir).await?);
+        let (name, new_name) = (from_name.clone(), to_name.clone());
+        self.change_as(caller, move |shared| {
+            shared.rename((&from, name.as_bytes()), (&to, new_name.as_bytes()))
+        })
+        .await
+    }
+
+    async fn link(&self, caller: &Caller, id: FileId, dir: FileId, name: &Name) -> Result<()> {
+        let (file, dir, name) = (self.node(id).await?, self.node(dir).await?, name.clone());
+        self.change_as(caller, move |shared| shared.link(&file, &dir, name.as_bytes())).await
+    }
+
+    fn read_ahead(&self, id: FileId, range: ByteRange) {
+        self.hint_read(id, range);
+    }
+
+    fn write_behind(&self, id: FileId, range: ByteRange) {
+        self.hint_write(id, range);
+    }
+}

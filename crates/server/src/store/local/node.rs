@@ -1,0 +1,147 @@
+//! Files that were used lately, each held by a descriptor.
+
+use std::fs::File;
+use std::hash::BuildHasher;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use foldhash::fast::RandomState;
+use parking_lot::RwLock;
+use rustix::fs::FileType;
+
+use super::acl::AclCache;
+use super::clock::{Moment, SharedMoment};
+use super::volume::{Key, Volume};
+use crate::os::fs::Anchor;
+use crate::store::FileId;
+
+/// How many files with colliding hashes the cache can hold.
+const WAYS: usize = 8;
+
+/// A file that was found inside the export.
+pub(super) struct Node {
+    pub id: FileId,
+    pub kind: FileType,
+    pub volume: Volume,
+    pub anchor: Anchor,
+    /// After this it must be found from the root again, since it may have been moved out.
+    pub trusted_until: SharedMoment,
+    /// Never used for writing, and never consumes the writing descriptor's errors.
+    pub reader: OnceLock<File>,
+    pub acl: AclCache,
+    /// Set on a new file that a sync of its directory would cover completely.
+    pub is_as_created: AtomicBool,
+    used: SharedMoment,
+    /// A hash of the directory and name that it was last looked up by.
+    name_tag: AtomicU64,
+}
+
+impl Node {
+    pub(super) fn new(
+        id: FileId,
+        kind: FileType,
+        volume: Volume,
+        anchor: Anchor,
+        trusted_until: Moment,
+    ) -> Self {
+        Self {
+            id,
+            kind,
+            volume,
+            anchor,
+            trusted_until: SharedMoment::new(trusted_until),
+            reader: OnceLock::new(),
+            acl: AclCache::default(),
+            is_as_created: AtomicBool::new(false),
+            used: SharedMoment::new(Moment::now()),
+            name_tag: AtomicU64::new(0),
+        }
+    }
+
+    pub(super) fn key(&self) -> Key {
+        self.id.into()
+    }
+}
+
+/// The key is repeated so that a search of the set stays within it.
+type Set = [Option<(Key, Arc<Node>)>; WAYS];
+
+/// A set-associative cache: bounded by construction, with a lock for every few files.
+pub(super) struct Nodes {
+    hasher: RandomState,
+    sets: Box<[RwLock<Set>]>,
+    /// Inode numbers by name tag. They are guesses, which the node's own tag confirms.
+    named: Box<[AtomicU64]>,
+}
+
+impl Nodes {
+    pub(super) fn new(capacity: usize) -> Self {
+        let sets = (capacity / WAYS).max(1);
+        Self {
+            hasher: RandomState::default(),
+            sets: (0..sets).map(|_| RwLock::default()).collect(),
+            named: (0..sets * WAYS * 4).map(|_| AtomicU64::new(0)).collect(),
+        }
+    }
+
+    fn set(&self, key: Key) -> &RwLock<Set> {
+        &self.sets[pick(self.hasher.hash_one(key), self.sets.len())]
+    }
+
+    pub(super) fn get(&self, key: Key, now: Moment) -> Option<Arc<Node>> {
+        let set = self.set(key).read();
+        let (_, node) = set.iter().flatten().find(|(held, _)| *held == key)?;
+        node.used.advance(now);
+        Some(Arc::clone(node))
+    }
+
+    /// Replaces the node with the same key, or else the one that has gone unused the longest.
+    pub(super) fn insert(&self, node: &Arc<Node>) {
+        let key = node.key();
+        let mut set = self.set(key).write();
+        let victim = set.iter_mut().min_by_key(|way| match way {
+            Some((held, _)) if *held == key => (0, None),
+            None => (1, None),
+            Some((_, other)) => (2, Some(other.used.get())),
+        });
+        let evicted = victim.and_then(|way| way.replace((key, Arc::clone(node))));
+        drop((set, evicted));
+    }
+
+    pub(super) fn remove(&self, key: Key) -> Option<Arc<Node>> {
+        let mut set = self.set(key).write();
+        set.iter_mut().find_map(|way| way.take_if(|(held, _)| *held == key)).map(|(_, node)| node)
+    }
+
+    /// Takes out each node whose last use `is_idle`, and hands it to `close` outside the lock.
+    pub(super) fn evict(&self, is_idle: impl Fn(Moment) -> bool, mut close: impl FnMut(Arc<Node>)) {
+        for set in &self.sets {
+            let evicted =
+                set.write().each_mut().map(|way| way.take_if(|it| is_idle(it.1.used.get())));
+            evicted.into_iter().flatten().for_each(|(_, node)| close(node));
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.sets.iter().all(|set| set.read().iter().all(Option::is_none))
+    }
+
+    /// Remembers that `node` was just found as `name` in `dir`.
+    pub(super) fn note_name(&self, node: &Node, dir: Key, name: &[u8]) {
+        let tag = self.hasher.hash_one((dir, name));
+        node.name_tag.store(tag, Relaxed);
+        self.named[pick(tag, self.named.len())].store(node.id.inode, Relaxed);
+    }
+
+    /// The node that was last found as `name` in `dir`. It keeps that name in the kernel's cache.
+    pub(super) fn by_name(&self, dir: Key, name: &[u8], now: Moment) -> Option<Arc<Node>> {
+        let tag = self.hasher.hash_one((dir, name));
+        let inode = self.named[pick(tag, self.named.len())].load(Relaxed);
+        self.get(Key { inode, ..dir }, now).filter(|node| node.name_tag.load(Relaxed) == tag)
+    }
+}
+
+/// Maps a hash evenly onto `0..count` without a division.
+fn pick(hash: u64, count: usize) -> usize {
+    ((u128::from(hash) * count as u128) >> 64) as usize
+}

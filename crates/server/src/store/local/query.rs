@@ -1,0 +1,267 @@
+//! Calls that only look: attributes, names and listings.
+
+use std::io;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use rustix::fs::FileType;
+
+use super::clock::Moment;
+use super::node::Node;
+use super::tree::{Found, Reached, Tree};
+use super::{LocalStore, acl, search};
+use crate::os::fs::{Access, Entries, Entry, FileSystem, Status, Time};
+use crate::store::{
+    Attributes, Caller, Cookie, Device, DirEntry, DirPage, Error, FileId, FileKind, Listing, Name,
+    Permissions, Result, Space, Timestamp,
+};
+
+/// What the kernel needs for an entry with a name of ordinary length.
+const TYPICAL_ENTRY_BYTES: usize = 40;
+const MAX_ENTRIES_PER_PAGE: usize = 1 << 14;
+
+impl LocalStore {
+    /// The node for `id`.
+    pub(super) async fn node(&self, id: FileId) -> Result<Arc<Node>> {
+        match self.tree().trusted(id) {
+            Some(node) => Ok(node),
+            None => Ok(self.find(id).await?.0),
+        }
+    }
+
+    /// Finds `id` from the root, by the cheapest way that works.
+    async fn find(&self, id: FileId) -> Result<Found> {
+        match self.tree().locate_now(id)? {
+            Some(found) => Ok(found),
+            None => Box::pin(self.find_slowly(id)).await,
+        }
+    }
+
+    async fn find_slowly(&self, id: FileId) -> Result<Found> {
+        let index = &self.tree().index;
+        if index.is_absent(id) && index.parent(id.into()).is_none() {
+            return Err(Error::Stale);
+        }
+        let failure = match self.read_off_thread(move |tree| tree.locate(id)).await {
+            Ok(Some(found)) => return Ok(found),
+            Ok(None) => Error::Stale,
+            // A directory on the way is closed to the server, but the file may have left it.
+            Err(Error::AccessDenied) => Error::AccessDenied,
+            Err(error) => return Err(error),
+        };
+        if index.is_absent(id) { Err(failure) } else { search::find(&self.shared, id).await }
+    }
+
+    /// Runs `work`, which needs nothing but what the kernel keeps for an open file.
+    async fn with_node<T: Send + 'static>(
+        &self,
+        node: Arc<Node>,
+        work: impl FnOnce(&Tree, &Node) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        if node.volume.is_local() {
+            return work(self.tree(), &node);
+        }
+        Box::pin(self.read_off_thread(move |tree| work(tree, &node))).await
+    }
+
+    pub(super) async fn attributes_of(&self, id: FileId) -> Result<Attributes> {
+        let Some(node) = self.tree().trusted(id) else {
+            return Ok(describe(id, &self.find(id).await?.1));
+        };
+        let volume = node.volume;
+        let status = self.with_node(node, |tree, node| Ok(tree.status(&node.anchor)?)).await?;
+        if volume.has_removed(&status) {
+            Box::pin(self.bury_off_thread(id)).await?;
+            return Err(Error::Stale);
+        }
+        Ok(describe(id, &status))
+    }
+
+    async fn bury_off_thread(&self, id: FileId) -> Result<()> {
+        self.read_off_thread(move |tree| {
+            tree.bury(id);
+            Ok(())
+        })
+        .await
+    }
+
+    pub(super) async fn look_up(&self, dir: FileId, name: &Name) -> Result<Attributes> {
+        let dir = self.node(dir).await?;
+        if let Some(answer) = self.tree().look_up_now(&dir, name.as_bytes()) {
+            return answer;
+        }
+        let name = name.clone();
+        Box::pin(self.read_off_thread(move |tree| {
+            let reached = tree.enter(&dir.anchor, dir.volume, name.as_bytes())?;
+            let (node, status) = tree.adopt_entry(&dir, name.as_bytes(), reached)?;
+            Ok(describe(node.id, &status))
+        }))
+        .await
+    }
+
+    pub(super) async fn parent_of(&self, dir: FileId) -> Result<FileId> {
+        let tree = self.tree();
+        if dir == tree.root.id {
+            return Ok(dir);
+        }
+        // Finding it afresh proves that the index is right, and that the parent is in the export.
+        let (node, _) = self.find(dir).await?;
+        let parent = tree.index.parent(dir.into());
+        let cached = parent.and_then(|key| tree.nodes.get(key, Moment::now()));
+        match cached.filter(|parent| parent.volume.is_native()) {
+            _ if parent == Some(tree.root.key()) => Ok(tree.root.id),
+            Some(parent) => Ok(parent.id),
+            None => self.read_off_thread(move |tree| tree.identify_parent(&node)).await,
+        }
+    }
+
+    pub(super) async fn permissions_on(
+        &self,
+        caller: &Caller,
+        file: &Attributes,
+    ) -> Result<Permissions> {
+        if !acl::may_apply(caller, file) || file.kind == FileKind::Symlink {
+            return Ok(caller.permissions_by_mode(file));
+        }
+        let (node, caller, file) = (self.node(file.id).await?, caller.clone(), *file);
+        self.with_node(node, move |_, node| node.acl.permissions(&node.anchor, &caller, &file))
+            .await
+    }
+
+    pub(super) async fn list(&self, dir: FileId, listing: Listing) -> Result<DirPage> {
+        let dir = self.node(dir).await?;
+        if dir.kind != FileType::Directory {
+            return Err(Error::NotDirectory);
+        }
+        self.read_off_thread(move |tree| tree.list(&dir, listing)).await
+    }
+
+    pub(super) async fn link_target(&self, id: FileId) -> Result<Vec<u8>> {
+        let node = self.node(id).await?;
+        if node.kind != FileType::Symlink {
+            return Err(Error::Invalid);
+        }
+        self.read_off_thread(move |_| Ok(node.anchor.link_target()?)).await
+    }
+
+    pub(super) async fn space_around(&self, id: FileId) -> Result<Space> {
+        let node = self.node(id).await?;
+        let figures = self.read_off_thread(move |_| Ok(FileSystem::of(&node.anchor)?)).await?;
+        let bytes = |blocks: u64| blocks.saturating_mul(figures.block_size);
+        Ok(Space {
+            total_bytes: bytes(figures.blocks),
+            free_bytes: bytes(figures.free_blocks),
+            available_bytes: bytes(figures.available_blocks),
+            total_files: figures.files,
+            free_files: figures.free_files,
+            available_files: figures.free_files,
+        })
+    }
+}
+
+impl Tree {
+    /// Looks up `name`, if the kernel's caches know the answer.
+    fn look_up_now(&self, dir: &Node, name: &[u8]) -> Option<Result<Attributes>> {
+        let (volume, patience) = (dir.volume, self.without_blocking(&dir.volume)?);
+        if volume.is_native()
+            && let Some(node) = self.nodes.by_name(dir.key(), name, Moment::now())
+            && let Ok(status) = self.modes.true_status(|| dir.anchor.status_of(name))
+            && volume.holds(&status)
+            && status.inode == node.id.inode
+        {
+            self.note_entry(dir, name, node.id, &status);
+            return Some(Ok(describe(node.id, &status)));
+        }
+        let anchor = match dir.anchor.child_on_mount(name, patience) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                return Some(Err(Error::NotFound));
+            }
+            opened => opened.ok()?,
+        };
+        let status = self.status(&anchor).ok().filter(|status| volume.holds(status))?;
+        let (node, status) =
+            self.adopt_entry(dir, name, Reached { anchor, status, volume }).ok()?;
+        Some(Ok(describe(node.id, &status)))
+    }
+
+    /// The id of the directory that holds `dir`, which has just been found inside the export.
+    fn identify_parent(&self, dir: &Node) -> Result<FileId> {
+        let route = self.index.route(dir.key()).or_else(|| self.present_route(dir).map(Into::into));
+        let route = route.ok_or(Error::TryLater)?;
+        let slash = route.iter().rposition(|byte| *byte == b'/').unwrap_or(0);
+        let parent = self.descend(&route[..slash])?.ok_or(Error::TryLater)?;
+        Ok(parent.id()?)
+    }
+
+    fn list(&self, dir: &Node, listing: Listing) -> Result<DirPage> {
+        let file = self.opening(|| self.modes.open(&dir.anchor, Access::Read))?;
+        let Some(reader) = Entries::from_offset(file, listing.after.0) else {
+            return Ok(DirPage { entries: Vec::new(), is_last: true });
+        };
+        let limit = listing.limit.clamp(1, MAX_ENTRIES_PER_PAGE);
+        let mut entries = Vec::with_capacity(limit.min(256));
+        let visit = |entry: Entry<'_>| {
+            if entries.len() == limit {
+                return ControlFlow::Break(());
+            }
+            entries.extend(self.list_entry(dir, &entry, listing.with_attributes));
+            ControlFlow::Continue(())
+        };
+        match reader.visit((limit + 3) * TYPICAL_ENTRY_BYTES, visit) {
+            Ok(is_last) => Ok(DirPage { entries, is_last }),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Err(Error::Stale),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Nothing for a name that NFS cannot carry.
+    fn list_entry(&self, dir: &Node, entry: &Entry<'_>, with_attributes: bool) -> Option<DirEntry> {
+        let (name, cookie) = (Name::new(entry.name).ok()?, Cookie(entry.next));
+        Some(match with_attributes.then(|| self.describe_entry(dir, entry.name)) {
+            Some(Ok(attributes)) => DirEntry::with_attributes(name, attributes, cookie),
+            _ => DirEntry::new(name, entry.inode, cookie),
+        })
+    }
+
+    /// Caches no descriptor: a long listing would push out all the useful ones.
+    fn describe_entry(&self, dir: &Node, name: &[u8]) -> io::Result<Attributes> {
+        let status = self.modes.true_status(|| dir.anchor.status_of(name))?;
+        let by_name = || dir.volume.identify_entry(&dir.anchor, name, &status);
+        let (id, status) = match dir.volume.holds(&status).then(by_name).flatten() {
+            Some(id) => (id, status),
+            None => {
+                let reached = self.enter(&dir.anchor, dir.volume, name)?;
+                (reached.id()?, reached.status)
+            }
+        };
+        self.note_entry(dir, name, id, &status);
+        Ok(describe(id, &status))
+    }
+}
+
+pub(super) fn describe(id: FileId, status: &Status) -> Attributes {
+    let time = |(seconds, nanoseconds): Time| Timestamp { seconds, nanoseconds };
+    let kind = match status.kind {
+        FileType::Directory => FileKind::Directory,
+        FileType::Symlink => FileKind::Symlink,
+        FileType::BlockDevice => FileKind::BlockDevice,
+        FileType::CharacterDevice => FileKind::CharDevice,
+        FileType::Socket => FileKind::Socket,
+        FileType::Fifo => FileKind::Fifo,
+        FileType::RegularFile | FileType::Unknown => FileKind::Regular,
+    };
+    Attributes {
+        id,
+        kind,
+        mode: status.mode,
+        links: status.links,
+        uid: status.uid,
+        gid: status.gid,
+        size: status.size,
+        used: status.used,
+        device: Device { major: status.special.0, minor: status.special.1 },
+        accessed: time(status.accessed),
+        modified: time(status.modified),
+        changed: time(status.changed),
+    }
+}

@@ -1,0 +1,190 @@
+//! The file systems within an export, and how their files get lasting ids.
+//!
+//! Ids end up in clients' handles, so the ways of deriving them must never change.
+
+use std::io;
+
+use siphasher::sip::SipHasher13;
+
+use crate::os::fs::{Anchor, Family, FileSystem, HandleKind, KernelHandle, Status, Time};
+use crate::store::FileId;
+
+/// A file's volume and inode number: what a directory listing reveals of its id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(Rust, packed(4))]
+pub(super) struct Key {
+    pub inode: u64,
+    pub volume: u32,
+}
+
+impl From<FileId> for Key {
+    fn from(id: FileId) -> Self {
+        Self { inode: id.inode, volume: id.volume }
+    }
+}
+
+/// Where generations come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Generations {
+    Handle(HandleKind),
+    BirthTime,
+    /// A new file with an old one's inode number cannot be told from it.
+    Missing,
+}
+
+/// One mounted file system or btrfs subvolume.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Volume {
+    pub id: u32,
+    pub family: Family,
+    device: u64,
+    generations: Generations,
+}
+
+impl Volume {
+    /// The export's own file system.
+    pub(super) fn root(top: &Anchor, status: &Status, use_handles: bool) -> io::Result<Self> {
+        Self::probe(0, FileSystem::of(top)?.family, top, status, use_handles)
+    }
+
+    /// The volume that begins at `top`, whose name is `name`.
+    pub(super) fn nested(
+        top: &Anchor,
+        status: &Status,
+        name: &[u8],
+        use_handles: bool,
+    ) -> io::Result<Self> {
+        let file_system = FileSystem::of(top)?;
+        // A subvolume can be renamed, and has an id of its own. A mount point cannot, and its name
+        // tells apart the copies of one disk image.
+        let name = if file_system.family == Family::Btrfs { b"" } else { name };
+        let id = match file_system.lasting_id(top)? {
+            Some(lasting) => volume_id(lasting, name),
+            None => volume_id(status.born.map_or(0, birth_generation).into(), name),
+        };
+        Self::probe(id, file_system.family, top, status, use_handles)
+    }
+
+    fn probe(
+        id: u32,
+        family: Family,
+        top: &Anchor,
+        status: &Status,
+        use_handles: bool,
+    ) -> io::Result<Self> {
+        let (kind, birth_time_lasts) = match family {
+            // The first write to a file of a lower layer gives it a new birth time.
+            Family::Overlay => (Some(HandleKind::Identifying), false),
+            // Their handles last only as long as the kernel caches the file.
+            Family::Fuse | Family::Fat => (None, true),
+            _ => (Some(HandleKind::Exportable), true),
+        };
+        let mut generations = match status.born {
+            Some(_) if birth_time_lasts => Generations::BirthTime,
+            _ => Generations::Missing,
+        };
+        if let Some(kind) = kind.filter(|_| use_handles) {
+            match top.handle_of(c"", kind) {
+                Ok(_) => generations = Generations::Handle(kind),
+                Err(error) if error.kind() == io::ErrorKind::OutOfMemory => return Err(error),
+                Err(_) => {}
+            }
+        }
+        Ok(Self { id, family, device: status.device, generations })
+    }
+
+    /// Says what clients cannot count on here.
+    pub(super) fn warn_of_weak_ids(&self) {
+        let (volume, family) = (self.id, self.family);
+        if matches!(family, Family::Fat | Family::Fuse) {
+            tracing::warn!(volume, ?family, "inode numbers may not last here, nor will handles");
+        } else if self.generations == Generations::Missing {
+            tracing::warn!(
+                volume,
+                ?family,
+                "no generation numbers here: a removed file's handle may come to mean a new file"
+            );
+        }
+    }
+
+    /// Whether a file that was reached from one of this volume's directories is on it too.
+    pub(super) fn holds(&self, file: &Status) -> bool {
+        // On overlayfs a file may show the device of its layer.
+        file.device == self.device
+            || self.family == Family::Overlay && !file.is_dir() && !file.is_mount_root
+    }
+
+    /// Whether the kernel answers for a file that it has cached without asking anyone, and keeps
+    /// true link counts.
+    pub(super) fn is_local(&self) -> bool {
+        !matches!(self.family, Family::Fuse | Family::Unknown)
+    }
+
+    /// Whether nothing here ever waits for a disk.
+    pub(super) fn is_in_memory(&self) -> bool {
+        self.family == Family::Memory
+    }
+
+    /// Whether it keeps its own data, rather than passing calls on to something else.
+    pub(super) fn is_native(&self) -> bool {
+        self.is_local() && self.family != Family::Overlay
+    }
+
+    /// Whether `file` has lost its last name.
+    pub(super) fn has_removed(&self, file: &Status) -> bool {
+        file.links == 0 && self.is_local()
+    }
+
+    pub(super) fn key(&self, inode: u64) -> Key {
+        Key { inode, volume: self.id }
+    }
+
+    /// The id of `file`.
+    pub(super) fn identify(&self, file: &Anchor, status: &Status) -> io::Result<FileId> {
+        let handle = match self.generations {
+            Generations::Handle(kind) => Some(file.handle_of(c"", kind)?),
+            _ => None,
+        };
+        Ok(self.id_from(status, handle.as_ref()))
+    }
+
+    /// The id of the entry `name` of `dir` without opening it, if that can be sure to describe the
+    /// same file as `status`.
+    pub(super) fn identify_entry(
+        &self,
+        dir: &Anchor,
+        name: &[u8],
+        status: &Status,
+    ) -> Option<FileId> {
+        let Generations::Handle(kind) = self.generations else {
+            return Some(self.id_from(status, None));
+        };
+        let handle = self.is_native().then(|| dir.handle_of(name, kind))?.ok()?;
+        handle.words().contains(&(status.inode as u32)).then(|| self.id_from(status, Some(&handle)))
+    }
+
+    fn id_from(&self, status: &Status, handle: Option<&KernelHandle>) -> FileId {
+        let generation = match (handle, status.born) {
+            (Some(handle), _) => handle_generation(handle.words()),
+            (None, Some(born)) if self.generations == Generations::BirthTime => {
+                birth_generation(born)
+            }
+            (None, _) => 0,
+        };
+        FileId { volume: self.id, inode: status.inode, generation }
+    }
+}
+
+/// For one inode number, different generations fold to different values, in any handle's layout.
+fn handle_generation(words: &[u32]) -> u32 {
+    words.iter().fold(0, |folded, word| folded ^ word)
+}
+
+fn birth_generation((seconds, nanoseconds): Time) -> u32 {
+    (seconds as u32).wrapping_mul(1_000_000_007).wrapping_add(nanoseconds)
+}
+
+/// Never zero, which is the export's own.
+fn volume_id(lasting: u128, name: &[u8]) -> u32 {
+    (SipHasher13::new_with_key(&lasting.to_le_bytes()).hash(name) as u32).max(1)
+}

@@ -1,0 +1,184 @@
+//! Descriptors that are open for writing, and the write errors that they carry.
+//!
+//! The kernel reports a failed writeback once, and only surely to a descriptor that was open at
+//! the time. So syncs of a file take turns, and a descriptor is asked for errors before it closes.
+
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+
+use dashmap::DashMap;
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use parking_lot::Mutex;
+use tokio::sync::OwnedMutexGuard;
+
+use super::clock::{Moment, SharedMoment};
+use super::volume::Volume;
+use crate::os::fs::{finish_writeback, start_writeback};
+use crate::store::{Error, FileId, Result};
+
+/// How many descriptors are closed at once to make room.
+const EVICTION_BATCH: usize = 32;
+const MAX_LOSSES: usize = 1 << 16;
+
+/// The right to sync a file, and so to consume its write errors.
+pub(super) type Turn = OwnedMutexGuard<()>;
+
+pub(super) struct Writer {
+    pub id: FileId,
+    pub file: File,
+    volume: Volume,
+    turn: Arc<tokio::sync::Mutex<()>>,
+    /// Whether it wrote data whose fate is not yet known.
+    dirty: AtomicBool,
+    used: SharedMoment,
+}
+
+impl Writer {
+    pub(super) async fn turn(&self) -> Turn {
+        Arc::clone(&self.turn).lock_owned().await
+    }
+
+    /// To be called after each unstable write.
+    pub(super) fn note_dirty(&self) {
+        self.dirty.store(!self.volume.is_in_memory(), SeqCst);
+    }
+
+    pub(super) fn is_dirty(&self) -> bool {
+        self.dirty.load(SeqCst)
+    }
+
+    /// Syncs the whole file.
+    pub(super) fn sync(&self, _: &Turn) -> io::Result<()> {
+        self.dirty.store(false, SeqCst);
+        self.file.sync_all().inspect_err(|_| self.note_dirty())
+    }
+
+    /// Waits for the data to be written out. A later commit still has to sync it.
+    fn settle(&self, _: &Turn) -> io::Result<()> {
+        match self.dirty.swap(false, SeqCst) {
+            false => Ok(()),
+            true if self.volume.is_native() => finish_writeback(&self.file),
+            true => self.file.sync_data(),
+        }
+    }
+}
+
+/// Errors that no commit has reported yet.
+#[derive(Default)]
+struct Losses {
+    by_file: HashMap<FileId, Error>,
+    /// Stands for those that did not fit. Any failed commit makes clients send all their data again.
+    overflow: Option<Error>,
+}
+
+pub(super) struct Writers {
+    capacity: usize,
+    count: AtomicUsize,
+    open: DashMap<FileId, Arc<Writer>, RandomState>,
+    losses: Mutex<Losses>,
+}
+
+impl Writers {
+    pub(super) fn new(capacity: usize) -> Self {
+        let (count, open, losses) = Default::default();
+        Self { capacity, count, open, losses }
+    }
+
+    pub(super) fn get(&self, id: FileId) -> Option<Arc<Writer>> {
+        self.peek(id).inspect(|writer| writer.used.advance(Moment::now()))
+    }
+
+    /// Like [`get`](Self::get), but does not count as a use.
+    pub(super) fn peek(&self, id: FileId) -> Option<Arc<Writer>> {
+        self.open.get(&id).map(|writer| Arc::clone(&writer))
+    }
+
+    /// Keeps `file`, unless another thread was quicker. Making room may block.
+    pub(super) fn insert(&self, id: FileId, volume: Volume, file: File) -> Arc<Writer> {
+        if self.count.load(SeqCst) >= self.capacity {
+            self.make_room();
+        }
+        let entry = self.open.entry(id).or_insert_with(|| {
+            self.count.fetch_add(1, SeqCst);
+            let (turn, dirty, used) =
+                (Arc::default(), false.into(), SharedMoment::new(Moment::now()));
+            Arc::new(Writer { id, file, volume, turn, dirty, used })
+        });
+        Arc::clone(&entry)
+    }
+
+    fn make_room(&self) {
+        let mut unused = self.unused(|_| true);
+        unused.sort_by_cached_key(|writer| (writer.is_dirty(), writer.used.get()));
+        unused.truncate(EVICTION_BATCH.min(self.capacity.div_ceil(4)));
+        self.settle_and_close(unused);
+    }
+
+    /// The writers that no call holds, and that `is_wanted`.
+    pub(super) fn unused(&self, is_wanted: impl Fn(&Writer) -> bool) -> Vec<Arc<Writer>> {
+        let unused = self.open.iter().filter(|it| Arc::strong_count(it) == 1 && is_wanted(it));
+        unused.map(|writer| Arc::clone(&writer)).collect()
+    }
+
+    /// The unused writers whose last use `is_idle`.
+    pub(super) fn idle(&self, is_idle: impl Fn(Moment) -> bool) -> Vec<Arc<Writer>> {
+        self.unused(|writer| is_idle(writer.used.get()))
+    }
+
+    /// Closes `writers`, but for those that come into use again. It blocks on dirty ones.
+    pub(super) fn settle_and_close(&self, writers: Vec<Arc<Writer>>) {
+        for writer in writers.iter().filter(|writer| writer.is_dirty()) {
+            // This only lets the disk work on all of them at once. Errors come out below.
+            let _ = start_writeback(&writer.file, 0, u64::MAX);
+        }
+        for writer in writers {
+            let Ok(turn) = Arc::clone(&writer.turn).try_lock_owned() else { continue };
+            if let Err(error) = writer.settle(&turn) {
+                self.note_loss(writer.id, error.into());
+            }
+            self.close_if_clean(writer);
+        }
+    }
+
+    /// Closes `writer` if it has nothing to report and nobody else holds it.
+    pub(super) fn close_if_clean(&self, writer: Arc<Writer>) {
+        let is_done = |_: &FileId, held: &Arc<Writer>| {
+            Arc::ptr_eq(held, &writer) && Arc::strong_count(held) == 2 && !held.is_dirty()
+        };
+        if self.open.remove_if(&writer.id, is_done).is_some() {
+            self.count.fetch_sub(1, SeqCst);
+        }
+    }
+
+    /// Forgets a file that was removed, whose data no longer matters.
+    pub(super) fn discard(&self, id: FileId) -> Option<Arc<Writer>> {
+        self.losses.lock().by_file.remove(&id);
+        let (_, writer) = self.open.remove(&id)?;
+        self.count.fetch_sub(1, SeqCst);
+        Some(writer)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.count.load(SeqCst) == 0
+    }
+
+    /// Makes the next commit of `id` fail.
+    pub(super) fn note_loss(&self, id: FileId, error: Error) {
+        tracing::warn!(inode = id.inode, %error, "written data did not reach the disk");
+        let mut losses = self.losses.lock();
+        if losses.by_file.len() < MAX_LOSSES {
+            losses.by_file.insert(id, error);
+        } else {
+            losses.overflow = Some(error);
+        }
+    }
+
+    /// Fails, once, if data written to `id` was lost.
+    pub(super) fn report_loss(&self, id: FileId) -> Result<()> {
+        let mut losses = self.losses.lock();
+        losses.by_file.remove(&id).or_else(|| losses.overflow.take()).map_or(Ok(()), Err)
+    }
+}
