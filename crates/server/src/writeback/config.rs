@@ -1,5 +1,6 @@
 //! The settings of write-back.
 
+use std::io;
 use std::time::Duration;
 
 /// How written data is gathered, bounded and made durable. No setting weakens a reply's promise.
@@ -36,5 +37,18 @@ impl Default for WriteBackConfig {
             client_dirty_limit: 512 << 20,
             flush_after: Duration::from_secs(30),
         }
+    }
+}
+
+impl WriteBackConfig {
+    pub(super) fn check(&self) -> io::Result<()> {
+        let problem = if self.dirty_limit == 0 || self.client_dirty_limit == 0 {
+            "a dirty limit of zero would let nothing be written"
+        } else if self.flush_after.is_zero() {
+            "the time after which data is flushed must be more than zero"
+        } else {
+            return Ok(());
+        };
+        Err(io::Error::new(io::ErrorKind::InvalidInput, problem))
     }
 }

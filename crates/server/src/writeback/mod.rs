@@ -1,118 +1,108 @@
-//! Between the NFS procedures and a store: makes data durable before a reply says that it is.
+//! Between the NFS procedures and a store: gathers writes, bounds what is dirty, and makes data
+//! durable before a reply says that it is.
+//!
+//! [`core`] decides, and the rest calls the store. A WRITE's verifier is read before its data goes
+//! to the store, a COMMIT's after its sync, and a file's syncs run one at a time. So when a failure
+//! changes the verifier, no data that it may have lost can be committed under the one it was given.
 
+mod bounds;
 mod config;
+mod core;
+mod file;
+mod flusher;
+mod guard;
+mod hints;
+mod operation;
+mod stats;
+mod sync;
+#[cfg(test)]
+mod tests;
+mod write;
+mod writer;
 
 use std::io;
-use std::net::IpAddr;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
 
 pub use config::WriteBackConfig;
+pub use stats::WriteBackStats;
+pub(crate) use writer::Writer;
 
-use crate::store::{ByteRange, Bytes, Caller, FileId, Result, Stability, Store, Written};
-
-/// What write-back has done since the server started.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct WriteBackStats {
-    /// Commits made of the stores.
-    pub syncs: u64,
-    /// Times that the write verifier changed, which tells clients to send their data again.
-    pub verifier_changes: u64,
-}
+use self::bounds::Bounds;
+use self::file::State;
+use self::flusher::Flusher;
+use self::stats::Counters;
+use self::writer::Tables;
+use crate::store::{Result, Store};
 
 /// What all of a server's exports share.
 pub(crate) struct WriteBack {
+    config: WriteBackConfig,
     first_verifier: u64,
-    syncs: AtomicU64,
-    failures: AtomicU64,
+    losses: AtomicU64,
+    bounds: Bounds,
+    flusher: Flusher,
+    counters: Counters,
+    stores: Mutex<Vec<Weak<Tables>>>,
 }
 
 impl WriteBack {
-    pub(crate) fn new(_config: WriteBackConfig) -> io::Result<Arc<Self>> {
-        let first_verifier =
-            getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
-        Ok(Arc::new(Self { first_verifier, syncs: 0.into(), failures: 0.into() }))
+    pub(crate) fn new(config: WriteBackConfig) -> io::Result<Arc<Self>> {
+        config.check()?;
+        let first_verifier = getrandom::u64()
+            .map_err(|error| io::Error::other(format!("no randomness for a verifier: {error}")))?;
+        Ok(Arc::new(Self {
+            first_verifier,
+            losses: 0.into(),
+            bounds: Bounds::new(&config),
+            flusher: Flusher::new(),
+            counters: Counters::default(),
+            stores: Mutex::default(),
+            config,
+        }))
     }
 
+    /// Exports of one store get the same records, since they have the same files.
     pub(crate) fn writer(self: &Arc<Self>, store: Arc<dyn Store>) -> Writer {
-        Writer { shared: Arc::clone(self), store }
+        let mut stores = self.stores.lock();
+        stores.retain(|tables| tables.strong_count() > 0);
+        let mut known = stores.iter().filter_map(Weak::upgrade);
+        let tables = known.find(|tables| Arc::ptr_eq(&tables.store, &store)).unwrap_or_else(|| {
+            let tables = Arc::new(Tables::new(store));
+            stores.push(Arc::downgrade(&tables));
+            tables
+        });
+        Writer { shared: Arc::clone(self), tables }
     }
 
-    pub(crate) fn stats(&self) -> WriteBackStats {
-        WriteBackStats {
-            syncs: self.syncs.load(Ordering::Relaxed),
-            verifier_changes: self.failures.load(Ordering::Relaxed),
-        }
-    }
-
+    /// The used share of the bound on all dirty bytes. Writers are slowed from 0.6.
     pub(crate) fn dirty_fraction(&self) -> f32 {
-        0.0
+        self.bounds.fraction()
     }
 
-    pub(crate) async fn flush(&self) -> Result<()> {
-        Ok(())
-    }
-}
-
-/// The way to change one store.
-#[derive(Clone)]
-pub(crate) struct Writer {
-    shared: Arc<WriteBack>,
-    store: Arc<dyn Store>,
-}
-
-impl Writer {
-    pub(crate) fn verifier(&self) -> [u8; 8] {
-        let failures = self.shared.failures.load(Ordering::SeqCst);
-        self.shared.first_verifier.wrapping_add(failures).to_be_bytes()
+    /// Makes all acknowledged data durable.
+    pub(crate) async fn flush(self: &Arc<Self>) -> Result<()> {
+        flusher::flush(self).await
     }
 
-    pub(crate) async fn write(
-        &self,
-        caller: &Caller,
-        _client: IpAddr,
-        id: FileId,
-        offset: u64,
-        data: Bytes,
-        stability: Stability,
-    ) -> Result<(Written, [u8; 8])> {
-        let verifier = self.verifier();
-        let written = self.store.write(caller, id, offset, &[data], stability).await;
-        let mut written = written.inspect_err(|_| self.change_verifier())?;
-        if written.stability < stability {
-            self.commit(caller, id, ByteRange::ALL).await?;
-            written.stability = Stability::File;
+    fn verifier(&self) -> [u8; 8] {
+        self.first_verifier.wrapping_add(self.losses.load(SeqCst)).to_be_bytes()
+    }
+
+    /// Returns a number that it has not returned before.
+    fn change_verifier(&self) -> u64 {
+        self.losses.fetch_add(1, SeqCst)
+    }
+
+    /// Stops counting the dirty data of a file that is gone.
+    fn forget(self: &Arc<Self>, state: &mut State) {
+        let released = state.syncs.forget();
+        state.charges.release(released, &self.bounds);
+        if state.place.is_some() && !state.syncs.has_dirty_data() {
+            state.place = self.flusher.replace(self, state.place, None);
         }
-        Ok((written, verifier))
-    }
-
-    pub(crate) async fn commit(
-        &self,
-        caller: &Caller,
-        id: FileId,
-        _range: ByteRange,
-    ) -> Result<[u8; 8]> {
-        self.shared.syncs.fetch_add(1, Ordering::Relaxed);
-        let synced = self.store.commit(caller, id, ByteRange::ALL).await;
-        synced.inspect_err(|_| self.change_verifier())?;
-        Ok(self.verifier())
-    }
-
-    pub(crate) async fn sync_changes(&self, caller: &Caller, ids: &[FileId]) -> Result<()> {
-        for &id in ids {
-            self.commit(caller, id, ByteRange::ALL).await?;
-        }
-        Ok(())
-    }
-
-    pub(crate) fn note_attributes_changed(&self, _id: FileId) {}
-
-    pub(crate) fn note_removed(&self, _id: FileId) {}
-
-    pub(crate) fn note_read(&self, _id: FileId, _range: ByteRange, _file_size: u64) {}
-
-    fn change_verifier(&self) {
-        self.shared.failures.fetch_add(1, Ordering::SeqCst);
     }
 }

@@ -1,0 +1,126 @@
+//! The record of one file, and the bounded table of them.
+
+use std::collections::HashMap;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use foldhash::fast::RandomState;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::bounds::{Account, Bounds};
+use super::core::gather::Writes;
+use super::core::syncs::Syncs;
+use super::flusher::Place;
+use super::sync::SyncWaiter;
+use super::write::WaitingWrite;
+use crate::store::{Error, FileId, Store};
+
+const SHARDS: usize = 64;
+/// How many records a shard may hold before it drops the idle ones.
+const SHARD_RECORDS: usize = 112;
+
+pub(super) struct File {
+    pub(super) store: Arc<dyn Store>,
+    pub(super) id: FileId,
+    pub(super) state: Mutex<State>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub(super) writes: Writes<WaitingWrite>,
+    pub(super) syncs: Syncs<SyncWaiter>,
+    pub(super) charges: Charges,
+    /// WRITE calls that have begun and not ended, by whether they must be durable.
+    pub(super) unstable_calls: usize,
+    pub(super) stable_calls: usize,
+    /// Its place among the dirty files, while it has dirty data.
+    pub(super) place: Option<Place>,
+    pub(super) is_being_cleaned: bool,
+    pub(super) last_failure: Option<Failure>,
+    /// The error of a sync that no call waited for, kept for the next COMMIT.
+    pub(super) unreported: Option<Error>,
+}
+
+/// An error after which written data may be lost. No two of a file's are equal.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Failure {
+    pub(super) error: Error,
+    pub(super) serial: u64,
+}
+
+/// Whom a file's dirty bytes count against, the earliest writer first.
+#[derive(Default)]
+pub(super) struct Charges(SmallVec<[(Account, u64); 1]>);
+
+impl Charges {
+    /// Takes over bytes that `account` has been charged for.
+    pub(super) fn add(&mut self, account: Account, bytes: u64) {
+        match self.0.iter_mut().find(|(other, _)| *other == account) {
+            Some((_, owed)) => *owed += bytes,
+            None => self.0.push((account, bytes)),
+        }
+    }
+
+    pub(super) fn release(&mut self, mut bytes: u64, bounds: &Bounds) {
+        self.0.retain(|(account, owed)| {
+            let part = bytes.min(*owed);
+            bounds.release(*account, part);
+            (bytes, *owed) = (bytes - part, *owed - part);
+            *owed > 0
+        });
+    }
+
+    /// The highest level among those who would gain from a sync.
+    pub(super) fn level(&self, bounds: &Bounds) -> f32 {
+        self.0.iter().map(|&(account, _)| bounds.level(account)).fold(0.0, f32::max)
+    }
+}
+
+#[derive(Default)]
+struct Shard {
+    files: HashMap<FileId, Arc<File>, RandomState>,
+    /// How many records the last sweep had to keep.
+    kept: usize,
+}
+
+/// One store's records. A record that a call or the list of dirty files holds is never dropped, and
+/// a new one takes nothing for clean, so dropping the others costs no more than a sync.
+pub(super) struct Files {
+    shards: Box<[Mutex<Shard>]>,
+    hasher: RandomState,
+}
+
+impl Files {
+    pub(super) fn new() -> Self {
+        let shards = (0..SHARDS).map(|_| Mutex::default()).collect();
+        Self { shards, hasher: RandomState::default() }
+    }
+
+    pub(super) fn get(&self, id: FileId) -> Option<Arc<File>> {
+        self.shard(id).lock().files.get(&id).cloned()
+    }
+
+    pub(super) fn get_or_add(&self, id: FileId, store: &Arc<dyn Store>) -> Arc<File> {
+        let mut shard = self.shard(id).lock();
+        if let Some(file) = shard.files.get(&id) {
+            return Arc::clone(file);
+        }
+        if shard.files.len() >= SHARD_RECORDS + 2 * shard.kept {
+            shard.files.retain(|_, file| Arc::strong_count(file) > 1);
+            shard.kept = shard.files.len();
+        }
+        let file = Arc::new(File { store: Arc::clone(store), id, state: Mutex::default() });
+        shard.files.insert(id, Arc::clone(&file));
+        file
+    }
+
+    #[cfg(test)]
+    pub(super) fn len(&self) -> usize {
+        self.shards.iter().map(|shard| shard.lock().files.len()).sum()
+    }
+
+    fn shard(&self, id: FileId) -> &Mutex<Shard> {
+        &self.shards[self.hasher.hash_one(id) as usize % SHARDS]
+    }
+}

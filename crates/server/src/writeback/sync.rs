@@ -1,0 +1,99 @@
+//! Makes ranges of a file durable, one sync at a time, each serving all whom it can.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::core::syncs::Request;
+use super::file::State;
+use super::guard::unpanicking;
+use super::operation::{Operation, Turn};
+use crate::store::{ByteRange, Error, Result};
+
+pub(super) type SyncWaiter = oneshot::Sender<Turn<ByteRange, ()>>;
+
+/// Why a sync is wanted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reason {
+    /// A client's COMMIT.
+    Commit,
+    /// A change of attributes or entries, which the file's record has not seen.
+    Change,
+    /// A stable write.
+    Write,
+    /// No call: the data is old, or there is too much of it.
+    Background,
+}
+
+impl Operation {
+    pub(super) async fn sync(&self, range: ByteRange, reason: Reason) -> Result<()> {
+        let mut receiver = None;
+        let request = self.request(range, reason, || {
+            let (sender, new) = oneshot::channel();
+            receiver = Some(new);
+            sender
+        })?;
+        let turn = match (request, receiver) {
+            (Request::Lead(range), _) => Turn::Lead(range),
+            (_, Some(receiver)) => Turn::wait(receiver).await,
+            (_, None) => Turn::Done(Ok(())),
+        };
+        match turn {
+            Turn::Lead(range) => self.lead_sync(range, reason).await,
+            Turn::Done(result) => {
+                self.shared.counters.syncs_saved.fetch_add(1, Relaxed);
+                result
+            }
+        }
+    }
+
+    fn request(
+        &self,
+        range: ByteRange,
+        reason: Reason,
+        waiter: impl FnOnce() -> SyncWaiter,
+    ) -> Result<Request> {
+        let mut state = self.file.state.lock();
+        if reason == Reason::Commit {
+            state.unreported.take().map_or(Ok(()), Err)?;
+        }
+        let is_ranged = self.shared.config.ranged_commit;
+        if reason == Reason::Change || !is_ranged {
+            state.syncs.changed_attributes();
+        }
+        Ok(state.syncs.request(if is_ranged { range } else { ByteRange::ALL }, waiter))
+    }
+
+    async fn lead_sync(&self, range: ByteRange, reason: Reason) -> Result<()> {
+        self.shared.counters.syncs.fetch_add(1, Relaxed);
+        let started = Instant::now();
+        let result =
+            unpanicking(|| self.file.store.commit(&self.caller, self.file.id, range)).await;
+        let mut state = self.file.state.lock();
+        match result {
+            Ok(()) => {}
+            Err(Error::Stale) => self.shared.forget(&mut state),
+            Err(error) => {
+                self.record_loss(&mut state, error);
+                state.unreported = (reason == Reason::Background).then_some(error);
+            }
+        }
+        self.end_turn(&mut state, result, Some(started));
+        result
+    }
+
+    /// Answers those who waited for the sync that began at `started`, and starts the next.
+    pub(super) fn end_turn(&self, state: &mut State, result: Result<()>, started: Option<Instant>) {
+        let finished = state.syncs.finish(result.is_ok());
+        state.charges.release(finished.released, &self.shared.bounds);
+        self.update_place(state, started.filter(|_| finished.took_all));
+        if let Some((leader, range)) = finished.next {
+            Turn::Lead(range).give(leader);
+        }
+        for waiter in finished.answered {
+            state.unreported = state.unreported.filter(|_| result.is_ok());
+            Turn::Done(result).give(waiter);
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! What the NFS procedures call.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+use super::WriteBack;
+use super::bounds::Account;
+use super::core::streams::Stream;
+use super::file::Files;
+use super::guard::finish_anyway;
+use super::hints::StreamTable;
+use super::operation::Operation;
+use super::sync::Reason;
+use super::write::Write;
+use crate::store::{ByteRange, Bytes, Caller, Error, FileId, Result, Stability, Store, Written};
+
+/// All that is known of one store's files.
+pub(super) struct Tables {
+    pub(super) store: Arc<dyn Store>,
+    pub(super) files: Files,
+    readers: StreamTable,
+    writers: StreamTable,
+}
+
+impl Tables {
+    pub(super) fn new(store: Arc<dyn Store>) -> Self {
+        let (readers, writers) = (StreamTable::new(), StreamTable::new());
+        Self { store, files: Files::new(), readers, writers }
+    }
+}
+
+/// The way to change one store.
+#[derive(Clone)]
+pub(crate) struct Writer {
+    pub(super) shared: Arc<WriteBack>,
+    pub(super) tables: Arc<Tables>,
+}
+
+impl Writer {
+    pub(crate) fn verifier(&self) -> [u8; 8] {
+        self.shared.verifier()
+    }
+
+    /// Writes with at least `stability`, and returns the verifier to send.
+    pub(crate) async fn write(
+        &self,
+        caller: &Caller,
+        client: IpAddr,
+        id: FileId,
+        offset: u64,
+        data: Bytes,
+        stability: Stability,
+    ) -> Result<(Written, [u8; 8])> {
+        if data.is_empty() {
+            return Ok((Written { count: 0, stability }, self.verifier()));
+        }
+        let end = offset.checked_add(data.len() as u64).ok_or(Error::TooLarge)?;
+        let range = ByteRange { start: offset, end };
+        let write = Write { account: Account::of(client), range, data, stability };
+        let (written, verifier) = finish_anyway(self.operation(caller, id).write(write)).await?;
+        if self.shared.config.write_behind && written.stability == Stability::Unstable {
+            let Tables { store, writers, .. } = &*self.tables;
+            writers.observe(id, range, Stream::write_behind, |range| store.write_behind(id, range));
+        }
+        Ok((written, verifier))
+    }
+
+    /// A client's COMMIT. The verifier is from after the sync, so that any loss before it shows.
+    pub(crate) async fn commit(
+        &self,
+        caller: &Caller,
+        id: FileId,
+        range: ByteRange,
+    ) -> Result<[u8; 8]> {
+        self.sync(caller, id, range, Reason::Commit).await?;
+        Ok(self.verifier())
+    }
+
+    /// Makes durable the changes just made to these files and directories.
+    pub(crate) async fn sync_changes(&self, caller: &Caller, ids: &[FileId]) -> Result<()> {
+        let distinct = ids.iter().enumerate().filter(|&(index, id)| !ids[..index].contains(id));
+        // Side by side, so that a file and its directory can share a commit of the journal.
+        let syncs = distinct.map(|(_, &id)| self.sync(caller, id, ByteRange::ALL, Reason::Change));
+        // What another call has removed since has nothing left to lose.
+        join_all(syncs).await.into_iter().filter(|result| *result != Err(Error::Stale)).collect()
+    }
+
+    /// Notes a change that was not synced.
+    pub(crate) fn note_attributes_changed(&self, id: FileId) {
+        if let Some(file) = self.tables.files.get(id) {
+            file.state.lock().syncs.doubt();
+        }
+    }
+
+    /// Notes that a file's last name is gone.
+    pub(crate) fn note_removed(&self, id: FileId) {
+        if let Some(file) = self.tables.files.get(id) {
+            self.shared.forget(&mut file.state.lock());
+        }
+    }
+
+    /// Notes a READ, to find sequential readers.
+    pub(crate) fn note_read(&self, id: FileId, range: ByteRange, file_size: u64) {
+        if self.shared.config.read_ahead && range.len() < file_size {
+            let Tables { store, readers, .. } = &*self.tables;
+            let decide = |stream: &mut Stream| stream.read_ahead(file_size);
+            readers.observe(id, range, decide, |range| store.read_ahead(id, range));
+        }
+    }
+
+    async fn sync(
+        &self,
+        caller: &Caller,
+        id: FileId,
+        range: ByteRange,
+        reason: Reason,
+    ) -> Result<()> {
+        let operation = self.operation(caller, id);
+        finish_anyway(async move { operation.sync(range, reason).await }).await
+    }
+
+    fn operation(&self, caller: &Caller, id: FileId) -> Operation {
+        let file = self.tables.files.get_or_add(id, &self.tables.store);
+        Operation { shared: Arc::clone(&self.shared), file, caller: caller.clone() }
+    }
+}
