@@ -1,1 +1,20 @@
 //! Black-box tests over real sockets.
+
+mod attributes;
+mod changes;
+mod creation;
+mod data;
+mod directory;
+mod durability;
+mod handles;
+mod listing;
+mod mount;
+mod names;
+mod other_clients;
+mod permissions;
+mod records;
+mod resends;
+mod rpc;
+mod rules;
+mod serve;
+mod site;
