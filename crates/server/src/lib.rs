@@ -23,6 +23,8 @@
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+#[cfg(feature = "cli")]
+mod client;
 mod error;
 mod export;
 mod metrics;

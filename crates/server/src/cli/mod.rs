@@ -1,5 +1,6 @@
 //! The `pacenfs` command. Nothing here is part of the library's API.
 
+mod bench;
 mod failure;
 mod logging;
 mod serve;
@@ -23,12 +24,15 @@ struct Arguments {
 enum Command {
     /// Serve a directory, or a file system in memory
     Serve(serve::Args),
+    /// Load any NFSv3 server and measure it, with no mount and no root
+    Bench(bench::Args),
 }
 
 /// Runs the command line. Bad usage exits with 2, and any other failure with 1.
 pub fn main() -> ExitCode {
     let result = match Arguments::parse().command {
         Command::Serve(args) => serve::run(args),
+        Command::Bench(args) => bench::run(args),
     };
     result.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

@@ -3,10 +3,14 @@
 #![allow(unsafe_code, reason = "this is the one module that may use it")]
 
 mod coarse_clock;
+#[cfg(feature = "cli")]
+pub(crate) mod connected_udp;
 pub(crate) mod datagram;
 pub(crate) mod directory;
 pub(crate) mod fs;
 pub(crate) mod identity;
+#[cfg(feature = "cli")]
+pub(crate) mod readiness;
 pub(crate) mod socket_owner;
 
 pub(crate) use coarse_clock::coarse_milliseconds;

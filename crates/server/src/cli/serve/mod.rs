@@ -132,7 +132,7 @@ async fn serve_until_signal(
 }
 
 /// The usual soft limit of 1,024 is there for `select`, which nothing here uses.
-fn raise_descriptor_limit() {
+pub(super) fn raise_descriptor_limit() {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
         tracing::debug!("cannot raise the limit on open files: {error}");

@@ -1,0 +1,194 @@
+//! What a run measured.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+use pacenfs_xdr::nfs::Procedure;
+
+use super::checker::{Fault, Progress};
+use super::timeline::Timeline;
+
+const LONGEST_LATENCY: Duration = Duration::from_secs(3600);
+
+/// The calls of one procedure that one group made.
+#[derive(Clone)]
+pub(crate) struct Series {
+    pub(crate) procedure: Procedure,
+    /// In nanoseconds, from a call's first sending to its reply.
+    latencies: Histogram<u64>,
+    pub(crate) resends: u64,
+    /// By the time of first sending. Kept only for a plot.
+    pub(crate) timeline: Option<Timeline>,
+}
+
+impl Series {
+    pub(crate) fn calls(&self) -> u64 {
+        self.latencies.len()
+    }
+
+    pub(crate) fn latency(&self, quantile: f64) -> Duration {
+        Duration::from_nanos(self.latencies.value_at_quantile(quantile))
+    }
+
+    pub(crate) fn mean_latency(&self) -> Duration {
+        Duration::from_nanos(self.latencies.mean() as u64)
+    }
+}
+
+/// What one client got done.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Share {
+    pub(crate) calls: u64,
+    pub(crate) bytes: u64,
+}
+
+/// The figures of one group of clients.
+#[derive(Clone)]
+pub(crate) struct Tally {
+    pub(crate) name: &'static str,
+    /// Calls sent, without their resends.
+    pub(crate) sent: u64,
+    pub(crate) bytes: u64,
+    pub(crate) entries: u64,
+    pub(crate) series: Vec<Series>,
+    pub(crate) faults: BTreeMap<(Procedure, Fault), u64>,
+    /// Resends of the calls that were sent before any reply could pace them.
+    pub(crate) opening_resends: u64,
+    /// Each resend, by its call's first sending and its age. Kept only for a plot.
+    pub(crate) resend_timeline: Option<Timeline>,
+    /// What each client had done when the first of them finished, or time was up.
+    pub(crate) shares: Vec<Share>,
+    pub(super) opening_ended: Duration,
+}
+
+impl Tally {
+    pub(super) fn new(name: &'static str, keeps_timeline: bool) -> Self {
+        Self {
+            name,
+            sent: 0,
+            bytes: 0,
+            entries: 0,
+            series: Vec::new(),
+            faults: BTreeMap::new(),
+            opening_resends: 0,
+            resend_timeline: keeps_timeline.then(Timeline::new),
+            shares: Vec::new(),
+            opening_ended: Duration::ZERO,
+        }
+    }
+
+    pub(super) fn count_reply(
+        &mut self,
+        procedure: Procedure,
+        started: Duration,
+        now: Duration,
+        progress: &Progress,
+    ) {
+        self.bytes += u64::from(progress.bytes);
+        self.entries += u64::from(progress.entries);
+        let (series, latency) = (self.series_mut(procedure), now.saturating_sub(started));
+        series.latencies.saturating_record(latency.as_nanos() as u64);
+        if let Some(timeline) = &mut series.timeline {
+            timeline.add(started, latency);
+        }
+    }
+
+    pub(super) fn count_resend(&mut self, procedure: Procedure, started: Duration, now: Duration) {
+        self.series_mut(procedure).resends += 1;
+        self.opening_resends += u64::from(started <= self.opening_ended);
+        if let Some(timeline) = &mut self.resend_timeline {
+            timeline.add(started, now.saturating_sub(started));
+        }
+    }
+
+    pub(super) fn count_fault(&mut self, procedure: Procedure, fault: Fault) {
+        *self.faults.entry((procedure, fault)).or_default() += 1;
+    }
+
+    fn series_mut(&mut self, procedure: Procedure) -> &mut Series {
+        let found = self.series.iter().position(|series| series.procedure >= procedure);
+        let place = found.unwrap_or(self.series.len());
+        if self.series.get(place).is_none_or(|series| series.procedure != procedure) {
+            let latencies = Histogram::new_with_max(LONGEST_LATENCY.as_nanos() as u64, 3)
+                .expect("the bounds are constant and valid");
+            let timeline = self.resend_timeline.is_some().then(Timeline::new);
+            self.series.insert(place, Series { procedure, latencies, resends: 0, timeline });
+        }
+        &mut self.series[place]
+    }
+
+    /// Calls that succeeded.
+    pub(crate) fn calls(&self) -> u64 {
+        self.series.iter().map(Series::calls).sum()
+    }
+
+    pub(crate) fn resends(&self) -> u64 {
+        self.series.iter().map(|series| series.resends).sum()
+    }
+
+    pub(crate) fn errors(&self) -> u64 {
+        self.faults.values().sum()
+    }
+
+    /// A latency. Not a number if no such call succeeded, so that no mark holds by default.
+    pub(crate) fn millis(&self, procedure: Procedure, quantile: f64) -> f64 {
+        let found = self.series.iter().find(|s| s.procedure == procedure && s.calls() > 0);
+        found.map_or(f64::NAN, |series| series.latency(quantile).as_secs_f64() * 1e3)
+    }
+
+    /// Jain's index of the clients' bytes, or of their calls if they moved no data: 1 if all got
+    /// the same, and 1/n if one of n got everything.
+    pub(crate) fn fairness(&self) -> f64 {
+        let amount = |share: &Share| if self.bytes > 0 { share.bytes } else { share.calls } as f64;
+        let sum: f64 = self.shares.iter().map(amount).sum();
+        let squares: f64 = self.shares.iter().map(|share| amount(share).powi(2)).sum();
+        sum * sum / (self.shares.len() as f64 * squares)
+    }
+}
+
+/// The outcome of a plan.
+#[derive(Clone)]
+pub(crate) struct Measurement {
+    /// From the first call to the last reply, final COMMITs included.
+    pub(crate) elapsed: Duration,
+    /// In the order of the plan's groups.
+    pub(crate) groups: Vec<Tally>,
+}
+
+impl Measurement {
+    /// The first group: the clients that the run is about.
+    pub(crate) fn load(&self) -> &Tally {
+        &self.groups[0]
+    }
+
+    pub(crate) fn per_second(&self, amount: u64) -> f64 {
+        amount as f64 / self.elapsed.as_secs_f64()
+    }
+
+    pub(crate) fn call_rate(&self) -> f64 {
+        self.per_second(self.load().calls())
+    }
+
+    pub(crate) fn byte_rate(&self) -> f64 {
+        self.per_second(self.load().bytes)
+    }
+
+    pub(crate) fn first_fault(&self) -> Option<(Procedure, Fault)> {
+        self.groups.iter().find_map(|group| group.faults.keys().next().copied())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn jains_index_runs_from_one_over_n_to_one() {
+        let index = |calls: [u64; 4]| {
+            let shares = calls.map(|calls| Share { calls, bytes: 0 }).to_vec();
+            Tally { shares, ..Tally::new("load", false) }.fairness()
+        };
+        assert_eq!([index([5; 4]), index([9, 0, 0, 0]), index([3, 3, 1, 1])], [1.0, 0.25, 0.8]);
+    }
+}
