@@ -1,6 +1,8 @@
 //! Black-box tests over real sockets.
 
 mod attributes;
+mod bench;
+mod bench_scenarios;
 mod changes;
 mod creation;
 mod data;

@@ -3,6 +3,7 @@
 //! Whatever a test cannot go on from panics, and every wait ends by [`DEADLINE`].
 
 mod binary;
+mod canned;
 mod client;
 mod message;
 mod procedures;
@@ -13,6 +14,7 @@ mod wire;
 use std::time::{Duration, Instant};
 
 pub use binary::{Account, Process, binary, is_root};
+pub use canned::{Canned, Quirk};
 pub use client::Client;
 pub use message::{Call, Fh, Reply, User};
 pub use procedures::{Listed, mode, size};
