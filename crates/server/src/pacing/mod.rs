@@ -7,6 +7,7 @@
 mod ceiling;
 mod config;
 mod invitations;
+mod lane;
 mod limiter;
 mod scheduler;
 mod senders;
@@ -16,8 +17,7 @@ mod stats;
 pub(crate) use ceiling::Ceilings;
 pub use config::{PacingConfig, PacingMode};
 pub(crate) use invitations::{SocketState, transfer_size};
-pub(crate) use limiter::{Limiter, Observation};
-pub(crate) use scheduler::{Flow, Scheduler};
+pub(crate) use lane::{Lane, Slot, Starts};
 pub(crate) use senders::{Counts, Demand, Senders, Ticket};
 pub use stats::PacingStats;
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::hash::Hash;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use foldhash::HashMap;
 
@@ -15,8 +15,19 @@ const RESERVE_COST: usize = 128 << 10;
 /// One connection or UDP port of a client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Flow {
-    pub address: IpAddr,
-    pub port: u16,
+    address: IpAddr,
+    port: u16,
+}
+
+impl Flow {
+    /// The one queue of the classic server.
+    pub const EVERYONE: Self = Self { address: IpAddr::V4(Ipv4Addr::UNSPECIFIED), port: 0 };
+}
+
+impl From<SocketAddr> for Flow {
+    fn from(from: SocketAddr) -> Self {
+        Self { address: from.ip(), port: from.port() }
+    }
 }
 
 /// Queues of calls, served so that each address gets an equal share of the cost.

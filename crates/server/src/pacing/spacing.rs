@@ -109,18 +109,11 @@ impl Spacing {
         let (first, lost) = self.burst;
         let near = reply.number.abs_diff(first) < ROUND;
         self.burst = if near { (first, lost + 1) } else { (reply.number, 1) };
-        match &mut self.pace {
-            Some(pace) => {
-                if !pace.slow_down(reply) {
-                    *self = Self { sent: self.sent, ..Self::default() };
-                }
-            }
-            None if self.burst.1 >= BURST_LOSS => {
-                let rate = FIRST_RATE;
-                self.pace =
-                    Some(Pace { rate, next: now, since_loss: 0, peak: rate, sent: 0, lost: 0 });
-            }
-            None => {}
+        if self.pace.as_mut().is_some_and(|pace| !pace.slow_down(reply)) {
+            *self = Self { sent: self.sent, ..Self::default() };
+        } else if self.pace.is_none() && self.burst.1 >= BURST_LOSS {
+            let rate = FIRST_RATE;
+            self.pace = Some(Pace { rate, next: now, since_loss: 0, peak: rate, sent: 0, lost: 0 });
         }
     }
 }

@@ -235,18 +235,17 @@ impl Connection {
             return Err(Pause::Blocked);
         };
         let Shared { dispatcher, redirects, .. } = &*self.shared;
-        let mut admission = dispatcher.admit(self.peer, message);
-        if let Admission::Merged(call) = admission {
-            redirects.request(call, self.id, mailbox);
-            admission = dispatcher.admit(self.peer, message);
-            if !matches!(admission, Admission::Merged(_)) {
-                redirects.withdraw(call, self.id);
-            }
-        }
-        match admission {
+        match dispatcher.admit(self.peer, message) {
             Admission::Run(call) => self.next = Some(call),
             Admission::Answer(reply) | Admission::Replay(reply) => self.send(reply, 0),
-            Admission::Merged(_) => {}
+            Admission::Merged(call) => {
+                redirects.request(call, self.id, mailbox);
+                if !dispatcher.is_running(call) {
+                    // It ended too soon to see the request, so the next round admits this again.
+                    redirects.withdraw(call, self.id);
+                    return Err(Pause::Yielded);
+                }
+            }
             Admission::Full => return Err(Pause::Starved),
             Admission::Ignore => self.fail(BadRecord::NotACall),
         }
@@ -257,7 +256,11 @@ impl Connection {
 
     fn start_if_room(&mut self, call: Call) -> Result<(), Pause> {
         let room = self.find_room(call.message_len() + call.reply_len());
-        if room.is_ok() { self.start(call) } else { self.next = Some(call) }
+        if room.is_ok() {
+            self.start(call)
+        } else {
+            self.next = Some(call)
+        }
         room
     }
 

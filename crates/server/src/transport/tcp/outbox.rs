@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::io::IoSlice;
 
 use bytes::{Buf, Bytes, BytesMut};
+use pacenfs_xdr::rpc::LAST_FRAGMENT;
 use smallvec::SmallVec;
 
-use super::records::LAST_FRAGMENT;
 use crate::rpc::Reply;
 
 /// Shorter parts cost less to copy than to give an entry of their own in a `writev`.

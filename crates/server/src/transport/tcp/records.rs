@@ -6,9 +6,7 @@
 use std::collections::VecDeque;
 
 use bytes::{BufMut, Bytes};
-
-/// The bit of a record mark that says that its fragment is the last.
-pub(super) const LAST_FRAGMENT: u32 = 1 << 31;
+use pacenfs_xdr::rpc::LAST_FRAGMENT;
 
 /// The largest WRITE, with room for the largest credentials.
 const MAX_RECORD: usize = super::MAX_TRANSFER as usize + 4096;

@@ -18,8 +18,8 @@ pub(super) struct Redirects {
 }
 
 impl Redirects {
-    /// Asks for the reply to `call`. The call may have ended just before, so admit the message
-    /// again afterwards: if it is still merged, its end will see this request.
+    /// Asks for the reply to `call`. The call may have ended just before, so look again
+    /// afterwards: if it is still running, its end will see this request.
     pub fn request(&self, call: Fingerprint, id: ConnectionId, mailbox: &Mailbox) {
         self.change(|table| {
             if table.get(&call).is_none_or(|&(other, _)| other < id) {

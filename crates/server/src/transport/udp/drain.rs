@@ -109,7 +109,8 @@ impl Drain {
     fn admit(&mut self, route: Route, message: Bytes, now: Instant) {
         let Route { remote, local } = route;
         let Some(Ok(xid)) = message.get(..4).map(Xid::from_bytes) else { return };
-        let demand = |reply_len| Demand { from: remote, xid, message_len: message.len(), reply_len };
+        let demand =
+            |reply_len| Demand { from: remote, xid, message_len: message.len(), reply_len };
         let peer = self.dispatcher.peer(remote, local, Protocol::Udp, self.shared.transfer_size);
         match self.dispatcher.admit(peer, &message) {
             Admission::Run(call) => {
@@ -167,8 +168,11 @@ impl Drain {
     }
 
     fn start(&mut self, ticket: Ticket, route: Route, call: Call, now: Instant) {
-        let outcome =
-            if self.backlogged { Err(Unfinished::Waiting(call)) } else { self.gate.try_run(call) };
+        let outcome = if self.backlogged {
+            Err(Unfinished::Waiting(Box::new(call)))
+        } else {
+            self.gate.try_run(call)
+        };
         match outcome {
             Ok(reply) => answer(&mut self.senders, (ticket, route, reply), now),
             Err(unfinished) => {
