@@ -42,7 +42,7 @@ mod writeback;
 pub use error::Error;
 pub use export::{Clients, Export, Exports, Rule, Squash};
 pub use ipnet::IpNet;
-pub use metrics::DrcStats;
+pub use metrics::{CallStats, ClientStats, DrcStats, Histogram, ProcedureStats};
 pub use pacing::{PacingConfig, PacingMode, PacingStats};
 pub use server::{Builder, Server, Stats};
 pub use writeback::{WriteBackConfig, WriteBackStats};

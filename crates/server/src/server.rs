@@ -1,13 +1,14 @@
 //! Putting a server together, starting it and stopping it.
 
-use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener, UdpSocket};
 use std::sync::Arc;
 
 use crate::rpc::Dispatcher;
 use crate::transport::{Sockets, Transport};
 use crate::writeback::WriteBack;
 use crate::{
-    DrcStats, Error, Export, Exports, PacingConfig, PacingStats, WriteBackConfig, WriteBackStats,
+    CallStats, DrcStats, Error, Export, Exports, PacingConfig, PacingStats, WriteBackConfig,
+    WriteBackStats,
 };
 
 pub(crate) const DEFAULT_ADDRESS: SocketAddr =
@@ -21,6 +22,7 @@ pub(crate) const MAX_DRC_ENTRIES: usize = 1 << 24;
 #[must_use]
 pub struct Builder {
     address: SocketAddr,
+    sockets: Option<(TcpListener, UdpSocket)>,
     exports: Vec<Export>,
     pacing: PacingConfig,
     write_back: WriteBackConfig,
@@ -31,6 +33,12 @@ impl Builder {
     /// Where to listen, on TCP and UDP alike. Port 0 picks a free one. Default: 127.0.0.1:2049.
     pub fn listen(self, address: SocketAddr) -> Self {
         Self { address, ..self }
+    }
+
+    /// Serves on sockets that are already bound, such as those from systemd, whatever
+    /// [`listen`](Self::listen) says. Both must have the same port.
+    pub fn sockets(self, tcp: TcpListener, udp: UdpSocket) -> Self {
+        Self { sockets: Some((tcp, udp)), ..self }
     }
 
     /// Adds an export.
@@ -58,9 +66,12 @@ impl Builder {
 
     /// Starts serving on the current tokio runtime, which must have I/O and time enabled.
     pub async fn start(self) -> Result<Server, Error> {
-        let Self { address, exports, pacing, write_back, drc_entries } = self;
-        let sockets =
-            Sockets::bind(address, &pacing).map_err(|source| Error::Listen { address, source })?;
+        let Self { address, sockets, exports, pacing, write_back, drc_entries } = self;
+        let sockets = match sockets {
+            Some((tcp, udp)) => Sockets::adopt(tcp, udp, &pacing).map_err(Error::Start)?,
+            None => Sockets::bind(address, &pacing)
+                .map_err(|source| Error::Listen { address, source })?,
+        };
         let address = sockets.local_addr();
         let write_back = WriteBack::new(write_back).map_err(Error::Start)?;
         let exports = Exports::open(exports, Arc::clone(&write_back))?;
@@ -86,6 +97,7 @@ impl Server {
     pub fn builder() -> Builder {
         Builder {
             address: DEFAULT_ADDRESS,
+            sockets: None,
             exports: Vec::new(),
             pacing: PacingConfig::default(),
             write_back: WriteBackConfig::default(),
@@ -106,6 +118,7 @@ impl Server {
     /// What it has counted since it started.
     pub fn stats(&self) -> Stats {
         Stats {
+            calls: self.dispatcher.call_stats(),
             drc: self.dispatcher.drc_stats(),
             pacing: self.transport.stats(),
             write_back: self.write_back.stats(),
@@ -123,6 +136,8 @@ impl Server {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Stats {
+    /// Calls, errors and times by procedure, and the busiest clients.
+    pub calls: CallStats,
     /// The duplicate request cache.
     pub drc: DrcStats,
     /// Sockets, queues and the controller.

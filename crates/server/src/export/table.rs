@@ -40,6 +40,18 @@ impl Table {
         self.has_local_rule
     }
 
+    /// What to add to the log when no rule allows `client`, if the default rule may be why.
+    pub fn local_rule_hint(&self, client: &Client) -> &'static str {
+        if !self.has_local_rule || client.is_own_account {
+            ""
+        } else if client.address.ip().is_loopback() {
+            "; by default only root and the server's own account are served, and --allow 127.0.0.1 \
+             serves every local account"
+        } else {
+            "; by default only this machine is served, and --allow CIDR serves a network"
+        }
+    }
+
     pub async fn open_to(&self, client: &Client) -> Vec<&Served> {
         let mut open = Vec::new();
         for export in &self.all {

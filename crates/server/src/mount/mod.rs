@@ -72,7 +72,13 @@ async fn mount(request: &Request<'_>, args: MountArgs<'_>, mounts: &MountList) -
             request.ok(MountOk { handle: Handle::new(&handle), auth_flavors: Words(&AUTH_FLAVORS) })
         }
         Err(reason) => {
-            tracing::warn!(%client, %path, "refused a mount: {reason}");
+            let hint = match reason {
+                Refused::ByRule(Refusal::NotAllowed) => {
+                    request.exports.local_rule_hint(request.client)
+                }
+                _ => "",
+            };
+            tracing::warn!(%client, %path, "refused a mount: {reason}{hint}");
             request.reply(&reason.status())
         }
     }

@@ -11,9 +11,11 @@ use pacenfs_xdr::rpc::{Header, Outcome, Xid};
 use pacenfs_xdr::{Decode, mount as mount_wire};
 
 use super::header::{Parsed, Procedure};
+use super::record::{self, Traced};
 use super::replies::Entry;
 use super::{Dispatcher, Peer, Reply};
 use crate::export::Share;
+use crate::metrics::Timing;
 use crate::program::{Garbage, Request};
 use crate::store::Caller;
 use crate::{mount, nfs};
@@ -46,6 +48,8 @@ pub(crate) struct Call {
     claimed: Option<Caller>,
     fingerprint: Fingerprint,
     entry: Entry,
+    /// Boxed, since few calls are timed and all are moved.
+    timing: Option<Box<Timing>>,
 }
 
 impl Call {
@@ -60,6 +64,7 @@ impl Call {
     ) -> Self {
         let Parsed { xid, procedure, claimed, arguments, .. } = parsed;
         let (message, arguments_at) = (message.clone(), message.len() - arguments.len());
+        let timing = dispatcher.meter.arrive(procedure.index(), record::is_tracing());
         Self {
             dispatcher,
             peer,
@@ -71,6 +76,7 @@ impl Call {
             claimed,
             fingerprint,
             entry,
+            timing,
         }
     }
 
@@ -122,7 +128,8 @@ impl Call {
     }
 
     /// Ready at the first poll, unless the store has to wait. A store that panics fails this call.
-    pub async fn run(self) -> Reply {
+    pub async fn run(mut self) -> Reply {
+        self.dispatcher.meter.start(self.procedure.index(), self.timing.as_deref_mut());
         let reply = match AssertUnwindSafe(self.execute()).catch_unwind().await {
             Ok(Ok(reply)) => reply,
             Ok(Err(Garbage)) => Header::accepted(self.xid, Outcome::GarbageArguments).into(),
@@ -131,8 +138,21 @@ impl Call {
                 Header::accepted(self.xid, Outcome::SystemError).into()
             }
         };
+        self.record(&reply);
         self.dispatcher.replies.finish(self.entry, &reply);
         reply
+    }
+
+    fn record(&mut self, reply: &Reply) {
+        let Self { xid, procedure, .. } = *self;
+        let (meter, ended) = (&self.dispatcher.meter, record::ended(procedure, reply));
+        meter.end(procedure.index(), &ended);
+        if let Some(mut timing) = self.timing.take() {
+            let client = self.peer.client().address;
+            meter.time(procedure.index(), client.ip(), &ended, &mut timing);
+            let (uid, arguments) = (self.claimed.as_ref().map(|user| user.uid), self.arguments());
+            Traced { client, xid, uid, procedure, arguments }.log(ended.status, &timing);
+        }
     }
 
     async fn execute(&self) -> Result<Reply, Garbage> {

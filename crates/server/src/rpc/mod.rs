@@ -3,6 +3,7 @@
 mod call;
 mod header;
 mod own_account;
+mod record;
 mod replies;
 
 use std::io;
@@ -19,6 +20,7 @@ use self::header::{Parsed, Procedure, Unfit};
 use self::own_account::OwnAccount;
 use self::replies::{Replies, Seen};
 use crate::export::{Client, Exports, Share};
+use crate::metrics::{Meter, Rejection};
 use crate::mount::MountList;
 pub(crate) use crate::program::Reply;
 
@@ -71,16 +73,27 @@ pub(crate) struct Dispatcher {
     mounts: MountList,
     replies: Replies,
     own_account: OwnAccount,
+    meter: Meter,
 }
 
 impl Dispatcher {
     pub fn new(exports: Exports, drc_entries: usize) -> io::Result<Self> {
         let replies = Replies::new(drc_entries)?;
-        Ok(Self { exports, mounts: MountList::default(), replies, own_account: OwnAccount::new() })
+        Ok(Self {
+            exports,
+            mounts: MountList::default(),
+            replies,
+            own_account: OwnAccount::new(),
+            meter: record::meter(),
+        })
     }
 
     pub fn exports(&self) -> &Exports {
         &self.exports
+    }
+
+    pub fn call_stats(&self) -> crate::CallStats {
+        self.meter.stats()
     }
 
     pub fn drc_stats(&self) -> crate::DrcStats {
@@ -114,7 +127,11 @@ impl Dispatcher {
         let parsed = match Parsed::new(message) {
             Ok(parsed) => parsed,
             Err(Unfit::NotACall) => return Admission::Ignore,
-            Err(Unfit::Refused(header)) => return Admission::Answer(header.into()),
+            Err(Unfit::Refused(header)) => {
+                self.meter.reject(Rejection::Unsupported);
+                record::log_unsupported(peer.client().address, message, &header);
+                return Admission::Answer(header.into());
+            }
         };
         let share = match parsed.procedure {
             // A port can change hands while its owner is remembered. Every other call needs a handle,
@@ -132,6 +149,13 @@ impl Dispatcher {
         };
         // Strangers are turned away here, where they can fill neither the cache nor a queue.
         let Some(share) = share else {
+            self.meter.reject(Rejection::Denied);
+            let client = peer.client();
+            tracing::warn!(
+                client = %client.address,
+                "refused a call: no rule of any export allows this client{}",
+                self.exports.table().local_rule_hint(&client)
+            );
             let denial = Denial::Auth { error: AuthError::TooWeak };
             return Admission::Answer(Header::denied(parsed.xid, denial).into());
         };

@@ -33,6 +33,20 @@ impl Sockets {
         Self::bind_once(addr, config)
     }
 
+    /// Takes over sockets that someone else has bound.
+    pub fn adopt(tcp: TcpListener, udp: UdpSocket, config: &PacingConfig) -> io::Result<Self> {
+        config.check()?;
+        let (addr, udp_addr) = (tcp.local_addr()?, udp.local_addr()?);
+        if addr.port() != udp_addr.port() {
+            let problem = format!("TCP is on {addr} and UDP on {udp_addr}, but they need one port");
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
+        }
+        tcp.set_nonblocking(true)?;
+        udp.set_nonblocking(true)?;
+        prepare(&udp, config)?;
+        Ok(Self { tcp, udp, addr })
+    }
+
     pub fn local_addr(&self) -> SocketAddr {
         self.addr
     }
@@ -47,13 +61,17 @@ impl Sockets {
         let addr = tcp.local_addr()?;
 
         let udp = UdpSocket::from(socket(addr, Type::DGRAM)?);
-        if let Some(size) = config.wanted_socket_buffer() {
-            datagram::size_buffers(&udp, size)?;
-        }
-        datagram::report_local_addresses(&udp)?;
+        prepare(&udp, config)?;
         socket2::SockRef::from(&udp).bind(&addr.into())?;
         Ok(Self { tcp, udp, addr })
     }
+}
+
+fn prepare(udp: &UdpSocket, config: &PacingConfig) -> io::Result<()> {
+    if let Some(size) = config.wanted_socket_buffer() {
+        datagram::size_buffers(udp, size)?;
+    }
+    datagram::report_local_addresses(udp)
 }
 
 fn socket(addr: SocketAddr, kind: Type) -> io::Result<Socket> {

@@ -1,0 +1,250 @@
+//! Counting calls. Each thread has counters of its own, which are added up when someone asks.
+
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use thread_local::ThreadLocal;
+
+use super::clients::Busiest;
+use super::histogram::Recorder;
+use super::sampler::Sampler;
+use super::{CallStats, ClientStats, ProcedureStats, Status, Tally};
+
+/// How many clients a thread counts for by itself before it visits the shared table.
+const CLIENTS_PER_THREAD: usize = 16;
+
+/// A procedure's place in the list that the meter was made with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct ProcedureIndex(pub usize);
+
+/// Why a call never ran.
+#[derive(Clone, Copy)]
+pub(crate) enum Rejection {
+    Denied,
+    Unsupported,
+}
+
+/// The clock readings of a call that is timed, from the meter's start.
+#[derive(Clone, Copy)]
+pub(crate) struct Timing {
+    /// How many calls it stands for. None, if it is timed only for the trace.
+    weight: u64,
+    arrived: Duration,
+    started: Duration,
+    ended: Duration,
+}
+
+impl Timing {
+    pub fn queue_time(&self) -> Duration {
+        self.started.saturating_sub(self.arrived)
+    }
+
+    pub fn service_time(&self) -> Duration {
+        self.ended.saturating_sub(self.started)
+    }
+}
+
+/// What a finished call did.
+pub(crate) struct Ended {
+    pub status: Status,
+    pub bytes_read: u64,
+    pub bytes_written: u64,
+}
+
+pub(crate) struct Meter {
+    /// Each procedure's program and name.
+    names: Vec<(&'static str, &'static str)>,
+    origin: Instant,
+    threads: ThreadLocal<Counters>,
+    busiest: Mutex<Busiest>,
+}
+
+#[repr(align(128))]
+struct Counters {
+    procedures: Box<[ProcedureCounters]>,
+    bytes_read: Tally,
+    bytes_written: Tally,
+    rejected: [Tally; 2],
+    clients: Mutex<Vec<ClientStats>>,
+}
+
+/// What every call touches comes first, in one cache line.
+#[derive(Default)]
+#[repr(C, align(128))]
+struct ProcedureCounters {
+    started: Tally,
+    ended: Tally,
+    sampler: Sampler,
+    errors: [Tally; Status::ERRORS],
+    queue_time: Recorder,
+    service_time: Recorder,
+}
+
+impl Meter {
+    pub fn new(names: impl IntoIterator<Item = (&'static str, &'static str)>) -> Self {
+        Self {
+            names: names.into_iter().collect(),
+            origin: Instant::now(),
+            threads: ThreadLocal::new(),
+            busiest: Mutex::default(),
+        }
+    }
+
+    pub fn reject(&self, why: Rejection) {
+        self.mine().rejected[why as usize].add(1);
+    }
+
+    /// Decides whether to time a call that has just been read. One that `is_traced` always is.
+    #[inline]
+    pub fn arrive(&self, procedure: ProcedureIndex, is_traced: bool) -> Option<Box<Timing>> {
+        let sampler = &self.mine().procedures[procedure.0].sampler;
+        let is_skipped = sampler.skips();
+        (!is_skipped || is_traced).then(|| {
+            let now = self.origin.elapsed();
+            let weight = if is_skipped { 0 } else { sampler.pick(now) };
+            Box::new(Timing { weight, arrived: now, started: now, ended: now })
+        })
+    }
+
+    #[inline]
+    pub fn start(&self, procedure: ProcedureIndex, timing: Option<&mut Timing>) {
+        self.mine().procedures[procedure.0].started.add(1);
+        if let Some(timing) = timing {
+            timing.started = self.origin.elapsed();
+        }
+    }
+
+    #[inline]
+    pub fn end(&self, procedure: ProcedureIndex, ended: &Ended) {
+        let mine = self.mine();
+        let counters = &mine.procedures[procedure.0];
+        counters.ended.add(1);
+        if let Some(errors) = counters.errors.get(ended.status.0) {
+            errors.add(1);
+        }
+        mine.bytes_read.add(ended.bytes_read);
+        mine.bytes_written.add(ended.bytes_written);
+    }
+
+    /// What follows [`end`](Self::end) for a call that is timed.
+    pub fn time(
+        &self,
+        procedure: ProcedureIndex,
+        from: IpAddr,
+        ended: &Ended,
+        timing: &mut Timing,
+    ) {
+        timing.ended = self.origin.elapsed();
+        let (mine, weight) = (self.mine(), timing.weight);
+        let counters = &mine.procedures[procedure.0];
+        counters.queue_time.record(timing.queue_time(), weight);
+        counters.service_time.record(timing.service_time(), weight);
+
+        let more = ClientStats {
+            address: from,
+            calls: weight,
+            bytes_read: ended.bytes_read * weight,
+            bytes_written: ended.bytes_written * weight,
+        };
+        let mut clients = mine.clients.lock();
+        match clients.iter_mut().find(|client| client.address == from) {
+            Some(client) => client.add(&more),
+            None => clients.push(more),
+        }
+        if clients.len() > CLIENTS_PER_THREAD {
+            self.hand_in(&mut clients, timing.ended);
+        }
+    }
+
+    pub fn stats(&self) -> CallStats {
+        for thread in &self.threads {
+            self.hand_in(&mut thread.clients.lock(), self.origin.elapsed());
+        }
+        let clients = self.busiest.lock().list();
+        CallStats {
+            procedures: (0..self.names.len()).map(|index| self.procedure_stats(index)).collect(),
+            bytes_read: self.total(|thread| &thread.bytes_read),
+            bytes_written: self.total(|thread| &thread.bytes_written),
+            denied_calls: self.total(|thread| &thread.rejected[Rejection::Denied as usize]),
+            unsupported_calls: self
+                .total(|thread| &thread.rejected[Rejection::Unsupported as usize]),
+            clients,
+        }
+    }
+
+    fn procedure_stats(&self, index: usize) -> ProcedureStats {
+        let (program, name) = self.names[index];
+        let mut stats = ProcedureStats { program, name, ..ProcedureStats::default() };
+        // In this order, calls that come and go meanwhile are not taken to be running.
+        let started = self.total(|thread| &thread.procedures[index].started);
+        stats.calls = self.total(|thread| &thread.procedures[index].ended);
+        stats.running = started.saturating_sub(stats.calls);
+        for error in 0..Status::ERRORS {
+            let count = self.total(|thread| &thread.procedures[index].errors[error]);
+            stats.errors.extend((count > 0).then(|| (Status(error).name(), count)));
+        }
+        for thread in &self.threads {
+            thread.procedures[index].queue_time.add_to(&mut stats.queue_time);
+            thread.procedures[index].service_time.add_to(&mut stats.service_time);
+        }
+        stats
+    }
+
+    fn total(&self, tally: impl Fn(&Counters) -> &Tally) -> u64 {
+        self.threads.iter().fold(0, |sum, thread| sum.wrapping_add(tally(thread).get()))
+    }
+
+    fn hand_in(&self, clients: &mut Vec<ClientStats>, now: Duration) {
+        let mut busiest = self.busiest.lock();
+        clients.drain(..).for_each(|client| busiest.add(client, now));
+    }
+
+    /// A thread that ends leaves its counters to the next one that starts.
+    #[inline]
+    fn mine(&self) -> &Counters {
+        self.threads.get_or(|| Counters {
+            procedures: self.names.iter().map(|_| ProcedureCounters::default()).collect(),
+            bytes_read: Tally::default(),
+            bytes_written: Tally::default(),
+            rejected: Default::default(),
+            clients: Mutex::default(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+
+    use super::*;
+
+    #[test]
+    fn no_call_is_lost_between_threads_or_when_they_end() {
+        let (meter, read) = (Meter::new([("nfs", "NULL"), ("nfs", "READ")]), ProcedureIndex(1));
+        let call = |number: u32| {
+            let status = Status::from_wire(if number.is_multiple_of(10) { 70 } else { 0 });
+            let ended = Ended { status, bytes_read: 3, bytes_written: 0 };
+            let mut timing = meter.arrive(read, false);
+            meter.start(read, timing.as_deref_mut());
+            meter.end(read, &ended);
+            if let Some(timing) = &mut timing {
+                meter.time(read, Ipv4Addr::from_bits(number % 40).into(), &ended, timing);
+            }
+        };
+        for _round in 0..2 {
+            std::thread::scope(|scope| {
+                (0..4).for_each(|_| drop(scope.spawn(|| (0..10_000).for_each(call))));
+            });
+        }
+        meter.start(read, None);
+
+        let stats = meter.stats();
+        let [null, read] = &stats.procedures[..] else { panic!("two procedures") };
+        assert_eq!((null.calls, read.calls, read.running), (0, 80_000, 1));
+        assert_eq!((stats.bytes_read, &read.errors[..]), (240_000, &[("STALE", 8_000)][..]));
+        let timed = read.service_time.count();
+        assert!((80_000..80_000 + 8 * 63).contains(&timed), "{timed}");
+        assert_eq!(stats.clients.iter().map(|client| client.calls).sum::<u64>(), timed);
+    }
+}
