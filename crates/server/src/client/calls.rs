@@ -95,6 +95,13 @@ impl<T: Copy> Calls<T> {
         Some(call)
     }
 
+    /// Forgets every call.
+    pub(crate) fn abandon(&mut self) {
+        self.table.fill(None);
+        self.timed_out.clear();
+        self.in_flight = 0;
+    }
+
     /// A call to send again `now`.
     pub(crate) fn next_resend(&mut self, now: Duration) -> Option<Pending<T>> {
         if now >= self.next_timeout {

@@ -7,7 +7,7 @@ const fn ms(count: u64) -> Duration {
 }
 
 fn windowless(slots: usize, floor: Duration) -> Calls<()> {
-    Calls::new(slots, Some(RetryPolicy { floor, has_window: false }))
+    Calls::new(slots, Some(RetryPolicy { floor, has_window: false, has_jitter: false }))
 }
 
 fn fill(calls: &mut Calls<()>, now: Duration) -> Vec<Xid> {
@@ -29,7 +29,8 @@ fn resend_times(calls: &mut Calls<()>, timer: Timer, until: u64) -> Vec<u64> {
 
 /// A client with Linux's defaults, after enough replies to open its window.
 fn warmed_up() -> Calls<()> {
-    let mut calls = Calls::new(16, Some(RetryPolicy::default()));
+    let mut calls =
+        Calls::new(16, Some(RetryPolicy { has_jitter: false, ..RetryPolicy::default() }));
     let mut out = VecDeque::new();
     for _ in 0..200 {
         out.extend(fill(&mut calls, ms(0)));
@@ -108,6 +109,26 @@ fn without_a_window_every_lost_call_is_resent_at_once() {
     let mut calls = windowless(16, ms(700));
     assert_eq!(fill(&mut calls, ms(0)).len(), 16);
     assert_eq!(std::iter::from_fn(|| calls.next_resend(ms(1100))).count(), 16);
+}
+
+#[test]
+fn jitter_spreads_a_lost_volley_over_an_eighth_of_its_timeout() {
+    fastrand::seed(1);
+    let mut calls =
+        Calls::new(64, Some(RetryPolicy { has_window: false, ..RetryPolicy::default() }));
+    fill(&mut calls, ms(0));
+    let due_by =
+        [1099, 1169, 1238].map(|now| std::iter::from_fn(|| calls.next_resend(ms(now))).count());
+    assert!(due_by[0] == 0 && (20..44).contains(&due_by[1]) && due_by[1] + due_by[2] == 64);
+}
+
+#[test]
+fn abandoned_calls_free_their_slots_and_are_not_resent() {
+    let mut calls = windowless(4, ms(40));
+    let lost = fill(&mut calls, ms(0));
+    calls.abandon();
+    assert!(calls.next_resend(ms(9000)).is_none() && calls.finish(lost[0], ms(9000)).is_none());
+    assert_eq!(fill(&mut calls, ms(9000)).len(), 4);
 }
 
 #[test]

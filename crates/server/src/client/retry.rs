@@ -16,11 +16,14 @@ pub(crate) struct RetryPolicy {
     pub(crate) floor: Duration,
     /// Whether a congestion window limits the calls out, beside the number of slots.
     pub(crate) has_window: bool,
+    /// Whether each timeout is up to an eighth late, at random, as a kernel's coarse timers may
+    /// be. Without it, clients in one process would resend in a lockstep that no machines have.
+    pub(crate) has_jitter: bool,
 }
 
 impl Default for RetryPolicy {
     fn default() -> Self {
-        Self { floor: Duration::from_millis(100), has_window: true }
+        Self { floor: Duration::from_millis(100), has_window: true, has_jitter: true }
     }
 }
 
@@ -84,7 +87,12 @@ impl Retry {
         };
         let for_age = age.div_duration_f32(UNMEASURED_TIMEOUT) as u32;
         let doublings = estimate.doublings.saturating_add(for_age).min(MOST_DOUBLINGS);
-        base.saturating_mul(1 << doublings).min(LONGEST_BACKOFF.max(base))
+        let timeout = base.saturating_mul(1 << doublings).min(LONGEST_BACKOFF.max(base));
+        if self.policy.has_jitter {
+            timeout + timeout / 2048 * fastrand::u32(..=256)
+        } else {
+            timeout
+        }
     }
 
     pub(super) fn note_timeout(&mut self) {

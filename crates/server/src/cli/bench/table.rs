@@ -74,6 +74,7 @@ fn rates(runs: &[Run]) -> String {
             0 => String::new(),
             amount => figure(measurement.per_second(amount) / unit),
         };
+        let unanswered = load.sent - load.calls() - load.errors();
         let own = [
             run.label.clone(),
             format_duration(measurement.elapsed),
@@ -82,12 +83,13 @@ fn rates(runs: &[Run]) -> String {
             rate_of(load.entries, 1.0),
             grouped(load.resends() as f64),
             grouped(load.errors() as f64),
+            if unanswered > 0 { grouped(unanswered as f64) } else { String::new() },
             if load.shares.len() > 1 { format!("{:.3}", load.fairness()) } else { String::new() },
         ];
         own.into_iter().chain(keys.iter().map(|key| figure(run.figure(key)))).collect()
     };
     let titles: Vec<_> = keys.iter().map(|key| key.replace('_', " ")).collect();
-    let own = ["", "time", "calls/s", "MB/s", "entries/s", "resends", "errors", "Jain"];
+    let own = ["", "time", "calls/s", "MB/s", "entries/s", "resends", "errors", "given up", "Jain"];
     let header: Vec<_> = own.into_iter().chain(titles.iter().map(String::as_str)).collect();
     align(&header, &runs.iter().map(row).collect::<Vec<_>>(), 1)
 }

@@ -237,7 +237,7 @@ impl WorkloadArgs {
 
     fn plan(&self, layout: Layout) -> Plan {
         let floor = self.resend_floor.unwrap_or(RetryPolicy::default().floor);
-        let retry = RetryPolicy { floor, has_window: !self.no_window };
+        let retry = RetryPolicy { floor, has_window: !self.no_window, ..RetryPolicy::default() };
         let profile = Profile { retry, ..Profile::new(self.transport(), self.depth() as usize) };
         let scripts = scripts(self.operation(), layout, self.clients()).into_iter().zip(0..);
         let scripts = scripts.map(|(script, client)| match self.calls {

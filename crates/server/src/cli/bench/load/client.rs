@@ -37,6 +37,7 @@ pub(super) struct Client {
     pub(super) group: usize,
     pub(super) share: Share,
     hearing: Hearing,
+    gives_up: bool,
     calls: Calls<Request>,
     checker: Checker,
     stage: Stage,
@@ -71,6 +72,7 @@ impl Client {
             group,
             share: Share::default(),
             hearing: profile.hearing,
+            gives_up: profile.gives_up,
             calls: Calls::new(profile.depth, is_udp.then_some(profile.retry)),
             checker: Checker::default(),
             stage: Stage::Scripted,
@@ -110,8 +112,16 @@ impl Client {
         ahead.fold(self.calls.next_timeout(), Duration::min)
     }
 
+    /// Time is up.
+    pub(super) fn cut_short(&mut self) {
+        if self.gives_up && self.stage != Stage::Committing {
+            self.calls.abandon();
+        }
+        self.wind_down();
+    }
+
     /// Drops the rest of the script.
-    pub(super) fn wind_down(&mut self) {
+    fn wind_down(&mut self) {
         if self.stage == Stage::Scripted {
             (self.stage, self.held, self.paced_until) =
                 (Stage::Draining, Some(Step::Drain), Duration::ZERO);

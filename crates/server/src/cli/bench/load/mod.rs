@@ -181,7 +181,7 @@ impl<'a> Engine<'a> {
 
     fn wind_down(&mut self, is_chosen: fn(&Seat) -> bool) {
         for seat in self.seats.iter_mut().filter(|seat| is_chosen(seat)) {
-            seat.client.wind_down();
+            seat.client.cut_short();
             seat.alarm = Duration::ZERO;
         }
         self.next_alarm = Duration::ZERO;

@@ -28,6 +28,9 @@ pub(crate) struct Profile {
     /// For UDP.
     pub(crate) retry: RetryPolicy,
     pub(crate) hearing: Hearing,
+    /// Whether it abandons its unanswered calls when time is up. Against a server that has
+    /// collapsed, waiting for them can take minutes.
+    pub(crate) gives_up: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,12 +46,19 @@ pub(crate) enum Hearing {
 impl Profile {
     /// On UDP, Linux's behaviour.
     pub(crate) fn new(transport: Transport, depth: usize) -> Self {
-        Self { transport, depth, retry: RetryPolicy::default(), hearing: Hearing::Prompt }
+        Self {
+            transport,
+            depth,
+            retry: RetryPolicy::default(),
+            hearing: Hearing::Prompt,
+            gives_up: false,
+        }
     }
 
     /// UDP without congestion control.
     pub(crate) fn windowless(depth: usize, floor: Duration) -> Self {
-        Self { retry: RetryPolicy { floor, has_window: false }, ..Self::new(Transport::Udp, depth) }
+        let retry = RetryPolicy { floor, has_window: false, ..RetryPolicy::default() };
+        Self { retry, ..Self::new(Transport::Udp, depth) }
     }
 }
 

@@ -26,8 +26,8 @@ const TOTAL: u64 = 160 * MB;
 const SLOTS: usize = 16;
 const TIMEOUT_FLOOR: Duration = Duration::from_millis(700);
 const DISK_CACHE: u64 = 32 * MB;
-/// Variants that are only there for comparison stop sending after this many seconds.
-const COMPARISON_SECONDS: f64 = 1.2;
+/// Variants that are only there for comparison give up after this many seconds.
+const COMPARISON_SECONDS: f64 = 1.5;
 /// The kernel's default `rmem_max`.
 const SMALL_BUFFER: usize = 212_992;
 
@@ -111,7 +111,8 @@ fn measure(
     let scripts = layout
         .all_files()
         .map(|file| script::calls(layout.blocks_of(file).map(script::unstable_write)));
-    let writers = Group::load(Profile::windowless(SLOTS, TIMEOUT_FLOOR), scripts);
+    let profile = Profile { gives_up: true, ..Profile::windowless(SLOTS, TIMEOUT_FLOOR) };
+    let writers = Group::load(profile, scripts);
     let groups = vec![writers, script::light_client(Transport::Udp)];
     let run = rig.run(label, Plan { groups, time_limit })?;
     let opening_resends = run.measurement.load().opening_resends as f64;
@@ -123,8 +124,8 @@ fn judge(lab: &mut Lab<'_>, run: &Run, files: u32) {
     lab.mark_no_drops(run);
     let resent = 100.0 * (load.resends() - load.opening_resends) as f64 / load.sent as f64;
     lab.mark(&format!("{label}: resends after the opening volley"), resent, "%", Bound::Under(0.1));
-    // No server can do with less than one seek for each file, and one sync for each COMMIT.
-    let least = load.bytes as f64 / BYTES_PER_SECOND as f64 + ((SEEK + SYNC) * files).as_secs_f64();
+    // No server can do with less than one seek for each file, and one sync.
+    let least = load.bytes as f64 / BYTES_PER_SECOND as f64 + (SEEK * files + SYNC).as_secs_f64();
     let share = 100.0 * least / run.measurement.elapsed.as_secs_f64();
     lab.mark(
         &format!("{label}: share of the model disk's bandwidth"),

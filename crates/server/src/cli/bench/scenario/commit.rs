@@ -117,6 +117,8 @@ fn beside_dirty(lab: &mut Lab<'_>) -> Result<(), Error> {
     let mut run = |variant| {
         let mut setup = Setup::new(Storage::Disk);
         (setup.write_back.ranged_commit, setup.write_back.write_behind) = (variant == ON, false);
+        // Near either limit, the server would sync the rest by itself.
+        (setup.write_back.dirty_limit, setup.write_back.client_dirty_limit) = (u64::MAX, u64::MAX);
         let run = lab.run(variant, setup, |rig| small_commits(rig, variant, dirty))?;
         Ok::<_, Error>(run.map(|run| run.figure("small_commit_ms")))
     };

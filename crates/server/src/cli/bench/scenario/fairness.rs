@@ -59,7 +59,9 @@ fn measure(
         let layout = Layout::new(profiles.len() as u32, FILE_SIZE, size);
         rig.session.create_files(layout.files)?;
         let scripts = layout.all_files().map(|file| script::endless_writes(layout, file));
-        let writers = Group::unequal_load(profiles.iter().copied().zip(scripts));
+        let profiles =
+            profiles.iter().map(|&profile| Profile { gives_up: variant == OFF, ..profile });
+        let writers = Group::unequal_load(profiles.zip(scripts));
         let groups = vec![writers, script::light_client(transport)];
         let run = rig.run(variant, Plan { groups, time_limit })?;
         Ok(run.with("write_KiB", f64::from(size) / 1024.0))

@@ -65,7 +65,7 @@ fn flood(rig: &mut Rig, label: &str, time: Duration, disk: &SlowDisk) -> Result<
     rig.session.create_files(layout.files)?;
     // The store is in this process: filled now, it does not count as growth.
     rig.session.fill(layout)?;
-    let profile = Profile::new(Transport::Udp, DEPTH);
+    let profile = Profile { gives_up: label == OFF, ..Profile::new(Transport::Udp, DEPTH) };
     let polite = Group::load(profile, [script::endless_writes(layout, FileIndex(0))]);
     let volleys = script::after_every(
         VOLLEY,

@@ -107,7 +107,7 @@ fn measure(
     // The first read goes alone, so that the rest have a measured round trip to time out by.
     let first = reads.next().into_iter().chain([Step::Drain]);
     let steps = first.chain(script::after_every(BATCH, Step::Drain, reads));
-    let profile = Profile { hearing, ..Profile::windowless(BATCH, TIMEOUT_FLOOR) };
+    let profile = Profile { hearing, gives_up: true, ..Profile::windowless(BATCH, TIMEOUT_FLOOR) };
     rig.run(label, Plan { groups: vec![Group::load(profile, [Box::new(steps) as _])], time_limit })
 }
 
