@@ -3,9 +3,9 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use pacenfs_xdr::nfs::*;
-use support::{Transport, mode, size};
+use support::{Op, Transport, mode, size};
 
-use crate::site::{LONG_AGO, backdate, everywhere, times, wcc};
+use crate::site::{LONG_AGO, backdate, everywhere, spied_on, times, wcc};
 
 #[track_caller]
 fn assert_recent(time: Time) {
@@ -141,6 +141,23 @@ fn every_change_reports_the_true_attributes_before_and_after() {
             assert_eq!(reported, wcc(before, after), "change {index}");
             assert_recent(after.mtime);
         }
+    });
+}
+
+/// A client that finds its cached attributes in `before` would miss the other change.
+#[test]
+fn attributes_from_before_another_clients_change_are_not_sent_as_before() {
+    spied_on(|server, spy, transport| {
+        let ((slow, root), other) = (server.mounted(transport), server.client(transport));
+        let file = slow.create(root, "file").unwrap();
+        let gate = spy.hold_first(1, Op::SetAttributes);
+        let call = slow.start(&SetAttrArgs { object: file.arg(), attr: mode(0o600), guard: None });
+        gate.wait_for(1);
+        other.write(file, 0, "data").unwrap();
+        gate.release();
+        let wcc = slow.reply_to(&call).results::<SetAttrArgs>().unwrap();
+        assert!(wcc.before.is_none_or(|before| before.size == 4), "{wcc:?}");
+        assert_eq!(wcc.after, other.getattr(file).ok());
     });
 }
 

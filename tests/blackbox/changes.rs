@@ -1,4 +1,4 @@
-//! One call of each of the ten procedures that change something.
+//! One call of each NFS procedure: the ten that change something, and the rest.
 
 use pacenfs_xdr::nfs::*;
 use support::{Call, Client, Fh, Op, mode, size};
@@ -77,4 +77,23 @@ impl Change {
             Self::Link => Op::Link,
         }
     }
+}
+
+/// The eleven other procedures that reach the store, each with the method that answers it.
+pub fn queries(nfs: &Client, root: Fh, file: Fh, link: Fh) -> [(Call, Op); 11] {
+    let (object, dir, cookie, verifier) = (file.arg(), root.arg(), Cookie(0), [0; 8]);
+    let plus = ReadDirPlusArgs { dir, cookie, verifier, dir_count: 4096, max_count: 4096 };
+    [
+        (nfs.prepare(&GetAttrArgs { object }), Op::Attributes),
+        (nfs.prepare(&LookupArgs { what: root.at("file") }), Op::Lookup),
+        (nfs.prepare(&AccessArgs { object, access: 1 }), Op::Attributes),
+        (nfs.prepare(&ReadLinkArgs { link: link.arg() }), Op::ReadLink),
+        (nfs.prepare(&ReadArgs { file: object, offset: 0, count: 4 }), Op::Read),
+        (nfs.prepare(&ReadDirArgs { dir, cookie, verifier, count: 4096 }), Op::ReadDir),
+        (nfs.prepare(&plus), Op::ReadDir),
+        (nfs.prepare(&FsStatArgs { object }), Op::Space),
+        (nfs.prepare(&FsInfoArgs { object }), Op::Attributes),
+        (nfs.prepare(&PathConfArgs { object }), Op::Attributes),
+        (nfs.prepare(&CommitArgs { file: object, offset: 0, count: 0 }), Op::Commit),
+    ]
 }

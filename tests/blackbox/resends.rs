@@ -11,7 +11,7 @@ use support::{
     pattern, size, wait_until,
 };
 
-use crate::changes::{Change, Files};
+use crate::changes::{Change, Files, queries};
 use crate::site::{MEMORY_LIMIT, everywhere, spied_on};
 
 /// The counters of all tables together.
@@ -108,21 +108,7 @@ fn other_procedures_merge_while_running_and_run_afresh_afterwards() {
     spied_on(|server, spy, transport| {
         let (nfs, root) = server.mounted(transport);
         let (file, link) = (nfs.put(root, "file", "data"), nfs.symlink(root, "l", "x").unwrap());
-        let (object, dir, cookie, verifier) = (file.arg(), root.arg(), Cookie(0), [0; 8]);
-        let plus = ReadDirPlusArgs { dir, cookie, verifier, dir_count: 4096, max_count: 4096 };
-        for (call, op) in [
-            (nfs.prepare(&GetAttrArgs { object }), Op::Attributes),
-            (nfs.prepare(&LookupArgs { what: root.at("file") }), Op::Lookup),
-            (nfs.prepare(&AccessArgs { object, access: 1 }), Op::Attributes),
-            (nfs.prepare(&ReadLinkArgs { link: link.arg() }), Op::ReadLink),
-            (nfs.prepare(&ReadArgs { file: object, offset: 0, count: 4 }), Op::Read),
-            (nfs.prepare(&ReadDirArgs { dir, cookie, verifier, count: 4096 }), Op::ReadDir),
-            (nfs.prepare(&plus), Op::ReadDir),
-            (nfs.prepare(&FsStatArgs { object }), Op::Space),
-            (nfs.prepare(&FsInfoArgs { object }), Op::Attributes),
-            (nfs.prepare(&PathConfArgs { object }), Op::Attributes),
-            (nfs.prepare(&CommitArgs { file: object, offset: 0, count: 0 }), Op::Commit),
-        ] {
+        for (call, op) in queries(&nfs, root, file, link) {
             nfs.write(file, 0, "data").unwrap();
             assert_eq!(resend_while_running(server, spy, &nfs, &call, op).status(), Ok(()));
             nfs.write(file, 0, "more").unwrap();

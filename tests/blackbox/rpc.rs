@@ -7,6 +7,7 @@ use pacenfs_xdr::rpc::{AUTH_SYS, AuthError, Denial, Header, Outcome, Target};
 use pacenfs_xdr::{Encode, mount};
 use support::{Call, Client, EXPORT, Op, Transport, User};
 
+use crate::changes::{Change, Files, queries};
 use crate::site::{Backend, Site, V4, V6, everywhere, spied_on};
 
 fn target(program: u32, version: u32, procedure: u32) -> Target {
@@ -168,4 +169,36 @@ fn replies_come_from_the_address_that_was_called() {
 fn an_ipv6_wildcard_serves_both_families() {
     let site = assert_replies_come_from_the_address_called((Ipv6Addr::UNSPECIFIED, 0).into());
     assert_answers_at(&site, None, (V6.ip(), site.server.addr().port()).into());
+}
+
+/// Tests run with overflow checks, so arithmetic that trusts an argument shows as SYSTEM_ERR.
+#[test]
+fn no_extreme_value_in_any_word_of_any_call_makes_the_server_fail() {
+    everywhere(|nfs, root| {
+        let (file, link) = (nfs.put(root, "file", "data"), nfs.symlink(root, "l", "x").unwrap());
+        let changes = Change::ALL.map(|change| change.call(nfs, &Files::new(nfs, root, change)));
+        let arguments_at = nfs.prepare(&NullArgs {}).bytes.len();
+        for valid in queries(nfs, root, file, link).map(|(call, _)| call).into_iter().chain(changes)
+        {
+            for at in (arguments_at..valid.bytes.len()).step_by(4) {
+                for extreme in [0, 1, 2, i32::MAX as u64, u32::MAX.into(), u64::MAX >> 1, u64::MAX]
+                {
+                    let mut call = valid.clone();
+                    let width = if extreme > u32::MAX.into() { 8 } else { 4 };
+                    call.bytes.extend([0; 16]);
+                    call.bytes[at..][..width].copy_from_slice(&extreme.to_be_bytes()[8 - width..]);
+                    let reply = nfs.exchange(&call);
+                    let garbage = Header::accepted(call.xid, Outcome::GarbageArguments);
+                    if reply.header() != garbage {
+                        let faults = [nfs::Status::Io, nfs::Status::ServerFault].map(Err);
+                        assert!(reply.header().is_success(), "{extreme:#x} at {at} of {valid:?}");
+                        assert!(
+                            !faults.contains(&reply.status()),
+                            "{extreme:#x} at {at} of {valid:?}"
+                        );
+                    }
+                }
+            }
+        }
+    });
 }

@@ -111,22 +111,24 @@ impl Process {
     /// has `--listen`, and waits until it listens.
     #[track_caller]
     pub fn serve(account: Account, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
-        let args = args.into_iter().map(|arg| arg.as_ref().to_owned()).collect();
-        Self::serve_with_state(account, args, account.temp_dir())
-    }
-
-    #[track_caller]
-    fn serve_with_state(account: Account, mut args: Vec<OsString>, state_home: TempDir) -> Self {
+        let mut args: Vec<_> = args.into_iter().map(|arg| arg.as_ref().to_owned()).collect();
         if !args.iter().any(|arg| arg == "--listen") {
             args.extend(["--listen".into(), "127.0.0.1:0".into()]);
         }
+        let mut process = Self::try_serve(&args, account, account.temp_dir());
+        assert!(process.is_running(), "the server exited");
+        process
+    }
+
+    /// Returns once the server listens or has exited.
+    #[track_caller]
+    fn try_serve(args: &[OsString], account: Account, state_home: TempDir) -> Self {
         let mut command = account.pacenfs();
         command.arg("serve").args(args).env("XDG_STATE_HOME", state_home.path());
         let mut process = Self::spawn(command);
         process.home = Some((account, state_home));
         wait_until("the server says that it listens", || {
-            assert!(process.is_running(), "the server exited");
-            process.stdout().contains('\n')
+            !process.is_running() || process.stdout().contains('\n')
         });
         process
     }
@@ -135,13 +137,18 @@ impl Process {
     #[must_use]
     #[track_caller]
     pub fn restart(mut self) -> Self {
-        let addr = self.addr();
-        self.kill();
         let mut args: Vec<_> = self.command.get_args().skip(1).map(OsStr::to_owned).collect();
         let flag = args.iter().position(|arg| arg == "--listen").expect("a server");
-        args[flag + 1] = addr.to_string().into();
-        let (account, state_home) = self.home.take().expect("a server");
-        Self::serve_with_state(account, args, state_home)
+        args[flag + 1] = self.addr().to_string().into();
+        self.kill();
+        // Another test's socket may have been given the port meanwhile.
+        wait_until("the server has its port back", || {
+            let (account, state_home) = self.home.take().expect("a server");
+            self = Self::try_serve(&args, account, state_home);
+            self.is_running() || !self.stderr().contains("in use")
+        });
+        assert!(self.is_running(), "the server exited");
+        self
     }
 
     /// The address in the server's first line.
