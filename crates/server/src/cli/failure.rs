@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
+use super::config::Report;
 use crate::Error;
 
 #[derive(Debug)]
@@ -22,10 +23,21 @@ impl Failure {
         Self { exit_code: 2, ..Self::new(message) }
     }
 
+    pub fn into_usage(self) -> Self {
+        Self::usage(self.message)
+    }
+
     pub fn report(self) -> ExitCode {
         // With standard error closed, the exit code is all that can be said.
         let _ = writeln!(io::stderr(), "pacenfs: {}", self.message);
         ExitCode::from(self.exit_code)
+    }
+}
+
+impl From<&Report> for Failure {
+    /// A line for each mistake.
+    fn from(report: &Report) -> Self {
+        Self::new(report.mistakes().join("\npacenfs: "))
     }
 }
 

@@ -29,6 +29,10 @@ struct RateLimit(Mutex<HashMap<Identifier, Allowance>>);
 
 impl<S: Subscriber> Layer<S> for RateLimit {
     fn event_enabled(&self, event: &Event<'_>, _: Context<'_, S>) -> bool {
+        // No client can cause these, and a file's twenty-first mistake matters as much as its first.
+        if event.metadata().target().starts_with("pacenfs::cli::serve") {
+            return true;
+        }
         let now = Instant::now();
         self.0.lock().entry(event.metadata().callsite()).or_insert(Allowance::new(now)).take(now)
     }

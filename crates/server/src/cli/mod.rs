@@ -1,6 +1,8 @@
 //! The `pacenfs` command. Nothing here is part of the library's API.
 
 mod bench;
+mod check;
+mod config;
 mod failure;
 mod logging;
 mod serve;
@@ -22,10 +24,12 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Serve a directory, or a file system in memory
+    /// Serve a directory, a file system in memory, or the exports of a file
     Serve(serve::Args),
     /// Load any NFSv3 server and measure it, with no mount and no root
     Bench(bench::Args),
+    /// Validate a configuration or exports file, and print what it means
+    Check(check::Args),
 }
 
 /// Runs the command line. Bad usage exits with 2, and any other failure with 1.
@@ -33,6 +37,7 @@ pub fn main() -> ExitCode {
     let result = match Arguments::parse().command {
         Command::Serve(args) => serve::run(args),
         Command::Bench(args) => bench::run(args),
+        Command::Check(args) => check::run(args),
     };
     result.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

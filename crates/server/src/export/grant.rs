@@ -19,6 +19,8 @@ pub(crate) enum Refusal {
     NotAllowed,
     #[error("the export's rule requires a source port below 1024")]
     UnprivilegedPort,
+    #[error("the export waits for a file system to be mounted")]
+    Withheld,
 }
 
 /// A call's right to use an export.
@@ -37,6 +39,9 @@ impl<'a> Grant<'a> {
         lookups: &Lookups,
     ) -> Result<Self, Refusal> {
         let rule = export.rule_for(client, lookups).await.ok_or(Refusal::NotAllowed)?;
+        if rule.is_withheld {
+            return Err(Refusal::Withheld);
+        }
         if rule.privileged_port && client.address.port() >= FIRST_UNPRIVILEGED_PORT {
             return Err(Refusal::UnprivilegedPort);
         }

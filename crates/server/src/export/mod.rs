@@ -24,6 +24,8 @@ pub(crate) use path::MountPath;
 pub(crate) use rules::Share;
 pub use rules::{Rule, Squash};
 pub use set::Exports;
+#[cfg(feature = "cli")]
+pub(crate) use served::MAX_PATH_LEN;
 pub(crate) use table::Table;
 
 use crate::store::{Caller, Store};

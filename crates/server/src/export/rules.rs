@@ -32,6 +32,8 @@ pub struct Rule {
     pub(super) privileged_port: bool,
     pub(super) look_up_groups: bool,
     pub(super) owned_by_caller: bool,
+    /// Refuses the clients, where having no rule for them would pass them on to an export above.
+    pub(crate) is_withheld: bool,
     pub(crate) share: Share,
     squash: Squash,
     anonymous: Caller,
@@ -65,6 +67,7 @@ impl Default for Rule {
             privileged_port: false,
             look_up_groups: false,
             owned_by_caller: false,
+            is_withheld: false,
             share: Share::default(),
             squash: Squash::default(),
             anonymous: Caller::new(ANONYMOUS_ID, ANONYMOUS_ID),

@@ -14,7 +14,7 @@ use crate::store::{Caller, Capabilities, FileId, Store};
 use crate::writeback::{WriteBack, Writer};
 
 /// The longest path that MOUNT can carry.
-const MAX_PATH_LEN: usize = 1024;
+pub(crate) const MAX_PATH_LEN: usize = 1024;
 
 /// A store, and what the server keeps for it. It lasts through changes of paths and rules.
 pub(crate) struct Backing {

@@ -39,7 +39,7 @@ impl From<Refusal> for Status {
         match refusal {
             Refusal::Forged => Self::BadHandle,
             Refusal::NotExported => Self::Stale,
-            Refusal::NotAllowed | Refusal::UnprivilegedPort => Self::Access,
+            Refusal::NotAllowed | Refusal::UnprivilegedPort | Refusal::Withheld => Self::Access,
         }
     }
 }

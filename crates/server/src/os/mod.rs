@@ -10,6 +10,8 @@ pub(crate) mod directory;
 pub(crate) mod fs;
 pub(crate) mod identity;
 #[cfg(feature = "cli")]
+pub(crate) mod mount_watch;
+#[cfg(feature = "cli")]
 pub(crate) mod readiness;
 pub(crate) mod socket_owner;
 

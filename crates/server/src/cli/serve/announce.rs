@@ -4,17 +4,31 @@ use std::io::{self, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
-pub(super) fn print(path: &Path, address: SocketAddr, squashes_root: bool) {
-    let mut text = format!("Serving {} on {address} (TCP and UDP)\n\n", path.display());
-    text += &mount_commands(path, address);
-    if squashes_root {
+use crate::Squash;
+use crate::cli::config::{Config, ExportConfig, Format};
+
+pub(super) fn print(config: &Config, address: SocketAddr) {
+    let paths: Vec<_> = config.exports.iter().map(ExportConfig::name).collect();
+    let names: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
+    let mut text = format!("Serving {} on {address} (TCP and UDP)\n", names.join(", "));
+    if config.listens_for_its_clients() {
+        text +=
+            "That is every address, since the file names other machines; --listen chooses one.\n";
+    }
+    let needs_low_port = config.rules().any(|rule| rule.options.privileged_port);
+    text += &format!("\n{}", mount_commands(&paths[0], address, needs_low_port));
+    if paths.len() > 1 {
+        text += "The other exports are mounted in the same way.\n";
+    }
+    let squashes_root = config.rules().any(|rule| rule.options.squash == Squash::Root);
+    if config.format == Format::Flags && squashes_root && rustix::process::geteuid().is_root() {
         text += "\nA client's root acts as nobody; --no-root-squash lets it act as root.\n";
     }
     // Serving does not depend on anyone reading this.
     let _ = io::stdout().write_all(text.as_bytes());
 }
 
-fn mount_commands(path: &Path, address: SocketAddr) -> String {
+fn mount_commands(path: &Path, address: SocketAddr, needs_low_port: bool) -> String {
     let (host, tcp) = match address.ip().to_canonical() {
         any if any.is_unspecified() => {
             (rustix::system::uname().nodename().to_string_lossy().into(), "tcp")
@@ -24,9 +38,11 @@ fn mount_commands(path: &Path, address: SocketAddr) -> String {
     };
     let source = quote(&format!("{host}:{}", path.display()));
     let ports = format!("port={0},mountport={0}", address.port());
+    // Linux calls from a port below 1024 unasked.
+    let low_port = if needs_low_port { ",resvport" } else { "" };
     format!(
         "Mount it on Linux:\n  sudo mount -t nfs -o vers=3,proto={tcp},mountproto={tcp},{ports},nolock {source} /mnt\n\
-         or on macOS:\n  mkdir -p ~/nfs && sudo mount -t nfs -o vers=3,proto={tcp},{ports},locallocks {source} ~/nfs\n"
+         or on macOS:\n  mkdir -p ~/nfs && sudo mount -t nfs -o vers=3,proto={tcp},{ports},locallocks{low_port} {source} ~/nfs\n"
     )
 }
 
@@ -45,11 +61,12 @@ mod tests {
 
     #[test]
     fn the_command_can_be_pasted_whatever_the_path() {
-        let plain = mount_commands(Path::new("/srv/a"), "127.0.0.1:2049".parse().unwrap());
+        let plain = mount_commands(Path::new("/srv/a"), "127.0.0.1:2049".parse().unwrap(), false);
         assert!(plain.contains(
             "proto=tcp,mountproto=tcp,port=2049,mountport=2049,nolock 127.0.0.1:/srv/a /mnt"
         ));
-        let odd = mount_commands(Path::new("/Bob's $files"), "[::1]:7".parse().unwrap());
+        let odd = mount_commands(Path::new("/Bob's $files"), "[::1]:7".parse().unwrap(), true);
+        assert!(odd.contains("locallocks,resvport ") && !plain.contains("resvport"));
         assert!(
             odd.contains(
                 r"mountproto=tcp6,port=7,mountport=7,nolock '[::1]:/Bob'\''s $files' /mnt"

@@ -1,24 +1,29 @@
 //! `pacenfs serve`.
 
 mod announce;
-mod source;
-mod state_dir;
+mod reload;
+pub(super) mod state_dir;
+mod stores;
 
-use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::ArgGroup;
-use clap::builder::RangedU64ValueParser;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
-use self::source::Source;
+use self::reload::{Reloader, Triggers};
+use self::stores::Opened;
+use super::config::{Config, ExportConfig, Loader, Origin, Overrides, Report, Source};
 use super::{Failure, logging, units};
-use crate::server::{DEFAULT_ADDRESS, DEFAULT_DRC_ENTRIES, MAX_DRC_ENTRIES};
-use crate::{Builder, Clients, IpNet, Rule, Server, Squash};
+use crate::{Builder, Server};
+
+const MEMORY_PATH: &str = "/memory";
+/// How long the exit waits for a reload that is stuck, as on a name server.
+const EXIT_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
-#[command(group(ArgGroup::new("source").required(true).args(["dir", "memory"])))]
+#[command(group(ArgGroup::new("source").required(true).args(["dir", "memory", "config"])))]
 pub(super) struct Args {
     /// The directory to export, under its absolute path and under /NAME
     dir: Option<PathBuf>,
@@ -28,106 +33,98 @@ pub(super) struct Args {
     memory: bool,
 
     /// How much --memory may hold
-    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = units::parse_size, conflicts_with = "dir")]
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = units::parse_size)]
+    #[arg(conflicts_with_all = ["dir", "config"])]
     memory_size: u64,
 
-    /// Where to listen, on TCP and UDP; port 0 picks a free one
-    #[arg(long, value_name = "ADDR:PORT", default_value_t = DEFAULT_ADDRESS)]
-    listen: SocketAddr,
+    /// Serve what a TOML file or an /etc/exports file describes, and read it again on SIGHUP;
+    /// flags override it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
 
-    /// Serve this network or address; may be repeated [default: root and this account, on loopback]
-    #[arg(long, value_name = "CIDR", value_parser = parse_network)]
-    allow: Vec<IpNet>,
-
-    /// Where the key that signs file handles is kept [default: $XDG_STATE_HOME/pacenfs]
-    #[arg(long, value_name = "PATH")]
-    state_dir: Option<PathBuf>,
-
-    /// Refuse every change
-    #[arg(long)]
-    read_only: bool,
-
-    /// Let a client's root act as root, not as nobody
-    #[arg(long)]
-    no_root_squash: bool,
-
-    /// Reply before changes are durable: faster, but a power cut loses data
-    #[arg(long = "async")]
-    is_async: bool,
-
-    /// Replies kept for clients that resend a call; 0 turns the cache off
-    #[arg(long, value_name = "N", default_value_t = DEFAULT_DRC_ENTRIES, help_heading = "Tuning")]
-    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(0..=MAX_DRC_ENTRIES as u64))]
-    drc_entries: usize,
-}
-
-fn parse_network(text: &str) -> Result<IpNet, &'static str> {
-    (text.parse().ok())
-        .or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
-        .ok_or("expected an address or a network, such as 192.168.1.0/24")
+    #[command(flatten)]
+    overrides: Overrides,
 }
 
 impl Args {
-    fn clients(&self) -> Result<Vec<Clients>, Failure> {
-        let is_loopback = self.listen.ip().to_canonical().is_loopback();
-        if self.allow.is_empty() && !is_loopback {
-            return Err(Failure::usage(format!(
-                "{} is not a loopback address; say who may connect, such as --allow 192.168.1.0/24",
-                self.listen.ip()
-            )));
-        }
-        if is_loopback && self.allow.iter().any(|network| !network.addr().is_loopback()) {
-            let port = self.listen.port();
-            tracing::warn!(
-                "listening on loopback only; other machines need --listen 0.0.0.0:{port}"
-            );
-        }
-        let networks = self.allow.iter().copied().map(Clients::network);
-        Ok(if self.allow.is_empty() { vec![Clients::local()] } else { networks.collect() })
+    fn origin(&self) -> Result<Origin, Failure> {
+        let (source, mount_as) = match (&self.config, &self.dir) {
+            (Some(file), _) => return Ok(Origin::File(file.clone())),
+            (None, Some(dir)) => {
+                let dir = std::path::absolute(dir)
+                    .map_err(|error| Failure::new(format!("cannot serve {dir:?}: {error}")))?;
+                let names = short_names(&dir);
+                (Source::Directory(dir), names)
+            }
+            (None, None) => (Source::Memory(self.memory_size), vec![MEMORY_PATH.into()]),
+        };
+        Ok(Origin::Flags(Box::new(ExportConfig { mount_as, ..ExportConfig::new(None, source) })))
     }
+}
 
-    fn rule(&self) -> Rule {
-        let squash = if self.no_root_squash { Squash::None } else { Squash::Root };
-        Rule::default().read_only(self.read_only).sync(!self.is_async).squash(squash)
-    }
+/// `/NAME`, for the directory's true name and for that of a symbolic link to it.
+fn short_names(dir: &Path) -> Vec<PathBuf> {
+    let paths = dir.canonicalize().into_iter().chain([dir.into()]);
+    paths.filter_map(|path| Some(Path::new("/").join(path.file_name()?))).collect()
 }
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
     logging::install();
     raise_descriptor_limit();
-    let clients = args.clients()?;
-    let Source { path, export } = match &args.dir {
-        Some(dir) => source::directory(dir, args.state_dir.as_deref())?,
-        None => source::memory(args.memory_size),
-    };
-    let export =
-        clients.into_iter().fold(export, |export, clients| export.allow(clients, args.rule()));
-    let builder =
-        Server::builder().listen(args.listen).drc_entries(args.drc_entries).export(export);
-
+    let loader = Loader::new(args.origin()?, args.overrides);
     let runtime = tokio::runtime::Runtime::new().map_err(crate::Error::Start)?;
-    let squashes_root = rustix::process::geteuid().is_root() && !args.no_root_squash;
-    runtime.block_on(serve_until_signal(builder, |address| {
-        announce::print(&path, address, squashes_root)
-    }))
+    let result = runtime.block_on(async {
+        let triggers = Triggers::new(&loader).map_err(crate::Error::Start)?;
+        let (config, opened) = prepare(&loader)?;
+        serve_until_signal(Reloader { loader, at_start: config, opened }, triggers).await
+    });
+    runtime.shutdown_timeout(EXIT_PATIENCE);
+    result
 }
 
-async fn serve_until_signal(
-    builder: Builder,
-    announce: impl FnOnce(SocketAddr),
-) -> Result<(), Failure> {
+/// Reads the configuration and opens its stores.
+fn prepare(loader: &Loader) -> Result<(Config, Vec<Opened>), Failure> {
+    let mut report = Report::new(loader.file());
+    let config = loader.load(&mut report);
+    config.iter().for_each(|config| config.check_address(config.address(), &mut report));
+    let Some(config) = config.filter(|_| !report.has_mistakes()) else {
+        let failure = Failure::from(&report);
+        return Err(if loader.file().is_some() { failure } else { failure.into_usage() });
+    };
+    let opened = stores::open_all(&config.exports, &config.settings, &[], &mut report);
+    if report.has_mistakes() {
+        return Err(Failure::from(&report));
+    }
+    reload::log_warnings(&report);
+    reload::log_withheld(&opened);
+    Ok((config, opened))
+}
+
+fn builder(config: &Config, opened: &[Opened]) -> Builder {
+    let builder = Server::builder()
+        .listen(config.address())
+        .drc_entries(config.settings.drc_entries)
+        .pacing(config.settings.pacing.to_config())
+        .write_back(config.settings.write_back.to_config());
+    opened.iter().map(Opened::to_export).fold(builder, Builder::export)
+}
+
+async fn serve_until_signal(reloader: Reloader, triggers: Triggers) -> Result<(), Failure> {
     let listen_for = |kind| signal(kind).map_err(crate::Error::Start);
     let mut terminate = listen_for(SignalKind::terminate())?;
     let mut interrupt = listen_for(SignalKind::interrupt())?;
     // Once handled, a write past `ulimit -f` fails with an error instead of killing the server.
     let _too_large = listen_for(SignalKind::from_raw(libc::SIGXFSZ))?;
 
-    let server = builder.start().await?;
-    announce(server.local_addr());
+    let server = builder(&reloader.at_start, &reloader.opened).start().await?;
+    announce::print(&reloader.at_start, server.local_addr());
+    let reloading =
+        tokio::spawn(reloader.follow(triggers, server.exports().clone(), server.local_addr()));
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
+    reloading.abort();
     Ok(server.shutdown().await?)
 }
 

@@ -6,22 +6,20 @@ use std::path::{Path, PathBuf};
 
 use siphasher::sip::SipHasher24;
 
-use crate::cli::Failure;
+use crate::cli::config::resolve_existing;
 
 const MAX_LABEL_LEN: usize = 40;
 
 /// The folder of the directory whose canonical path is `export`, under `root` or the default one.
-pub(super) fn for_export(export: &Path, root: Option<&Path>) -> Result<PathBuf, Failure> {
-    let root = (root.map(Path::to_path_buf).or_else(default_root)).ok_or_else(|| {
-        Failure::new(
-            "neither XDG_STATE_HOME nor HOME is set; choose a state directory with --state-dir",
-        )
-    })?;
+pub(crate) fn for_export(export: &Path, root: Option<&Path>) -> Result<PathBuf, String> {
+    let root = (root.map(Path::to_path_buf).or_else(default_root)).ok_or(
+        "neither XDG_STATE_HOME nor HOME is set; choose a state directory with --state-dir",
+    )?;
     if resolve_existing(&root).starts_with(export) {
-        return Err(Failure::new(format!(
+        return Err(format!(
             "the state directory {root:?} is inside the export, where clients could read or remove \
              its key; choose one outside with --state-dir"
-        )));
+        ));
     }
     Ok(root.join(folder_name(export)))
 }
@@ -35,14 +33,6 @@ fn default_root() -> Option<PathBuf> {
             .or_else(|| Some(absolute(env::home_dir())?.join(".local/state")))?
             .join("pacenfs"),
     )
-}
-
-/// `path` with the links resolved in as much of it as exists.
-fn resolve_existing(path: &Path) -> PathBuf {
-    let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
-    let resolve =
-        |above: &Path| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?));
-    path.ancestors().find_map(resolve).unwrap_or_else(|| path.clone())
 }
 
 /// A label for people, and a hash of the whole path. Changing either would lose every stored key.

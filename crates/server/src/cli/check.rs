@@ -1,0 +1,49 @@
+//! `pacenfs check`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use super::Failure;
+use super::config::{Config, Format, Loader, Origin, Overrides, Report, describe};
+use super::serve::state_dir;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// A TOML configuration, or a file in the format of /etc/exports
+    file: PathBuf,
+}
+
+pub(super) fn run(Args { file }: Args) -> Result<(), Failure> {
+    let mut report = Report::new(Some(&file));
+    let config = Loader::new(Origin::File(file), Overrides::default()).load(&mut report);
+    if let Some(config) = &config {
+        config.check_address(config.address(), &mut report);
+        check_directories(config, &mut report);
+    }
+    for warning in report.warnings() {
+        // With standard error closed, the exit code still tells what matters.
+        let _ = writeln!(io::stderr(), "pacenfs: warning: {warning}");
+    }
+    let config = config.filter(|_| !report.has_mistakes()).ok_or_else(|| Failure::from(&report))?;
+    let kind = if config.format == Format::Exports { "exports file" } else { "configuration" };
+    match write!(io::stdout(), "This {kind} is valid.\n{}", describe(&config)) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Failure::new(error)),
+        _ => Ok(()),
+    }
+}
+
+/// What depends on this machine or user is only a warning: the file may be meant for another.
+fn check_directories(config: &Config, report: &mut Report) {
+    let state_root = config.settings.state_dir.as_deref();
+    for export in config.exports.iter().filter(|export| export.directory().is_some()) {
+        let dir = export.name();
+        if let (Err(error), []) = (dir.read_dir(), export.mount_points.as_slice()) {
+            report.warn(export.line, format!("as things stand, {dir:?} cannot be served: {error}"));
+        }
+        match state_dir::for_export(&dir, state_root) {
+            Err(cause) if state_root.is_some() => report.mistake(export.line, cause),
+            Err(cause) => report.warn(export.line, cause),
+            Ok(_) => {}
+        }
+    }
+}

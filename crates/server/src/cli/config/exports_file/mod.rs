@@ -1,0 +1,158 @@
+//! Reads the format of `/etc/exports`, with the meaning that exports(5) gives it.
+
+pub(super) mod options;
+#[cfg(test)]
+mod tests;
+pub(super) mod words;
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use self::options::{InForce, refusal};
+use self::words::Word;
+use super::export::{is_plain, resolve_existing};
+use super::{ClientRule, ExportConfig, Hosts, Line, MountTable, Report, Source};
+
+/// One directory, from all of the entries that name it.
+struct Exported {
+    config: ExportConfig,
+    true_path: PathBuf,
+    /// Whether the kernel's server would show every client what is mounted inside.
+    crosses_mounts: bool,
+    hidden_at: Option<Line>,
+}
+
+pub(super) fn parse(text: &str, mounts: &MountTable, report: &mut Report) -> Vec<ExportConfig> {
+    let mut all: Vec<Exported> = Vec::new();
+    for entry in words::entries(text, report) {
+        let [first, rest @ ..] = entry.as_slice() else { continue };
+        let Some(dir) = report.accept(first.line, directory(first)) else { continue };
+        let true_path = resolve_existing(dir);
+        let index =
+            all.iter().position(|known| known.true_path == true_path).unwrap_or_else(|| {
+                all.push(Exported::new(first.line, dir, true_path));
+                all.len() - 1
+            });
+        if all[index].config.directory() != Some(dir) && is_plain(dir) {
+            all[index].config.mount_as.push(dir.into());
+        }
+        all[index].read_clients(first.line, rest, report);
+    }
+    for export in &all {
+        export.check_hiding(&all, mounts, report);
+    }
+    all.into_iter().map(Exported::finish).collect()
+}
+
+fn directory(word: &Word) -> Result<&Path, String> {
+    let path = Path::new(OsStr::from_bytes(&word.bytes));
+    if !path.is_absolute() {
+        return Err(format!(
+            "expected an absolute path, not {path:?}; to go on with the line above, end it with \\"
+        ));
+    }
+    Ok(path)
+}
+
+impl Exported {
+    fn new(line: Line, dir: &Path, true_path: PathBuf) -> Self {
+        let mut config = ExportConfig::new(Some(line), Source::Directory(dir.into()));
+        config.defaults = InForce::default().options();
+        Self { config, true_path, crosses_mounts: true, hidden_at: None }
+    }
+
+    /// Reads what follows the path in one entry.
+    fn read_clients(&mut self, line: Line, words: &[Word], report: &mut Report) {
+        let mut defaults = InForce::default();
+        let is_defaults = |word: &Word| word.bytes.starts_with(b"-");
+        for word in words {
+            let text = String::from_utf8_lossy(&word.bytes);
+            match text.strip_prefix('-') {
+                Some(list) => defaults.apply(list, word.line, report),
+                None => self.read_client(&text, defaults.clone(), word.line, report),
+            }
+        }
+        if words.iter().all(is_defaults) {
+            let dir = &self.true_path;
+            report.warn(line, format!("{dir:?} has no client named, so it is served to anyone"));
+            self.add(Hosts::Anyone, &defaults, line, report);
+        } else if let Some(last) = words.last().filter(|last| is_defaults(last)) {
+            report.mistake(
+                last.line,
+                "options after a dash are for the clients that follow, and none does",
+            );
+        }
+    }
+
+    /// Reads `client`, `client(options)` or `(options)`.
+    fn read_client(&mut self, word: &str, mut in_force: InForce, line: Line, report: &mut Report) {
+        let (client, list) = word.split_once('(').unwrap_or((word, ")"));
+        let Some(list) = list.strip_suffix(')').filter(|list| !list.contains(['(', ')'])) else {
+            let cause = "expected CLIENT(OPTION,OPTION), with no space inside and one after it";
+            return report.mistake(line, format!("bad option list in {word:?}: {cause}"));
+        };
+        in_force.apply(list, line, report);
+        let hosts = if word.starts_with('(') {
+            let dir = &self.true_path;
+            let warning = format!(
+                "{word} follows a space, so it opens {dir:?} to anyone, and is not for the client \
+                 before it; remove the space, or write *{word}"
+            );
+            report.warn(line, warning);
+            Ok(Hosts::Anyone)
+        } else {
+            Hosts::parse(client)
+        };
+        if let Some(hosts) = report.accept(line, hosts) {
+            self.add(hosts, &in_force, line, report);
+        }
+    }
+
+    fn add(&mut self, hosts: Hosts, in_force: &InForce, line: Line, report: &mut Report) {
+        report.accept(line, in_force.check_security());
+        self.config.rules.push(ClientRule { line: Some(line), hosts, options: in_force.options() });
+        self.crosses_mounts &= in_force.crosses_mounts;
+        self.hidden_at = self.hidden_at.or(in_force.asks_to_hide.then_some(line));
+        if let Some(path) = &in_force.mount_point {
+            let path = if path.is_absolute() { path } else { &self.true_path };
+            if !self.config.mount_points.contains(path) {
+                self.config.mount_points.push(path.clone());
+            }
+        }
+    }
+
+    /// The kernel's server hides what is mounted inside an export, and this one cannot.
+    fn check_hiding(&self, all: &[Self], mounts: &MountTable, report: &mut Report) {
+        let dir = &self.true_path;
+        let holds_it = |outer: &&Self| outer.true_path != *dir && dir.starts_with(&outer.true_path);
+        if let (Some(line), Some(outer)) = (self.hidden_at, all.iter().find(holds_it)) {
+            let reason = format!("the clients of {:?} can always enter {dir:?}", outer.true_path);
+            report.mistake(line, refusal("hide", &reason));
+        }
+        if let Some(inner) = mounts.inside(dir).next().filter(|_| !self.crosses_mounts) {
+            let warning = format!(
+                "file systems mounted inside {dir:?}, such as {inner:?}, are served with it, as if \
+                 it had `crossmnt`; add that option if this is intended"
+            );
+            report.warn(self.config.line, warning);
+        }
+    }
+
+    fn finish(mut self) -> ExportConfig {
+        self.config.rules.sort_by_key(|rule| rule.hosts.precedence());
+        self.config
+    }
+}
+
+/// exportfs also reads `/etc/exports.d/*.exports`.
+pub(super) fn warn_of_further_files(file: &Path, report: &mut Report) {
+    let folder = file.with_added_extension("d");
+    let mut entries = folder.read_dir().into_iter().flatten().flatten();
+    if entries.any(|entry| entry.path().extension().is_some_and(|end| end == "exports")) {
+        report.warn(
+            None,
+            format!("the files in {folder:?} are not read; add their lines to this one"),
+        );
+    }
+}

@@ -1,0 +1,82 @@
+//! Splits an exports file into entries and words.
+
+use crate::cli::config::{Line, Report, text};
+
+/// With its quotes removed and its escapes decoded, so not always UTF-8.
+pub(super) struct Word {
+    pub line: Line,
+    pub bytes: Vec<u8>,
+}
+
+/// The words of each entry. One with a line that cannot be split is reported and left out.
+pub(super) fn entries(text: &str, report: &mut Report) -> Vec<Vec<Word>> {
+    let (mut entries, mut entry, mut is_whole) = (Vec::new(), Vec::new(), true);
+    // The empty line at the end closes an entry that the last line continues.
+    for (index, text) in text.lines().chain([""]).enumerate() {
+        let line = Line(index + 1);
+        let continues = match report.accept(line, split(text)) {
+            Some((words, continues)) => {
+                entry.extend(words.into_iter().map(|bytes| Word { line, bytes }));
+                continues
+            }
+            None => {
+                is_whole = false;
+                text.ends_with('\\')
+            }
+        };
+        if !continues {
+            let words = std::mem::take(&mut entry);
+            entries.extend((is_whole && !words.is_empty()).then_some(words));
+            is_whole = true;
+        }
+    }
+    entries
+}
+
+/// The words of a line, and whether the next line continues it.
+fn split(line: &str) -> Result<(Vec<Vec<u8>>, bool), String> {
+    let continues = line.ends_with('\\');
+    let mut rest = line.strip_suffix('\\').unwrap_or(line);
+    let mut words = Vec::new();
+    loop {
+        rest = rest.trim_ascii_start();
+        // As to exportfs, `#` is plain inside a word, and a comment is never continued.
+        if rest.is_empty() || rest.starts_with('#') {
+            return Ok((words, continues && rest.is_empty()));
+        }
+        let word;
+        (word, rest) = rest.split_at(word_len(rest)?);
+        text::check_decoded(word)?;
+        words.push(unescape(word.replace('"', "").as_bytes()));
+    }
+}
+
+fn word_len(text: &str) -> Result<usize, String> {
+    let mut is_quoted = false;
+    for (at, letter) in text.char_indices() {
+        is_quoted ^= letter == '"';
+        if !is_quoted && letter.is_ascii_whitespace() {
+            return Ok(at);
+        } else if !is_quoted && letter.is_whitespace() {
+            let code = u32::from(letter);
+            return Err(format!("U+{code:04X} looks like a space but is none; type a plain space"));
+        }
+    }
+    if is_quoted { Err("a quote is not closed".into()) } else { Ok(text.len()) }
+}
+
+/// Turns each backslash with three octal digits into that byte. The kernel's mount table does the same.
+pub(in crate::cli::config) fn unescape(mut rest: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    loop {
+        let byte;
+        (byte, rest) = match rest {
+            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', rest @ ..] => {
+                ((a - b'0') << 6 | (b - b'0') << 3 | (c - b'0'), rest)
+            }
+            [byte, rest @ ..] => (*byte, rest),
+            [] => return bytes,
+        };
+        bytes.push(byte);
+    }
+}

@@ -1,0 +1,94 @@
+//! What is wrong with a file, and where.
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+
+/// A line of the file, counted from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Line(pub usize);
+
+/// The mistakes and warnings of one reading. All are collected, so that one run shows them all.
+#[derive(Debug)]
+pub(crate) struct Report {
+    /// `None` when there is only the command line.
+    file: Option<PathBuf>,
+    mistakes: Vec<Finding>,
+    warnings: Vec<Finding>,
+}
+
+type Finding = (Option<Line>, String);
+
+impl Report {
+    pub fn new(file: Option<&Path>) -> Self {
+        Self { file: file.map(Path::to_path_buf), mistakes: Vec::new(), warnings: Vec::new() }
+    }
+
+    /// Records something that keeps the file from being used.
+    pub fn mistake(&mut self, line: impl Into<Option<Line>>, cause: impl Display) {
+        self.mistakes.push((line.into(), cause.to_string()));
+    }
+
+    /// Records something that may not be what was meant. Of equal warnings only the first is kept.
+    pub fn warn(&mut self, line: impl Into<Option<Line>>, cause: impl Display) {
+        let cause = cause.to_string();
+        if self.warnings.iter().all(|(_, earlier)| *earlier != cause) {
+            self.warnings.push((line.into(), cause));
+        }
+    }
+
+    /// The value, or `None` with the error recorded as a mistake.
+    pub fn accept<T>(
+        &mut self,
+        line: impl Into<Option<Line>>,
+        result: Result<T, impl Display>,
+    ) -> Option<T> {
+        result.map_err(|cause| self.mistake(line, cause)).ok()
+    }
+
+    pub fn has_mistakes(&self) -> bool {
+        !self.mistakes.is_empty()
+    }
+
+    /// Each as `FILE:LINE: CAUSE`, in the order of the file.
+    pub fn mistakes(&self) -> Vec<String> {
+        self.locate(&self.mistakes)
+    }
+
+    /// In the same form.
+    pub fn warnings(&self) -> Vec<String> {
+        self.locate(&self.warnings)
+    }
+
+    fn locate(&self, findings: &[Finding]) -> Vec<String> {
+        let mut findings = findings.to_vec();
+        findings.sort_by_key(|&(line, _)| line);
+        let show = |(line, cause)| match (&self.file, line) {
+            (Some(file), Some(Line(line))) => format!("{}:{line}: {cause}", file.display()),
+            (Some(file), None) => format!("{}: {cause}", file.display()),
+            (None, _) => cause,
+        };
+        findings.into_iter().map(show).collect()
+    }
+}
+
+/// The one of `known` that `typed` is most likely a misspelling of.
+pub(super) fn nearest<'a>(
+    typed: &str,
+    known: impl IntoIterator<Item = &'a str>,
+) -> Option<&'a str> {
+    const LEAST_SIMILARITY: f64 = 0.8;
+    let typed = typed.to_lowercase();
+    (known.into_iter())
+        .map(|word| (strsim::jaro_winkler(&typed, word), word))
+        .filter(|&(similarity, _)| similarity >= LEAST_SIMILARITY)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, word)| word)
+}
+
+/// What to say of `typed`, which is none of `known`.
+pub(super) fn expected_one_of(typed: &str, known: &[&str]) -> String {
+    match nearest(typed, known.iter().copied()) {
+        Some(word) => format!("did you mean `{word}`?"),
+        None => format!("expected one of {}", known.join(", ")),
+    }
+}

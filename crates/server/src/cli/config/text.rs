@@ -1,0 +1,57 @@
+//! From a file's bytes to its text, however an editor saved it.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+/// Far more than any configuration, so that naming a disk image by mistake costs little.
+const MAX_LEN: usize = 16 << 20;
+
+pub(super) fn read(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_LEN as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > MAX_LEN {
+        return Err(io::Error::other("it is over 16 MiB long"));
+    }
+    let text = decode(&bytes);
+    if text.contains('\0') { Err(io::Error::other("it is not text")) } else { Ok(text) }
+}
+
+/// Lines end in `\n` alone. Bytes that are not Unicode become U+FFFD, which is harmless in a
+/// comment and is refused elsewhere by [`check_decoded`].
+pub(super) fn decode(bytes: &[u8]) -> String {
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16_lossy(&units)
+    };
+    // Both kinds of file begin with an ASCII character, so UTF-16 shows even without its mark.
+    let text = match bytes {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(u16::from_be_bytes),
+        _ => String::from_utf8_lossy(bytes).into_owned(),
+    };
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    // Files that were joined with `cat` have a byte order mark each.
+    let lines = text.lines().map(|line| line.trim_start_matches('\u{feff}'));
+    lines.flat_map(|line| [line.trim_end_matches([' ', '\t']), "\n"]).collect()
+}
+
+pub(super) fn check_decoded(word: &str) -> Result<(), String> {
+    if word.contains(char::REPLACEMENT_CHARACTER) {
+        return Err(format!("{word:?} has bytes that are not UTF-8; save the file as UTF-8"));
+    }
+    Ok(())
+}
+
+/// Whether it is TOML rather than an exports file, where `=` never follows a line's first word.
+pub(super) fn is_toml(text: &str) -> bool {
+    let mut lines = text.lines().map(str::trim).filter(|line| !line.starts_with('#'));
+    // A line that is neither is a mistake in both, so the next one decides.
+    let verdict = lines.find_map(|line| {
+        let is_one_word = |key: &str| !key.trim_end().contains([' ', '\t', '(']);
+        let is_key = line.split_once('=').is_some_and(|(key, _)| is_one_word(key));
+        let is_path = line.trim_start_matches('"').starts_with('/');
+        if is_path { Some(false) } else { (is_key || line.starts_with('[')).then_some(true) }
+    });
+    verdict.unwrap_or(false)
+}

@@ -1,0 +1,153 @@
+//! Keeps a running server's exports in step with its file, and with what is mounted.
+
+use std::io;
+use std::net::SocketAddr;
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use super::stores::{self, Opened};
+use crate::Exports;
+use crate::cli::config::{Config, Loader, Report};
+use crate::os::mount_watch::MountWatch;
+
+/// What calls for another look. Each is remembered from when this is made, so none is missed.
+pub(super) struct Triggers {
+    hangup: Signal,
+    mount_table: Option<MountWatch>,
+}
+
+enum Trigger {
+    Hangup,
+    MountsChanged,
+}
+
+impl Triggers {
+    /// Only a file can make an export wait for a mount.
+    pub fn new(loader: &Loader) -> io::Result<Self> {
+        let mount_table = loader.file().map(|_| MountWatch::new()).transpose()?;
+        Ok(Self { hangup: signal(SignalKind::hangup())?, mount_table })
+    }
+
+    /// `None` once the runtime is stopping.
+    async fn next(&mut self, follows_mounts: bool) -> Option<Trigger> {
+        let Some(table) = self.mount_table.as_ref().filter(|_| follows_mounts) else {
+            return self.hangup.recv().await.map(|()| Trigger::Hangup);
+        };
+        tokio::select! {
+            hangup = self.hangup.recv() => hangup.map(|()| Trigger::Hangup),
+            changed = table.changed() => changed.ok().map(|()| Trigger::MountsChanged),
+        }
+    }
+}
+
+pub(super) struct Reloader {
+    pub loader: Loader,
+    /// Its settings hold until the server stops.
+    pub at_start: Config,
+    pub opened: Vec<Opened>,
+}
+
+impl Reloader {
+    pub async fn follow(
+        mut self,
+        mut triggers: Triggers,
+        exports: Exports,
+        address: SocketAddr,
+    ) -> Option<()> {
+        loop {
+            let follows_mounts = self.opened.iter().any(|one| !one.config.mount_points.is_empty());
+            let trigger = triggers.next(follows_mounts).await?;
+            let exports = exports.clone();
+            // Both wait for disks, and a reload for name servers too.
+            let work = tokio::task::spawn_blocking(move || {
+                match trigger {
+                    Trigger::Hangup => self.reload(&exports, address),
+                    Trigger::MountsChanged => self.follow_mounts(&exports),
+                }
+                self
+            });
+            self = work.await.ok()?;
+        }
+    }
+
+    fn reload(&mut self, exports: &Exports, address: SocketAddr) {
+        let Some(file) = self.loader.file().map(ToOwned::to_owned) else {
+            return tracing::warn!("ignored SIGHUP: without --config there is nothing to reload");
+        };
+        let mut report = Report::new(Some(&file));
+        if let Some(config) = self.loader.load(&mut report) {
+            self.warn_of_what_stays(&config, address, &mut report);
+            let settings = &self.at_start.settings;
+            let opened = stores::open_all(&config.exports, settings, &self.opened, &mut report);
+            if !report.has_mistakes() {
+                let replaced = self.serve(exports, opened);
+                report.accept(None, replaced);
+            }
+        }
+        if report.has_mistakes() {
+            report.mistakes().iter().for_each(|mistake| tracing::error!("{mistake}"));
+            tracing::error!(
+                "did not reload {}; the old configuration stays in force",
+                file.display()
+            );
+        } else {
+            log_warnings(&report);
+            log_withheld(&self.opened);
+            tracing::info!(exports = self.opened.len(), "reloaded {}", file.display());
+        }
+    }
+
+    fn warn_of_what_stays(&self, config: &Config, address: SocketAddr, report: &mut Report) {
+        for key in config.given.differences(&self.at_start.given) {
+            report.warn(config.given.line_of(&key), format!("the new `{key}` needs a restart"));
+        }
+        if config.listens_for_its_clients() && !self.at_start.listens_for_its_clients() {
+            report.warn(None, "listening on loopback only; other machines need a restart");
+        } else if address.ip().to_canonical().is_loopback() {
+            // On any other address, taking the last client away must succeed.
+            config.check_address(address, report);
+        }
+    }
+
+    fn follow_mounts(&mut self, exports: &Exports) {
+        let reopen = |old: &Opened| {
+            let config = &old.config;
+            let Some(dir) = config.directory().filter(|_| !config.mount_points.is_empty()) else {
+                return old.clone();
+            };
+            let new = Opened::directory(config, dir, &self.at_start.settings, &self.opened);
+            let new = new.inspect_err(|cause| tracing::error!("{cause}"));
+            new.unwrap_or_else(|_| Opened::withheld(config))
+        };
+        let wanted: Vec<_> = self.opened.iter().map(reopen).collect();
+        let changed = |&index: &usize| !wanted[index].has_same_store(&self.opened[index]);
+        // One at a time, so that an export that cannot start holds up no other.
+        for index in (0..wanted.len()).filter(changed).collect::<Vec<_>>() {
+            let mut opened = self.opened.clone();
+            opened[index] = wanted[index].clone();
+            let name = opened[index].config.name();
+            match self.serve(exports, opened) {
+                Err(error) => tracing::error!("cannot serve {name:?}: {error}"),
+                Ok(()) if wanted[index].is_withheld() => log_withheld(&wanted[index..=index]),
+                Ok(()) => tracing::info!("serving {name:?}, now that it is mounted"),
+            }
+        }
+    }
+
+    fn serve(&mut self, exports: &Exports, opened: Vec<Opened>) -> Result<(), crate::Error> {
+        exports.replace(opened.iter().map(Opened::to_export).collect())?;
+        self.opened = opened;
+        Ok(())
+    }
+}
+
+pub(super) fn log_warnings(report: &Report) {
+    report.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+}
+
+pub(super) fn log_withheld(opened: &[Opened]) {
+    for Opened { config, .. } in opened.iter().filter(|one| one.is_withheld()) {
+        let points: Vec<_> = config.mount_points.iter().map(|point| format!("{point:?}")).collect();
+        tracing::warn!("not serving {:?} until {} is mounted", config.name(), points.join(" and "));
+    }
+}

@@ -1,0 +1,168 @@
+//! Opens the stores of a configuration's exports, keeping those that are open already.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::process::{getegid, geteuid};
+
+use super::state_dir;
+use crate::cli::config::{
+    ClientRule, ExportConfig, MountId, MountTable, Report, Settings, Source, resolve_existing,
+};
+use crate::store::{Caller, LocalStore, MemoryStore, Store};
+use crate::{Clients, Export, Rule};
+
+/// An export with its store.
+#[derive(Clone)]
+pub(super) struct Opened {
+    pub config: ExportConfig,
+    paths: Vec<PathBuf>,
+    identity: Identity,
+    store: Arc<dyn Store>,
+    state_dir: Option<PathBuf>,
+}
+
+/// What tells whether a store is still the right one.
+#[derive(Clone, PartialEq, Eq)]
+enum Identity {
+    Directory {
+        path: PathBuf,
+        mount: MountId,
+        device: u64,
+        inode: u64,
+    },
+    Memory {
+        size: u64,
+    },
+    /// It waits for a mount. Its store is an empty stand-in that no one is let into.
+    Withheld,
+}
+
+/// Opens each of `exports`, or reports why not. A store of `old` is kept where it is the same one.
+pub(super) fn open_all(
+    exports: &[ExportConfig],
+    settings: &Settings,
+    old: &[Opened],
+    report: &mut Report,
+) -> Vec<Opened> {
+    let mut unclaimed = old.to_vec();
+    let open = |export: &ExportConfig| match &export.source {
+        Source::Memory(size) => Some(Opened::memory(export, *size, &mut unclaimed, report)),
+        Source::Directory(dir) => {
+            report.accept(export.line, Opened::directory(export, dir, settings, old))
+        }
+    };
+    exports.iter().filter_map(open).collect()
+}
+
+impl Opened {
+    fn new(config: &ExportConfig, identity: Identity, store: Arc<dyn Store>) -> Self {
+        Self { config: config.clone(), paths: config.paths(), identity, store, state_dir: None }
+    }
+
+    pub fn withheld(config: &ExportConfig) -> Self {
+        Self::new(config, Identity::Withheld, Arc::new(MemoryStore::new(0)))
+    }
+
+    /// Takes over the files of the export in memory that had any of the same paths.
+    fn memory(config: &ExportConfig, size: u64, old: &mut Vec<Self>, report: &mut Report) -> Self {
+        let is_same = |old: &Self| {
+            matches!(old.identity, Identity::Memory { .. })
+                && old.paths.iter().any(|path| config.mount_as.contains(path))
+        };
+        let Some(old) = old.iter().position(is_same).map(|index| old.remove(index)) else {
+            return Self::new(config, Identity::Memory { size }, Arc::new(MemoryStore::new(size)));
+        };
+        if old.identity != (Identity::Memory { size }) {
+            let name = config.name();
+            report.warn(config.line, format!("the new `memory` of {name:?} needs a restart"));
+        }
+        Self::new(config, old.identity, old.store)
+    }
+
+    pub fn directory(
+        config: &ExportConfig,
+        dir: &Path,
+        settings: &Settings,
+        old: &[Self],
+    ) -> Result<Self, String> {
+        let cannot_serve = |error| explain(dir, &error);
+        let path = resolve_existing(dir);
+        let state_dir = state_dir::for_export(&path, settings.state_dir.as_deref());
+        let Some((file, identity)) = pin(path, &config.mount_points).map_err(cannot_serve)? else {
+            return state_dir.map(|_| Self::withheld(config));
+        };
+        let store = match old.iter().find(|old| old.identity == identity) {
+            Some(old) => Arc::clone(&old.store),
+            None => {
+                // Through the descriptor, since by now the path may lead under the mount.
+                let pinned = format!("/proc/self/fd/{}", file.as_raw_fd());
+                let store = LocalStore::open_with(pinned, settings.store.to_config());
+                Arc::new(store.map_err(cannot_serve)?)
+            }
+        };
+        Ok(Self { state_dir: Some(state_dir?), ..Self::new(config, identity, store) })
+    }
+
+    pub fn is_withheld(&self) -> bool {
+        self.identity == Identity::Withheld
+    }
+
+    pub fn has_same_store(&self, other: &Self) -> bool {
+        self.identity == other.identity
+    }
+
+    pub fn to_export(&self) -> Export {
+        let (name, aliases) = self.paths.split_at(1);
+        let export = Export::shared(&name[0], Arc::clone(&self.store));
+        let mut export = aliases.iter().fold(export, Export::alias);
+        export = self.state_dir.iter().fold(export, Export::state_dir);
+        // As with a directory, an ordinary user's server acts as that user.
+        if matches!(self.identity, Identity::Memory { .. }) && !geteuid().is_root() {
+            export = export.act_as(Caller::new(geteuid().as_raw(), getegid().as_raw()));
+        }
+        let mut rules: Vec<_> = self.config.rules.iter().flat_map(ClientRule::to_library).collect();
+        if rules.is_empty() {
+            // No name had an address. Without any rule, local clients would be served instead.
+            let no_one = Clients::network(IpAddr::from(Ipv4Addr::BROADCAST).into());
+            rules.push((no_one, Rule::default()));
+        }
+        // Left out altogether, its path could be mounted through an export above it.
+        rules.iter_mut().for_each(|(_, rule)| rule.is_withheld = self.is_withheld());
+        rules.into_iter().fold(export, |export, (clients, rule)| export.allow(clients, rule))
+    }
+}
+
+/// Opens the directory at `path`, unless it must wait for one of `mount_points`.
+fn pin(path: PathBuf, mount_points: &[PathBuf]) -> io::Result<Option<(File, Identity)>> {
+    // First open, then judge what was opened: no mount can slip in or out between the two.
+    let file =
+        File::options().read(true).custom_flags(libc::O_PATH | libc::O_DIRECTORY).open(&path);
+    let mounts = MountTable::read()
+        .map_err(|error| io::Error::other(format!("/proc must be mounted, but gave: {error}")))?;
+    let required: Vec<_> = mount_points.iter().map(|point| resolve_existing(point)).collect();
+    if !required.iter().all(|point| mounts.is_mount_point(point)) {
+        return Ok(None);
+    }
+    let file = file?;
+    let (mount, metadata) = (MountId::of(&file)?, file.metadata()?);
+    let is_admitted = required.iter().all(|point| mounts.admits(point, &path, mount));
+    let identity =
+        Identity::Directory { path, mount, device: metadata.dev(), inode: metadata.ino() };
+    Ok(is_admitted.then_some((file, identity)))
+}
+
+fn explain(dir: &Path, error: &io::Error) -> String {
+    let remedy = match error.kind() {
+        ErrorKind::NotFound => "create it first, or check the path",
+        ErrorKind::NotADirectory => "give the directory that holds it",
+        ErrorKind::PermissionDenied => "run pacenfs as a user who can read it",
+        _ => "check the path and its file system",
+    };
+    format!("cannot serve {dir:?}: {error}; {remedy}")
+}
