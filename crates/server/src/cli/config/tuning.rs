@@ -56,7 +56,7 @@ pub(crate) struct WriteBackFlags {
     /// Join adjacent writes that wait for the disk
     #[arg(long, value_name = "BOOL", default_value_t = write_back().gather)]
     #[arg(action = ArgAction::Set, value_parser = BoolishValueParser::new())]
-    gather_writes: bool,
+    gather: bool,
 
     /// Fetch what sequential readers will want next
     #[arg(long, value_name = "BOOL", default_value_t = write_back().read_ahead)]
@@ -85,7 +85,7 @@ impl WriteBackFlags {
         WriteBackConfig {
             ranged_commit: self.ranged_commit,
             write_behind: self.write_behind,
-            gather: self.gather_writes,
+            gather: self.gather,
             read_ahead: self.read_ahead,
             dirty_limit: self.dirty_limit.0,
             client_dirty_limit: self.client_dirty_limit.0,
