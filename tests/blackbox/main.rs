@@ -12,6 +12,8 @@ mod creation;
 mod data;
 mod directory;
 mod durability;
+mod durability_faults;
+mod durability_write_back;
 mod handles;
 mod listing;
 mod mount;

@@ -101,6 +101,15 @@ macro_rules! checks {
                 super::$check(&super::Subject::new(store)).await;
             })+
         }
+
+        mod local_store {
+            $(#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+            async fn $check() {
+                let dir = tempfile::tempdir().unwrap();
+                let store = std::sync::Arc::new(crate::store::LocalStore::open(dir.path()).unwrap());
+                super::$check(&super::Subject::new(store)).await;
+            })+
+        }
     };
 }
 use checks;
