@@ -13,6 +13,7 @@ use super::Time;
 
 const ANCHOR: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 const LONGEST_PATH: usize = libc::PATH_MAX as usize - 1;
+const LARGEST_ATTRIBUTE: usize = 1 << 16;
 
 /// Holds on to one file of any kind, wherever it moves. Getting one never follows a symbolic link,
 /// blocks on a FIFO or wakes a device.
@@ -119,18 +120,16 @@ impl Anchor {
 
     fn attribute(&self, name: &CStr) -> io::Result<Option<Vec<u8>>> {
         let link = MagicLink::to(self);
-        let mut value = Vec::new();
-        loop {
-            match fs::getxattr(link.path(), name, value.as_mut_slice()) {
-                Ok(0) | Err(Errno::NODATA | Errno::OPNOTSUPP) => return Ok(None),
-                Ok(length) if value.is_empty() => value.resize(length, 0),
-                Ok(length) => {
-                    value.truncate(length);
-                    return Ok(Some(value));
-                }
-                Err(Errno::RANGE) if !value.is_empty() => value.clear(),
-                Err(error) => return Err(error.into()),
-            }
+        let fetch = |room: &mut [u8]| {
+            fs::getxattr(link.path(), name, &mut *room).map(|length| room[..length].to_vec())
+        };
+        let value = match fetch(&mut [0; 256]) {
+            Err(Errno::RANGE) => fetch(&mut vec![0; LARGEST_ATTRIBUTE]),
+            value => value,
+        };
+        match value {
+            Err(Errno::NODATA | Errno::OPNOTSUPP) => Ok(None),
+            value => Ok(Some(value?)),
         }
     }
 

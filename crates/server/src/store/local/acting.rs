@@ -82,6 +82,11 @@ impl Acting {
         ROLE.with_borrow(|role| !matches!(role, Role::Server))
     }
 
+    /// Whether this thread is acting as a caller with this id.
+    pub(super) fn is_user(&self, uid: u32) -> bool {
+        ROLE.with_borrow(|role| matches!(role, Role::Caller(caller) if caller.uid == uid))
+    }
+
     /// Makes this thread `identity` until the next switch, at no cost if it already is. Only for
     /// the store's own threads, which switch before each piece of work.
     pub(super) fn switch(&self, identity: Option<&Caller>) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::usage::{PROCESS_USAGE, Usage};
 use crate::os::fs::descriptor_limit;
 
 /// Settings for a [`LocalStore`](super::LocalStore).
@@ -37,6 +38,7 @@ pub(super) struct Tuning {
     pub nodes: usize,
     /// How many files may be open for writing.
     pub writers: usize,
+    pub usage: &'static Usage,
     pub index_bytes: usize,
     /// How long a cached file is believed to be inside the export without looking.
     pub trust: Duration,
@@ -57,6 +59,7 @@ impl Default for Tuning {
         Self {
             nodes: share.min(8192),
             writers: share.clamp(1, 1024),
+            usage: &PROCESS_USAGE,
             index_bytes: 160 << 20,
             trust: Duration::from_millis(500),
             node_idle: Duration::from_secs(2),

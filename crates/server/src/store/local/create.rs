@@ -147,6 +147,13 @@ impl Creation<'_> {
         change.mode = self.mode_to_set(made, change.uid.or(change.gid).is_some())?;
         let was_adjusted = change != SetAttributes::default();
         if was_adjusted {
+            // A caller outside the directory's group would clear the bit that it inherited.
+            let keeps_group_bit = made.is_dir()
+                && made.mode & SET_GROUP_ID != 0
+                && self.shared.acting.is_user(made.uid);
+            if let Some(mode) = change.mode.take_if(|_| keeps_group_bit) {
+                self.shared.acting.as_server(|| reached.anchor.set_mode(mode))??;
+            }
             self.shared.apply((&reached.anchor, made.kind), writing.as_ref(), &change)?;
             reached.status = self.shared.tree.status(&reached.anchor)?;
         }

@@ -51,16 +51,12 @@ impl LocalStore {
         let in_memory = node.volume.is_in_memory();
         let writer = self.writer(node).await?;
         if in_memory && identity.is_none() {
-            let count = write_all(&writer.file, offset, data, WriteSync::Nothing)?;
+            let count = write_unsynced(&writer.file, offset, data)?;
             return Ok(Written { count, stability });
         }
         let data: SmallVec<[Bytes; 1]> = data.into();
         let count = if in_memory || stability == Stability::Unstable {
-            let write = move || {
-                let written = write_all(&writer.file, offset, &data, WriteSync::Nothing);
-                writer.note_dirty();
-                written
-            };
+            let write = move || writer.write_unstably(|file| write_unsynced(file, offset, &data));
             self.shared.changes.run(identity, write).await?
         } else {
             let (shared, turn) = (Arc::clone(&self.shared), writer.turn().await);
@@ -128,7 +124,7 @@ impl Tree {
         writer
     }
 
-    fn write_stably(
+    pub(super) fn write_stably(
         &self,
         writer: &Writer,
         offset: u64,
@@ -142,7 +138,9 @@ impl Tree {
         };
         let (count, failure) = write_pieces(&writer.file, offset, data, sync);
         // Its sync may have consumed the error of an earlier, unstable write.
-        if let Some(error @ (Error::Io | Error::NoSpace | Error::QuotaExceeded)) = failure {
+        if let Some(error @ (Error::Io | Error::NoSpace | Error::QuotaExceeded)) = failure
+            && writer.is_dirty()
+        {
             self.writers.note_loss(writer.id, error);
         }
         outcome((count, failure))
@@ -191,8 +189,8 @@ impl Read {
     }
 }
 
-fn write_all(file: &File, offset: u64, data: &[Bytes], sync: WriteSync) -> Result<usize> {
-    outcome(write_pieces(file, offset, data, sync))
+fn write_unsynced(file: &File, offset: u64, data: &[Bytes]) -> Result<usize> {
+    outcome(write_pieces(file, offset, data, WriteSync::Nothing))
 }
 
 /// A write is short only if space ran out on the way.

@@ -19,7 +19,10 @@ mod pool;
 mod query;
 mod search;
 mod sweeper;
+#[cfg(test)]
+mod tests;
 mod tree;
+mod usage;
 mod volume;
 mod walk;
 mod writers;

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::hash::BuildHasher;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use foldhash::fast::RandomState;
@@ -11,6 +11,7 @@ use rustix::fs::FileType;
 
 use super::acl::AclCache;
 use super::clock::{Moment, SharedMoment};
+use super::usage::Counted;
 use super::volume::{Key, Volume};
 use crate::os::fs::Anchor;
 use crate::store::FileId;
@@ -63,11 +64,18 @@ impl Node {
     }
 }
 
-/// The key is repeated so that a search of the set stays within it.
-type Set = [Option<(Key, Arc<Node>)>; WAYS];
+struct Way {
+    /// Repeated here so that a search of the set stays within it.
+    key: Key,
+    node: Arc<Node>,
+    _counted: Counted,
+}
+
+type Set = [Option<Way>; WAYS];
 
 /// A set-associative cache: bounded by construction, with a lock for every few files.
 pub(super) struct Nodes {
+    in_process: &'static AtomicUsize,
     hasher: RandomState,
     sets: Box<[RwLock<Set>]>,
     /// Inode numbers by name tag. They are guesses, which the node's own tag confirms.
@@ -75,9 +83,10 @@ pub(super) struct Nodes {
 }
 
 impl Nodes {
-    pub(super) fn new(capacity: usize) -> Self {
+    pub(super) fn new(capacity: usize, in_process: &'static AtomicUsize) -> Self {
         let sets = (capacity / WAYS).max(1);
         Self {
+            in_process,
             hasher: RandomState::default(),
             sets: (0..sets).map(|_| RwLock::default()).collect(),
             named: (0..sets * WAYS * 4).map(|_| AtomicU64::new(0)).collect(),
@@ -90,7 +99,7 @@ impl Nodes {
 
     pub(super) fn get(&self, key: Key, now: Moment) -> Option<Arc<Node>> {
         let set = self.set(key).read();
-        let (_, node) = set.iter().flatten().find(|(held, _)| *held == key)?;
+        let Way { node, .. } = set.iter().flatten().find(|way| way.key == key)?;
         node.used.advance(now);
         Some(Arc::clone(node))
     }
@@ -98,27 +107,32 @@ impl Nodes {
     /// Replaces the node with the same key, or else the one that has gone unused the longest.
     pub(super) fn insert(&self, node: &Arc<Node>) {
         let key = node.key();
+        // Other stores may have used up the process's share of descriptors.
+        let may_grow = self.in_process.load(Relaxed) < self.sets.len() * WAYS;
         let mut set = self.set(key).write();
         let victim = set.iter_mut().min_by_key(|way| match way {
-            Some((held, _)) if *held == key => (0, None),
-            None => (1, None),
-            Some((_, other)) => (2, Some(other.used.get())),
+            Some(way) if way.key == key => (0, None),
+            None if may_grow => (1, None),
+            Some(way) => (2, Some(way.node.used.get())),
+            None => (3, None),
         });
-        let evicted = victim.and_then(|way| way.replace((key, Arc::clone(node))));
+        let way = Way { key, node: Arc::clone(node), _counted: Counted::within(self.in_process) };
+        let evicted = victim.and_then(|victim| victim.replace(way));
         drop((set, evicted));
     }
 
     pub(super) fn remove(&self, key: Key) -> Option<Arc<Node>> {
         let mut set = self.set(key).write();
-        set.iter_mut().find_map(|way| way.take_if(|(held, _)| *held == key)).map(|(_, node)| node)
+        set.iter_mut().find_map(|way| way.take_if(|way| way.key == key)).map(|way| way.node)
     }
 
-    /// Takes out each node whose last use `is_idle`, and hands it to `close` outside the lock.
-    pub(super) fn evict(&self, is_idle: impl Fn(Moment) -> bool, mut close: impl FnMut(Arc<Node>)) {
+    /// Drops each node whose last use `is_idle`.
+    pub(super) fn evict(&self, is_idle: impl Fn(Moment) -> bool) {
+        let take_idle = |way: &mut Option<Way>| way.take_if(|way| is_idle(way.node.used.get()));
         for set in &self.sets {
-            let evicted =
-                set.write().each_mut().map(|way| way.take_if(|it| is_idle(it.1.used.get())));
-            evicted.into_iter().flatten().for_each(|(_, node)| close(node));
+            // Closing can block, so it waits until the lock is free.
+            let evicted = set.write().each_mut().map(take_idle);
+            drop(evicted);
         }
     }
 

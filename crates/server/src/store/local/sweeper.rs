@@ -47,7 +47,7 @@ pub(super) fn start(shared: &Arc<Shared>) -> io::Result<JoinHandle<()>> {
 
 fn sweep(shared: &Arc<Shared>) {
     let (tree, now) = (&shared.tree, Moment::now());
-    tree.nodes.evict(|used| used.plus(tree.tuning.node_idle) <= now, drop);
+    tree.nodes.evict(|used| used.plus(tree.tuning.node_idle) <= now);
     let idle = tree.writers.idle(|used| used.plus(tree.tuning.writer_idle) <= now);
     let (dirty, clean): (Vec<_>, _) = idle.into_iter().partition(|writer| writer.is_dirty());
     clean.into_iter().for_each(|writer| tree.writers.close_if_clean(writer));

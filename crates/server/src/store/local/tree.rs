@@ -68,8 +68,8 @@ impl Tree {
             root: Arc::new(Node::new(id, status.kind, volume, anchor, Moment::NEVER)),
             tuning,
             index: Index::new(id.into(), tuning.index_bytes),
-            nodes: Nodes::new(tuning.nodes),
-            writers: Writers::new(tuning.writers),
+            nodes: Nodes::new(tuning.nodes, &tuning.usage.nodes),
+            writers: Writers::new(tuning.writers, &tuning.usage.writers),
             modes: Modes::new(only_user),
             bell: Bell::default(),
             has_openat2: tuning.use_openat2
@@ -94,7 +94,7 @@ impl Tree {
     pub(super) fn opening<T>(&self, open: impl Fn() -> io::Result<T>) -> io::Result<T> {
         match open() {
             Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
-                self.nodes.evict(|_| true, drop);
+                self.nodes.evict(|_| true);
                 self.writers.settle_and_close(self.writers.unused(|_| true));
                 open()
             }

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 
 use super::clock::{Moment, SharedMoment};
+use super::usage::Counted;
 use super::volume::Volume;
 use crate::os::fs::{finish_writeback, start_writeback};
 use crate::store::{Error, FileId, Result};
@@ -33,7 +34,9 @@ pub(super) struct Writer {
     turn: Arc<tokio::sync::Mutex<()>>,
     /// Whether it wrote data whose fate is not yet known.
     dirty: AtomicBool,
+    unfinished_writes: AtomicUsize,
     used: SharedMoment,
+    _counted: Counted,
 }
 
 impl Writer {
@@ -41,13 +44,21 @@ impl Writer {
         Arc::clone(&self.turn).lock_owned().await
     }
 
-    /// To be called after each unstable write.
-    pub(super) fn note_dirty(&self) {
+    /// Runs `write`, which does not sync.
+    pub(super) fn write_unstably<T>(&self, write: impl FnOnce(&File) -> T) -> T {
+        self.unfinished_writes.fetch_add(1, SeqCst);
+        let written = write(&self.file);
+        self.note_dirty();
+        self.unfinished_writes.fetch_sub(1, SeqCst);
+        written
+    }
+
+    fn note_dirty(&self) {
         self.dirty.store(!self.volume.is_in_memory(), SeqCst);
     }
 
     pub(super) fn is_dirty(&self) -> bool {
-        self.dirty.load(SeqCst)
+        self.unfinished_writes.load(SeqCst) > 0 || self.dirty.load(SeqCst)
     }
 
     /// Syncs the whole file.
@@ -76,15 +87,14 @@ struct Losses {
 
 pub(super) struct Writers {
     capacity: usize,
-    count: AtomicUsize,
+    in_process: &'static AtomicUsize,
     open: DashMap<FileId, Arc<Writer>, RandomState>,
     losses: Mutex<Losses>,
 }
 
 impl Writers {
-    pub(super) fn new(capacity: usize) -> Self {
-        let (count, open, losses) = Default::default();
-        Self { capacity, count, open, losses }
+    pub(super) fn new(capacity: usize, in_process: &'static AtomicUsize) -> Self {
+        Self { capacity, in_process, open: DashMap::default(), losses: Mutex::default() }
     }
 
     pub(super) fn get(&self, id: FileId) -> Option<Arc<Writer>> {
@@ -98,14 +108,20 @@ impl Writers {
 
     /// Keeps `file`, unless another thread was quicker. Making room may block.
     pub(super) fn insert(&self, id: FileId, volume: Volume, file: File) -> Arc<Writer> {
-        if self.count.load(SeqCst) >= self.capacity {
+        if self.in_process.load(SeqCst) >= self.capacity {
             self.make_room();
         }
         let entry = self.open.entry(id).or_insert_with(|| {
-            self.count.fetch_add(1, SeqCst);
-            let (turn, dirty, used) =
-                (Arc::default(), false.into(), SharedMoment::new(Moment::now()));
-            Arc::new(Writer { id, file, volume, turn, dirty, used })
+            Arc::new(Writer {
+                id,
+                file,
+                volume,
+                turn: Arc::default(),
+                dirty: AtomicBool::new(false),
+                unfinished_writes: AtomicUsize::new(0),
+                used: SharedMoment::new(Moment::now()),
+                _counted: Counted::within(self.in_process),
+            })
         });
         Arc::clone(&entry)
     }
@@ -148,21 +164,17 @@ impl Writers {
         let is_done = |_: &FileId, held: &Arc<Writer>| {
             Arc::ptr_eq(held, &writer) && Arc::strong_count(held) == 2 && !held.is_dirty()
         };
-        if self.open.remove_if(&writer.id, is_done).is_some() {
-            self.count.fetch_sub(1, SeqCst);
-        }
+        self.open.remove_if(&writer.id, is_done);
     }
 
     /// Forgets a file that was removed, whose data no longer matters.
-    pub(super) fn discard(&self, id: FileId) -> Option<Arc<Writer>> {
+    pub(super) fn discard(&self, id: FileId) {
         self.losses.lock().by_file.remove(&id);
-        let (_, writer) = self.open.remove(&id)?;
-        self.count.fetch_sub(1, SeqCst);
-        Some(writer)
+        self.open.remove(&id);
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.count.load(SeqCst) == 0
+        self.open.is_empty()
     }
 
     /// Makes the next commit of `id` fail.

@@ -1,0 +1,221 @@
+//! Acting as the caller, standing in as an ordinary user, and access control lists.
+
+use futures_util::future::join_all;
+use rustix::fs::{XattrFlags, setxattr};
+use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
+
+use super::*;
+use crate::os::fs::Access;
+use crate::os::identity;
+use crate::store::local::tree::Tree;
+use crate::store::{ByteRange, Caller, Error, NewFile, Permissions, SetTime};
+
+/// Makes this thread, and those that it starts, an ordinary user's.
+fn leave_root() {
+    if rustix::process::geteuid().is_root() {
+        identity::set_further_groups(&[]).unwrap();
+        identity::set_group(65_534).unwrap();
+        identity::set_user(65_534).unwrap();
+    }
+}
+
+fn as_root() -> Fixture {
+    assert!(rustix::process::geteuid().is_root(), "this test needs root");
+    let it = Fixture::new(usual());
+    it.chmod_on_disk("", 0o777);
+    it
+}
+
+async fn create_as(it: &Fixture, caller: &Caller, text: &str) -> Result<Attributes> {
+    it.local.create(caller, it.root, &name(text), NewFile::Regular, &with_mode(0o666)).await
+}
+
+#[tokio::test]
+async fn an_ordinary_user_uses_its_files_whatever_their_mode() {
+    leave_root();
+    let it = Fixture::new(usual());
+    assert_eq!(it.local.capabilities().acts_as.unwrap().uid, rustix::process::geteuid().as_raw());
+    let (file, dir) = (it.planted("d/f").await, it.id("d").await);
+    it.chmod_on_disk("d/f", 0);
+    it.chmod_on_disk("d", 0o100);
+    it.local.commit(&it.caller, file, ByteRange::ALL).await.unwrap();
+    it.local.commit(&it.caller, dir, ByteRange::ALL).await.unwrap();
+    it.write(file, 0, b"new data").await.unwrap();
+    it.resize(file, 3).await;
+    assert_eq!(it.text(file).await, "new");
+    assert_eq!((it.mode_on_disk("d"), it.mode_on_disk("d/f")), (0o100, 0));
+    it.chmod_on_disk("d", 0o700);
+}
+
+#[tokio::test]
+async fn an_ordinary_user_changes_its_read_only_directories() {
+    leave_root();
+    let it = Fixture::new(usual());
+    let (file, dir) = (it.planted("d/f").await, it.id("d").await);
+    it.chmod_on_disk("d", 0o500);
+    let inner =
+        it.local.create(&it.caller, dir, &name("e"), NewFile::Directory, &with_mode(0o555)).await;
+    it.make(dir, "g", NewFile::Regular).await.unwrap();
+    it.local.link(&it.caller, file, inner.unwrap().id, &name("h")).await.unwrap();
+    it.rename((dir, "f"), (dir, "i")).await.unwrap();
+    it.rename((dir, "e"), (it.root, "e")).await.unwrap();
+    it.remove(dir, "g").await.unwrap();
+    assert_eq!((it.mode_on_disk("d"), it.mode_on_disk("e")), (0o500, 0o555));
+    assert_eq!((it.id("e/h").await, it.id("d/i").await), (file, file));
+    ["d", "e"].into_iter().for_each(|dir| it.chmod_on_disk(dir, 0o700));
+}
+
+#[tokio::test]
+async fn lent_bits_are_never_seen_and_never_undo_a_real_change() {
+    leave_root();
+    let it = Fixture::new(retentive());
+    let file = it.planted("f").await;
+    it.chmod_on_disk("f", 0);
+    let borrow = async {
+        loop {
+            let node = it.local.node(file).await.unwrap();
+            let open = move |tree: &Tree| {
+                Ok((0..20)
+                    .try_for_each(|_| tree.modes.open(&node.anchor, Access::Read).map(drop))?)
+            };
+            it.local.read_off_thread(open).await.unwrap();
+        }
+    };
+    let watch = async {
+        for mode in (0..500).map(|n| n % 8) {
+            it.local.set_attributes(&it.caller, file, &with_mode(mode)).await.unwrap();
+            for _ in 0..20 {
+                assert_eq!(it.stat(file).await.mode, mode);
+            }
+        }
+    };
+    tokio::select! {
+        () = borrow => {}
+        () = watch => {}
+    }
+}
+
+#[tokio::test]
+async fn a_closed_directory_denies_access_but_is_not_stale() {
+    leave_root();
+    let it = Fixture::new(Tuning { absence: FOR_EVER, ..distrustful() });
+    let file = it.planted("d/f").await;
+    it.chmod_on_disk("d", 0);
+    assert_eq!(it.try_stat(file).await, Err(Error::AccessDenied));
+    it.chmod_on_disk("d", 0o700);
+    assert_eq!(it.text(file).await, "d/f");
+}
+
+/// Entries of tag, rights and id, as the kernel takes them.
+fn set_acl(path: &Path, attribute: &str, entries: &[(u16, u16, u32)]) {
+    let encode = |(tag, rights, id): &(u16, u16, u32)| {
+        [&tag.to_le_bytes()[..], &rights.to_le_bytes(), &id.to_le_bytes()].concat()
+    };
+    let acl: Vec<_> =
+        2u32.to_le_bytes().into_iter().chain(entries.iter().flat_map(encode)).collect();
+    setxattr(path, attribute, &acl, XattrFlags::empty()).unwrap();
+}
+
+#[tokio::test]
+async fn permissions_follow_the_access_control_list() {
+    let it = Fixture::new(retentive());
+    let file = it.planted("f").await;
+    let rights =
+        async |caller: Caller| it.local.permissions(&caller, &it.stat(file).await).await.unwrap();
+    it.chmod_on_disk("f", 0o664);
+    tokio::time::sleep(Duration::from_millis(30)).await;
+    assert_eq!(rights(Caller::new(501, 9)).await, Permissions::from_bits(0o4));
+
+    let (owner, group, mask, others) = ((1, 6, 0), (4, 0, 0), (0x10, 6, 0), (0x20, 4, 0));
+    let mut acl = vec![owner, (2, 7, 501), (2, 0, 502)];
+    acl.extend((510..560).map(|uid| (2, 1, uid)));
+    acl.extend([group, (8, 2, 601), mask, others]);
+    set_acl(&it.path("f"), "system.posix_acl_access", &acl);
+    for (caller, bits) in [
+        (Caller::new(501, 9), 0o6),
+        (Caller::new(502, 601), 0o0),
+        (Caller::new(503, it.stat(file).await.gid), 0o0),
+        (Caller::new(503, 9).with_groups([601]), 0o2),
+        (Caller::new(503, 9), 0o4),
+    ] {
+        assert_eq!(rights(caller.clone()).await, Permissions::from_bits(bits), "{caller:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_default_access_control_list_limits_a_new_file_and_the_umask_does_not() {
+    let it = Fixture::new(usual());
+    assert_eq!(create_as(&it, &it.caller, "plain").await.unwrap().mode, 0o666);
+    set_acl(&it.path(""), "system.posix_acl_default", &[(1, 7, 0), (4, 7, 0), (0x20, 0, 0)]);
+    assert_eq!(create_as(&it, &it.caller, "limited").await.unwrap().mode, 0o660);
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn no_callers_identity_reaches_another_call() {
+    let it = as_root();
+    let before = identity::current().unwrap();
+    let callers = (0..600).map(|n| match n % 4 {
+        0 => Caller::new(0, before.1),
+        kind => Caller::new(1000 + kind, 2000 + n % 3).with_groups(0..n % 5),
+    });
+    let see = async |caller: Caller| {
+        let seen = it.local.change_as(&caller, |_| {
+            // Slow enough for the pool to start threads meanwhile.
+            std::thread::sleep(Duration::from_micros(300));
+            Ok((identity::current()?, identity::is_privileged()?))
+        });
+        let own = (caller.uid, caller.gid, caller.groups().to_vec());
+        let due = if caller.is_root() { (before.clone(), true) } else { (own, false) };
+        assert_eq!(seen.await, Ok(due));
+    };
+    join_all(callers.map(see)).await;
+    assert_eq!(identity::current().unwrap(), before);
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn an_id_that_cannot_be_taken_on_is_refused_rather_than_run_as_root() {
+    let it = as_root();
+    let impossible = Caller::new(7, 7).with_groups([u32::MAX]);
+    for caller in [Caller::new(u32::MAX, 7), Caller::new(7, u32::MAX), impossible] {
+        assert_eq!(create_as(&it, &caller, "f").await, Err(Error::NotPermitted));
+    }
+    let made = create_as(&it, &Caller::new(8, 9), "f").await.unwrap();
+    assert_eq!((made.uid, made.gid), (8, 9));
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn root_that_cannot_switch_changes_nothing_for_others() {
+    let mut sets = capabilities(None).unwrap();
+    sets.effective.remove(CapabilitySet::SETUID);
+    set_capabilities(None, sets).unwrap();
+    let it = as_root();
+    assert_eq!(it.local.capabilities().acts_as, None);
+    assert_eq!(create_as(&it, &Caller::new(8, 9), "f").await, Err(Error::NotPermitted));
+    assert_eq!(create_as(&it, &Caller::new(0, 0), "f").await.unwrap().uid, 0);
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_writer_who_is_not_the_owner_can_truncate_and_touch() {
+    let it = as_root();
+    let file = it.planted("f").await;
+    it.chmod_on_disk("f", 0o4777);
+    let change =
+        SetAttributes { size: Some(0), modified: Some(SetTime::Now), ..Default::default() };
+    it.local.set_attributes(&Caller::new(8, 9), file, &change).await.unwrap();
+    assert_eq!((it.stat(file).await.size, it.mode_on_disk("f")), (0, 0o777));
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_stranger_to_the_group_still_passes_on_its_bit() {
+    let it = as_root();
+    it.chmod_on_disk("", 0o2777);
+    let (stranger, mode) = (Caller::new(8, 9), with_mode(0o777));
+    let made =
+        it.local.create(&stranger, it.root, &name("d"), NewFile::Directory, &mode).await.unwrap();
+    assert_eq!((made.uid, made.gid, made.mode), (8, it.stat(it.root).await.gid, 0o2777));
+}
