@@ -43,6 +43,16 @@ pub(super) fn check_decoded(word: &str) -> Result<(), String> {
     Ok(())
 }
 
+/// What is wrong with a character that word processors and web pages put in place of a plain one.
+pub(super) fn look_alike(letter: char) -> Option<String> {
+    let plain = match letter {
+        '“' | '”' | '„' | '‘' | '’' => "quote",
+        _ if letter.is_whitespace() && !letter.is_ascii() => "space",
+        _ => return None,
+    };
+    Some(format!("U+{:04X} only looks like a {plain}; type a plain one", u32::from(letter)))
+}
+
 /// Whether it is TOML rather than an exports file, where `=` never follows a line's first word.
 pub(super) fn is_toml(text: &str) -> bool {
     let mut lines = text.lines().map(str::trim).filter(|line| !line.starts_with('#'));

@@ -15,7 +15,7 @@ use crate::{PacingConfig, PacingMode, WriteBackConfig};
 #[command(next_help_heading = "Tuning")]
 pub(crate) struct StoreFlags {
     /// How part of a file is made durable
-    #[arg(long, value_name = "METHOD", value_enum, default_value_t = Method::Auto)]
+    #[arg(long, value_name = "METHOD", value_enum, ignore_case = true, default_value_t = Method::Auto)]
     range_sync: Method,
 }
 
@@ -98,7 +98,7 @@ impl WriteBackFlags {
 #[command(next_help_heading = "Pacing")]
 pub(crate) struct PacingFlags {
     /// How overload is met: by fair queues and a controller, by the queues alone, or not at all
-    #[arg(long, value_name = "MODE", value_enum, default_value_t = Mode::Adaptive)]
+    #[arg(long, value_name = "MODE", value_enum, ignore_case = true, default_value_t = Mode::Adaptive)]
     pacing: Mode,
 
     /// The UDP receive buffer to ask for [default: 16 MiB; with --pacing off, the kernel's]

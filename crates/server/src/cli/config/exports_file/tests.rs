@@ -136,6 +136,7 @@ fn a_mistake_has_its_line_and_cause() {
         ("/x nas -rw", "none does"),
         ("\"/x *(rw)", "quote is not closed"),
         ("/x\u{a0}nas(rw)", "U+00A0"),
+        ("“/x y” nas", "U+201C only looks like a quote"),
         ("nas(rw)", "end it with \\"),
         ("/x 10.0.0.0/33", "at most 32"),
         ("/x 10.0.0.0/255.0.255.0", "netmask"),

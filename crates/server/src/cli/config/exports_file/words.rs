@@ -57,9 +57,11 @@ fn word_len(text: &str) -> Result<usize, String> {
         is_quoted ^= letter == '"';
         if !is_quoted && letter.is_ascii_whitespace() {
             return Ok(at);
-        } else if !is_quoted && letter.is_whitespace() {
-            let code = u32::from(letter);
-            return Err(format!("U+{code:04X} looks like a space but is none; type a plain space"));
+        }
+        // Typographic quotes are common in names, but no name begins with one.
+        let is_suspect = !is_quoted && (at == 0 || letter.is_whitespace());
+        if let Some(cause) = text::look_alike(letter).filter(|_| is_suspect) {
+            return Err(cause);
         }
     }
     if is_quoted { Err("a quote is not closed".into()) } else { Ok(text.len()) }

@@ -40,7 +40,7 @@ fn set<T>(field: &mut T, value: Result<T, String>) -> Result<(), String> {
 }
 
 fn squash(text: &str) -> Result<Squash, String> {
-    match text {
+    match text.to_ascii_lowercase().as_str() {
         "none" => Ok(Squash::None),
         "root" => Ok(Squash::Root),
         "all" => Ok(Squash::All),

@@ -48,7 +48,7 @@ impl<'a> Value<'a> {
     }
 
     pub fn boolean(&self) -> Result<bool, String> {
-        self.text()?.parse().map_err(|_| "expected true or false".into())
+        self.text()?.to_ascii_lowercase().parse().map_err(|_| "expected true or false".into())
     }
 
     /// A path of this machine, from the file's folder or from `~`.

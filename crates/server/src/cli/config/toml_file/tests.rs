@@ -11,7 +11,7 @@ const EXPORT: &str = "[[export]]\npath = '/x'\n";
 #[test]
 fn a_rule_has_its_exports_options_except_those_it_sets() {
     let config = valid(
-        "[[export]]\npath = '/x'\nread_only = true\nsync = false\nsquash = 'all'\n\
+        "[[export]]\npath = '/x'\nread_only = true\nsync = false\nsquash = 'All'\n\
          anonymous_uid = 7\nanonymous_gid = 8\nprivileged_port = true\nlook_up_groups = true\n\
          owned_by_caller = true\nweight = 0x10\nmax_bytes_per_second = '64 MB/s'\n\
          max_calls_per_second = 1_000\n\
@@ -50,7 +50,7 @@ fn sync_and_weight_reach_the_library() {
 #[test]
 fn settings_reach_the_library() {
     let settings = valid(&format!(
-        "drc_entries = 0\nrange_sync = 'msync'\npacing = 'off'\nsocket_buffer = '64 MiB'\n\
+        "drc_entries = 0\nrange_sync = 'msync'\npacing = 'Off'\nsocket_buffer = '64 MiB'\n\
          write_behind = false\nflush_after = '50ms'\ntcp_stall_timeout = 1.5\n{EXPORT}"
     ))
     .settings;
@@ -97,6 +97,8 @@ fn a_mistake_in_a_setting_has_its_line_and_cause() {
         ("write_behind = 'maybe'", "expected one of true, false"),
         ("dirty_limit = '64 MiBs'", "expected a size"),
         ("dirty_limit = 64MiB", "bad TOML in \"dirty_limit = 64MiB\""),
+        ("pacing =\u{a0}'off'", "U+00A0 only looks like a space"),
+        ("pacing = “off”", "U+201C only looks like a quote"),
         ("flush_after = 0", "more than zero"),
         ("drc_entries = -1", "bad value for `drc_entries`"),
         ("udp_total_bytes = '1KiB'", "must be at least"),
