@@ -40,7 +40,7 @@ END
 
 # has_logged COUNT TEXT
 has_logged() {
-    (($(grep -c "$2" server.log) >= $1))
+    (($(grep -c "$2" server.log || true) >= $1))
 }
 
 follows_its_disk() {
@@ -91,7 +91,7 @@ serves_nested_file_systems() {
 
 looks_up_groups() {
     local group
-    echo "member:x:$USER_ID:$USER_ID::/:/bin/false" | cat /etc/passwd - >passwd
+    echo "member:x:$USER_ID:$USER_ID::/:/bin/false" | cat - /etc/passwd >passwd
     for group in {5001..5020}; do echo "team$group:x:$group:member"; done | cat /etc/group - >group
     busybox mount --bind passwd /etc/passwd
     busybox mount --bind group /etc/group
@@ -102,7 +102,8 @@ looks_up_groups() {
     write_config "look_up_groups = true"
     kill -HUP "$SERVER_PID"
     wait_until has_logged 1 reloaded
-    forget_cached_files
+    # The client remembers a refusal until the file changes.
+    chmod 440 nfs/team
     expect_equal "a file of the twentieth group" "$("${read_it[@]}")" kept
     say "after a reload, a user's twentieth group counted"
 }
