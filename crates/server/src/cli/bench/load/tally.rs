@@ -18,7 +18,7 @@ pub(crate) struct Series {
     /// In nanoseconds, from a call's first sending to its reply.
     latencies: Histogram<u64>,
     pub(crate) resends: u64,
-    /// By the time of first sending. Kept only for a plot.
+    /// By the time of the reply. Kept only for a plot.
     pub(crate) timeline: Option<Timeline>,
 }
 
@@ -55,7 +55,7 @@ pub(crate) struct Tally {
     pub(crate) faults: BTreeMap<(Procedure, Fault), u64>,
     /// Resends of the calls that were sent before any reply could pace them.
     pub(crate) opening_resends: u64,
-    /// Each resend, by its call's first sending and its age. Kept only for a plot.
+    /// Each resend, by its time and its call's age. Kept only for a plot.
     pub(crate) resend_timeline: Option<Timeline>,
     /// What each client had done when the first of them finished, or time was up.
     pub(crate) shares: Vec<Share>,
@@ -90,7 +90,7 @@ impl Tally {
         let (series, latency) = (self.series_mut(procedure), now.saturating_sub(started));
         series.latencies.saturating_record(latency.as_nanos() as u64);
         if let Some(timeline) = &mut series.timeline {
-            timeline.add(started, latency);
+            timeline.add(now, latency);
         }
     }
 
@@ -98,7 +98,7 @@ impl Tally {
         self.series_mut(procedure).resends += 1;
         self.opening_resends += u64::from(started <= self.opening_ended);
         if let Some(timeline) = &mut self.resend_timeline {
-            timeline.add(started, now.saturating_sub(started));
+            timeline.add(now, now.saturating_sub(started));
         }
     }
 

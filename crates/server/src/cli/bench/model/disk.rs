@@ -17,8 +17,9 @@ pub(crate) const SEEK: Duration = Duration::from_millis(8);
 pub(crate) const SYNC: Duration = Duration::from_millis(8);
 /// The most that is moved before waiters are looked at again.
 const STEP: u64 = 128 << 10;
-/// A queued transfer takes in the one that follows on from it until it has been this long.
-const MERGE_LIMIT: u64 = 8 << 20;
+/// A queued transfer takes in the one that follows on from it until it has been this long, by
+/// direction. Then the others get a turn.
+const MERGE_LIMIT: [u64; 2] = [8 << 20, 16 << 20];
 const READ_CACHE: u64 = 64 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -265,7 +266,7 @@ fn merge_or_push<T>(queue: &mut VecDeque<Job<T>>, new: Transfer) {
     for job in queue.iter_mut().rev() {
         if let Job::Transfer(old) = job
             && (old.direction, old.file, old.left.end) == (new.direction, new.file, new.left.start)
-            && old.left.end - old.origin < MERGE_LIMIT
+            && old.left.end - old.origin < MERGE_LIMIT[new.direction as usize]
         {
             old.left.end = new.left.end;
             return;

@@ -17,7 +17,7 @@ const BYTE_BUDGET: usize = 150_000;
 /// The widths of a cell, in pixels, that are tried until the file fits its budget.
 const GRAINS: [f64; 6] = [3.0, 4.0, 6.0, 10.0, 20.0, 60.0];
 
-const KEY: &str = "Each call's latency against the time that it was first sent; darker is more calls. \
+const KEY: &str = "Each call's latency against the time of its reply; darker is more calls. \
     A red cross is a resend, at its call's age. \
     Beside each plot, a histogram for each procedure (logarithmic), with a line at its p99.";
 

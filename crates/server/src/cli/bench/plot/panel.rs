@@ -19,9 +19,11 @@ const PLOT_HEIGHT: f64 = 220.0;
 const HISTOGRAM_WIDTH: f64 = 56.0;
 const GAP: f64 = 8.0;
 const SHADES: [&str; 3] = [".4", ".68", "1"];
+/// So few calls are drawn as dots, which are easier to see than cells.
+const FEW_CALLS: u64 = 100;
 const RESEND_COLOUR: &str = "#d1242f";
 /// Crosses are this many times further apart than cells.
-const CROSS_SPACING: f64 = 3.0;
+const CROSS_SPACING: usize = 3;
 
 pub(super) struct Panel<'a> {
     pub(super) run: &'a Run,
@@ -41,7 +43,9 @@ impl Panel<'_> {
             self.draw_frame(svg, width);
             for (place, (name, series)) in all_series.iter().enumerate() {
                 let Some(timeline) = &series.timeline else { continue };
-                self.draw_calls(svg, width, timeline, colour(series.procedure));
+                let draw =
+                    if series.calls() <= FEW_CALLS { Self::draw_dots } else { Self::draw_calls };
+                draw(self, svg, width, timeline, colour(series.procedure));
                 let left = width + GAP + place as f64 * (HISTOGRAM_WIDTH + GAP);
                 svg.moved(left, 0.0, |svg| self.draw_histogram(svg, name, series, timeline));
             }
@@ -131,16 +135,31 @@ impl Panel<'_> {
         }
     }
 
+    fn draw_dots(&self, svg: &mut Svg, width: f64, timeline: &Timeline, colour: &str) {
+        let path: String =
+            self.points(width, 1, timeline).map(|(x, y)| format!("M{x} {y}h0")).collect();
+        svg.path(&format!(r#"stroke="{colour}" stroke-width="6" stroke-linecap="round""#), &path);
+    }
+
     fn draw_resends(&self, svg: &mut Svg, width: f64, timeline: &Timeline) {
-        let (cell_width, cells) = self.cells(width, CROSS_SPACING * self.grain, timeline);
-        let mut crosses: Vec<_> = cells.into_keys().collect();
-        crosses.dedup_by(|next, kept| next.0 == kept.0 && next.1 < kept.1 + CROSS_SPACING as usize);
-        let cross = |&(column, row): &(usize, usize)| {
-            let (x, y) = ((column as f64 + 0.5) * cell_width, self.y(row as f64 + 0.5));
-            format!("M{:.0} {}l6 6m0-6-6 6", x - 3.0, y - 3.0)
-        };
-        let path: String = crosses.iter().map(cross).collect();
+        let cross = |(x, y)| format!("M{} {}l6 6m0-6-6 6", x - 3.0, y - 3.0);
+        let path: String = self.points(width, CROSS_SPACING, timeline).map(cross).collect();
         svg.path(&format!(r#"stroke="{RESEND_COLOUR}" stroke-width="1.3""#), &path);
+    }
+
+    /// Where to put a symbol for the cells that have calls, at least `spacing` cells apart.
+    fn points(
+        &self,
+        width: f64,
+        spacing: usize,
+        timeline: &Timeline,
+    ) -> impl Iterator<Item = (f64, f64)> {
+        let (cell_width, cells) = self.cells(width, spacing as f64 * self.grain, timeline);
+        let mut cells: Vec<_> = cells.into_keys().collect();
+        cells.dedup_by(|next, kept| next.0 == kept.0 && next.1 < kept.1 + spacing);
+        cells.into_iter().map(move |(column, row)| {
+            (((column as f64 + 0.5) * cell_width).min(width).round(), self.y(row as f64 + 0.5))
+        })
     }
 
     fn draw_histogram(&self, svg: &mut Svg, name: &str, series: &Series, timeline: &Timeline) {

@@ -11,7 +11,7 @@ use crate::cli::bench::report::{Bound, Run};
 use crate::cli::bench::rig::{Rig, Setup, Storage};
 use crate::cli::bench::script::{self, Layout};
 use crate::cli::bench::table::counted;
-use crate::cli::units::{format_duration, format_size};
+use crate::cli::units::format_size;
 use crate::client::Transport;
 use crate::{PacingConfig, PacingMode};
 
@@ -25,9 +25,11 @@ pub(super) const PARTS: &[PartEntry] = &[
 const TOTAL: u64 = 160 * MB;
 const SLOTS: usize = 16;
 const TIMEOUT_FLOOR: Duration = Duration::from_millis(700);
-const DISK_CACHE: u64 = 32 * MB;
-/// Variants that are only there for comparison give up after this many seconds.
-const COMPARISON_SECONDS: f64 = 1.5;
+/// With much less, eight files would leave it in runs so short that seeks alone cost over 5%.
+const DISK_CACHE: u64 = 64 * MB;
+/// When the variants that are only there for comparison give up.
+const OFF_SECONDS: f64 = 1.4;
+const HALF_CURE_SECONDS: f64 = 0.6;
 /// The kernel's default `rmem_max`.
 const SMALL_BUFFER: usize = 212_992;
 
@@ -72,19 +74,19 @@ impl Variant {
 }
 
 fn run(lab: &mut Lab<'_>, clients: u32, size: u32) -> Result<(), Error> {
-    let (total, short) = (lab.amount(TOTAL), lab.seconds(COMPARISON_SECONDS));
+    let total = lab.amount(TOTAL);
     lab.describe(format!(
         "{} writing {} in UDP calls of {}, {SLOTS} slots each and no window; variants without \
-         the controller stop after {}",
+         the controller are cut short",
         counted(clients, "client"),
         format_size(total),
         format_size(size.into()),
-        format_duration(short),
     ));
     // The half cures are told apart only where the load is heaviest.
     let is_shown = |variant: &&Variant| clients > 1 || variant.is_judged() || variant.name == OFF;
     for variant in VARIANTS.iter().filter(is_shown) {
-        let time_limit = (!variant.is_judged()).then_some(short);
+        let seconds = if variant.name == OFF { OFF_SECONDS } else { HALF_CURE_SECONDS };
+        let time_limit = (!variant.is_judged()).then(|| lab.seconds(seconds));
         let layout = Layout::new(clients, total / u64::from(clients), size);
         let measure = |rig: &mut Rig| measure(rig, variant.name, layout, time_limit);
         match lab.run(variant.name, variant.setup()?, measure)? {

@@ -103,10 +103,10 @@ fn measure(
     let layout = Layout { size: asked.size.min(rig.session.limits(Transport::Udp)?.read), ..asked };
     rig.session.create_files(1)?;
     rig.session.fill(layout)?;
-    let mut reads = script::calls(layout.blocks_of(FileIndex(0)).map(Request::Read));
+    let reads = script::calls(layout.blocks_of(FileIndex(0)).map(Request::Read));
+    let mut batches = script::after_every(BATCH, Step::Drain, reads);
     // The first read goes alone, so that the rest have a measured round trip to time out by.
-    let first = reads.next().into_iter().chain([Step::Drain]);
-    let steps = first.chain(script::after_every(BATCH, Step::Drain, reads));
+    let steps = batches.next().into_iter().chain([Step::Drain]).chain(batches);
     let profile = Profile { hearing, gives_up: true, ..Profile::windowless(BATCH, TIMEOUT_FLOOR) };
     rig.run(label, Plan { groups: vec![Group::load(profile, [Box::new(steps) as _])], time_limit })
 }
