@@ -24,6 +24,7 @@ use crate::os::readiness::{Interest, Poller};
 use client::{Client, Shared};
 
 const TICK: Duration = Duration::from_millis(100);
+const BYSTANDER_WAIT: Duration = Duration::from_micros(500);
 
 /// Told how a run is going.
 pub(super) trait Watcher {
@@ -57,7 +58,10 @@ pub(super) fn run(
     while engine.unfinished > 0 || engine.unfinished_bystanders > 0 {
         let wake_at = engine.next_alarm.min(next_tick).min(cut_at);
         engine.poller.wait(engine.start + wake_at, &mut ready).map_err(rpc::Error::from)?;
-        ready.iter().try_for_each(|&index| engine.serve(index, true))?;
+        for &index in &ready {
+            engine.serve(index, true)?;
+            engine.serve_bystanders_if_kept_waiting()?;
+        }
         let now = engine.start.elapsed();
         if now >= cut_at {
             cut_at = Duration::MAX;
@@ -93,6 +97,8 @@ struct Engine<'a> {
     shared: Shared<'a>,
     unfinished: usize,
     unfinished_bystanders: usize,
+    bystanders: Vec<usize>,
+    bystanders_served: Duration,
     /// When the last client that is no bystander finished.
     ended: Duration,
     /// No seat's alarm is sooner.
@@ -118,12 +124,15 @@ impl<'a> Engine<'a> {
             tallies.push(Tally::new(name, keeps_timeline));
         }
         pattern::prepare();
-        let unfinished = seats.iter().filter(|seat| !seat.is_bystander).count();
+        let bystanders: Vec<_> =
+            (0..seats.len()).filter(|&index| seats[index].is_bystander).collect();
         let shared = Shared { folder, batch: DatagramBatch::new(), tallies };
         Ok(Self {
             start: Instant::now(),
-            unfinished,
-            unfinished_bystanders: seats.len() - unfinished,
+            unfinished: seats.len() - bystanders.len(),
+            unfinished_bystanders: bystanders.len(),
+            bystanders,
+            bystanders_served: Duration::ZERO,
             ended: Duration::ZERO,
             next_alarm: Duration::ZERO,
             poller,
@@ -143,6 +152,18 @@ impl<'a> Engine<'a> {
             self.next_alarm = self.next_alarm.min(self.seats[index].alarm);
         }
         Ok(())
+    }
+
+    /// A round of heavy writers takes this thread milliseconds, which must not count against the
+    /// server in a light client's latency.
+    fn serve_bystanders_if_kept_waiting(&mut self) -> Result<(), rpc::Error> {
+        if self.bystanders.is_empty()
+            || self.start.elapsed() < self.bystanders_served + BYSTANDER_WAIT
+        {
+            return Ok(());
+        }
+        self.bystanders_served = self.start.elapsed();
+        (0..self.bystanders.len()).try_for_each(|place| self.serve(self.bystanders[place], true))
     }
 
     fn serve(&mut self, index: usize, is_ready: bool) -> Result<(), rpc::Error> {

@@ -78,6 +78,7 @@ fn run_stream(lab: &mut Lab<'_>, full: Stream, committed: &str) -> Result<[Optio
             (variant == ON, variant == ON);
         lab.run(variant, setup, |rig| {
             let size = SIZE.min(rig.session.limits(Transport::Tcp)?.write);
+            rig.session.create_files(1)?;
             measure(rig, variant, stream.script(size))
         })
     };
@@ -120,6 +121,16 @@ fn beside_dirty(lab: &mut Lab<'_>) -> Result<(), Error> {
         // Near either limit, the server would sync the rest by itself.
         (setup.write_back.dirty_limit, setup.write_back.client_dirty_limit) = (u64::MAX, u64::MAX);
         let run = lab.run(variant, setup, |rig| small_commits(rig, variant, dirty))?;
+        if let Some(run) = &run {
+            // Otherwise the small range was already clean, or the rest was no longer dirty.
+            let stray = (run.figure("syncs") - (SMALL_COMMIT_ROUNDS + 1) as f64).abs();
+            lab.mark(
+                &format!("{variant}: syncs more or fewer than COMMITs"),
+                stray,
+                "",
+                Bound::AtMost(0.0),
+            );
+        }
         Ok::<_, Error>(run.map(|run| run.figure("small_commit_ms")))
     };
     if let (Some(off), Some(on)) = (run(OFF)?, run(ON)?) {
@@ -144,7 +155,11 @@ fn small_commits(rig: &mut Rig, label: &str, dirty: u64) -> Result<Run, Error> {
             count: SMALL_COMMIT as u32,
         })))
     });
+    rig.session.create_files(1)?;
+    let syncs = |rig: &Rig| rig.stats().map(|stats| stats.write_back.syncs as f64);
+    let before = syncs(rig);
     let run = measure(rig, label, Box::new(rounds))?;
+    let run = run.with("syncs", syncs(rig).zip(before).map(|(after, before)| after - before));
     // The closing COMMIT of the whole file is the one other, so the median is a small one's.
     let median = run.measurement.load().millis(Procedure::Commit, 0.5);
     Ok(run.with("small_commit_ms", median))
@@ -156,7 +171,6 @@ fn alone(request: Request) -> [Step; 3] {
 }
 
 fn measure(rig: &mut Rig, label: &str, script: Script) -> Result<Run, Error> {
-    rig.session.create_files(1)?;
     let groups = vec![Group::load(Profile::new(Transport::Tcp, DEPTH), [script])];
     rig.run(label, Plan { groups, time_limit: None })
 }

@@ -54,13 +54,13 @@ fn measure(
     profiles: &[Profile],
 ) -> Result<Option<Run>, Error> {
     let (transport, time_limit) = (profiles[0].transport, Some(lab.seconds(SECONDS)));
+    let gives_up = variant == OFF && transport == Transport::Udp;
     lab.run(variant, paced(variant, storage), |rig: &mut Rig| {
         let size = SIZE.min(rig.session.limits(transport)?.write);
         let layout = Layout::new(profiles.len() as u32, FILE_SIZE, size);
         rig.session.create_files(layout.files)?;
         let scripts = layout.all_files().map(|file| script::endless_writes(layout, file));
-        let profiles =
-            profiles.iter().map(|&profile| Profile { gives_up: variant == OFF, ..profile });
+        let profiles = profiles.iter().map(|&profile| Profile { gives_up, ..profile });
         let writers = Group::unequal_load(profiles.zip(scripts));
         let groups = vec![writers, script::light_client(transport)];
         let run = rig.run(variant, Plan { groups, time_limit })?;

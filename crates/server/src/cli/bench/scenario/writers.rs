@@ -14,53 +14,47 @@ use crate::cli::units::format_size;
 use crate::client::Transport;
 
 pub(super) const PARTS: &[PartEntry] = &[
-    ("slow-unstable", |lab| run(lab, &Case { is_slow: true, seconds: [2.5, 3.5, 7.0], ..REAL })),
-    // A file of 30 MB would not be read back in the time that there is.
+    ("slow-unstable", |lab| run(lab, &SLOW)),
+    // Five files of 30 MB would take half a minute.
     ("slow-stable", |lab| {
-        run(
-            lab,
-            &Case {
-                is_slow: true,
-                stable: Stable::FileSync,
-                file_size: 3 * MB,
-                seconds: [1.5, 1.5, 2.5],
-            },
-        )
+        run(lab, &Case { stable: Stable::FileSync, file_size: MB, rounds: 4, ..SLOW })
     }),
-    ("disk-unstable", |lab| run(lab, &REAL)),
-    ("disk-stable", |lab| run(lab, &Case { stable: Stable::FileSync, ..REAL })),
+    ("disk-unstable", |lab| run(lab, &Case { is_slow: false, rounds: 2, ..SLOW })),
+    ("disk-stable", |lab| run(lab, &Case { is_slow: false, stable: Stable::FileSync, ..SLOW })),
 ];
 
 const WRITERS: [u32; 3] = [1, 2, 5];
 const DEPTH: usize = 16;
 const DISK_CACHE: u64 = 32 * MB;
+/// When a run with the cure off is cut short.
+const OFF_SECONDS: f64 = 5.0;
 
 struct Case {
     is_slow: bool,
     stable: Stable,
     file_size: u64,
-    /// How long to run each number of writers.
-    seconds: [f64; 3],
+    /// Runs are of whole rounds, not of a time, so that all have the same mix of reads and writes.
+    rounds: usize,
 }
 
-const REAL: Case =
-    Case { is_slow: false, stable: Stable::Unstable, file_size: 30 * MB, seconds: [0.8; 3] };
+const SLOW: Case = Case { is_slow: true, stable: Stable::Unstable, file_size: 30 * MB, rounds: 1 };
 
 fn run(lab: &mut Lab<'_>, case: &Case) -> Result<(), Error> {
     let kind = if case.stable == Stable::Unstable { "unstable" } else { "stable" };
     lab.describe(format!(
-        "each writes {} in {kind} TCP calls of 8 KiB, {DEPTH} in flight, and reads it back, over \
-         and over; off has no gathering, write-behind or read-ahead",
+        "each writes {} in {kind} TCP calls of 8 KiB, {DEPTH} in flight, and reads it back, for {}; \
+         off has no gathering, write-behind or read-ahead, and is cut short if slow",
         format_size(lab.amount(case.file_size)),
+        counted(case.rounds as u32, "round"),
     ));
     for variant in [OFF, ON] {
         let mut alone = f64::NAN;
-        for (writers, seconds) in WRITERS.into_iter().zip(case.seconds) {
+        for writers in WRITERS {
             // Five writers show the failure well enough.
             if variant == OFF && writers == 2 {
                 continue;
             }
-            let Some(run) = measure(lab, case, variant, writers, seconds)? else { continue };
+            let Some(run) = measure(lab, case, variant, writers)? else { continue };
             let rate = run.measurement.byte_rate();
             let (what, share) =
                 (format!("{}: total, against one writer's", run.label), 100.0 * rate / alone);
@@ -83,7 +77,6 @@ fn measure(
     case: &Case,
     variant: &str,
     writers: u32,
-    seconds: f64,
 ) -> Result<Option<Run>, Error> {
     let storage = if case.is_slow {
         Storage::Model(slow_disk(lab.amount(DISK_CACHE))?)
@@ -96,21 +89,23 @@ fn measure(
         (cures.gather, cures.write_behind, cures.read_ahead) = (false, false, false);
     }
     let layout = Layout::new(writers, lab.amount(case.file_size), 8 * KIB);
-    let time_limit = Some(lab.seconds(seconds));
+    let time_limit = (variant == OFF).then(|| lab.seconds(OFF_SECONDS));
     lab.run(variant, setup, |rig: &mut Rig| {
         rig.session.create_files(writers)?;
-        let scripts = layout.all_files().map(|file| write_and_read_back(layout, file, case.stable));
+        let scripts = layout.all_files().map(|file| write_and_read_back(layout, file, case));
         let load = Group::load(Profile::new(Transport::Tcp, DEPTH), scripts);
         let groups = vec![load, script::light_client(Transport::Tcp)];
         rig.run(&format!("{variant}, {}", counted(writers, "writer")), Plan { groups, time_limit })
     })
 }
 
-fn write_and_read_back(layout: Layout, file: FileIndex, stable: Stable) -> Script {
+fn write_and_read_back(layout: Layout, file: FileIndex, case: &Case) -> Script {
+    let stable = case.stable;
     let writes = layout.blocks_of(file).map(move |block| Step::Call(Request::Write(block, stable)));
     let commit = (stable == Stable::Unstable)
         .then_some([Step::Call(Request::commit_all(file)), Step::Drain]);
     let reads = layout.blocks_of(file).map(|block| Step::Call(Request::Read(block)));
     let written = writes.chain([Step::Drain]).chain(commit.into_iter().flatten());
-    Box::new(written.chain(reads).chain([Step::Drain]).cycle())
+    let round = written.chain(reads).chain([Step::Drain]);
+    Box::new(std::iter::repeat_n(round, case.rounds).flatten())
 }
