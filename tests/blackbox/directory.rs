@@ -101,16 +101,21 @@ fn no_descriptor_keeps_a_deleted_files_space() {
 #[test]
 fn a_program_copied_in_soon_runs_on_the_server() {
     let Served { dir, nfs, root, .. } = &serve_as(Account::ordinary());
-    let program = nfs.put(*root, "program", "#!/bin/sh\nexit 7\n");
-    nfs.commit(program, 0, 0).and(nfs.setattr(program, mode(0o755))).unwrap();
-    wait_until("the program is no longer busy", || {
-        // A client that keeps looking at the file must not keep it open for writing.
-        nfs.contents(program).unwrap();
-        match Command::new(dir.path().join("program")).status() {
-            Err(error) if error.kind() == ErrorKind::ExecutableFileBusy => false,
-            status => status.unwrap().code() == Some(7),
+    for (name, commits) in [("committed", true), ("never committed", false)] {
+        let program = nfs.create_as(*root, name, CreateHow::Guarded { attr: mode(0o755) }).unwrap();
+        nfs.write(program, 0, "#!/bin/sh\nexit 7\n").unwrap();
+        if commits {
+            nfs.commit(program, 0, 0).unwrap();
         }
-    });
+        wait_until("the program is no longer busy", || {
+            // A client that keeps looking at the file must not keep it open for writing.
+            nfs.contents(program).unwrap();
+            match Command::new(dir.path().join(name)).status() {
+                Err(error) if error.kind() == ErrorKind::ExecutableFileBusy => false,
+                status => status.unwrap().code() == Some(7),
+            }
+        });
+    }
 }
 
 #[test]

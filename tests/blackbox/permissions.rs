@@ -2,11 +2,11 @@
 
 use pacenfs_xdr::nfs::access::{DELETE, EXECUTE, EXTEND, LOOKUP, MODIFY, READ};
 use pacenfs_xdr::nfs::*;
-use support::{Client, Fh, User, mode, size};
+use support::{Client, Fh, Op, User, mode, size};
 
 use crate::changes::{Change, Files};
 use crate::creation::MAKERS;
-use crate::site::{LONG_AGO, Site, owned, times, with_several_users};
+use crate::site::{LONG_AGO, Site, owned, spied_on, times, with_several_users};
 
 const OWNER: u32 = 1001;
 const OTHER: u32 = 1002;
@@ -235,6 +235,21 @@ fn changing_the_data_or_the_owner_clears_the_set_id_bits(site: &Site) {
         assert_eq!(root.getattr(program).unwrap().mode, 0o6777);
         assert_eq!(change(program).unwrap().after.unwrap().mode, 0o777, "{name}");
     }
+}
+
+/// Both of our stores would clear them too, but another store need not.
+#[test]
+fn the_set_id_bits_are_gone_before_a_store_sees_the_write() {
+    spied_on(|server, spy, transport| {
+        let (nfs, root) = server.mounted(transport);
+        let program = nfs.create(root, "program").unwrap();
+        nfs.setattr(program, owned(OWNER, GROUP, 0o6777)).unwrap();
+        let gate = spy.hold(Op::Write);
+        let stranger = server.client(transport).acting_as(User::new(OTHER, OTHER_GROUP));
+        stranger.start(&program.write(0, b"evil", Stable::Unstable));
+        gate.wait_for(1);
+        assert_eq!(nfs.getattr(program).unwrap().mode, 0o777);
+    });
 }
 
 fn only_root_makes_devices(site: &Site) {
