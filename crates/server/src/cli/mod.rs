@@ -5,12 +5,16 @@ mod check;
 mod config;
 mod failure;
 mod logging;
+mod manual;
+mod metrics;
 mod serve;
+mod systemd;
+mod top;
 mod units;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use self::failure::Failure;
 
@@ -30,6 +34,12 @@ enum Command {
     Bench(bench::Args),
     /// Validate a configuration or exports file, and print what it means
     Check(check::Args),
+    /// Watch a server that was started with --metrics, and say what is wrong with it
+    Top(top::Args),
+    /// Print a script that completes these commands in a shell
+    Completions(manual::CompletionsArgs),
+    /// Print the manual page
+    Man(manual::ManArgs),
 }
 
 /// Runs the command line. Bad usage exits with 2, and any other failure with 1.
@@ -38,6 +48,9 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => serve::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Check(args) => check::run(args),
+        Command::Top(args) => top::run(&args),
+        Command::Completions(args) => manual::completions(&args, Arguments::command()),
+        Command::Man(args) => manual::man(&args, Arguments::command()),
     };
     result.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

@@ -14,6 +14,7 @@ use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, ValueHint};
 use super::Line;
 use super::report::expected_one_of;
 use super::tuning::{PacingFlags, StoreFlags, WriteBackFlags};
+use crate::cli::logging::LogFlags;
 use crate::server::{DEFAULT_DRC_ENTRIES, MAX_DRC_ENTRIES};
 
 #[derive(Args, Clone, Debug, PartialEq)]
@@ -31,6 +32,13 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "N", default_value_t = DEFAULT_DRC_ENTRIES, help_heading = "Tuning")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(0..=MAX_DRC_ENTRIES as u64))]
     pub drc_entries: usize,
+
+    /// Serve Prometheus metrics, a health check and `pacenfs top` over HTTP, such as on 127.0.0.1:9049
+    #[arg(long, value_name = "ADDR:PORT", value_parser = parse_address, help_heading = "Watching")]
+    pub metrics: Option<SocketAddr>,
+
+    #[command(flatten)]
+    pub log: LogFlags,
 
     #[command(flatten)]
     pub store: StoreFlags,

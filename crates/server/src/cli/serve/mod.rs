@@ -5,6 +5,7 @@ mod reload;
 pub(super) mod state_dir;
 mod stores;
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -15,7 +16,10 @@ use tokio::signal::unix::{SignalKind, signal};
 use self::reload::{Reloader, Triggers};
 use self::stores::Opened;
 use super::config::{Config, ExportConfig, Loader, Origin, Overrides, Report, Source};
-use super::{Failure, logging, units};
+use super::logging::Log;
+use super::metrics::{Endpoint, Setup};
+use super::systemd::{self, Activation};
+use super::{Failure, units};
 use crate::{Builder, Server};
 
 const MEMORY_PATH: &str = "/memory";
@@ -69,61 +73,87 @@ fn short_names(dir: &Path) -> Vec<PathBuf> {
 }
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
-    logging::install();
+    let activation = Activation::take()?;
     raise_descriptor_limit();
     let loader = Loader::new(args.origin()?, args.overrides);
     let runtime = tokio::runtime::Runtime::new().map_err(crate::Error::Start)?;
     let result = runtime.block_on(async {
         let triggers = Triggers::new(&loader).map_err(crate::Error::Start)?;
-        let (config, opened) = prepare(&loader)?;
-        serve_until_signal(Reloader { loader, at_start: config, opened }, triggers).await
+        let (config, opened, log) =
+            prepare(&loader, activation.as_ref().map(|given| given.address))?;
+        serve_until_signal(Reloader { loader, at_start: config, opened }, triggers, activation, log)
+            .await
     });
     runtime.shutdown_timeout(EXIT_PATIENCE);
     result
 }
 
-/// Reads the configuration and opens its stores.
-fn prepare(loader: &Loader) -> Result<(Config, Vec<Opened>), Failure> {
+/// Reads the configuration, starts the log and opens the stores. `bound` is the address of sockets
+/// that were handed over.
+fn prepare(
+    loader: &Loader,
+    bound: Option<SocketAddr>,
+) -> Result<(Config, Vec<Opened>, Log), Failure> {
     let mut report = Report::new(loader.file());
     let config = loader.load(&mut report);
-    config.iter().for_each(|config| config.check_address(config.address(), &mut report));
+    config
+        .iter()
+        .for_each(|config| config.check_address(bound.unwrap_or(config.address()), &mut report));
     let Some(config) = config.filter(|_| !report.has_mistakes()) else {
         let failure = Failure::from(&report);
         return Err(if loader.file().is_some() { failure } else { failure.into_usage() });
     };
+    let log = Log::install(config.settings.log);
     let opened = stores::open_all(&config.exports, &config.settings, &[], &mut report);
     if report.has_mistakes() {
         return Err(Failure::from(&report));
     }
     reload::log_warnings(&report);
     reload::log_withheld(&opened);
-    Ok((config, opened))
+    Ok((config, opened, log))
 }
 
-fn builder(config: &Config, opened: &[Opened]) -> Builder {
+fn builder(config: &Config, opened: &[Opened], activation: Option<Activation>) -> Builder {
     let builder = Server::builder()
         .listen(config.address())
         .drc_entries(config.settings.drc_entries)
         .pacing(config.settings.pacing.to_config())
         .write_back(config.settings.write_back.to_config());
+    let builder = activation
+        .into_iter()
+        .fold(builder, |builder, given| builder.sockets(given.tcp, given.udp));
     opened.iter().map(Opened::to_export).fold(builder, Builder::export)
 }
 
-async fn serve_until_signal(reloader: Reloader, triggers: Triggers) -> Result<(), Failure> {
+async fn serve_until_signal(
+    reloader: Reloader,
+    triggers: Triggers,
+    activation: Option<Activation>,
+    log: Log,
+) -> Result<(), Failure> {
     let listen_for = |kind| signal(kind).map_err(crate::Error::Start);
     let mut terminate = listen_for(SignalKind::terminate())?;
     let mut interrupt = listen_for(SignalKind::interrupt())?;
     // Once handled, a write past `ulimit -f` fails with an error instead of killing the server.
     let _too_large = listen_for(SignalKind::from_raw(libc::SIGXFSZ))?;
+    let toggle_trace = listen_for(SignalKind::user_defined1())?;
 
-    let server = builder(&reloader.at_start, &reloader.opened).start().await?;
+    let settings = &reloader.at_start.settings;
+    let metrics = Endpoint::bind(settings.metrics).await?;
+    let setup = Setup::new(settings.drc_entries, settings.pacing.to_config());
+    let server = builder(&reloader.at_start, &reloader.opened, activation).start().await?;
     announce::print(&reloader.at_start, server.local_addr());
+    metrics.announce();
+    systemd::ready(&format!("Serving on {}", server.local_addr()));
     let reloading =
         tokio::spawn(reloader.follow(triggers, server.exports().clone(), server.local_addr()));
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
+        never = metrics.serve(&server, setup) => match never {},
+        never = log.attend(toggle_trace) => match never {},
     }
+    systemd::stopping();
     reloading.abort();
     Ok(server.shutdown().await?)
 }

@@ -8,6 +8,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use super::stores::{self, Opened};
 use crate::Exports;
 use crate::cli::config::{Config, Loader, Report};
+use crate::cli::systemd;
 use crate::os::mount_watch::MountWatch;
 
 /// What calls for another look. Each is remembered from when this is made, so none is missed.
@@ -74,6 +75,7 @@ impl Reloader {
         let Some(file) = self.loader.file().map(ToOwned::to_owned) else {
             return tracing::warn!("ignored SIGHUP: without --config there is nothing to reload");
         };
+        systemd::reloading();
         let mut report = Report::new(Some(&file));
         if let Some(config) = self.loader.load(&mut report) {
             self.warn_of_what_stays(&config, address, &mut report);
@@ -95,6 +97,8 @@ impl Reloader {
             log_withheld(&self.opened);
             tracing::info!(exports = self.opened.len(), "reloaded {}", file.display());
         }
+        let note = if report.has_mistakes() { "; the last reload failed" } else { "" };
+        systemd::ready(&format!("Serving on {address}{note}"));
     }
 
     fn warn_of_what_stays(&self, config: &Config, address: SocketAddr, report: &mut Report) {

@@ -1,0 +1,113 @@
+//! The Prometheus text format, version 0.0.4. Every label's value comes from a fixed list in this
+//! program, so none needs escaping and no client can add a series.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::figures::{Figure, Kind};
+use super::snapshot::{Procedure, Snapshot, Times};
+
+pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+pub(super) struct Text<'a>(pub &'a Snapshot);
+
+impl Display for Text<'_> {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let version = format!("{{version=\"{}\"}}", self.0.version);
+        family(out, "build_info", "gauge", "Always 1.", [(version, 1)])?;
+        self.calls(out)?;
+        let help = "From when a call was read to when it started.";
+        self.histogram(out, "call_queue_seconds", help, |procedure| &procedure.queue)?;
+        let help = "From when a call started to when its reply was ready.";
+        self.histogram(out, "call_service_seconds", help, |procedure| &procedure.service)?;
+        self.drc(out)?;
+        self.0.figures.list().into_iter().try_for_each(|Figure { name, kind, help, value }| {
+            let sample = [(String::new(), value)];
+            match kind {
+                Kind::Counter => family(out, &format!("{name}_total"), "counter", help, sample),
+                Kind::Gauge => family(out, name, "gauge", help, sample),
+            }
+        })
+    }
+}
+
+impl Text<'_> {
+    fn calls(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let each = || self.0.procedures.iter();
+        let calls = each().map(|one| (labels(one, ""), one.calls));
+        family(out, "calls_total", "counter", "Calls that have finished, well or not.", calls)?;
+        let running = each().map(|one| (labels(one, ""), one.running));
+        family(
+            out,
+            "running_calls",
+            "gauge",
+            "Calls that have started and not finished.",
+            running,
+        )?;
+        let errors = each().flat_map(|one| {
+            let errors = one.errors.iter();
+            errors.map(|(status, count)| (labels(one, &format!(",status=\"{status}\"")), count))
+        });
+        family(out, "call_errors_total", "counter", "Calls that ended with an error.", errors)
+    }
+
+    /// Procedures that were never called are left out, as they would be most of the page.
+    fn histogram(
+        &self,
+        out: &mut Formatter<'_>,
+        name: &str,
+        help: &str,
+        times_of: fn(&Procedure) -> &Times,
+    ) -> fmt::Result {
+        let mut samples = Vec::new();
+        for procedure in self.0.procedures.iter().filter(|procedure| procedure.calls > 0) {
+            let (times, mut so_far) = (times_of(procedure), 0.0);
+            for &(bound, calls) in &times.buckets {
+                so_far += calls as f64;
+                let bound = bound.map_or("+Inf".into(), |bound| bound.to_string());
+                let labels = labels(procedure, &format!(",le=\"{bound}\""));
+                samples.push((format!("_bucket{labels}"), so_far));
+            }
+            samples.push((format!("_sum{}", labels(procedure, "")), times.sum));
+            samples.push((format!("_count{}", labels(procedure, "")), so_far));
+        }
+        family(out, name, "histogram", help, samples)
+    }
+
+    fn drc(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let tables = || self.0.drc.iter();
+        let lookups = tables().flat_map(|(name, table)| {
+            let results = [
+                ("hit", table.hits),
+                ("miss", table.misses),
+                ("merge", table.merges),
+                ("full", table.refusals),
+            ];
+            results
+                .map(|(result, count)| (format!("{{table=\"{name}\",result=\"{result}\"}}"), count))
+        });
+        let help = "Calls looked up in the duplicate request cache.";
+        family(out, "drc_lookups_total", "counter", help, lookups)?;
+        let ages = tables().flat_map(|(name, table)| {
+            [("_sum", table.eviction_age_seconds), ("_count", table.evictions as f64)]
+                .map(|(suffix, value)| (format!("{suffix}{{table=\"{name}\"}}"), value))
+        });
+        let help = "The age of replies that were replaced before they expired.";
+        family(out, "drc_eviction_age_seconds", "summary", help, ages)
+    }
+}
+
+fn labels(procedure: &Procedure, more: &str) -> String {
+    format!("{{program=\"{}\",procedure=\"{}\"{more}}}", procedure.program, procedure.name)
+}
+
+/// Each sample is what follows the name, and a value.
+fn family(
+    out: &mut Formatter<'_>,
+    name: &str,
+    kind: &str,
+    help: &str,
+    samples: impl IntoIterator<Item = (String, impl Display)>,
+) -> fmt::Result {
+    writeln!(out, "# HELP pacenfs_{name} {help}\n# TYPE pacenfs_{name} {kind}")?;
+    samples.into_iter().try_for_each(|(rest, value)| writeln!(out, "pacenfs_{name}{rest} {value}"))
+}
