@@ -1,5 +1,6 @@
 //! What happened between two snapshots. `--json` prints this, so its names are a promise.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
@@ -17,7 +18,7 @@ pub(super) struct Report {
     pub findings: Vec<Finding>,
     /// Those that were ever called, busiest first.
     pub procedures: Vec<ProcedureRow>,
-    /// Those that called in the interval, busiest first.
+    /// Those that called in the interval, most calls first.
     pub clients: Vec<ClientRow>,
     /// Counters hold their growth in the interval.
     pub figures: Figures,
@@ -60,13 +61,14 @@ impl Report {
             (b.calls_per_second.total_cmp(&a.calls_per_second))
                 .then((b.running, b.calls_total).cmp(&(a.running, a.calls_total)))
         });
-        let clients = change.clients.iter().filter(|client| client.calls > 0);
+        let mut clients: Vec<_> = change.clients.iter().filter(|client| client.calls > 0).collect();
+        clients.sort_by_key(|client| Reverse(client.calls));
         Some(Self {
             uptime_seconds: now.figures.uptime_seconds,
             interval_seconds: seconds,
             findings: diagnosis::diagnose(earlier, &change),
             procedures,
-            clients: clients.map(|client| ClientRow::new(client, seconds)).collect(),
+            clients: clients.into_iter().map(|client| ClientRow::new(client, seconds)).collect(),
             version: change.version,
             figures: change.figures,
             drc: change.drc,

@@ -39,7 +39,7 @@ pub(super) fn lines(report: &Report, server: &str, width: usize, height: usize) 
     let mut lines = summary(report, server);
     lines.push(Line::plain(String::new()));
     if report.findings.is_empty() {
-        lines.push(Line::plain("Nothing is wrong.".into()));
+        lines.push(Line::plain("No sign of trouble.".into()));
     }
     for finding in &report.findings {
         lines.extend(wrapped(&format!("! {}", finding.text), Tone::Trouble, width));
