@@ -1,5 +1,8 @@
 //! Black-box tests over real sockets.
 
+// So that lints take the helpers for test code too.
+#![cfg(test)]
+
 mod attributes;
 mod bench;
 mod bench_scenarios;

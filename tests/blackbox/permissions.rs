@@ -225,7 +225,7 @@ fn only_the_owner_sets_modes_and_exact_times(site: &Site) {
 fn changing_the_data_or_the_owner_clears_the_set_id_bits(site: &Site) {
     let ([_, _, stranger], root) = (users(site), site.client());
     let give_away = SetAttr { uid: Some(OTHER), ..SetAttr::default() };
-    let changes: [(_, &dyn Fn(Fh) -> Result<Wcc, Status>); 3] = [
+    let changes: [(_, &dyn Fn(Fh) -> _); 3] = [
         ("written", &|file| stranger.write(file, 0, "evil").map(|written| written.wcc)),
         ("truncated", &|file| stranger.setattr(file, size(1))),
         ("given away", &|file| root.setattr(file, give_away)),
