@@ -98,6 +98,11 @@ impl Wanted<'_> {
         self.waiters.contains_key(&key)
     }
 
+    /// Whether any is on another volume than the export's own.
+    pub(super) fn has_nested_volume(&self) -> bool {
+        self.waiters.keys().any(|key| key.volume != 0)
+    }
+
     /// Whether any is on a volume that has not been met yet.
     pub(super) fn has_unknown_volume(&self) -> bool {
         self.waiters.keys().any(|key| self.tree.volume(key.volume).is_none())

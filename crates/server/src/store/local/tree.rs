@@ -215,7 +215,8 @@ impl Tree {
             self.root.volume
         } else {
             let use_handles = self.tuning.use_kernel_handles;
-            let nested = self.opening(|| Volume::nested(&anchor, &status, name, use_handles))?;
+            let place = (volume.key(dir.status()?.inode), name);
+            let nested = self.opening(|| Volume::nested(&anchor, &status, place, use_handles))?;
             if self.nested_volumes.write().insert(nested.id, nested).is_none() {
                 nested.warn_of_weak_ids();
             }

@@ -47,21 +47,20 @@ impl Volume {
         Self::probe(0, FileSystem::of(top)?.family, top, status, use_handles)
     }
 
-    /// The volume that begins at `top`, whose name is `name`.
+    /// The volume that begins at `top`, which has `name` in the directory `parent`.
     pub(super) fn nested(
         top: &Anchor,
         status: &Status,
-        name: &[u8],
+        (parent, name): (Key, &[u8]),
         use_handles: bool,
     ) -> io::Result<Self> {
         let file_system = FileSystem::of(top)?;
-        // A subvolume can be renamed, and has an id of its own. A mount point cannot, and its name
-        // tells apart the copies of one disk image.
-        let name = if file_system.family == Family::Btrfs { b"" } else { name };
-        let id = match file_system.lasting_id(top)? {
-            Some(lasting) => volume_id(lasting, name),
-            None => volume_id(status.born.map_or(0, birth_generation).into(), name),
-        };
+        // A subvolume can be renamed, and has an id of its own. A mount point cannot, and its place
+        // tells apart file systems that have no id, or the same one.
+        let place = (file_system.family != Family::Btrfs).then_some((parent, name));
+        let lasting = file_system.lasting_id(top)?;
+        let id =
+            volume_id(lasting.unwrap_or(status.born.map_or(0, birth_generation).into()), place);
         Self::probe(id, file_system.family, top, status, use_handles)
     }
 
@@ -185,6 +184,22 @@ fn birth_generation((seconds, nanoseconds): Time) -> u32 {
 }
 
 /// Never zero, which is the export's own.
-fn volume_id(lasting: u128, name: &[u8]) -> u32 {
-    (SipHasher13::new_with_key(&lasting.to_le_bytes()).hash(name) as u32).max(1)
+fn volume_id(lasting: u128, place: Option<(Key, &[u8])>) -> u32 {
+    let place = place.map_or(Vec::new(), |(Key { inode, volume }, name)| {
+        [&volume.to_le_bytes()[..], &inode.to_le_bytes(), name].concat()
+    });
+    (SipHasher13::new_with_key(&lasting.to_le_bytes()).hash(&place) as u32).max(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_are_derived_as_in_the_first_release() {
+        assert_eq!(handle_generation(&[0x0000_1234, 0xabcd_0001]), 0xabcd_1235);
+        assert_eq!(birth_generation((1_700_000_000, 5)), 4_218_787_589);
+        assert_eq!(volume_id(7, None), 3_475_845_516);
+        assert_eq!(volume_id(7, Some((Key { inode: 2, volume: 0 }, b"disk"))), 1_171_120_168);
+    }
 }

@@ -59,6 +59,8 @@ pub(super) struct Walk<'a, 'b> {
     queue: VecDeque<Key>,
     /// Whether to go on when nobody waits. After a restart, other calls are about to miss too.
     is_filling_index: bool,
+    /// Other file systems may be huge, slow or broken, so they are entered only if need be.
+    enters_volumes: bool,
     /// An error that hid part of the export.
     trouble: Option<Error>,
 }
@@ -68,6 +70,7 @@ impl<'a, 'b> Walk<'a, 'b> {
         let root = shared.tree.root.key();
         Self {
             shared,
+            enters_volumes: wanted.has_nested_volume(),
             wanted,
             steps: Vec::new(),
             directories: [(root, Directory { step: None, state: State::Queued })]
@@ -183,13 +186,12 @@ impl<'a, 'b> Walk<'a, 'b> {
                 (key, is_dir) = (reached.key(), reached.status.is_dir());
             }
         }
-        let from = || self.directories[&dir.key()].step;
         if self.wanted.contains(key) {
-            let route = [&self.route(from()), &b"/"[..], entry.name].concat();
-            self.wanted.deliver(key, &route);
+            let above = self.route(self.directories[&dir.key()].step);
+            self.wanted.deliver(key, &[&above, &b"/"[..], entry.name].concat());
         }
-        let is_new =
-            !is_dir || self.note_directory(key, self.directories[&dir.key()].step, entry.name);
+        let is_entered = is_dir && (key.volume == 0 || self.enters_volumes);
+        let is_new = !is_entered || self.note_directory(key, dir.key(), entry.name);
         let worth = if is_dir { Worth::Directory } else { Worth::Passed };
         if is_new && !tree.index.learn(key, dir.key(), entry.name, worth) {
             self.is_filling_index = false;
@@ -197,7 +199,8 @@ impl<'a, 'b> Walk<'a, 'b> {
     }
 
     /// Queues a directory, unless it is known by a path that still works.
-    fn note_directory(&mut self, key: Key, from: Option<usize>, name: &[u8]) -> bool {
+    fn note_directory(&mut self, key: Key, parent: Key, name: &[u8]) -> bool {
+        let from = self.directories[&parent].step;
         if let Some(known) = self.directories.get(&key).copied()
             && known.state != State::Lost
         {
