@@ -35,7 +35,7 @@ guest() {
     forget_cached_files
 
     expect_equal "a moved file" "$(cat <&3)" moved
-    expect_equal "a removed file" "$(cat <&4 2>&1)" "cat: -: Stale file handle"
+    expect_equal "a removed file" "$(cat <&4 2>&1 || true)" "cat: -: Stale file handle"
     expect_equal "a file that was copied up" "$(xargs <&5)" "lower upper"
     say "open files outlived a restart, a move and a new device number, and a removed one went stale"
     exec 3<&- 4<&- 5<&-

@@ -22,6 +22,7 @@ async fn idle_descriptors_are_closed_and_again_after_the_next_use() {
         it.write(file, 0, b"data").await.unwrap();
         assert_eq!(it.text(file).await, "data");
         eventually("all are closed", async || it.open_descriptors() == 0).await;
+        // Long enough for the sweeper to fall asleep for good.
         tokio::time::sleep(Duration::from_millis(300)).await;
     }
 }
