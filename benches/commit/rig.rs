@@ -1,0 +1,106 @@
+//! A server on a scratch directory, and a client that keeps it busy at little cost of its own.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use pacenfs::WriteBackConfig;
+use pacenfs::store::{ByteRange, LocalStore};
+use pacenfs_xdr::nfs::{Stable, WriteArgs};
+use support::{Client, Fh, Reply, TestServer, Transport, builder, export, fragment, pattern};
+use tempfile::TempDir;
+
+pub const MIB: u64 = 1 << 20;
+const IN_FLIGHT: u64 = 8;
+const SERVED: &str = "served";
+const LOCAL: &str = "local";
+/// From a WRITE's offset to its data: the offset, the count, the stability and the data's length.
+const OFFSET_TO_DATA: usize = 20;
+
+pub struct Rig {
+    client: Client,
+    root: Fh,
+    /// Carries the writes, as one record that is patched for each.
+    stream: TcpStream,
+    last_xid: u32,
+    data: Vec<u8>,
+    _server: TestServer,
+    scratch: TempDir,
+}
+
+impl Rig {
+    pub fn start(config: WriteBackConfig) -> Self {
+        let parent = std::env::var_os("PACENFS_BENCH_DIR");
+        let parent = parent.map_or(PathBuf::from(env!("CARGO_TARGET_TMPDIR")), PathBuf::from);
+        let scratch = tempfile::tempdir_in(parent).expect("a scratch directory");
+        let files = scratch.path().join("files");
+        fs::create_dir(&files).expect("the export's directory");
+        let export = export(LocalStore::open(files).expect("the store"));
+        let export = export.state_dir(scratch.path().join("state"));
+        let server = TestServer::start(builder().export(export).write_back(config));
+        let (client, root) = server.mounted(Transport::Tcp);
+        let stream = TcpStream::connect(server.addr()).expect("connect");
+        stream.set_nodelay(true).expect("TCP_NODELAY");
+        let data = pattern(MIB as usize);
+        Self { client, root, stream, last_xid: 0, data, _server: server, scratch }
+    }
+
+    /// An empty file, with nothing left for the disk to do about earlier ones.
+    pub fn new_file(&mut self) -> Fh {
+        self.clear();
+        self.client.create(self.root, SERVED).expect("CREATE")
+    }
+
+    /// Writes from the start of the file, in unstable calls of 1 MiB.
+    pub fn write(&mut self, file: Fh, bytes: u64) {
+        let call = self.client.prepare(&file.write(0, &self.data, Stable::Unstable));
+        let mut record = fragment(&call.bytes, true);
+        let offset_at = record.len() - self.data.len() - OFFSET_TO_DATA;
+        let calls = bytes / MIB;
+        for index in 0..calls + IN_FLIGHT {
+            if index >= IN_FLIGHT {
+                self.receive_write_reply();
+            }
+            if index < calls {
+                self.last_xid += 1;
+                record[4..8].copy_from_slice(&self.last_xid.to_be_bytes());
+                record[offset_at..][..8].copy_from_slice(&(index * MIB).to_be_bytes());
+                self.stream.write_all(&record).expect("send a WRITE");
+            }
+        }
+        assert_eq!(self.client.getattr(file).expect("GETATTR").size, bytes);
+    }
+
+    pub fn commit(&self, file: Fh, range: ByteRange) {
+        let count = range.len().try_into().unwrap_or(0);
+        self.client.commit(file, range.start, count).expect("COMMIT");
+    }
+
+    /// The same writes and an `fsync`, straight to the same directory.
+    pub fn time_local_write(&mut self, bytes: u64) -> Duration {
+        self.clear();
+        let path = self.scratch.path().join("files").join(LOCAL);
+        let (mut file, start) = (File::create(path).expect("create"), Instant::now());
+        (0..bytes / MIB).for_each(|_| file.write_all(&self.data).expect("write"));
+        file.sync_all().expect("fsync");
+        start.elapsed()
+    }
+
+    fn clear(&self) {
+        for name in self.client.names(self.root).expect("READDIR") {
+            self.client.remove(self.root, name).expect("REMOVE");
+        }
+        rustix::fs::syncfs(File::open(self.scratch.path()).expect("open")).expect("syncfs");
+    }
+
+    fn receive_write_reply(&mut self) {
+        let mut mark = [0; 4];
+        self.stream.read_exact(&mut mark).expect("a record mark");
+        let mut reply = vec![0; (u32::from_be_bytes(mark) << 1 >> 1) as usize];
+        self.stream.read_exact(&mut reply).expect("a reply");
+        let written = Reply(reply).results::<WriteArgs<'_>>().expect("WRITE");
+        assert_eq!(u64::from(written.count), MIB);
+    }
+}
