@@ -2,6 +2,7 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use super::WriteBack;
 
@@ -11,10 +12,16 @@ use super::WriteBack;
 pub struct WriteBackStats {
     /// Bytes that are being written, or are written and not yet known to be durable.
     pub dirty_bytes: u64,
+    /// The most of them that there may be.
+    pub dirty_limit: u64,
     /// Files that have such bytes.
     pub dirty_files: u64,
     /// Commits asked of the stores.
     pub syncs: u64,
+    /// Those of them that failed.
+    pub failed_syncs: u64,
+    /// The time that the finished ones took, added up.
+    pub sync_time: Duration,
     /// Times that none was needed, because the range was clean or another's sync served.
     pub syncs_saved: u64,
     /// Writes that reached a store as part of another.
@@ -28,6 +35,8 @@ pub struct WriteBackStats {
 #[derive(Default)]
 pub(super) struct Counters {
     pub(super) syncs: AtomicU64,
+    pub(super) failed_syncs: AtomicU64,
+    pub(super) sync_micros: AtomicU64,
     pub(super) syncs_saved: AtomicU64,
     pub(super) writes_gathered: AtomicU64,
     pub(super) writes_slowed: AtomicU64,
@@ -37,8 +46,11 @@ impl WriteBack {
     pub(crate) fn stats(&self) -> WriteBackStats {
         WriteBackStats {
             dirty_bytes: self.bounds.bytes(),
+            dirty_limit: self.config.dirty_limit,
             dirty_files: self.bounds.files(),
             syncs: self.counters.syncs.load(Relaxed),
+            failed_syncs: self.counters.failed_syncs.load(Relaxed),
+            sync_time: Duration::from_micros(self.counters.sync_micros.load(Relaxed)),
             syncs_saved: self.counters.syncs_saved.load(Relaxed),
             writes_gathered: self.counters.writes_gathered.load(Relaxed),
             writes_slowed: self.counters.writes_slowed.load(Relaxed),

@@ -66,15 +66,17 @@ impl Operation {
     }
 
     async fn lead_sync(&self, range: ByteRange, reason: Reason) -> Result<()> {
-        self.shared.counters.syncs.fetch_add(1, Relaxed);
-        let started = Instant::now();
+        let (counters, started) = (&self.shared.counters, Instant::now());
+        counters.syncs.fetch_add(1, Relaxed);
         let result =
             unpanicking(|| self.file.store.commit(&self.caller, self.file.id, range)).await;
+        counters.sync_micros.fetch_add(started.elapsed().as_micros() as u64, Relaxed);
         let mut state = self.file.state.lock();
         match result {
             Ok(()) => {}
             Err(Error::Stale) => self.shared.forget(&mut state),
             Err(error) => {
+                counters.failed_syncs.fetch_add(1, Relaxed);
                 self.record_loss(&mut state, error);
                 state.unreported = (reason == Reason::Background).then_some(error);
             }

@@ -20,6 +20,8 @@ async fn a_failed_commit_gives_its_error_and_the_next_a_new_verifier() {
         let verifier = t.dirty(blocks(0, 1)).await;
         t.store.commit_faults.lock().push_back(fault);
         assert_eq!(join!(t.commit(ALL), t.commit(ALL)), (Err(error), Err(error)));
+        let stats = t.shared.stats();
+        assert_eq!((stats.syncs, stats.failed_syncs, stats.sync_time), (1, 1, SYNC_TIME));
         assert_ne!(t.commit(ALL).await.unwrap(), verifier);
         t.assert_nothing_is_dirty();
     }
