@@ -7,8 +7,11 @@ use std::sync::Arc;
 use foldhash::fast::RandomState;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
+use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use super::bounds::{Account, Bounds};
+use super::core::company::Company;
 use super::core::gather::Writes;
 use super::core::syncs::Syncs;
 use super::flusher::Place;
@@ -24,12 +27,15 @@ pub(super) struct File {
     pub(super) store: Arc<dyn Store>,
     pub(super) id: FileId,
     pub(super) state: Mutex<State>,
+    /// Tells a sync that waits for company that a request has come.
+    pub(super) requested: Notify,
 }
 
 #[derive(Default)]
 pub(super) struct State {
     pub(super) writes: Writes<WaitingWrite>,
     pub(super) syncs: Syncs<SyncWaiter>,
+    pub(super) company: Option<Company>,
     pub(super) charges: Charges,
     /// WRITE calls that have begun and not ended, by whether they must be durable.
     pub(super) unstable_calls: usize,
@@ -40,6 +46,12 @@ pub(super) struct State {
     pub(super) last_failure: Option<Failure>,
     /// The error of a sync that no call waited for, kept for the next COMMIT.
     pub(super) unreported: Option<Error>,
+}
+
+impl State {
+    pub(super) fn expected_company(&self) -> Option<Company> {
+        self.company.filter(|company| company.is_expected(Instant::now().into_std()))
+    }
 }
 
 /// An error after which written data may be lost. No two of a file's are equal.
@@ -110,7 +122,8 @@ impl Files {
             shard.files.retain(|_, file| Arc::strong_count(file) > 1);
             shard.kept = shard.files.len();
         }
-        let file = Arc::new(File { store: Arc::clone(store), id, state: Mutex::default() });
+        let (store, state, requested) = (Arc::clone(store), Mutex::default(), Notify::new());
+        let file = Arc::new(File { store, id, state, requested });
         shard.files.insert(id, Arc::clone(&file));
         file
     }

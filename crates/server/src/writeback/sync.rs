@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use super::core::company::Company;
 use super::core::syncs::Request;
 use super::file::State;
 use super::guard::unpanicking;
@@ -36,11 +37,17 @@ impl Operation {
         })?;
         let turn = match (request, receiver) {
             (Request::Lead(range), _) => Turn::Lead(range),
-            (_, Some(receiver)) => Turn::wait(receiver).await,
+            (_, Some(receiver)) => {
+                self.file.requested.notify_waiters();
+                Turn::wait(receiver).await
+            }
             (_, None) => Turn::Done(Ok(())),
         };
         match turn {
-            Turn::Lead(range) => self.lead_sync(range, reason).await,
+            Turn::Lead(range) => {
+                let widened = self.wait_for_company(reason).await;
+                self.lead_sync(widened.unwrap_or(range), reason).await
+            }
             Turn::Done(result) => {
                 self.shared.counters.syncs_saved.fetch_add(1, Relaxed);
                 result
@@ -65,6 +72,24 @@ impl Operation {
         Ok(state.syncs.request(if is_ranged { range } else { ByteRange::ALL }, waiter))
     }
 
+    /// Returns the range that serves those who came, if any were expected.
+    async fn wait_for_company(&self, reason: Reason) -> Option<ByteRange> {
+        let comes_in_groups = matches!(reason, Reason::Write | Reason::Change);
+        let company = self.file.state.lock().expected_company().filter(|_| comes_in_groups)?;
+        let all_have_come = async {
+            loop {
+                let requested = self.file.requested.notified();
+                if self.file.state.lock().syncs.callers() >= company.callers {
+                    break;
+                }
+                requested.await;
+            }
+        };
+        // Whoever is late gets the next sync.
+        let _ = tokio::time::timeout(company.patience, all_have_come).await;
+        self.file.state.lock().syncs.widen()
+    }
+
     async fn lead_sync(&self, range: ByteRange, reason: Reason) -> Result<()> {
         let (counters, started) = (&self.shared.counters, Instant::now());
         counters.syncs.fetch_add(1, Relaxed);
@@ -81,15 +106,17 @@ impl Operation {
                 state.unreported = (reason == Reason::Background).then_some(error);
             }
         }
-        self.end_turn(&mut state, result, Some(started));
+        self.end_turn(&mut state, result, started);
         result
     }
 
     /// Answers those who waited for the sync that began at `started`, and starts the next.
-    pub(super) fn end_turn(&self, state: &mut State, result: Result<()>, started: Option<Instant>) {
+    pub(super) fn end_turn(&self, state: &mut State, result: Result<()>, started: Instant) {
+        let callers = state.syncs.callers();
+        state.company = Company::of(callers, started.into_std(), Instant::now().into_std());
         let finished = state.syncs.finish(result.is_ok());
         state.charges.release(finished.released, &self.shared.bounds);
-        self.update_place(state, started.filter(|_| finished.took_all));
+        self.update_place(state, finished.took_all.then_some(started));
         if let Some((leader, range)) = finished.next {
             Turn::Lead(range).give(leader);
         }

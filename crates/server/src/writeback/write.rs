@@ -4,6 +4,7 @@ use std::slice;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
 use super::bounds::Account;
 use super::core::gather::{Run, share_out};
@@ -75,7 +76,10 @@ impl Operation {
     fn begin(&self, write: &Write) -> (Route, Option<Failure>) {
         let mut state = self.file.state.lock();
         let is_stable = write.stability > Stability::Unstable;
-        let is_alone = is_stable && state.stable_calls == 0 && state.syncs.is_idle();
+        let is_alone = is_stable
+            && state.stable_calls == 0
+            && state.syncs.is_idle()
+            && state.expected_company().is_none();
         *(if is_stable { &mut state.stable_calls } else { &mut state.unstable_calls }) += 1;
         let route = if !state.writes.try_start(write.range, self.shared.config.gather && !is_alone)
         {
@@ -93,6 +97,7 @@ impl Operation {
     }
 
     async fn write_stable(&self, write: &Write) -> Result<Written> {
+        let started = Instant::now();
         let outcome = self.write_one(write, write.stability).await;
         let mut state = self.file.state.lock();
         // Its sync may have met the error of earlier data. If there is none, a user who is over
@@ -107,7 +112,7 @@ impl Operation {
             }
             _ => Ok(()),
         };
-        self.end_turn(&mut state, loss, None);
+        self.end_turn(&mut state, loss, started);
         self.start_waiting(&mut state, write.range);
         outcome
     }

@@ -105,14 +105,14 @@ impl<W> Syncs<W> {
 
     /// Takes the turn of an idle file for a write that the store itself syncs.
     pub fn start_own(&mut self) {
-        self.start(ByteRange::at(0, 0), Vec::new());
+        self.start(ByteRange::at(0, 0), 0, Vec::new());
     }
 
     /// Asks that what has been written to `range` be durable. Only `ALL` covers the attributes.
     pub fn request(&mut self, range: ByteRange, waiter: impl FnOnce() -> W) -> Request {
         match (self.needed(range), &mut self.running) {
             (Some(needed), None) => {
-                self.start(needed, Vec::new());
+                self.start(needed, 0, Vec::new());
                 return Request::Lead(needed);
             }
             (Some(_), Some(_)) => self.queued.push((range, waiter())),
@@ -135,23 +135,37 @@ impl<W> Syncs<W> {
         Finished { answered, released, took_all, next }
     }
 
-    fn start_queued(&mut self, clean: &mut Vec<W>) -> Option<(W, ByteRange)> {
-        let (mut next, mut riders) = (None, Vec::new());
+    /// How many requests the running sync and the queue hold.
+    pub fn callers(&self) -> usize {
+        self.queued.len() + self.running.as_ref().map_or(0, |running| 1 + running.riders.len())
+    }
+
+    /// Lets a sync that has not yet reached the store serve the queue too. Returns its new range.
+    pub fn widen(&mut self) -> Option<ByteRange> {
+        let Running { range: mut shared, bytes, mut riders, .. } = self.running.take()?;
         for (range, waiter) in std::mem::take(&mut self.queued) {
-            match (self.needed(range), &mut next) {
-                (None, _) => clean.push(waiter),
-                (Some(needed), None) => next = Some((waiter, needed)),
-                (Some(needed), Some((_, shared))) => {
-                    if self.dirty.bytes_within(gap(*shared, needed)) <= MAX_UNASKED {
-                        *shared = hull(*shared, needed);
-                        riders.push(waiter);
-                    } else {
-                        self.queued.push((range, waiter));
-                    }
-                }
+            let needed = self.needed(range).unwrap_or(shared);
+            if self.dirty.bytes_within(gap(shared, needed)) <= MAX_UNASKED {
+                shared = hull(shared, needed);
+                riders.push(waiter);
+            } else {
+                self.queued.push((range, waiter));
             }
         }
-        next.inspect(|&(_, range)| self.start(range, riders))
+        self.start(shared, bytes, riders);
+        Some(shared)
+    }
+
+    fn start_queued(&mut self, clean: &mut Vec<W>) -> Option<(W, ByteRange)> {
+        while !self.queued.is_empty() {
+            let (range, waiter) = self.queued.remove(0);
+            if let Some(needed) = self.needed(range) {
+                self.start(needed, 0, Vec::new());
+                return Some((waiter, self.widen()?));
+            }
+            clean.push(waiter);
+        }
+        None
     }
 
     /// The part of `range` that no sync, finished or running, has covered.
@@ -162,10 +176,10 @@ impl<W> Syncs<W> {
         [&self.dirty, &self.unknown].iter().filter_map(|map| map.hull_within(range)).reduce(hull)
     }
 
-    fn start(&mut self, range: ByteRange, riders: Vec<W>) {
+    fn start(&mut self, range: ByteRange, taken: u64, riders: Vec<W>) {
         self.attributes_are_dirty &= range != ByteRange::ALL;
         self.unknown.remove(range);
-        let bytes = self.dirty.remove(range);
+        let bytes = taken + self.dirty.remove(range);
         self.running = Some(Running { range, bytes, took_all: self.dirty.is_empty(), riders });
     }
 }
