@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use pacenfs_drc::Fingerprint;
-use pacenfs_xdr::nfs::{self as wire, ReadArgs, ReadDirArgs, ReadDirPlusArgs};
+use pacenfs_xdr::nfs::{self as wire, ReadArgs, ReadDirArgs, ReadDirPlusArgs, Stable, WriteArgs};
 use pacenfs_xdr::rpc::{Header, Outcome, Xid};
 use pacenfs_xdr::{Decode, mount as mount_wire};
 
@@ -31,6 +31,8 @@ pub(crate) enum Class {
     Query,
     Read,
     Write,
+    /// A WRITE that waits for a sync. The cache knows it as a `Write`.
+    StableWrite,
     /// Changes attributes or names.
     Change,
     Commit,
@@ -85,7 +87,13 @@ impl Call {
     }
 
     pub fn class(&self) -> Class {
-        self.procedure.class()
+        let is_stable = |args: WriteArgs<'_>| args.stable != Stable::Unstable;
+        match self.procedure.class() {
+            Class::Write if WriteArgs::from_bytes(self.arguments()).is_ok_and(is_stable) => {
+                Class::StableWrite
+            }
+            class => class,
+        }
     }
 
     pub fn share(&self) -> Share {
@@ -100,7 +108,7 @@ impl Call {
     pub fn data_len(&self) -> usize {
         match self.class() {
             Class::Read => self.reply_len() - FIXED_REPLY_LEN,
-            Class::Write => self.arguments().len(),
+            Class::Write | Class::StableWrite => self.arguments().len(),
             Class::Query | Class::Change | Class::Commit => 0,
         }
     }

@@ -99,7 +99,7 @@ impl Replies {
         };
         let (table, keeps_reply) = match class {
             Class::Change => (&tables.changes, true),
-            Class::Write => (&tables.writes, true),
+            Class::Write | Class::StableWrite => (&tables.writes, true),
             Class::Query | Class::Read | Class::Commit => (&tables.others, false),
         };
         // Only kept replies age, so the other calls need not read the clock.

@@ -49,9 +49,16 @@ pub(super) struct Gate {
 
 impl Gate {
     pub fn new(config: &PacingConfig, write_back: Arc<WriteBack>) -> Self {
+        // Stable writes to a file share one sync at a time. Holding some back gains no fairness,
+        // and makes the disk sync more often.
+        let min_running = config.min_running.max(config.max_running / 2);
+        let wide = PacingConfig { min_running, ..config.clone() };
+        let is_wide = |lane| lane == Class::StableWrite as usize;
         Self {
             mode: config.mode,
-            lanes: std::array::from_fn(|_| Lane::new(config)),
+            lanes: std::array::from_fn(|lane| {
+                Lane::new(if is_wide(lane) { &wide } else { config })
+            }),
             ceilings: Mutex::default(),
             stopping: CancellationToken::new(),
             write_back,
