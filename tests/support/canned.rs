@@ -1,14 +1,15 @@
 //! A TCP responder that does as little as `pacenfs bench` will accept, with one quirk if asked.
 
 use std::collections::HashMap;
-use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::io::{self, IoSlice, Read, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::ops::Range;
 use std::sync::{Arc, RwLock};
 use std::thread;
 
 use pacenfs_xdr::nfs::{self, Handle, Procedure, Stable};
 use pacenfs_xdr::rpc::{Body, Header, LAST_FRAGMENT, Outcome};
-use pacenfs_xdr::{Decode, Encode, ListBuilder, Payload, Reader, mount};
+use pacenfs_xdr::{Decode, Encode, ListBuilder, Payload, Reader, mount, padding};
 
 const LARGEST: u32 = 1 << 20;
 const FOLDER: Handle<'static> = Handle::new(&[0; 32]);
@@ -43,8 +44,35 @@ pub enum Quirk {
 /// It serves every path, keeps only the data that is written, and runs until the process ends.
 pub struct Canned {
     quirk: Quirk,
-    files: RwLock<HashMap<Vec<u8>, Vec<u8>>>,
+    files: RwLock<HashMap<Vec<u8>, Arc<Vec<u8>>>>,
     attr: nfs::Attr,
+}
+
+/// Replies waiting to be sent. File data is not copied into them.
+#[derive(Default)]
+struct Output {
+    heads: Vec<u8>,
+    /// Each with its place in `heads`.
+    data: Vec<(usize, Arc<Vec<u8>>, Range<usize>)>,
+}
+
+impl Output {
+    fn send(&mut self, stream: &mut TcpStream) -> io::Result<()> {
+        let (mut slices, mut sent) = (Vec::new(), 0);
+        for (place, file, range) in &self.data {
+            slices.extend([&self.heads[sent..*place], &file[range.clone()]].map(IoSlice::new));
+            sent = *place;
+        }
+        slices.push(IoSlice::new(&self.heads[sent..]));
+        let mut rest = &mut slices[..];
+        while rest.iter().any(|slice| !slice.is_empty()) {
+            let count = stream.write_vectored(rest)?;
+            IoSlice::advance_slices(&mut rest, count);
+        }
+        self.heads.clear();
+        self.data.clear();
+        Ok(())
+    }
 }
 
 impl Canned {
@@ -52,20 +80,29 @@ impl Canned {
     pub fn start(quirk: Quirk) -> SocketAddr {
         let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
         let addr = listener.local_addr().expect("the port");
+        thread::spawn(move || Self::accept(&listener, quirk));
+        addr
+    }
+
+    /// Serves `port` of 127.0.0.1 with no quirk, on this thread.
+    pub fn run(port: u16) -> io::Result<()> {
+        TcpListener::bind((Ipv4Addr::LOCALHOST, port))
+            .map(|listener| Self::accept(&listener, Quirk::None))
+    }
+
+    fn accept(listener: &TcpListener, quirk: Quirk) {
         let attr = nfs::Attr::from_bytes(&[&[0, 0, 0, 1][..], &[0; 80]].concat()).expect("a file");
         let server = Arc::new(Self { quirk, files: RwLock::default(), attr });
-        thread::spawn(move || {
-            for stream in listener.incoming().flatten() {
-                let server = server.clone();
-                thread::spawn(move || server.serve(stream));
-            }
-        });
-        addr
+        for stream in listener.incoming().flatten() {
+            let server = server.clone();
+            thread::spawn(move || server.serve(stream));
+        }
     }
 
     fn serve(&self, mut stream: TcpStream) -> io::Result<()> {
         stream.set_nodelay(true)?;
-        let (mut input, mut filled, mut output) = (vec![0; 2 * LARGEST as usize], 0, Vec::new());
+        let (mut input, mut filled, mut output) =
+            (vec![0; 2 * LARGEST as usize], 0, Output::default());
         loop {
             match stream.read(&mut input[filled..])? {
                 0 => return Ok(()),
@@ -81,13 +118,12 @@ impl Canned {
             let used = filled - rest.len();
             input.copy_within(used..filled, 0);
             filled -= used;
-            stream.write_all(&output)?;
-            output.clear();
+            output.send(&mut stream)?;
         }
     }
 
     /// Appends the reply's record, if there is to be one. `None` hangs up.
-    fn answer(&self, call: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    fn answer(&self, call: &[u8], output: &mut Output) -> Option<()> {
         let mut args = Reader::new(call);
         let Header { xid, body: Body::Call { target, .. } } = args.read().ok()? else {
             return None;
@@ -97,7 +133,8 @@ impl Canned {
         if !is_mount && (self.quirk, procedure) == (Quirk::FallsSilent, Procedure::GetAttr) {
             return Some(());
         }
-        let start = out.len();
+        let Output { heads: out, data } = output;
+        let (start, mut payload) = (out.len(), None);
         out.extend([0; 4]);
         if is_mount && self.quirk == Quirk::LacksMount {
             Header::accepted(xid, Outcome::ProgramUnavailable).encode(out);
@@ -109,10 +146,19 @@ impl Canned {
                 true => {
                     mount::MountOk { handle: FOLDER, auth_flavors: Default::default() }.encode(out)
                 }
+                false if procedure == Procedure::Read => {
+                    payload = Some(self.read(args.read().ok()?, out)?)
+                }
                 false => self.results(procedure, args, out)?,
             }
         }
-        let mark = (out.len() - start - 4) as u32 | LAST_FRAGMENT;
+        let mut data_len = 0;
+        if let Some((file, range)) = payload {
+            data_len = range.len();
+            data.push((out.len(), file, range));
+            out.extend(padding(data_len));
+        }
+        let mark = (out.len() - start - 4 + data_len) as u32 | LAST_FRAGMENT;
         out[start..start + 4].copy_from_slice(&mark.to_be_bytes());
         Some(())
     }
@@ -134,7 +180,6 @@ impl Canned {
             (Procedure::Create | Procedure::MkDir, _) => {
                 nfs::Created { object: None, attr, dir_wcc: wcc }.encode(out);
             }
-            (Procedure::Read, _) => self.read(args.read().ok()?, out)?,
             (Procedure::Write, _) => self.write(args.read().ok()?)?.encode(out),
             (Procedure::Commit, quirk) => {
                 nfs::CommitOk { wcc, verifier: [u8::from(quirk == Quirk::Reboots); 8] }.encode(out);
@@ -160,17 +205,22 @@ impl Canned {
         (asked <= self.limit()).then_some(if is_short { asked.div_ceil(2) } else { asked })
     }
 
-    fn read(&self, args: nfs::ReadArgs<'_>, out: &mut Vec<u8>) -> Option<()> {
+    fn read(
+        &self,
+        args: nfs::ReadArgs<'_>,
+        out: &mut Vec<u8>,
+    ) -> Option<(Arc<Vec<u8>>, Range<usize>)> {
         let (count, files) = (self.moved(args.count)?, self.files.read().ok()?);
         let offset = if self.quirk == Quirk::IgnoresOffsets { 0 } else { args.offset as usize };
-        let data = Payload(files.get(args.file.0)?.get(offset..offset + count as usize)?);
-        nfs::ReadOk { attr: Some(self.attr), count, eof: false, data }.encode(out);
-        Some(())
+        let (file, range) = (files.get(args.file.0)?, offset..offset + count as usize);
+        let data = Payload(file.get(range.clone())?);
+        nfs::ReadOk { attr: Some(self.attr), count, eof: false, data }.encode_head(out);
+        Some((file.clone(), range))
     }
 
     fn write(&self, args: nfs::WriteArgs<'_>) -> Option<nfs::WriteOk> {
         let (count, mut files) = (self.moved(args.count)?, self.files.write().ok()?);
-        let file = files.entry(args.file.0.to_vec()).or_default();
+        let file = Arc::make_mut(files.entry(args.file.0.to_vec()).or_default());
         let range = args.offset as usize..args.offset as usize + count as usize;
         file.resize(file.len().max(range.end), 0);
         file[range].copy_from_slice(&args.data.0[..count as usize]);

@@ -1,0 +1,186 @@
+//! The loads, and what pacenfs aims at in each.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+
+use crate::servers::Kind::{
+    self, Ceiling, Nfs3Server, Nfsserve, Pacenfs, PacenfsAsync, PacenfsMemory, Rclone, Unfs3,
+};
+
+const LISTED_FOLDER: &str = "listed";
+const LISTED_ENTRIES: u32 = 100_000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    Disk,
+    /// Shows what a write costs the processor.
+    Tmpfs,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Measure {
+    Calls,
+    /// Fair to a server that takes smaller transfers than were asked for.
+    Megabytes,
+    Entries,
+    Latency,
+}
+
+impl Measure {
+    pub fn unit(self) -> &'static str {
+        match self {
+            Self::Calls => "calls/s",
+            Self::Megabytes => "MB/s",
+            Self::Entries => "entries/s",
+            Self::Latency => "µs",
+        }
+    }
+
+    /// How many times better `ours` is than `theirs`.
+    pub fn advantage(self, ours: f64, theirs: f64) -> f64 {
+        if self == Self::Latency { theirs / ours } else { ours / theirs }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Row {
+    pub key: &'static str,
+    pub title: &'static str,
+    /// For `pacenfs bench`.
+    pub load: &'static str,
+    pub measure: Measure,
+    pub place: Place,
+    pub servers: &'static [Kind],
+    /// The least advantage over the best peer.
+    pub aim: f64,
+    /// The least advantage over the ceiling, which is under one.
+    pub ceiling_aim: Option<f64>,
+}
+
+impl Row {
+    /// Makes on the disk what would take the slower servers minutes to create.
+    pub fn prepare(&self, export: &Path) -> io::Result<()> {
+        fs::create_dir(export)?;
+        if self.measure == Measure::Entries {
+            let folder = export.join(LISTED_FOLDER);
+            fs::create_dir(&folder)?;
+            (0..LISTED_ENTRIES).try_for_each(|index| {
+                File::create(folder.join(format!("f{index:07}"))).map(drop)
+            })?;
+            File::open(folder)?.sync_all()?;
+        }
+        Ok(())
+    }
+
+    pub fn arguments(&self, server: Kind) -> Vec<String> {
+        let more = match self.measure {
+            Measure::Entries => format!("--existing {LISTED_FOLDER} --entries {LISTED_ENTRIES}"),
+            // Canned replies come from the processor's cache.
+            _ if server == Ceiling => "--file-size 1MiB".into(),
+            _ => String::new(),
+        };
+        self.load.split_whitespace().chain(more.split_whitespace()).map(String::from).collect()
+    }
+}
+
+const EVERY: &[Kind] = &[Pacenfs, Unfs3, Rclone, Nfs3Server];
+const WITH_CEILING: &[Kind] = &[Pacenfs, Unfs3, Rclone, Nfs3Server, Ceiling];
+/// Each of the two is compared with the peers that sync as it does.
+const BOTH_WAYS: &[Kind] = &[Pacenfs, PacenfsAsync, Unfs3, Rclone, Nfs3Server];
+/// No other peer syncs, or speaks UDP.
+const UNFS3_ONLY: &[Kind] = &[Pacenfs, Unfs3];
+const IN_MEMORY: &[Kind] = &[PacenfsMemory, Nfsserve];
+
+const fn row(key: &'static str, title: &'static str, load: &'static str, aim: f64) -> Row {
+    Row {
+        key,
+        title,
+        load,
+        measure: Measure::Calls,
+        place: Place::Disk,
+        servers: EVERY,
+        aim,
+        ceiling_aim: None,
+    }
+}
+
+const METADATA: &str = "--op metadata --clients 4 --depth 32 --files 32";
+const SMALL_READ: &str = "--op random-read --clients 4 --depth 16";
+const SMALL_WRITE: &str = "--op write --clients 4 --depth 16";
+const DATABASE: &str = "--op database --clients 4 --depth 16";
+const LARGE_READ: &str = "--op read --size 1MiB --clients 4 --depth 4";
+const LARGE_WRITE: &str = "--op write --size 1MiB --clients 4 --depth 4";
+
+pub const ROWS: [Row; 18] = [
+    Row { servers: WITH_CEILING, ..row("metadata", "GETATTR, LOOKUP, ACCESS", METADATA, 5.0) },
+    Row {
+        servers: WITH_CEILING,
+        measure: Measure::Latency,
+        ceiling_aim: Some(1.0 / 1.3),
+        ..row("latency", "GETATTR, one at a time", "--op getattr --clients 1 --depth 1", 1.0)
+    },
+    Row {
+        servers: WITH_CEILING,
+        ceiling_aim: Some(0.4),
+        ..row("read-8k", "8 KiB random READ", SMALL_READ, 4.0)
+    },
+    Row {
+        servers: WITH_CEILING,
+        measure: Measure::Megabytes,
+        ceiling_aim: Some(0.8),
+        ..row("read-1m", "1 MiB READ", LARGE_READ, 2.0)
+    },
+    Row { place: Place::Tmpfs, ..row("write-8k-tmpfs", "8 KiB WRITE, tmpfs", SMALL_WRITE, 3.0) },
+    Row { servers: BOTH_WAYS, ..row("write-8k-disk", "8 KiB WRITE, disk", SMALL_WRITE, 3.0) },
+    Row { place: Place::Tmpfs, ..row("database-tmpfs", "database mix, tmpfs", DATABASE, 3.0) },
+    Row { servers: BOTH_WAYS, ..row("database-disk", "database mix, disk", DATABASE, 3.0) },
+    Row {
+        place: Place::Tmpfs,
+        measure: Measure::Megabytes,
+        ..row("write-1m-tmpfs", "1 MiB WRITE, tmpfs", LARGE_WRITE, 1.0)
+    },
+    Row {
+        servers: BOTH_WAYS,
+        measure: Measure::Megabytes,
+        ..row("write-1m-disk", "1 MiB WRITE, disk", LARGE_WRITE, 1.0)
+    },
+    Row {
+        servers: UNFS3_ONLY,
+        ..row("stable", "8 KiB stable WRITE", "--op stable-write --clients 1 --depth 16", 4.0)
+    },
+    Row {
+        // unfs3 does not sync directory changes either.
+        servers: &[PacenfsAsync, Unfs3, Rclone, Nfs3Server],
+        ..row("create", "CREATE, not synced", "--op create --clients 1 --depth 16", 2.0)
+    },
+    Row {
+        measure: Measure::Entries,
+        ..row("list", "READDIRPLUS, 100,000 entries", "--op readdirplus --clients 1", 2.0)
+    },
+    Row {
+        servers: UNFS3_ONLY,
+        ..row(
+            "udp-read",
+            "8 KiB READ over UDP",
+            "--op random-read --transport udp --clients 4 --depth 4",
+            2.0,
+        )
+    },
+    Row {
+        servers: UNFS3_ONLY,
+        place: Place::Tmpfs,
+        ..row(
+            "udp-write",
+            "8 KiB WRITE over UDP, tmpfs",
+            "--op write --transport udp --clients 4 --depth 4",
+            2.0,
+        )
+    },
+    Row {
+        servers: IN_MEMORY,
+        ..row("memory-metadata", "GETATTR, LOOKUP, ACCESS, memory", METADATA, 5.0)
+    },
+    Row { servers: IN_MEMORY, ..row("memory-read", "8 KiB random READ, memory", SMALL_READ, 4.0) },
+    Row { servers: IN_MEMORY, ..row("memory-write", "8 KiB WRITE, memory", SMALL_WRITE, 3.0) },
+];
