@@ -271,3 +271,18 @@ fn bad_usage_exits_2_and_says_what_is_wrong() {
         assert_fails(args, 2, cause);
     }
 }
+
+#[test]
+fn an_existing_folder_is_listed_and_left_as_it_is() {
+    let served = Served::start();
+    let folder = served.dir.path().join("mine");
+    fs::create_dir(&folder).unwrap();
+    for name in ["a", "b", "c"] {
+        fs::write(folder.join(name), name).unwrap();
+    }
+    let list = format!("{} --op readdirplus --calls 2 --existing mine", url(served.server.addr()));
+    assert_eq!(report(&format!("{list} --entries 3"))["entries"], 6);
+    assert_eq!(start(&format!("{list} --entries 4")).wait().code(), Some(1));
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 3);
+    assert_eq!(fs::read_dir(served.dir.path()).unwrap().count(), 1);
+}

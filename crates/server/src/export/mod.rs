@@ -23,9 +23,9 @@ pub(crate) use overlap::Watch;
 pub(crate) use path::MountPath;
 pub(crate) use rules::Share;
 pub use rules::{Rule, Squash};
-pub use set::Exports;
 #[cfg(feature = "cli")]
 pub(crate) use served::MAX_PATH_LEN;
+pub use set::Exports;
 pub(crate) use table::Table;
 
 use crate::store::{Caller, Store};

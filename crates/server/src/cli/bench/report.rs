@@ -1,7 +1,7 @@
 //! Results, and their form in JSON.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
@@ -47,6 +47,8 @@ impl Run {
         let others = measurement.groups.iter().skip(1);
         let mut run = group_json(measurement, measurement.load());
         run["label"] = json!(label);
+        run["started"] =
+            json!(measurement.started.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64());
         run["seconds"] = json!(measurement.elapsed.as_secs_f64());
         run["figures"] = figures.iter().copied().collect();
         run["bystanders"] =

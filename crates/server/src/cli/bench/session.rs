@@ -91,6 +91,18 @@ impl Session {
         self.chore("creating files", script::calls((0..count).map(FileIndex).map(Request::Create)))
     }
 
+    /// Works in the export's folder `name` from now on. Tidying up removes only names that calls
+    /// have created, so after listings it removes nothing there.
+    pub(super) fn move_to_existing(&mut self, name: &str, files: u32) -> Result<(), Error> {
+        let what = DirOp { dir: Handle::new(&self.root), name: name.as_bytes() };
+        let mut connection = self.connect()?;
+        let found = connection.call(&nfs::LookupArgs { what })?.map_err(refusal(Procedure::Lookup));
+        self.folder.handle =
+            found.doing(format_args!("find the folder {name:?}"))?.object.0.to_vec();
+        self.folder.files.resize(files as usize, Vec::new());
+        Ok(())
+    }
+
     /// Writes and commits the whole of `layout`, in calls as large as the server takes.
     pub(super) fn fill(&mut self, layout: Layout) -> Result<(), Error> {
         let (size, end) = (self.limits(self.target.route.transport)?.write, layout.file_size());

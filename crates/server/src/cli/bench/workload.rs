@@ -99,6 +99,9 @@ pub(super) struct WorkloadArgs {
     /// Files to spread the calls over [default: one per client; for readdirplus, 10000]
     #[arg(long, visible_alias = "entries", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
     files: Option<u32>,
+    /// readdirplus: list this folder of the export, which has --entries files, and make none
+    #[arg(long, value_name = "NAME", requires = "files")]
+    existing: Option<String>,
     /// The size of each file [default: 16MiB, or less to keep all within 1GiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     file_size: Option<u64>,
@@ -175,6 +178,8 @@ impl WorkloadArgs {
         let sets_resends = self.no_window || self.resend_floor.is_some();
         let problem = if sets_resends && self.transport() == Transport::Tcp {
             "--no-window and --resend-floor need --transport udp"
+        } else if self.existing.is_some() && self.operation() != Operation::Readdirplus {
+            "--existing needs --op readdirplus"
         } else if self.file_size.is_some_and(|size| size < self.size().into()) {
             "--file-size must be at least --size"
         } else if u64::from(self.clients()) * u64::from(self.depth()) > MOST_CALLS_IN_FLIGHT {
@@ -192,7 +197,10 @@ impl WorkloadArgs {
             (operation.reads().then_some(limits.read), operation.writes().then_some(limits.write));
         let size = read.into_iter().chain(write).min().map(|limit| limit.min(self.size()));
         let layout = self.layout(size.unwrap_or(self.size()));
-        session.create_files(layout.files)?;
+        match &self.existing {
+            Some(name) => session.move_to_existing(name, layout.files)?,
+            None => session.create_files(layout.files)?,
+        }
         if operation.reads() {
             session.fill(layout)?;
         }

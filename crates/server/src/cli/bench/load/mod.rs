@@ -9,7 +9,7 @@ mod tally;
 pub(super) mod timeline;
 
 use std::net::{IpAddr, Ipv4Addr};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 pub(super) use checker::Fault;
 pub(super) use pattern::MAX_TRANSFER;
@@ -79,7 +79,8 @@ pub(super) fn run(
             }
         }
     }
-    Ok(Measurement { elapsed: engine.ended, groups: engine.shared.tallies })
+    let started = SystemTime::now() - engine.start.elapsed();
+    Ok(Measurement { started, elapsed: engine.ended, groups: engine.shared.tallies })
 }
 
 /// A client, and what the loop knows of it.

@@ -1,7 +1,7 @@
 //! What a run measured.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use hdrhistogram::Histogram;
 use pacenfs_xdr::nfs::Procedure;
@@ -150,6 +150,8 @@ impl Tally {
 /// The outcome of a plan.
 #[derive(Clone)]
 pub(crate) struct Measurement {
+    /// When the first call was sent.
+    pub(crate) started: SystemTime,
     /// From the first call to the last reply, final COMMITs included.
     pub(crate) elapsed: Duration,
     /// In the order of the plan's groups.
