@@ -89,7 +89,7 @@ fn against_the_users_server_a_scenario_runs_once_and_judges_nothing() {
 fn a_plot_has_off_beside_on_and_says_that_the_disk_is_a_model() {
     let dir = TempDir::new().unwrap();
     let path = dir.path().join("commit.svg");
-    output(&format!("commit --part ranged --scale 0.01 --plot {}", path.display()));
+    output(&format!("commit --part ranged --scale 0.02 --plot {}", path.display()));
     let svg = std::fs::read_to_string(&path).unwrap();
     for text in [">off: ", ">on: ", ">WRITE<", ">COMMIT<", "a model of a slow disk", "matrix("] {
         assert!(svg.contains(text), "{text}");
