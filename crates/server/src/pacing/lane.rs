@@ -11,15 +11,15 @@ use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
 use super::limiter::{Limiter, Observation};
-use super::scheduler::{Flow, Scheduler};
-use super::{PacingConfig, PacingMode, PacingStats, TICK};
+use super::scheduler::{Flow, Scheduler, Turn};
+use super::{PacingConfig, PacingMode, PacingStats};
 
 /// What a running call holds. Give it back to [`Lane::leave`].
 #[derive(Debug)]
 pub(crate) struct Slot {
     began: Duration,
-    /// The flow and cost of a call that came through the queue.
-    turn: Option<(Flow, usize)>,
+    /// If it came through the queue.
+    turn: Option<Turn>,
 }
 
 /// Calls that are to start now.
@@ -104,8 +104,8 @@ impl<T> Lane<T> {
             return Starts::new();
         }
         let mut state = self.state.lock();
-        if let Some((flow, cost)) = slot.turn {
-            state.scheduler.finish(flow, cost);
+        if let Some(turn) = slot.turn {
+            state.scheduler.finish(turn, self.limit());
         }
         if due && let Some((latency, running)) = self.samples.take(now) {
             let (queued, saturated) = (std::mem::take(&mut state.queued), is_saturated());
@@ -114,7 +114,7 @@ impl<T> Lane<T> {
                 self.samples.valid_from.store(nanos(now), Relaxed);
             }
         }
-        self.fill(state, slot.turn.map(|(flow, _)| flow), now)
+        self.fill(state, slot.turn.map(|turn| turn.flow), now)
     }
 
     /// Adds this lane's counts to `stats`.
@@ -136,15 +136,14 @@ impl<T> Lane<T> {
         let (flow, limit) = (flow.filter(|_| self.mode != PacingMode::Off), self.limit());
         let mut starts = Starts::new();
         self.waiting.store(state.scheduler.len(), SeqCst);
-        while let Some(turn) = match self.running.load(SeqCst) {
+        while let Some((turn, (came, call))) = match self.running.load(SeqCst) {
             running if running < limit => state.scheduler.pop(),
             running if running >= self.max_running => None,
             _ => flow.and_then(|flow| state.scheduler.pop_reserved(flow, limit)),
         } {
-            let (came, call) = turn.call;
             state.delayed_calls += u64::from(now > came);
             state.queue_time += now.saturating_sub(came);
-            starts.push((Slot { turn: Some((turn.flow, turn.cost)), ..self.enter(now) }, call));
+            starts.push((Slot { turn: Some(turn), ..self.enter(now) }, call));
         }
         self.waiting.store(state.scheduler.len(), SeqCst);
         state.queued |= state.scheduler.len() > 0;
@@ -157,7 +156,7 @@ impl<T> Lane<T> {
 struct Samples {
     /// Calls that began before this ran under another limit.
     valid_from: AtomicU64,
-    due: AtomicU64,
+    since: AtomicU64,
     calls: AtomicU64,
     latency: AtomicU64,
     running: AtomicU64,
@@ -170,21 +169,27 @@ impl Samples {
             return false;
         }
         self.latency.fetch_add(nanos(now.saturating_sub(began)), Relaxed);
-        let running = self.running.fetch_add(running as u64, Relaxed) + running as u64;
-        let calls = self.calls.fetch_add(1, Relaxed) + 1;
-        nanos(now) >= self.due.load(Relaxed)
-            && calls as usize >= Limiter::calls_to_observe((running / calls) as usize)
+        self.running.fetch_add(running as u64, Relaxed);
+        self.calls.fetch_add(1, Relaxed);
+        self.means(now).is_some()
     }
 
-    /// The mean latency and the mean count of running calls, unless another thread took them.
+    /// The mean latency and the mean count of running calls, once they make an observation.
+    fn means(&self, now: Duration) -> Option<(Duration, usize)> {
+        let calls = self.calls.load(Relaxed);
+        let latency = Duration::from_nanos(self.latency.load(Relaxed).checked_div(calls)?);
+        let running = (self.running.load(Relaxed) / calls) as usize;
+        let period = now.saturating_sub(Duration::from_nanos(self.since.load(Relaxed)));
+        Limiter::is_enough(calls as usize, period, running, latency).then_some((latency, running))
+    }
+
+    /// The means, unless another thread has just taken them. A call that ends meanwhile is lost,
+    /// which does them no harm.
     fn take(&self, now: Duration) -> Option<(Duration, usize)> {
-        if nanos(now) < self.due.load(Relaxed) {
-            return None;
-        }
-        self.due.store(nanos(now + TICK), Relaxed);
-        let calls = self.calls.swap(0, Relaxed);
-        let latency = self.latency.swap(0, Relaxed).checked_div(calls)?;
-        Some((Duration::from_nanos(latency), (self.running.swap(0, Relaxed) / calls) as usize))
+        let means = self.means(now)?;
+        self.since.store(nanos(now), Relaxed);
+        [&self.calls, &self.latency, &self.running].iter().for_each(|sum| sum.store(0, Relaxed));
+        Some(means)
     }
 }
 

@@ -7,8 +7,13 @@
 
 use std::time::Duration;
 
+use super::TICK;
+
 /// A store that answers this fast keeps nobody waiting, whatever its order.
 const FAST: Duration = Duration::from_millis(2);
+
+/// A slower store is watched this long at least, or one seek would sway an observation.
+const SLOW_PERIOD: Duration = Duration::from_millis(80);
 
 /// Latency may be at most this many times that at the floor.
 const MAX_SLOWDOWN: f64 = 2.0;
@@ -17,7 +22,7 @@ const MAX_SLOWDOWN: f64 = 2.0;
 const STALE_BASELINE: f64 = 0.7;
 
 /// Observations spent at the floor after a higher limit gained nothing.
-const REST: u32 = 4;
+const REST: u32 = 12;
 
 /// Observations after which the baseline is measured again in any case.
 const BASELINE_LIFE: u32 = 64;
@@ -55,16 +60,18 @@ impl Limiter {
         self.limit
     }
 
-    /// How many calls make an observation, with `running` at once: two rounds of them.
-    pub fn calls_to_observe(running: usize) -> usize {
-        2 * running.max(4)
+    /// Whether `calls` that ended within `period` make an observation. It takes two rounds of them.
+    pub fn is_enough(calls: usize, period: Duration, running: usize, latency: Duration) -> bool {
+        calls >= 2 * running.max(4) && period >= if latency <= FAST { TICK } else { SLOW_PERIOD }
     }
 
     pub fn observe(&mut self, seen: Observation) {
         let level = if seen.queued { self.limit } else { seen.running.min(self.limit) };
         let latency = seen.latency.as_secs_f64();
         if level <= self.floor {
-            self.baseline = if self.rest > 0 { self.baseline.midpoint(latency) } else { latency };
+            // A mean of the observations of this rest.
+            let count = if self.rest > 0 { REST + 1 - self.rest } else { 1 };
+            self.baseline += (latency - self.baseline) / f64::from(count);
             self.baseline_age = 0;
         }
         let next = if let Some(limit) = self.resume.take() {
@@ -81,7 +88,8 @@ impl Limiter {
 
     fn probe(&mut self, queued: bool) -> usize {
         self.rest = self.rest.saturating_sub(1);
-        if queued && self.rest == 0 { self.limit + self.step() } else { self.limit }
+        // A smaller rise would be lost in a disk's noise.
+        if queued && self.rest == 0 { 2 * self.floor } else { self.limit }
     }
 
     /// The next limit, after `level` calls at once took `latency` each.
@@ -89,24 +97,28 @@ impl Limiter {
         self.baseline_age += 1;
         let slowdown = latency / self.baseline;
         let tolerated = (level as f64 / self.floor as f64).sqrt().min(MAX_SLOWDOWN);
-        if slowdown > tolerated {
+        if slowdown > 2.0 * MAX_SLOWDOWN && self.baseline > FAST.as_secs_f64() {
+            // The store has changed, or has stalled. Only a new baseline can tell which.
+            self.remeasure(level / 2)
+        } else if slowdown > tolerated {
             self.rest = REST;
-            level * 3 / 4
+            // Where throughput stopped growing, with some to spare, if that is clear of the floor.
+            let knee = (level as f64 * (1.2 / slowdown).min(0.75)) as usize;
+            if 2 * knee < 3 * self.floor { self.floor } else { knee }
         } else if !queued {
             self.limit
         } else if slowdown < STALE_BASELINE || self.baseline_age >= BASELINE_LIFE {
-            self.rest = 0;
-            self.resume = Some(self.limit);
-            self.floor
+            self.remeasure(self.limit)
         } else if slowdown * slowdown < tolerated {
             // Far from the store's limit, where single steps would take many round trips.
-            self.limit + self.step().max(self.limit / 2)
+            self.limit + self.limit.div_ceil(2)
         } else {
-            self.limit + self.step()
+            self.limit + self.floor.div_ceil(4)
         }
     }
 
-    fn step(&self) -> usize {
-        self.floor.div_ceil(4)
+    fn remeasure(&mut self, resume: usize) -> usize {
+        (self.rest, self.resume) = (0, Some(resume));
+        self.floor
     }
 }

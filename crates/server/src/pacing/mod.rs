@@ -13,6 +13,8 @@ mod scheduler;
 mod senders;
 mod spacing;
 mod stats;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use ceiling::Ceilings;
 pub use config::{PacingConfig, PacingMode};

@@ -6,11 +6,9 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use foldhash::HashMap;
 
-/// The cost that a turn adds to a deficit. Small, so that a light client's wait is short.
-const QUANTUM: usize = 16 << 10;
-
-/// A flow's reserve ends once its running calls cost this much.
-const RESERVE_COST: usize = 128 << 10;
+/// The cost that a turn adds to a deficit: one transfer of 32 KiB. A light client waits for that
+/// much of each other client.
+const QUANTUM: usize = 37 << 10;
 
 /// One connection or UDP port of a client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -36,18 +34,20 @@ impl From<SocketAddr> for Flow {
 pub(crate) struct Scheduler<T> {
     clients: Round<IpAddr, Round<u16, Queue<T>>>,
     len: usize,
+    /// How many calls have started in their turn.
+    turns: usize,
 }
 
-/// A call whose turn has come. Report its end to [`Scheduler::finish`].
-pub(crate) struct Turn<T> {
+/// Says when and for whom a call started. Give it to [`Scheduler::finish`] when the call ends.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Turn {
     pub flow: Flow,
-    pub cost: usize,
-    pub call: T,
+    number: usize,
 }
 
 impl<T> Default for Scheduler<T> {
     fn default() -> Self {
-        Self { clients: Round::default(), len: 0 }
+        Self { clients: Round::default(), len: 0, turns: 0 }
     }
 }
 
@@ -63,30 +63,32 @@ impl<T> Scheduler<T> {
     }
 
     /// The call whose turn it is.
-    pub fn pop(&mut self) -> Option<Turn<T>> {
+    pub fn pop(&mut self) -> Option<(Turn, T)> {
         let cost = self.clients.next_cost()?;
         let (address, client) = self.clients.charge_front(cost)?;
         let (port, _) = client.charge_front(cost)?;
+        self.turns = self.turns.wrapping_add(1);
         self.start(Flow { address, port })
     }
 
-    /// The next call of `flow`, out of turn, if the flow has less than half its share of `limit`
-    /// running. So calls that the store holds up for one client cannot keep the others out.
-    pub fn pop_reserved(&mut self, flow: Flow, limit: usize) -> Option<Turn<T>> {
+    /// The next call of `flow`, out of turn, if its calls overtake those that hold the slots and
+    /// it has less than half its share of `limit` running. So calls that the store holds up for one
+    /// client cannot keep the others out.
+    pub fn pop_reserved(&mut self, flow: Flow, limit: usize) -> Option<(Turn, T)> {
         let client = self.clients.members.get(&flow.address)?;
         let queue = client.members.get(&flow.port)?;
         let reserve = limit / (2 * self.clients.members.len() * client.members.len());
-        if queue.running >= reserve || queue.running_cost >= RESERVE_COST {
+        if queue.keeps_pace || queue.running >= reserve {
             return None;
         }
         self.start(flow)
     }
 
-    pub fn finish(&mut self, flow: Flow, cost: usize) {
+    pub fn finish(&mut self, Turn { flow, number }: Turn, limit: usize) {
         let Some(client) = self.clients.members.get_mut(&flow.address) else { return };
         let Some(queue) = client.members.get_mut(&flow.port) else { return };
         queue.running -= 1;
-        queue.running_cost -= cost;
+        queue.keeps_pace = self.turns.wrapping_sub(number) >= limit / 4;
         if queue.running == 0 && queue.calls.is_empty() {
             client.members.remove(&flow.port);
             if client.members.is_empty() {
@@ -95,16 +97,15 @@ impl<T> Scheduler<T> {
         }
     }
 
-    fn start(&mut self, flow: Flow) -> Option<Turn<T>> {
+    fn start(&mut self, flow: Flow) -> Option<(Turn, T)> {
         let client = self.clients.members.get_mut(&flow.address)?;
         let queue = client.members.get_mut(&flow.port)?;
-        let (cost, call) = queue.calls.pop_front()?;
+        let (_, call) = queue.calls.pop_front()?;
         queue.running += 1;
-        queue.running_cost += cost;
         self.len -= 1;
         client.leave_if_served(flow.port);
         self.clients.leave_if_served(flow.address);
-        Some(Turn { flow, cost, call })
+        Some((Turn { flow, number: self.turns }, call))
     }
 }
 
@@ -118,12 +119,13 @@ trait Backlog: Default {
 struct Queue<T> {
     calls: VecDeque<(usize, T)>,
     running: usize,
-    running_cost: usize,
+    /// Its last call took about as long as the others, so it shares their bottleneck.
+    keeps_pace: bool,
 }
 
 impl<T> Default for Queue<T> {
     fn default() -> Self {
-        Self { calls: VecDeque::new(), running: 0, running_cost: 0 }
+        Self { calls: VecDeque::new(), running: 0, keeps_pace: false }
     }
 }
 

@@ -20,7 +20,9 @@ const LONG_HOLD: Duration = Duration::from_millis(6);
 /// How often invitations are checked for having lapsed, while calls flow or replies are held.
 const SWEEP: Duration = Duration::from_millis(2);
 
+/// The least window, and that after an audit, when all of a client's calls are parked at once.
 const MIN_WINDOW: usize = 2;
+const RESTART_WINDOW: usize = 8;
 
 /// What a call asks of the server.
 #[derive(Clone, Copy, Debug)]
@@ -77,6 +79,8 @@ pub(crate) struct Senders<C, R> {
     table: HashMap<SocketAddr, Sender<C, R>>,
     /// Those with replies held, the longest unserved first.
     holding: VecDeque<SocketAddr>,
+    /// At the last sweep, some sender was being audited.
+    auditing: bool,
     next_sweep: Instant,
     next_purge: Instant,
     shared: Shared<C, R>,
@@ -117,12 +121,17 @@ impl<C, R> Senders<C, R> {
             counts: Counts::default(),
         };
         let (table, holding) = Default::default();
-        Self { table, holding, next_sweep: now, next_purge: now, shared }
+        Self { table, holding, auditing: false, next_sweep: now, next_purge: now, shared }
     }
 
     /// The cost of all calls whose replies have not left.
     pub fn bytes(&self) -> usize {
         self.shared.bytes
+    }
+
+    /// How many senders the table holds.
+    pub fn known(&self) -> usize {
+        self.table.len()
     }
 
     pub fn counts(&self) -> Counts {
@@ -138,19 +147,25 @@ impl<C, R> Senders<C, R> {
         self.shared.counts.shed += 1;
     }
 
+    /// Notes a datagram that is no new call, such as a resend of one that is still running.
+    pub fn note_uninvited(&mut self) {
+        self.shared.invitations.note_uninvited();
+    }
+
     /// Takes in a call, unless its reply is about to leave or its sender is past a bound.
     pub fn admit(&mut self, demand: Demand, now: Instant) -> Option<Ticket> {
-        let Demand { from, xid, reply_len, .. } = demand;
+        let Demand { from, xid, message_len, reply_len } = demand;
         if !self.has_entry_for(from, now) {
             self.note_shed();
             return None;
         }
         let shared = &mut self.shared;
-        let sender = self.table.entry(from).or_insert_with(|| shared.new_sender());
+        let sender = self.table.entry(from).or_insert_with(|| shared.new_sender(now));
         if sender.held.iter().any(|held| held.ticket.0.xid == xid) {
+            shared.invitations.note_uninvited();
             return None;
         }
-        shared.invitations.take_up(&mut sender.invited);
+        shared.invitations.take_up(&mut sender.invited, xid, footprint(message_len), now);
         if reply_len >= LARGE_REPLY
             && let Some(reply) = shared.history.take_lost(from, xid, now)
         {
@@ -178,7 +193,8 @@ impl<C, R> Senders<C, R> {
         let Some(sender) = self.table.get_mut(&from) else { return };
         let held = Held { ticket, len, since: now, reply };
         // Those who already wait for room in the socket come first, unless this one asks little.
-        let in_turn = self.holding.is_empty() || sender.invited.is_empty() && sender.calls == 1;
+        let is_light = sender.invited.is_light(footprint(held.ticket.0.message_len));
+        let in_turn = self.holding.is_empty() || is_light && sender.held.is_empty();
         if in_turn && self.shared.may_send(sender, &held.ticket, len, now) {
             return self.shared.send(sender, held, now);
         }
@@ -195,6 +211,7 @@ impl<C, R> Senders<C, R> {
     /// Lets go the replies whose time has come, one for each sender in turn. Returns when to call
     /// it again, if nothing else happens first.
     pub fn release(&mut self, now: Instant) -> Option<Instant> {
+        self.shared.invitations.end_batch();
         self.sweep(now);
         let mut wake = self.next_sweep;
         let mut waiting = Vec::new();
@@ -217,26 +234,30 @@ impl<C, R> Senders<C, R> {
             }
         }
         self.holding.extend(waiting);
-        (!self.holding.is_empty()).then_some(wake)
+        (self.auditing || !self.holding.is_empty()).then_some(wake)
     }
 
     fn sweep(&mut self, now: Instant) {
         if now < self.next_sweep {
             return;
         }
-        self.next_sweep = now + SWEEP;
-        self.shared.inviting.retain(|from| {
+        (self.next_sweep, self.auditing) = (now + SWEEP, false);
+        let mut inviting = std::mem::take(&mut self.shared.inviting);
+        inviting.retain(|from| {
             let Some(sender) = self.table.get_mut(from) else { return false };
-            self.shared.invitations.lapse(&mut sender.invited, now);
-            sender.listed = !sender.invited.is_empty();
+            self.shared.review(sender, now);
+            self.auditing |= sender.invited.is_audited();
+            sender.listed = sender.invited.is_audited() || !sender.invited.is_empty();
             sender.listed
         });
+        self.shared.inviting = inviting;
+        self.shared.invitations.end_reviews();
     }
 
     /// Whether the table holds `from` or has room for it, if need be by forgetting idle senders.
     fn has_entry_for(&mut self, from: SocketAddr, now: Instant) -> bool {
         let max = self.shared.config.udp_total_bytes / CALL_OVERHEAD;
-        if self.table.len() < max || self.table.contains_key(&from) {
+        if self.known() < max || self.table.contains_key(&from) {
             return true;
         }
         // A purge visits every entry, so a table full of busy senders must not repeat it at once.
@@ -248,21 +269,21 @@ impl<C, R> Senders<C, R> {
                 sender.calls > 0
             });
             self.shared.inviting.retain(|from| self.table.contains_key(from));
-            self.next_purge = if self.table.len() > max / 8 * 7 { now + SWEEP } else { now };
+            self.next_purge = if self.known() > max / 8 * 7 { now + SWEEP } else { now };
         }
-        self.table.len() < max
+        self.known() < max
     }
 }
 
 impl<C, R> Shared<C, R> {
-    fn new_sender(&self) -> Sender<C, R> {
+    fn new_sender(&self, now: Instant) -> Sender<C, R> {
         Sender {
             calls: 0,
             bytes: 0,
             window: self.config.udp_client_calls,
             parked: VecDeque::new(),
             held: VecDeque::new(),
-            invited: Invited::default(),
+            invited: Invited::new(now),
             listed: false,
             spacing: Spacing::default(),
         }
@@ -306,8 +327,18 @@ impl<C, R> Shared<C, R> {
         }
     }
 
+    fn review(&mut self, sender: &mut Sender<C, R>, now: Instant) {
+        let was_audited = sender.invited.is_audited();
+        self.invitations.review(&mut sender.invited, now);
+        if was_audited && !sender.invited.is_audited() {
+            sender.window = sender.window.min(sender.started().max(RESTART_WINDOW));
+            self.unpark(sender);
+        }
+    }
+
     fn unpark(&mut self, sender: &mut Sender<C, R>) {
         while sender.started() < sender.window
+            && !sender.invited.is_audited()
             && let Some(call) = sender.parked.pop_front()
         {
             self.to_start.push_back(call);
@@ -332,7 +363,7 @@ impl<C, R> Shared<C, R> {
         let Held { ticket, len, since, reply } = held;
         let Demand { from, xid, .. } = ticket.0;
         if len >= LARGE_REPLY && self.config.mode == PacingMode::Adaptive {
-            self.history.remember(from, xid, sender.spacing.send(len, now));
+            self.history.remember(from, xid, sender.spacing.send(len, since, now));
         }
         if !sender.listed && !sender.invited.is_empty() {
             sender.listed = true;

@@ -12,8 +12,14 @@ use pacenfs_xdr::rpc::Xid;
 /// Smaller replies are neither spaced nor remembered.
 pub(super) const LARGE_REPLY: usize = 1024;
 
-/// Rates, in bytes per second. Unspaced replies count as sent at twice the first.
+/// Rates are in bytes per second. Spacing starts at the first, and each further loss in the same
+/// burst cuts that, down to the second. Too low is better than too high: the client doubles its
+/// timeout each time that a reply is lost again, while the search upwards loses one or two.
 const FIRST_RATE: f32 = 128e6;
+const LOWEST_FIRST_RATE: f32 = 8e6;
+const BURST_CUT: f32 = 0.8;
+const SEARCH_GROWTH: f32 = 1.06;
+
 const MIN_RATE: f32 = 1e6;
 const MAX_RATE: f32 = 2e9;
 
@@ -27,8 +33,10 @@ const BURST_LOSS: u32 = 4;
 const FIRST_LOSS: f32 = 0.92;
 const EACH_LOSS: f32 = 0.96;
 
-/// The n-th round without loss raises the rate by n times this: slowly near the last loss, then fast.
+/// The n-th period without loss raises the rate by n times this. Each loss costs the client a
+/// timeout, so the rate stays near the last one for a second or so, and only then climbs fast.
 const GROWTH: f32 = 1e-4;
+const GROWTH_PERIOD: Duration = Duration::from_millis(20);
 
 /// Replies per loss above which a halving of the rate should have ended the losses.
 const SPARSE: u32 = 6;
@@ -46,7 +54,8 @@ const HISTORY_SLOTS: usize = 1 << 15;
 pub(super) struct Sent {
     at: Instant,
     number: u32,
-    rate: f32,
+    /// If it was spaced.
+    rate: Option<f32>,
 }
 
 /// The recent large replies of all clients, in a table where a newer one may replace any other.
@@ -85,7 +94,9 @@ pub(super) struct Spacing {
 struct Pace {
     rate: f32,
     next: Instant,
-    since_loss: u32,
+    /// Since the last loss of a spaced reply, if there was one.
+    clean_periods: Option<f32>,
+    period_ends: Instant,
     /// The highest rate since the last halving, and the replies sent and lost since then.
     peak: f32,
     sent: u32,
@@ -98,10 +109,11 @@ impl Spacing {
         self.pace.as_ref().map(|pace| pace.next).filter(|&next| next > now)
     }
 
-    pub fn send(&mut self, len: usize, now: Instant) -> Sent {
+    /// A reply of `len` bytes that has been `ready` since then leaves `now`.
+    pub fn send(&mut self, len: usize, ready: Instant, now: Instant) -> Sent {
         self.sent = self.sent.wrapping_add(1);
         self.pace.take_if(|pace| pace.rate > MAX_RATE);
-        let rate = self.pace.as_mut().map_or(2.0 * FIRST_RATE, |pace| pace.send(len, now));
+        let rate = self.pace.as_mut().map(|pace| pace.send(len, ready, now));
         Sent { at: now, number: self.sent, rate }
     }
 
@@ -109,24 +121,29 @@ impl Spacing {
         let (first, lost) = self.burst;
         let near = reply.number.abs_diff(first) < ROUND;
         self.burst = if near { (first, lost + 1) } else { (reply.number, 1) };
-        if self.pace.as_mut().is_some_and(|pace| !pace.slow_down(reply)) {
-            *self = Self { sent: self.sent, ..Self::default() };
-        } else if self.pace.is_none() && self.burst.1 >= BURST_LOSS {
-            let rate = FIRST_RATE;
-            self.pace = Some(Pace { rate, next: now, since_loss: 0, peak: rate, sent: 0, lost: 0 });
+        if let Some(rate) = reply.rate {
+            self.pace.take_if(|pace| !pace.slow_down(rate));
+        } else if self.burst.1 >= BURST_LOSS {
+            let cut = |pace: &Pace| (pace.rate * BURST_CUT).max(LOWEST_FIRST_RATE).min(pace.rate);
+            self.pace = Some(Pace::new(self.pace.as_ref().map_or(FIRST_RATE, cut), now));
         }
     }
 }
 
 impl Pace {
-    fn send(&mut self, len: usize, now: Instant) -> f32 {
+    fn new(rate: f32, now: Instant) -> Self {
+        Self { rate, next: now, clean_periods: None, period_ends: now, peak: rate, sent: 0, lost: 0 }
+    }
+
+    fn send(&mut self, len: usize, ready: Instant, now: Instant) -> f32 {
         // A reply that was forced out early leaves no debt for the next one.
-        let start = self.next.clamp(now.checked_sub(CATCH_UP).unwrap_or(now), now);
+        let start = self.next.max(ready).clamp(now.checked_sub(CATCH_UP).unwrap_or(now), now);
         self.next = start + Duration::from_secs_f32(len as f32 / self.rate);
         self.sent = self.sent.saturating_add(1);
-        self.since_loss += 1;
-        if self.since_loss.is_multiple_of(ROUND) {
-            self.rate *= 1.0 + GROWTH * (self.since_loss / ROUND) as f32;
+        if now >= self.period_ends {
+            self.period_ends = now + GROWTH_PERIOD;
+            self.clean_periods = self.clean_periods.map(|periods| periods + 1.0);
+            self.rate *= self.clean_periods.map_or(SEARCH_GROWTH, |periods| 1.0 + GROWTH * periods);
         }
         if self.rate > self.peak {
             (self.peak, self.sent, self.lost) = (self.rate, 0, 0);
@@ -135,10 +152,10 @@ impl Pace {
     }
 
     /// Returns false if slowing down does not help: the link loses packets at any rate.
-    fn slow_down(&mut self, reply: Sent) -> bool {
-        let lower = (self.rate * EACH_LOSS).min(reply.rate * FIRST_LOSS);
-        self.rate = lower.max(reply.rate / 2.0).max(MIN_RATE).min(self.rate);
-        self.since_loss = 0;
+    fn slow_down(&mut self, lost_at: f32) -> bool {
+        let lower = (self.rate * EACH_LOSS).min(lost_at * FIRST_LOSS);
+        self.rate = lower.max(lost_at / 2.0).max(MIN_RATE).min(self.rate);
+        self.clean_periods = Some(0.0);
         self.lost = self.lost.saturating_add(1);
         if self.rate > self.peak / 2.0 {
             return true;

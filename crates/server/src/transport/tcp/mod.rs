@@ -5,6 +5,8 @@ mod memory;
 mod outbox;
 mod records;
 mod redirects;
+#[cfg(test)]
+mod tests;
 mod watchdog;
 
 use std::io;

@@ -128,7 +128,7 @@ impl Drain {
                 self.retries.push((route, message));
             }
             Admission::Full => self.senders.note_shed(),
-            Admission::Merged(_) | Admission::Ignore => {}
+            Admission::Merged(_) | Admission::Ignore => self.senders.note_uninvited(),
         }
     }
 

@@ -45,7 +45,7 @@ impl Shared {
     fn socket_state(&self) -> SocketState {
         // Kernels before 4.12 do not say. Pacing works without, from its own count.
         let (used, drops) = datagram::receive_usage(&self.socket).unwrap_or_default();
-        SocketState { capacity: self.capacity, used, drops }
+        SocketState { used, drops }
     }
 }
 
