@@ -134,7 +134,8 @@ impl Invitations {
     /// that falls silent does not stop the others.
     pub fn try_invite(&mut self, client: &mut Invited, bytes: usize, now: Instant) -> bool {
         let free = self.budget.saturating_sub(self.promised);
-        let fits = !client.is_audited && (client.is_light(bytes) || client.bytes + bytes <= free || self.promised == 0);
+        let fits = !client.is_audited
+            && (client.is_light(bytes) || client.bytes + bytes <= free || self.promised == 0);
         if fits {
             self.invite(client, bytes, now);
         } else {

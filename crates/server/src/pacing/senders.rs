@@ -20,7 +20,7 @@ const LONG_HOLD: Duration = Duration::from_millis(6);
 /// How often invitations are checked for having lapsed, while calls flow or replies are held.
 const SWEEP: Duration = Duration::from_millis(2);
 
-/// The least window, and that after an audit, when all of a client's calls are parked at once.
+/// The least window, and that after an audit or a loss, when many calls would start at once.
 const MIN_WINDOW: usize = 2;
 const RESTART_WINDOW: usize = 8;
 
@@ -171,6 +171,9 @@ impl<C, R> Senders<C, R> {
         {
             shared.counts.lost += 1;
             sender.spacing.lose(reply, now);
+            if sender.spacing.is_on() {
+                sender.window = sender.window.min(RESTART_WINDOW);
+            }
         }
         let ticket = Ticket(demand);
         shared.charge(sender, &ticket).then_some(ticket)
@@ -363,7 +366,12 @@ impl<C, R> Shared<C, R> {
         let Held { ticket, len, since, reply } = held;
         let Demand { from, xid, .. } = ticket.0;
         if len >= LARGE_REPLY && self.config.mode == PacingMode::Adaptive {
-            self.history.remember(from, xid, sender.spacing.send(len, since, now));
+            // The loss of a reply that had to leave early says nothing about the rate.
+            let is_early = sender.spacing.wait(now).is_some();
+            let sent = sender.spacing.send(len, since, now);
+            if !is_early {
+                self.history.remember(from, xid, sent);
+            }
         }
         if !sender.listed && !sender.invited.is_empty() {
             sender.listed = true;

@@ -35,7 +35,7 @@ const EACH_LOSS: f32 = 0.96;
 
 /// The n-th period without loss raises the rate by n times this. Each loss costs the client a
 /// timeout, so the rate stays near the last one for a second or so, and only then climbs fast.
-const GROWTH: f32 = 1e-4;
+const GROWTH: f32 = 7e-5;
 const GROWTH_PERIOD: Duration = Duration::from_millis(20);
 
 /// Replies per loss above which a halving of the rate should have ended the losses.
@@ -104,6 +104,10 @@ struct Pace {
 }
 
 impl Spacing {
+    pub fn is_on(&self) -> bool {
+        self.pace.is_some()
+    }
+
     /// When the next large reply may leave, if that is not yet.
     pub fn wait(&self, now: Instant) -> Option<Instant> {
         self.pace.as_ref().map(|pace| pace.next).filter(|&next| next > now)
@@ -132,7 +136,15 @@ impl Spacing {
 
 impl Pace {
     fn new(rate: f32, now: Instant) -> Self {
-        Self { rate, next: now, clean_periods: None, period_ends: now, peak: rate, sent: 0, lost: 0 }
+        Self {
+            rate,
+            next: now,
+            clean_periods: None,
+            period_ends: now,
+            peak: rate,
+            sent: 0,
+            lost: 0,
+        }
     }
 
     fn send(&mut self, len: usize, ready: Instant, now: Instant) -> f32 {

@@ -114,7 +114,10 @@ impl Ledger {
             *bytes += cost(demand.message_len, demand.reply_len);
             assert!(*calls <= config.udp_client_calls && *bytes <= config.udp_client_bytes);
         }
-        assert_eq!(self.senders.bytes(), by_sender.values().map(|&(_, bytes)| bytes).sum::<usize>());
+        assert_eq!(
+            self.senders.bytes(),
+            by_sender.values().map(|&(_, bytes)| bytes).sum::<usize>()
+        );
         assert!(self.senders.bytes() <= config.udp_total_bytes);
     }
 }

@@ -58,5 +58,10 @@ fn fairness(shares: impl IntoIterator<Item = usize>) -> f64 {
 }
 
 fn seeded() -> Config {
-    Config { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+    Config {
+        cases: 64,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }

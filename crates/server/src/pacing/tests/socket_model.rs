@@ -122,9 +122,17 @@ impl World {
     /// The clients begin one after another, 50 µs apart.
     pub fn with(mut self, count: usize, profile: Profile) -> Self {
         for _ in 0..count {
-            self.agenda.after(ONE_WAY * self.clients.len() as u32, Event::Begin(self.clients.len()));
+            self.agenda
+                .after(ONE_WAY * self.clients.len() as u32, Event::Begin(self.clients.len()));
             let (answered, resends, in_flight, next_xid, link_free) = Default::default();
-            self.clients.push(Client { profile, answered, resends, in_flight, next_xid, link_free });
+            self.clients.push(Client {
+                profile,
+                answered,
+                resends,
+                in_flight,
+                next_xid,
+                link_free,
+            });
         }
         self
     }
@@ -211,7 +219,12 @@ impl World {
         self.most_bytes = self.most_bytes.max(self.senders.bytes());
         for (ticket, call) in self.stored.drain(..) {
             self.running.remove(&call);
-            self.senders.answer(ticket, self.clients[call.0].profile.reply_len, (call, now), instant);
+            self.senders.answer(
+                ticket,
+                self.clients[call.0].profile.reply_len,
+                (call, now),
+                instant,
+            );
         }
         if let Some(wake) = self.senders.release(instant) {
             self.wake_at(wake - self.origin);

@@ -98,7 +98,8 @@ impl World {
     }
 
     pub fn add(&mut self, client: Client) {
-        (0..client.depth).for_each(|_| self.agenda.after(ROUND_TRIP, Event::Call(self.clients.len())));
+        (0..client.depth)
+            .for_each(|_| self.agenda.after(ROUND_TRIP, Event::Call(self.clients.len())));
         self.clients.push(client);
     }
 
