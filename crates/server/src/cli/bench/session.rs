@@ -105,7 +105,10 @@ impl Session {
 
     /// Writes and commits the whole of `layout`, in calls as large as the server takes.
     pub(super) fn fill(&mut self, layout: Layout) -> Result<(), Error> {
-        let (size, end) = (self.limits(self.target.route.transport)?.write, layout.file_size());
+        let transport = self.target.route.transport;
+        // Some servers advertise larger datagrams than they take.
+        let most = if transport == Transport::Udp { layout.size.max(4096) } else { MAX_TRANSFER };
+        let (size, end) = (self.limits(transport)?.write.min(most), layout.file_size());
         let blocks = layout.all_files().flat_map(move |file| {
             (0..end).step_by(size as usize).map(move |offset| load::Block {
                 file,

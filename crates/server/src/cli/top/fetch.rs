@@ -54,9 +54,11 @@ impl Source {
     }
 
     fn connect(&self) -> io::Result<TcpStream> {
-        self.addresses.iter().fold(Err(ErrorKind::NotFound.into()), |stream, address| {
-            stream.or_else(|_| TcpStream::connect_timeout(address, PATIENCE))
-        })
+        let mut stream = Err(ErrorKind::NotFound.into());
+        for address in &self.addresses {
+            stream = stream.or_else(|_| TcpStream::connect_timeout(address, PATIENCE));
+        }
+        stream
     }
 
     fn ask(&self, mut stream: TcpStream) -> io::Result<Vec<u8>> {
