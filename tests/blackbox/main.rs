@@ -11,6 +11,7 @@ mod config_access;
 mod config_check;
 mod config_reload;
 mod config_support;
+mod connections;
 mod creation;
 mod data;
 mod directory;

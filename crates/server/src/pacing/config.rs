@@ -54,7 +54,8 @@ pub struct PacingConfig {
     /// Memory for the calls and unsent replies of all connections, beyond 16 KiB for each. Less
     /// makes large transfers take turns. Default 256 MiB.
     pub tcp_total_bytes: usize,
-    /// Open connections; more are closed at once. Each takes a descriptor. Default 8,192.
+    /// Open connections. One more closes the oldest that has made no NFS call, or else is closed
+    /// itself. Each takes a descriptor, so half of the process's limit applies too. Default 8,192.
     pub tcp_connections: usize,
     /// How long a connection may stand still with a call half sent or a reply unread. Less frees
     /// its memory sooner, and makes clients on a failing link reconnect more. Default 60 s.

@@ -37,7 +37,7 @@ pub struct PacingStats {
     pub connections: usize,
     /// Bytes that now count against the bound for TCP.
     pub tcp_bytes: usize,
-    /// Connections closed at once because too many were open.
+    /// Connections closed because too many were open.
     pub refused_connections: u64,
     /// Connections closed because they stood still with a call half sent or a reply unread.
     pub stalled_connections: u64,

@@ -100,6 +100,11 @@ impl Call {
         self.share
     }
 
+    /// Anyone may call NULL and MOUNT. All else is admitted only from a client of some export.
+    pub fn is_from_allowed_client(&self) -> bool {
+        matches!(self.procedure, Procedure::Nfs(procedure) if procedure != wire::Procedure::Null)
+    }
+
     pub fn message_len(&self) -> usize {
         self.message.len()
     }

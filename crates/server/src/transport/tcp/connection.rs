@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Shared;
 use super::memory::Account;
+use super::newcomers::Vetted;
 use super::outbox::Outbox;
 use super::records::{BadRecord, Records};
 use super::watchdog::{Alarm, SHORT_PATIENCE, Watchdog};
@@ -81,6 +82,7 @@ pub(super) struct Connection {
     shared: Arc<Shared>,
     id: ConnectionId,
     peer: Peer,
+    vetted: Vetted,
     /// Gone once it has failed. The calls already started still run, and still count.
     stream: Option<TcpStream>,
     reading: bool,
@@ -100,13 +102,20 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub fn new(stream: TcpStream, peer: Peer, id: ConnectionId, shared: Arc<Shared>) -> Self {
+    pub fn new(
+        stream: TcpStream,
+        peer: Peer,
+        id: ConnectionId,
+        vetted: Vetted,
+        shared: Arc<Shared>,
+    ) -> Self {
         let (mailbox, mail) = mpsc::unbounded_channel();
         Self {
             account: Account::new(shared.pool.clone()),
             shared,
             id,
             peer,
+            vetted,
             stream: Some(stream),
             reading: true,
             stopping: false,
@@ -128,6 +137,7 @@ impl Connection {
             if !self.stopping && stop.as_mut().poll(cx).is_ready() {
                 self.stopping = true;
                 self.stop_reading();
+                self.watchdog.ignore_progress();
             }
             self.poll_round(cx)
         })
@@ -136,8 +146,7 @@ impl Connection {
             // Unlike a plain wake-up, this lets the runtime look for other ready sockets first.
             tokio::task::yield_now().await;
         }
-        self.shared.redirects.withdraw_all(self.id);
-        if let Some(stream) = self.stream.filter(|_| self.stopping) {
+        if let Some(stream) = self.stream.take().filter(|_| self.stopping) {
             tokio::time::timeout(SHORT_PATIENCE, linger(stream)).await.ok();
         }
     }
@@ -216,7 +225,8 @@ impl Connection {
         if !self.reading {
             return Err(Pause::Blocked);
         }
-        self.find_room(self.records.room_needed())?;
+        let held = self.held() + self.records.room_needed();
+        self.find_room(|account, only| account.try_hold_incomplete(held, only))?;
         self.records.make_room();
         let Some(stream) = &mut self.stream else { return Err(Pause::Blocked) };
         let short = self.records.is_after_large() || self.shared.pool.is_scarce();
@@ -255,7 +265,8 @@ impl Connection {
     }
 
     fn start_if_room(&mut self, call: Call) -> Result<(), Pause> {
-        let room = self.find_room(call.message_len() + call.reply_len());
+        let held = self.held() + call.message_len() + call.reply_len();
+        let room = self.find_room(|account, only| account.try_hold(held, only));
         if room.is_ok() {
             self.start(call)
         } else {
@@ -264,9 +275,9 @@ impl Connection {
         room
     }
 
-    fn find_room(&mut self, bytes: usize) -> Result<(), Pause> {
+    fn find_room(&mut self, ask: impl FnOnce(&mut Account, bool) -> bool) -> Result<(), Pause> {
         let only = self.calls() == 0;
-        match self.account.try_hold(self.held() + bytes, only) {
+        match ask(&mut self.account, only) {
             true => Ok(()),
             false if only => Err(Pause::Starved),
             false => Err(Pause::Blocked),
@@ -274,6 +285,9 @@ impl Connection {
     }
 
     fn start(&mut self, call: Call) {
+        if call.is_from_allowed_client() {
+            self.vetted.set();
+        }
         let (message_len, reply_len) = (call.message_len(), call.reply_len());
         let started = Started { call: call.fingerprint(), message_len, reply_len };
         match self.shared.gate.try_run(call) {
@@ -357,6 +371,12 @@ impl Connection {
     fn held(&self) -> usize {
         let next = self.next.as_ref().map_or(0, Call::message_len);
         self.records.held() + next + self.running_bytes + self.outbox.held()
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.shared.redirects.withdraw_all(self.id);
     }
 }
 

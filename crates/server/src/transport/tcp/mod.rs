@@ -2,6 +2,7 @@
 
 mod connection;
 mod memory;
+mod newcomers;
 mod outbox;
 mod records;
 mod redirects;
@@ -24,8 +25,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::connection::{Connection, ConnectionId};
 use self::memory::Pool;
+use self::newcomers::{Newcomers, Vetted};
 use self::redirects::Redirects;
 use super::gate::Gate;
+use crate::os::fs::descriptor_limit;
 use crate::pacing::{PacingConfig, PacingStats};
 use crate::rpc::{Dispatcher, Protocol};
 
@@ -100,7 +103,10 @@ impl Tcp {
 async fn listen(listener: TcpListener, shared: Arc<Shared>, stop: CancellationToken) {
     let mut connections = JoinSet::new();
     let mut id = ConnectionId::default();
+    let mut newcomers = Newcomers::default();
     let mut warned = false;
+    // The other half is left to the stores.
+    let limit = shared.config.tcp_connections.min(descriptor_limit() / 2);
     loop {
         shared.open.store(connections.len(), Relaxed);
         let accepted = tokio::select! {
@@ -110,14 +116,26 @@ async fn listen(listener: TcpListener, shared: Arc<Shared>, stop: CancellationTo
             accepted = listener.accept() => accepted,
         };
         let trouble = match accepted {
-            Ok(_) if connections.len() >= shared.config.tcp_connections => {
-                shared.refused.fetch_add(1, Relaxed);
-                format!("the limit of {} is reached", shared.config.tcp_connections)
-            }
             Ok((stream, remote)) => {
-                id = id.next();
-                connections.spawn(serve(stream, remote, id, shared.clone(), stop.child_token()));
-                continue;
+                let is_full = connections.len() >= limit;
+                shared.refused.fetch_add(is_full.into(), Relaxed);
+                if !is_full || newcomers.close_oldest() {
+                    id = id.next();
+                    let vetted = Vetted::default();
+                    let serving = serve(
+                        stream,
+                        remote,
+                        id,
+                        vetted.clone(),
+                        shared.clone(),
+                        stop.child_token(),
+                    );
+                    newcomers.add(connections.spawn(serving), vetted, connections.len());
+                }
+                if !is_full {
+                    continue;
+                }
+                format!("the limit of {limit} is reached (tcp_connections, or half of `ulimit -n`)")
             }
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
             Err(error) => {
@@ -126,7 +144,7 @@ async fn listen(listener: TcpListener, shared: Arc<Shared>, stop: CancellationTo
             }
         };
         if !std::mem::replace(&mut warned, true) {
-            tracing::warn!("cannot take another TCP connection: {trouble}");
+            tracing::warn!("turning TCP connections away: {trouble}");
         }
     }
     drop(listener);
@@ -137,10 +155,11 @@ async fn serve(
     stream: TcpStream,
     remote: SocketAddr,
     id: ConnectionId,
+    vetted: Vetted,
     shared: Arc<Shared>,
     stop: CancellationToken,
 ) {
     let Ok(local) = stream.local_addr() else { return };
     let peer = shared.dispatcher.peer(remote, local, Protocol::Tcp, MAX_TRANSFER);
-    Connection::new(stream, peer, id, shared).serve(stop).await;
+    Connection::new(stream, peer, id, vetted, shared).serve(stop).await;
 }

@@ -35,6 +35,7 @@ pub(super) struct Watchdog {
     moved: usize,
     still_for: Duration,
     rivals: Option<u64>,
+    ignores_progress: bool,
 }
 
 impl Watchdog {
@@ -46,6 +47,11 @@ impl Watchdog {
         self.moved = PROGRESS;
     }
 
+    /// From now on all waiting counts, so that a slow reader cannot hold up a shutdown.
+    pub fn ignore_progress(&mut self) {
+        self.ignores_progress = true;
+    }
+
     /// Whether the connection has stood still too long. `rivals` counts the times that others were
     /// refused memory, if this connection holds any.
     pub fn barks(&mut self, patience: Duration, rivals: Option<u64>, cx: &mut Context<'_>) -> bool {
@@ -53,7 +59,7 @@ impl Watchdog {
             return false;
         }
         let before = std::mem::replace(&mut self.rivals, rivals);
-        if self.moved >= PROGRESS {
+        if self.moved >= PROGRESS && !self.ignores_progress {
             (self.moved, self.still_for) = Default::default();
             return false;
         }
