@@ -15,6 +15,17 @@ const B: &str = "[[export]]\npath = 'b'\nmount_as = '/b'\n";
 const MEMORY: &str = "[[export]]\nmemory = '1MiB'\nmount_as = '/m'\n";
 
 #[test]
+fn a_handle_is_not_stale_while_its_export_waits_for_a_mount() {
+    let (site, mut server) = serve(A);
+    let client = server.client(Tcp);
+    let file = client.put(client.mount("/a").unwrap(), "file", "data");
+    site.reload(&mut server, &format!("{A}mount_point = true"));
+    assert_eq!(client.getattr(file), Err(Status::Access));
+    site.reload(&mut server, A);
+    assert_eq!(client.contents(file).unwrap(), b"data");
+}
+
+#[test]
 fn reordering_keeps_connections_handles_and_uncommitted_data() {
     let (site, mut server) = serve(&[A, B, MEMORY].concat());
     let client = server.client(Tcp);

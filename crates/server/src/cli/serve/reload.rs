@@ -121,7 +121,7 @@ impl Reloader {
             };
             let new = Opened::directory(config, dir, &self.at_start.settings, &self.opened);
             let new = new.inspect_err(|cause| tracing::error!("{cause}"));
-            new.unwrap_or_else(|_| Opened::withheld(config))
+            new.unwrap_or_else(|_| old.to_withheld())
         };
         let wanted: Vec<_> = self.opened.iter().map(reopen).collect();
         let changed = |&index: &usize| !wanted[index].has_same_store(&self.opened[index]);

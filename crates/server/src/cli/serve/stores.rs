@@ -65,8 +65,14 @@ impl Opened {
         Self { config: config.clone(), paths: config.paths(), identity, store, state_dir: None }
     }
 
-    pub fn withheld(config: &ExportConfig) -> Self {
-        Self::new(config, Identity::Withheld, Arc::new(MemoryStore::new(0)))
+    /// It keeps the directory's key, since clients give up for good on a handle that is stale.
+    fn withheld(config: &ExportConfig, state_dir: Option<PathBuf>) -> Self {
+        let store = Arc::new(MemoryStore::placeholder());
+        Self { state_dir, ..Self::new(config, Identity::Withheld, store) }
+    }
+
+    pub fn to_withheld(&self) -> Self {
+        Self::withheld(&self.config, self.state_dir.clone())
     }
 
     /// Takes over the files of the export in memory that had any of the same paths.
@@ -95,7 +101,7 @@ impl Opened {
         let path = resolve_existing(dir);
         let state_dir = state_dir::for_export(&path, settings.state_dir.as_deref());
         let Some((file, identity)) = pin(path, &config.mount_points).map_err(cannot_serve)? else {
-            return state_dir.map(|_| Self::withheld(config));
+            return state_dir.map(|dir| Self::withheld(config, Some(dir)));
         };
         let store = match old.iter().find(|old| old.identity == identity) {
             Some(old) => Arc::clone(&old.store),

@@ -25,7 +25,7 @@ use super::{
 /// like `/tmp`: it belongs to this process's user, and anyone may add to it.
 pub struct MemoryStore {
     tree: Tree,
-    handle_key: [u8; 16],
+    handle_key: Option<[u8; 16]>,
 }
 
 impl MemoryStore {
@@ -33,7 +33,13 @@ impl MemoryStore {
     /// them fail with [`Error::NoSpace`].
     pub fn new(limit_bytes: u64) -> Self {
         let owner = Caller::new(geteuid().as_raw(), getegid().as_raw());
-        Self { tree: Tree::new(limit_bytes, &owner), handle_key: random_key() }
+        Self { tree: Tree::new(limit_bytes, &owner), handle_key: Some(random_key()) }
+    }
+
+    /// An empty store that keeps another's place, and so leaves the handle key to the export.
+    #[cfg(feature = "cli")]
+    pub(crate) fn placeholder() -> Self {
+        Self { handle_key: None, ..Self::new(0) }
     }
 }
 
@@ -53,7 +59,7 @@ impl Store for MemoryStore {
         Capabilities {
             hard_links: true,
             max_links: MAX_LINKS,
-            handle_key: Some(self.handle_key),
+            handle_key: self.handle_key,
             ..Capabilities::default()
         }
     }
