@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::process::Command;
 
@@ -130,6 +130,34 @@ fn an_ordinary_users_server_acts_as_that_user_and_lets_chown_pass() {
         assert_eq!(nfs.setattr(file, owned(5, 6, 0o600)).unwrap().after.unwrap().mode, 0o600);
         assert_eq!(ownership(&nfs, file), (account.uid, account.gid));
     }
+}
+
+#[test]
+fn only_root_fills_a_closed_directory_on_an_ordinary_users_server() {
+    let Served { server, root, .. } = &serve_as(Account::ordinary());
+    let [nfs, user] = [User::root(), User::new(7, 8)].map(|it| server.client(Tcp).acting_as(it));
+    let dir = nfs.mkdir(*root, "closed").unwrap();
+    nfs.setattr(dir, mode(0o400)).unwrap();
+    assert_eq!(nfs.access(dir, access::LOOKUP), Ok(access::LOOKUP));
+    let file = nfs.put(dir, "file", "data");
+    assert_eq!(nfs.lookup(dir, "file"), Ok(file));
+    assert_eq!(user.lookup(dir, "file"), Err(Status::Access));
+    assert_eq!(user.create(dir, "other"), Err(Status::Access));
+    nfs.remove(dir, "file").unwrap();
+    assert_eq!(nfs.getattr(dir).unwrap().mode, 0o400);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_ordinary_users_server_writes_a_file_that_it_may_not_read() {
+    let Served { dir, nfs, root, .. } = &serve_as(Account::ordinary());
+    let path = dir.path().join("drop box");
+    fs::write(&path, "").unwrap();
+    fs::set_permissions(&path, fs::Permissions::from_mode(0o622)).unwrap();
+    let file = nfs.lookup(*root, "drop box").unwrap();
+    nfs.write(file, 0, "data").and(nfs.commit(file, 0, 4)).unwrap();
+    assert_eq!(nfs.contents(file), Err(Status::Access));
+    assert_eq!(fs::read(path).unwrap(), b"data");
 }
 
 #[test]

@@ -18,6 +18,7 @@ with_several_users![
     new_files_belong_to_their_caller,
     the_mode_decides_by_owner_then_group_then_others,
     the_owner_may_read_and_write_whatever_the_mode,
+    a_create_does_not_truncate_its_callers_read_only_file,
     a_directorys_bits_decide_listing_lookup_and_changes,
     no_entry_changes_without_write_permission,
     a_sticky_directory_protects_other_users_entries,
@@ -100,6 +101,16 @@ fn the_mode_decides_by_owner_then_group_then_others(site: &Site) {
 
 fn the_owner_may_read_and_write_whatever_the_mode(site: &Site) {
     write_like_git(&site.user(OWNER, GROUP), site.root);
+}
+
+fn a_create_does_not_truncate_its_callers_read_only_file(site: &Site) {
+    let nfs = site.user(OWNER, GROUP);
+    let how = CreateHow::Unchecked { attr: SetAttr { size: Some(0), ..mode(0o444) } };
+    let file = nfs.create_as(site.root, "file", how).unwrap();
+    assert_eq!(nfs.create_as(site.root, "file", how), Ok(file));
+    nfs.write(file, 0, "kept").unwrap();
+    assert_eq!(nfs.create_as(site.root, "file", how), Err(Status::Access));
+    assert_eq!(nfs.contents(file).unwrap(), b"kept");
 }
 
 /// Creates a file read-only, fills it and links it into place.

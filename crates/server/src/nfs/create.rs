@@ -134,6 +134,11 @@ async fn resize(
     if size.is_none() {
         return Ok(file);
     }
+    // Linux 6.10 and later leave this check of `open(O_CREAT | O_TRUNC)` to the server. A resent
+    // call, which made the file itself, finds the size that it asks for.
+    if size != Some(file.size) {
+        dir.require_write_by_name(&file).await?;
+    }
     let _watch = dir.grant.export.watch(file.id);
     attributes::apply(dir, &file, SetAttributes { size, ..SetAttributes::default() }).await?;
     Ok(dir.store().attributes(dir.caller(), file.id).await?)

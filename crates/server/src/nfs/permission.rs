@@ -37,7 +37,10 @@ impl Object<'_> {
 
     async fn permissions_on(&self, file: &Attributes) -> Result<Permissions, Status> {
         if self.controls(file) {
-            return Ok(self.caller().permissions_by_mode(file));
+            // Run by root, `tar` fills a directory without first opening it to its owner.
+            let is_open = file.is_dir() && self.grant.stands_in_for_root();
+            let by_mode = self.caller().permissions_by_mode(file);
+            return Ok(if is_open { Permissions::from_bits(0o7) } else { by_mode });
         }
         Ok(self.store().permissions(self.caller(), file).await?)
     }
@@ -66,6 +69,12 @@ impl Object<'_> {
         require(self.controls(file) || self.permissions_on(file).await?.write, Status::Access)
     }
 
+    /// A call that names `file` has not opened it before, so its mode binds the owner too.
+    pub async fn require_write_by_name(&self, file: &Attributes) -> Result<(), Status> {
+        let is_allowed = self.grant.stands_in_for_root() || self.permissions_on(file).await?.write;
+        require(is_allowed, Status::Access)
+    }
+
     pub async fn require_search(&self) -> Result<Permissions, Status> {
         require(self.attributes.is_dir(), Status::NotDir)?;
         let may = self.permissions().await?;
@@ -75,9 +84,7 @@ impl Object<'_> {
     /// Whether the caller may add and remove entries here. Fails if it may not even look.
     pub async fn may_change_entries(&self) -> Result<bool, Status> {
         self.require_writable_export()?;
-        let may = self.require_search().await?;
-        // Run by root, `tar` fills a read-only directory without making it writable first.
-        Ok(may.write || (self.grant.stands_in_for_root() && self.controls(&self.attributes)))
+        Ok(self.require_search().await?.write)
     }
 
     pub async fn require_change_entries(&self) -> Result<(), Status> {

@@ -33,6 +33,7 @@ pub(crate) enum Patience {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Access {
     Read,
+    Write,
     ReadWrite,
 }
 
@@ -91,6 +92,7 @@ impl Anchor {
     pub(crate) fn open(&self, access: Access) -> io::Result<File> {
         let access = match access {
             Access::Read => OFlags::RDONLY,
+            Access::Write => OFlags::WRONLY,
             Access::ReadWrite => OFlags::RDWR,
         };
         // Without NONBLOCK this would wait for another program to give up its lease.

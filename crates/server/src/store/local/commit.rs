@@ -63,10 +63,7 @@ impl Tree {
             return synced;
         }
         writer.sync(turn)?;
-        // A program that has just been copied is about to be run.
-        if node.anchor.status().is_ok_and(|status| status.mode & 0o111 != 0) {
-            self.writers.close_if_clean(writer);
-        }
+        self.release_program(node, writer);
         Ok(())
     }
 

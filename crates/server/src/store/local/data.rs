@@ -49,7 +49,7 @@ impl LocalStore {
     ) -> Result<Written> {
         let (node, identity) = (self.node(id).await?, self.shared.acting.identity_for(caller)?);
         let in_memory = node.volume.is_in_memory();
-        let writer = self.writer(node).await?;
+        let writer = self.writer(Arc::clone(&node)).await?;
         if in_memory && identity.is_none() {
             let count = write_unsynced(&writer.file, offset, data)?;
             return Ok(Written { count, stability });
@@ -62,7 +62,9 @@ impl LocalStore {
             let (shared, turn) = (Arc::clone(&self.shared), writer.turn().await);
             let write = move || {
                 let _turn = turn;
-                shared.tree.write_stably(&writer, offset, &data, stability)
+                let written = shared.tree.write_stably(&writer, offset, &data, stability);
+                shared.tree.release_program(&node, writer);
+                written
             };
             self.shared.syncs.run(identity, write).await?
         };
@@ -114,7 +116,13 @@ impl Tree {
         if let Some(writer) = self.writers.get(node.id) {
             return Ok(writer);
         }
-        let file = self.opening(|| self.modes.open(&node.anchor, Access::ReadWrite))?;
+        // Only a ranged sync by mapping needs to read, and it has a fallback.
+        let file = match self.opening(|| self.modes.open(&node.anchor, Access::ReadWrite)) {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                self.opening(|| node.anchor.open(Access::Write))?
+            }
+            opened => opened?,
+        };
         Ok(self.keep_writer(node, file))
     }
 
@@ -122,6 +130,13 @@ impl Tree {
         let writer = self.writers.insert(node.id, node.volume, file);
         self.bell.ring();
         writer
+    }
+
+    /// A program that has just been copied is about to be run, which `writer` would prevent.
+    pub(super) fn release_program(&self, node: &Node, writer: Arc<Writer>) {
+        if node.anchor.status().is_ok_and(|status| status.mode & 0o111 != 0) {
+            self.writers.close_if_clean(writer);
+        }
     }
 
     pub(super) fn write_stably(

@@ -10,6 +10,7 @@ use crate::os::fs::{Access, Anchor, Status};
 
 const OWNER_READS: u32 = 0o400;
 const OWNER_WRITES: u32 = 0o200;
+const OWNER_SEARCHES: u32 = 0o100;
 
 /// The bits that a file has been given beyond its true mode.
 #[derive(Clone, Copy)]
@@ -61,6 +62,12 @@ impl Modes {
         self.lending(&[file], needed, || file.open(access))
     }
 
+    /// The entry `name` of `dir`, even if its mode shuts out its owner. A handle has to work
+    /// whatever the modes of the directories above its file. This may block.
+    pub(super) fn child(&self, dir: &Anchor, name: &[u8]) -> io::Result<Anchor> {
+        self.lending(&[dir], OWNER_SEARCHES, || dir.child(name))
+    }
+
     /// Runs `change`, even if the modes of `directories` forbid their owner to write. Run by root,
     /// `tar` fills a read-only directory without making it writable first.
     pub(super) fn changing<T>(
@@ -68,7 +75,7 @@ impl Modes {
         directories: &[&Anchor],
         change: impl Fn() -> io::Result<T>,
     ) -> io::Result<T> {
-        self.lending(directories, OWNER_WRITES, change)
+        self.lending(directories, OWNER_WRITES | OWNER_SEARCHES, change)
     }
 
     /// Runs `attempt`, and if it is denied, once more with the `needed` bits set on `files`.

@@ -207,7 +207,7 @@ impl Tree {
 
     /// Opens the entry `name` of `dir`, which is on `volume`.
     pub(super) fn enter(&self, dir: &Anchor, volume: Volume, name: &[u8]) -> io::Result<Reached> {
-        let anchor = self.opening(|| dir.child(name))?;
+        let anchor = self.opening(|| self.modes.child(dir, name))?;
         let status = self.status(&anchor)?;
         let volume = if volume.holds(&status) {
             volume

@@ -64,6 +64,21 @@ async fn a_committed_program_can_be_run_at_once() {
 }
 
 #[tokio::test]
+async fn a_program_written_stably_can_be_run_at_once() {
+    if !has_own_process() {
+        return;
+    }
+    let it = Fixture::new(retentive());
+    let (program, text) = (it.file("program").await, ["#!/bin/sh\nexit 7\n".into()]);
+    it.local.write(&it.caller, program, 0, &text, crate::store::Stability::File).await.unwrap();
+    // Where nothing is synced, only the sweeper closes it.
+    if !it.local.tree().root.volume.is_in_memory() {
+        let status = std::process::Command::new(it.path("program")).status().unwrap();
+        assert_eq!(status.code(), Some(7));
+    }
+}
+
+#[tokio::test]
 async fn running_out_of_descriptors_is_survived_and_never_stale() {
     if !has_own_process() {
         return;

@@ -96,14 +96,20 @@ async fn lent_bits_are_never_seen_and_never_undo_a_real_change() {
 }
 
 #[tokio::test]
-async fn a_closed_directory_denies_access_but_is_not_stale() {
+async fn ids_work_below_an_ordinary_users_closed_directories() {
     leave_root();
     let it = Fixture::new(Tuning { absence: FOR_EVER, ..distrustful() });
-    let file = it.planted("d/f").await;
+    let file = it.planted("d/e/f").await;
+    it.chmod_on_disk("d/e", 0o600);
     it.chmod_on_disk("d", 0);
-    assert_eq!(it.try_stat(file).await, Err(Error::AccessDenied));
-    it.chmod_on_disk("d", 0o700);
-    assert_eq!(it.text(file).await, "d/f");
+    it.write(file, 0, b"D").await.unwrap();
+    it.local.commit(&it.caller, file, ByteRange::ALL).await.unwrap();
+    let it = it.restart(|_| {});
+    assert_eq!(it.text(file).await, "D/e/f");
+    for (dir, mode) in [("d", 0), ("d/e", 0o600)] {
+        assert_eq!(it.mode_on_disk(dir), mode);
+        it.chmod_on_disk(dir, 0o700);
+    }
 }
 
 /// Entries of tag, rights and id, as the kernel takes them.
