@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::signal::unix::Signal;
+use tokio::sync::Notify;
 use tracing::callsite::Identifier;
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
@@ -80,11 +81,10 @@ impl Log {
 
     /// Turns the trace on or off at each `toggle`, and reports floods that have ended.
     pub async fn attend(&self, mut toggle: Signal) -> Infallible {
-        let mut ticks = tokio::time::interval(WINDOW / 6);
         loop {
             tokio::select! {
                 Some(()) = toggle.recv() => self.toggle_trace(),
-                _ = ticks.tick() => self.limit.close_windows(Instant::now()),
+                () = self.limit.window_ends() => self.limit.close_windows(Instant::now()),
             }
         }
     }
@@ -109,7 +109,10 @@ impl Drop for Log {
 
 /// A window for each line of code that has logged of late.
 #[derive(Clone, Default)]
-struct RateLimit(Arc<Mutex<HashMap<Identifier, Window>>>);
+struct RateLimit {
+    windows: Arc<Mutex<HashMap<Identifier, Window>>>,
+    opened: Arc<Notify>,
+}
 
 struct Window {
     opened: Instant,
@@ -118,9 +121,20 @@ struct Window {
 }
 
 impl RateLimit {
+    /// With no window open it sets no timer, so that an idle server never wakes.
+    async fn window_ends(&self) {
+        loop {
+            let first = self.windows.lock().values().map(|window| window.opened).min();
+            match first {
+                Some(opened) => return tokio::time::sleep_until((opened + WINDOW).into()).await,
+                None => self.opened.notified().await,
+            }
+        }
+    }
+
     fn close_windows(&self, now: Instant) {
         let is_over = |_: &_, window: &mut Window| now.duration_since(window.opened) >= WINDOW;
-        let closed: Vec<_> = self.0.lock().extract_if(is_over).collect();
+        let closed: Vec<_> = self.windows.lock().extract_if(is_over).collect();
         for (_, Window { lines, first_dropped, .. }) in closed {
             if let Some(message) = first_dropped {
                 let dropped = lines - LINES_PER_WINDOW;
@@ -139,8 +153,11 @@ impl<S: Subscriber> Layer<S> for RateLimit {
         {
             return true;
         }
-        let mut windows = self.0.lock();
-        let open = || Window { opened: Instant::now(), lines: 0, first_dropped: None };
+        let mut windows = self.windows.lock();
+        let open = || {
+            self.opened.notify_one();
+            Window { opened: Instant::now(), lines: 0, first_dropped: None }
+        };
         let window = windows.entry(metadata.callsite()).or_insert_with(open);
         window.lines += 1;
         if window.lines == LINES_PER_WINDOW + 1 {
@@ -167,6 +184,16 @@ mod tests {
         fn on_event(&self, _: &Event<'_>, _: Context<'_, S>) {
             self.0.fetch_add(1, Relaxed);
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_timer_runs_only_once_something_is_logged() {
+        let limit = RateLimit::default();
+        let _default = tracing::subscriber::set_default(Registry::default().with(limit.clone()));
+        let mut ends = std::pin::pin!(limit.window_ends());
+        assert!(tokio::time::timeout(100 * WINDOW, &mut ends).await.is_err());
+        tracing::warn!(target: "pacenfs::mount", "once");
+        assert!(tokio::time::timeout(2 * WINDOW, ends).await.is_ok());
     }
 
     #[test]

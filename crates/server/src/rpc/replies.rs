@@ -16,7 +16,7 @@ use crate::DrcStats;
 /// The replies to RENAME and CREATE are the largest that are kept.
 const LARGEST_CHANGE_REPLY: usize = 280;
 const LARGEST_WRITE_REPLY: usize = 160;
-/// More than can be queued or running at once, and small enough to stay in the processor's cache.
+/// More than are usually queued or running at once, and small enough to stay in the processor's cache.
 const RUNNING_ENTRIES: usize = 16_384;
 /// Arguments longer than this are mostly file data, which takes the faster checksum.
 const LARGEST_PLAIN_ARGUMENTS: usize = 1024;
@@ -108,6 +108,8 @@ impl Replies {
             Begin::New(guard) => Seen::New(Entry { guard: Some(guard), keeps_reply }),
             Begin::Running => Seen::Running,
             Begin::Done(reply) => Seen::Done(reply.to_vec().into()),
+            // It is safe to repeat, so it need not wait for others' calls just to be merged.
+            Begin::Full if !keeps_reply => Seen::New(Entry { guard: None, keeps_reply }),
             // Each table is sized for its largest reply. Were one larger, it still must not run again.
             Begin::TooLarge | Begin::Full => Seen::Full,
         }
@@ -140,4 +142,23 @@ impl Replies {
 fn asks_for_another_try(reply: &Reply) -> bool {
     let mut reader = Reader::new(&reply.head);
     reader.read::<Header<'_>>().is_ok() && reader.read() == Ok(nfs::Status::Jukebox)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_table_holds_back_only_calls_that_must_not_run_twice() {
+        let replies = Replies::new(16).unwrap();
+        let waiting = |class| {
+            let call =
+                |number: usize| replies.fingerprinter.fingerprint(&[&number.to_ne_bytes()], &[]);
+            let seen: Vec<_> =
+                (0..2 * RUNNING_ENTRIES).map(|number| replies.begin(class, call(number))).collect();
+            seen.iter().filter(|seen| !matches!(seen, Seen::New(_))).count()
+        };
+        assert_eq!(waiting(Class::Read), 0);
+        assert_eq!(waiting(Class::Change), 2 * RUNNING_ENTRIES - 16);
+    }
 }
