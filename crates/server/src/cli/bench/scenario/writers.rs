@@ -15,36 +15,33 @@ use crate::client::Transport;
 
 pub(super) const PARTS: &[PartEntry] = &[
     ("slow-unstable", |lab| run(lab, &SLOW)),
-    // Five files of 30 MB would take half a minute.
-    ("slow-stable", |lab| {
-        run(lab, &Case { stable: Stable::FileSync, file_size: MB, rounds: 4, ..SLOW })
-    }),
+    ("slow-stable", |lab| run(lab, &Case { stable: Stable::FileSync, off_seconds: 20.0, ..SLOW })),
     ("disk-unstable", |lab| run(lab, &Case { is_slow: false, rounds: 2, ..SLOW })),
     ("disk-stable", |lab| run(lab, &Case { is_slow: false, stable: Stable::FileSync, ..SLOW })),
 ];
 
 const WRITERS: [u32; 3] = [1, 2, 5];
+const FILE_SIZE: u64 = 30 * MB;
 const DEPTH: usize = 16;
 const DISK_CACHE: u64 = 32 * MB;
-/// When a run with the cure off is cut short.
-const OFF_SECONDS: f64 = 5.0;
 
 struct Case {
     is_slow: bool,
     stable: Stable,
-    file_size: u64,
     /// Runs are of whole rounds, not of a time, so that all have the same mix of reads and writes.
     rounds: usize,
+    /// When a run with the cure off is cut short: after its writes, and well into its reads.
+    off_seconds: f64,
 }
 
-const SLOW: Case = Case { is_slow: true, stable: Stable::Unstable, file_size: 30 * MB, rounds: 1 };
+const SLOW: Case = Case { is_slow: true, stable: Stable::Unstable, rounds: 1, off_seconds: 5.0 };
 
 fn run(lab: &mut Lab<'_>, case: &Case) -> Result<(), Error> {
     let kind = if case.stable == Stable::Unstable { "unstable" } else { "stable" };
     lab.describe(format!(
         "each writes {} in {kind} TCP calls of 8 KiB, {DEPTH} in flight, and reads it back, for {}; \
          off has no gathering, write-behind or read-ahead, and is cut short if slow",
-        format_size(lab.amount(case.file_size)),
+        format_size(lab.amount(FILE_SIZE)),
         counted(case.rounds as u32, "round"),
     ));
     for variant in [OFF, ON] {
@@ -88,8 +85,8 @@ fn measure(
         let cures = &mut setup.write_back;
         (cures.gather, cures.write_behind, cures.read_ahead) = (false, false, false);
     }
-    let layout = Layout::new(writers, lab.amount(case.file_size), 8 * KIB);
-    let time_limit = (variant == OFF).then(|| lab.seconds(OFF_SECONDS));
+    let layout = Layout::new(writers, lab.amount(FILE_SIZE), 8 * KIB);
+    let time_limit = (variant == OFF).then(|| lab.seconds(case.off_seconds));
     lab.run(variant, setup, |rig: &mut Rig| {
         rig.session.create_files(writers)?;
         let scripts = layout.all_files().map(|file| write_and_read_back(layout, file, case));
