@@ -102,8 +102,11 @@ figures! { |stats, setup|
     Gauge drc_entries = setup.drc_entries, "The size of the duplicate request cache's table of changes.";
 
     Gauge dirty_bytes = stats.write_back.dirty_bytes, "Written data not yet known to be durable.";
-    Gauge dirty_files = stats.write_back.dirty_files, "Files that have such data.";
+    Gauge dirty_limit_bytes = stats.write_back.dirty_limit, "The most dirty data that there may be.";
+    Gauge dirty_files = stats.write_back.dirty_files, "Files that have dirty data.";
     Counter syncs = stats.write_back.syncs, "Syncs asked of the stores.";
+    Counter failed_syncs = stats.write_back.failed_syncs, "Syncs that failed.";
+    Counter sync_seconds = stats.write_back.sync_time.as_secs_f64(), "The time that syncs took.";
     Counter syncs_saved = stats.write_back.syncs_saved,
         "Syncs not needed, because the range was clean or another sync served.";
     Counter writes_gathered = stats.write_back.writes_gathered, "Writes that reached a store as part of another.";
