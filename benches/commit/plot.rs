@@ -48,7 +48,7 @@ impl Chart {
             .max_light_lines(1)
             .label_style(FONT)
             .x_desc(self.x_label)
-            .x_labels(8)
+            .x_labels(5)
             .x_label_formatter(&|power| size_name(1 << power))
             .y_desc("COMMIT, ms")
             .y_labels(5)
