@@ -119,8 +119,8 @@ async fn records_are_bounded_and_a_dropped_one_is_not_taken_for_clean() {
     }
     assert!(t.writer.tables.files.len() < 8192);
     t.seen();
-    t.commit(ALL).await.unwrap();
-    assert_eq!(t.seen(), [Seen::Commit(ALL)]);
+    t.commit(blocks(0, 1)).await.unwrap();
+    assert_eq!(t.seen(), [Seen::Commit(blocks(0, 1))]);
 
     for number in 0..MAX_DIRTY_FILES as u32 + 100 {
         t.client(number).dirty(ByteRange::at(0, 1)).await;
