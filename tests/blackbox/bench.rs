@@ -110,7 +110,7 @@ fn the_json_has_its_documented_keys_and_they_add_up() {
     let keys =
         |value: &Value| value.as_object().unwrap().keys().cloned().collect::<Vec<_>>().join(" ");
     let expected = "bystanders bytes bytes_per_second calls calls_per_second entries entries_per_second \
-        errors fairness faults figures format label procedures resends seconds sent store workload";
+        errors fairness faults figures format label procedures resends seconds sent started store workload";
     assert_eq!(keys(&report), expected);
     let writes = &report["procedures"]["WRITE"];
     assert_eq!(keys(writes), "calls max_us mean_us p50_us p90_us p999_us p99_us resends");

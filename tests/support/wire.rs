@@ -1,7 +1,7 @@
 //! Whole messages over a TCP or UDP socket.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use pacenfs_xdr::rpc::LAST_FRAGMENT;
@@ -51,9 +51,9 @@ impl Wire {
             }
             Transport::Udp => socket.set_recv_buffer_size(4 << 20)?,
         }
-        if let Some(source) = source {
-            socket.bind(&source.into())?;
-        }
+        // A port that `connect` picks may be shared with other connections, and so not be free later.
+        let any = if server.is_ipv4() { IpAddr::from([0; 4]) } else { IpAddr::from([0; 16]) };
+        socket.bind(&source.unwrap_or((any, 0).into()).into())?;
         socket.set_write_timeout(Some(DEADLINE))?;
         socket.connect_timeout(&server.into(), DEADLINE)?;
         Ok(Self { socket, transport })

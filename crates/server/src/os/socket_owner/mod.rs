@@ -89,6 +89,14 @@ mod tests {
         Some(rustix::process::geteuid().as_raw())
     }
 
+    /// A child that another test is starting holds a copy of the socket for a moment.
+    fn soon_has_no_owner(owner: impl Fn() -> Option<u32>) -> bool {
+        (0..1000).any(|_| {
+            std::thread::sleep(std::time::Duration::from_millis(2));
+            owner().is_none()
+        })
+    }
+
     #[test]
     fn a_connection_has_its_owner_until_it_is_closed() {
         for loopback in ["127.0.0.1:0", "[::1]:0"] {
@@ -102,7 +110,7 @@ mod tests {
                 find(Protocol::Tcp, client, server)
             );
             drop(stream);
-            assert_eq!(of_tcp(client, server), None);
+            assert!(soon_has_no_owner(|| of_tcp(client, server)));
         }
     }
 
@@ -129,7 +137,7 @@ mod tests {
                 find(Protocol::Udp, client, server)
             );
             drop(sender);
-            assert_eq!(of_udp(client, server), None);
+            assert!(soon_has_no_owner(|| of_udp(client, server)));
         }
     }
 
