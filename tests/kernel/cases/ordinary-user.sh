@@ -41,7 +41,7 @@ guest() {
 
 make_original() {
     mkdir original
-    tar -xf "$KERNEL/tree.tar" -C original --strip-components 2 scripts/kconfig
+    tar -xf "$KERNEL/tree.tar" -C original --strip-components 2 --exclude tests scripts/kconfig
     head -c 3M /dev/urandom >original/read-only
     ln original/read-only original/hard-link
     ln -s read-only original/symbolic-link

@@ -31,7 +31,11 @@ machine() {
     qemu-img create -q -f qcow2 -o cluster_size=4096 -F raw -b disk.raw layer.qcow2
     attach_disk layer.qcow2
     NETWORK_EXTRA+=",hostfwd=tcp:127.0.0.1:$3-:2049"
-    { boot guest "$1" "$2" 2>&1 || true; } | tee -a console.log | announce
+    # Every other boot has so low a limit on dirty data that the server syncs in the background too.
+    local options=()
+    echo >>boots
+    (($(wc -l <boots) % 2)) || options=(--client-dirty-limit 1MiB)
+    { boot guest "$1" "$2" "${options[@]}" 2>&1 || true; } | tee -a console.log | announce
     qemu-img commit -q -d layer.qcow2
 }
 
@@ -48,7 +52,7 @@ guest() {
     if [[ $2 == never ]]; then
         start_server "$PACENFS_TOOLS/faulty-server" never-syncs adaptive disk/export disk/state 10.0.2.15:2049
     else
-        serve_disk root --listen 10.0.2.15:2049 --allow "$HOST/32" --range-sync "$2"
+        serve_disk root --listen 10.0.2.15:2049 --allow "$HOST/32" --range-sync "$2" "${@:3}"
     fi
     echo 'guest is serving'
     wait "$SERVER_PID"
