@@ -23,12 +23,15 @@ entry_names() {
 guest() {
     mount_nfs "$1" "$HOST" "$2"
     cd nfs || exit
+    # Beside the rest, since each removal waits for the server's disk.
+    list_and_remove_crowded_folder &
+    local crowded=$!
     unpack_and_compare
     use_git
     compile_and_run
     round_trip "$3" "$4"
-    list_crowded_folder
-    rm -r ./*
+    rm -r tree clone answer answer.c large
+    wait "$crowded"
     say "removed everything; $(client_resends) calls were resent in all"
     unmount_nfs
 }
@@ -79,7 +82,8 @@ round_trip() {
     say "wrote and read 100 MiB"
 }
 
-list_crowded_folder() {
+list_and_remove_crowded_folder() {
     diff <(entry_names) <(find crowded -mindepth 1 -printf '%f\n' | sort)
     say "listed $ENTRIES entries once each"
+    rm -r crowded
 }
