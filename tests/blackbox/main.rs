@@ -26,6 +26,7 @@ mod observe;
 mod observe_logs;
 mod observe_systemd;
 mod other_clients;
+mod pacing;
 mod permissions;
 mod records;
 mod resends;

@@ -10,6 +10,9 @@ use foldhash::HashMap;
 /// much of each other client.
 const QUANTUM: usize = 37 << 10;
 
+/// The most that is made good to a member whose turn came while it had calls only in the store.
+const MAX_CREDIT: usize = 8 * QUANTUM;
+
 /// One connection or UDP port of a client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Flow {
@@ -36,6 +39,8 @@ pub(crate) struct Scheduler<T> {
     len: usize,
     /// How many calls have started in their turn.
     turns: usize,
+    /// The cost of the last of them.
+    last_cost: usize,
 }
 
 /// Says when and for whom a call started. Give it to [`Scheduler::finish`] when the call ends.
@@ -47,7 +52,7 @@ pub(crate) struct Turn {
 
 impl<T> Default for Scheduler<T> {
     fn default() -> Self {
-        Self { clients: Round::default(), len: 0, turns: 0 }
+        Self { clients: Round::default(), len: 0, turns: 0, last_cost: 0 }
     }
 }
 
@@ -65,28 +70,31 @@ impl<T> Scheduler<T> {
     /// The call whose turn it is.
     pub fn pop(&mut self) -> Option<(Turn, T)> {
         let cost = self.clients.next_cost()?;
-        let (address, client) = self.clients.charge_front(cost)?;
-        let (port, _) = client.charge_front(cost)?;
-        self.turns = self.turns.wrapping_add(1);
+        let address = self.clients.take_turn(cost)?;
+        let port = self.clients.get(address)?.take_turn(cost)?;
+        (self.turns, self.last_cost) = (self.turns.wrapping_add(1), cost);
         self.start(Flow { address, port })
     }
 
-    /// The next call of `flow`, out of turn, if its calls overtake those that hold the slots and
-    /// it has less than half its share of `limit` running. So calls that the store holds up for one
-    /// client cannot keep the others out.
+    /// The next call of `flow`, out of turn, in two cases where turns are unfair to it.
+    ///
+    /// A flow with few calls in flight has none waiting when they end, so others take its slots. It
+    /// gets them back, up to its share of `limit`, for calls no dearer than theirs. And a flow whose
+    /// calls overtake those in the slots gets half its share, so that calls that the store holds
+    /// up for one client cannot keep the others out.
     pub fn pop_reserved(&mut self, flow: Flow, limit: usize) -> Option<(Turn, T)> {
-        let client = self.clients.members.get(&flow.address)?;
-        let queue = client.members.get(&flow.port)?;
-        let reserve = limit / (2 * self.clients.members.len() * client.members.len());
-        if queue.keeps_pace || queue.running >= reserve {
-            return None;
-        }
-        self.start(flow)
+        let client = &self.clients.members.get(&flow.address)?.backlog;
+        let queue = &client.members.get(&flow.port)?.backlog;
+        let share = limit / (self.clients.members.len() * client.members.len());
+        let is_back = queue.calls.len() == 1 && queue.calls[0].0 <= self.last_cost;
+        let is_due =
+            is_back && queue.running < share || !queue.keeps_pace && queue.running < share / 2;
+        if is_due { self.start(flow) } else { None }
     }
 
     pub fn finish(&mut self, Turn { flow, number }: Turn, limit: usize) {
-        let Some(client) = self.clients.members.get_mut(&flow.address) else { return };
-        let Some(queue) = client.members.get_mut(&flow.port) else { return };
+        let Some(client) = self.clients.get(flow.address) else { return };
+        let Some(queue) = client.get(flow.port) else { return };
         queue.running -= 1;
         queue.keeps_pace = self.turns.wrapping_sub(number) >= limit / 4;
         if queue.running == 0 && queue.calls.is_empty() {
@@ -98,13 +106,13 @@ impl<T> Scheduler<T> {
     }
 
     fn start(&mut self, flow: Flow) -> Option<(Turn, T)> {
-        let client = self.clients.members.get_mut(&flow.address)?;
-        let queue = client.members.get_mut(&flow.port)?;
-        let (_, call) = queue.calls.pop_front()?;
+        let client = self.clients.get(flow.address)?;
+        let queue = client.get(flow.port)?;
+        let (cost, call) = queue.calls.pop_front()?;
         queue.running += 1;
         self.len -= 1;
-        client.leave_if_served(flow.port);
-        self.clients.leave_if_served(flow.address);
+        client.charge(flow.port, cost);
+        self.clients.charge(flow.address, cost);
         Some((Turn { flow, number: self.turns }, call))
     }
 }
@@ -142,38 +150,58 @@ impl<T> Backlog for Queue<T> {
 /// One level of the round robin.
 struct Round<K, B> {
     /// Those with calls waiting or running.
-    members: HashMap<K, B>,
-    /// Those with calls waiting, in order of turn, each with its deficit.
-    ring: VecDeque<(K, usize)>,
+    members: HashMap<K, Member<B>>,
+    /// Those with calls waiting, in order of turn.
+    ring: VecDeque<K>,
+    /// The cost served so far for a member that was always waiting. It wraps.
+    served: usize,
+}
+
+#[derive(Default)]
+struct Member<B> {
+    backlog: B,
+    deficit: usize,
+    /// What `served` was when it last left the ring.
+    left_at: Option<usize>,
 }
 
 impl<K, B> Default for Round<K, B> {
     fn default() -> Self {
-        Self { members: HashMap::default(), ring: VecDeque::new() }
+        Self { members: HashMap::default(), ring: VecDeque::new(), served: 0 }
     }
 }
 
 impl<K: Copy + Eq + Hash, B: Backlog> Round<K, B> {
+    fn get(&mut self, key: K) -> Option<&mut B> {
+        self.members.get_mut(&key).map(|member| &mut member.backlog)
+    }
+
     /// The member for a call that is about to wait.
     fn enter(&mut self, key: K) -> &mut B {
         let member = self.members.entry(key).or_default();
-        if !member.is_waiting() {
-            self.ring.push_back((key, QUANTUM));
+        if !member.backlog.is_waiting() {
+            let missed = member.left_at.map_or(QUANTUM, |then| self.served.wrapping_sub(then));
+            member.deficit = member.deficit.saturating_add(missed).min(MAX_CREDIT);
+            self.ring.push_back(key);
         }
-        member
+        &mut member.backlog
     }
 
-    fn charge_front(&mut self, cost: usize) -> Option<(K, &mut B)> {
-        let (key, deficit) = self.ring.front_mut()?;
-        *deficit -= cost;
-        Some((*key, self.members.get_mut(key)?))
+    /// The member whose turn it is, for a call of `cost`.
+    fn take_turn(&mut self, cost: usize) -> Option<K> {
+        self.served = self.served.wrapping_add(cost.checked_div(self.ring.len())?);
+        self.ring.front().copied()
     }
 
-    fn leave_if_served(&mut self, key: K) {
+    /// Charges a member for a call that has left its backlog.
+    fn charge(&mut self, key: K, cost: usize) {
+        let Some(member) = self.members.get_mut(&key) else { return };
+        member.deficit = member.deficit.saturating_sub(cost);
         // The search is short: it ends at the front, or the round is small enough for reserves.
-        if !self.members.get(&key).is_some_and(B::is_waiting)
-            && let Some(place) = self.ring.iter().position(|&(other, _)| other == key)
+        if !member.backlog.is_waiting()
+            && let Some(place) = self.ring.iter().position(|&other| other == key)
         {
+            member.left_at = Some(self.served);
             self.ring.remove(place);
         }
     }
@@ -183,12 +211,12 @@ impl<K: Copy + Eq + Hash, B: Backlog> Backlog for Round<K, B> {
     /// Turns the ring until the member in front can pay for its next call.
     fn next_cost(&mut self) -> Option<usize> {
         loop {
-            let (key, deficit) = self.ring.front_mut()?;
-            let cost = self.members.get_mut(key)?.next_cost()?;
-            if cost <= *deficit {
+            let member = self.members.get_mut(self.ring.front()?)?;
+            let cost = member.backlog.next_cost()?;
+            if cost <= member.deficit {
                 return Some(cost);
             }
-            *deficit += QUANTUM;
+            member.deficit += QUANTUM;
             self.ring.rotate_left(1);
         }
     }

@@ -293,14 +293,15 @@ impl<C, R> Shared<C, R> {
     }
 
     /// Counts a call against the bounds, if it fits. No address may keep more than is still free,
-    /// so the longest queues are shed first and a newcomer finds room.
+    /// and no port more than its address has left. So the longest queues are shed first, and a
+    /// newcomer finds room.
     fn charge(&mut self, sender: &mut Sender<C, R>, ticket: &Ticket) -> bool {
         let (cost, address) = (ticket.cost(), ticket.from().ip());
         let free = self.config.udp_total_bytes.saturating_sub(self.bytes);
         let address_bytes = self.address_bytes.get(&address).copied().unwrap_or(0) + cost;
         let fits = sender.calls < self.config.udp_client_calls
             && sender.bytes + cost <= self.config.udp_client_bytes
-            && address_bytes <= free;
+            && address_bytes + sender.bytes <= free;
         if fits {
             sender.calls += 1;
             sender.bytes += cost;

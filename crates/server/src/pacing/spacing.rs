@@ -47,6 +47,9 @@ const CATCH_UP: Duration = Duration::from_micros(500);
 /// A resend sooner than this after the reply crossed it on the way, or is a duplicate packet.
 const CROSSING: Duration = Duration::from_millis(5);
 
+/// When spacing starts, replies wait this long for the burst's other resends to set the rate.
+const GATHER: Duration = Duration::from_millis(3);
+
 const HISTORY_SLOTS: usize = 1 << 15;
 
 /// How a large reply was sent.
@@ -138,7 +141,7 @@ impl Pace {
     fn new(rate: f32, now: Instant) -> Self {
         Self {
             rate,
-            next: now,
+            next: now + GATHER,
             clean_periods: None,
             period_ends: now,
             peak: rate,

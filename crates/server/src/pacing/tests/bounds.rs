@@ -29,6 +29,19 @@ fn a_flood_from_many_ports_leaves_room_for_others() {
 }
 
 #[test]
+fn the_longest_queues_of_an_address_are_shed_and_not_its_newcomer() {
+    let now = Instant::now();
+    let mut senders = Senders::<(), ()>::new(&PacingConfig::default(), SMALL_BUFFER, now);
+    for xid in 0..12 * 128 {
+        senders.admit(demand(address(1, xid % 12), xid, 32 * KIB), now);
+    }
+    assert!(senders.counts().shed > 0);
+    for xid in 0..16 {
+        assert!(senders.admit(demand(address(1, 12), xid, 32 * KIB), now).is_some());
+    }
+}
+
+#[test]
 fn senders_that_come_and_go_do_not_grow_the_table() {
     let config = PacingConfig { udp_total_bytes: 256 * KIB, ..PacingConfig::default() };
     let now = Instant::now();

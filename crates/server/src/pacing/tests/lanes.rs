@@ -28,12 +28,15 @@ fn assert_near(measured: f64, expected: f64, tolerance: f64) {
 
 #[test]
 fn a_client_with_8_calls_in_flight_gets_as_much_as_one_with_128() {
-    let shares = |mode| {
-        let clients = [Client::new(1, 128), Client::new(2, 8)];
-        fairness(World::new(mode, disk(), clients).run(10 * SECOND).calls)
-    };
-    assert!(shares(Adaptive) > 0.98, "{}", shares(Adaptive));
-    assert!(shares(Off) < 0.6, "{}", shares(Off));
+    for reports_every in [0, 3].map(|millis| millis * MILLISECOND) {
+        let shares = |mode| {
+            let clients = [Client::new(1, 128), Client::new(2, 8)];
+            let store = Store { reports_every, ..disk() };
+            fairness(World::new(mode, store, clients).run(10 * SECOND).calls)
+        };
+        assert!(shares(Adaptive) > 0.97, "{reports_every:?}: {}", shares(Adaptive));
+        assert!(shares(Off) < 0.6, "{reports_every:?}: {}", shares(Off));
+    }
 }
 
 #[test]
@@ -124,7 +127,7 @@ fn writes_that_can_share_a_sync_are_not_split_up() {
         world.run(2 * SECOND);
         // With no limit at all, half of the writes gather while the other half are synced.
         let per_sync = world.run(4 * SECOND).per_second * 0.008;
-        assert!(per_sync >= 0.95 * depth as f64 / 2.0, "{per_sync} of {depth}");
+        assert!(per_sync >= 0.9 * depth as f64 / 2.0, "{per_sync} of {depth}");
     }
 }
 

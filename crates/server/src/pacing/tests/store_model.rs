@@ -35,6 +35,8 @@ pub struct Store {
     pub service: Duration,
     /// Calls that arrive while it is busy are all served together next, as by one sync.
     pub groups: bool,
+    /// It reports the calls that have ended only this often, if not zero.
+    pub reports_every: Duration,
     pub stall: Range<Duration>,
 }
 
@@ -56,7 +58,8 @@ impl Store {
         let start = if self.stall.contains(&start) { self.stall.end } else { start };
         let scale = cost(size, 0) as f64 / cost(32 * KIB, 0) as f64 * (0.8 + 0.4 * random.f64());
         *busy_until = start + self.service.mul_f64(scale);
-        *busy_until
+        let report = busy_until.as_nanos().next_multiple_of(self.reports_every.as_nanos().max(1));
+        Duration::from_nanos_u128(report)
     }
 }
 

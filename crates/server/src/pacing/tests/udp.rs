@@ -48,7 +48,7 @@ fn fewer_calls_are_invited_when_they_take_more_room_than_was_thought() {
     world.run(SECOND);
     let (first_drops, calls) = (world.drops, world.run(SECOND));
     // As the budget grows back, it finds the buffer's edge again now and then.
-    assert!(world.drops * 10 < first_drops, "{first_drops}, then {}", world.drops);
+    assert!(first_drops > 0 && world.drops <= 2, "{first_drops}, then {}", world.drops);
     assert!(calls > 4000, "{calls} calls");
 }
 
