@@ -16,6 +16,8 @@ use super::writers::Writer;
 use crate::os::fs::{self, Access, Patience, WriteSync};
 use crate::store::{ByteRange, Caller, Error, FileId, Result, Stability, Written};
 
+/// From this size, a write takes longer than waking a thread does.
+const LONG_WRITE: usize = 512 << 10;
 /// No file reaches past this.
 const LAST_OFFSET: u64 = i64::MAX as u64;
 
@@ -56,7 +58,11 @@ impl LocalStore {
         }
         let data: SmallVec<[Bytes; 1]> = data.into();
         let count = if in_memory || stability == Stability::Unstable {
-            let write = move || writer.write_unstably(|file| write_unsynced(file, offset, &data));
+            let write = move || {
+                let is_long = data.iter().map(Bytes::len).sum::<usize>() >= LONG_WRITE;
+                let _alone = is_long.then(|| writer.long_write.lock());
+                writer.write_unstably(|file| write_unsynced(file, offset, &data))
+            };
             self.shared.changes.run(identity, write).await?
         } else {
             let (shared, turn) = (Arc::clone(&self.shared), writer.turn().await);

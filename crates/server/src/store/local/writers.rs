@@ -32,6 +32,9 @@ pub(super) struct Writer {
     pub file: File,
     volume: Volume,
     turn: Arc<tokio::sync::Mutex<()>>,
+    /// Held through a long write. The kernel takes a file's writes one at a time too, but spins
+    /// while it waits. This lock sleeps, and lets the thread that has it go straight on to the next.
+    pub long_write: std::sync::Mutex<()>,
     /// Whether it wrote data whose fate is not yet known.
     dirty: AtomicBool,
     unfinished_writes: AtomicUsize,
@@ -117,6 +120,7 @@ impl Writers {
                 file,
                 volume,
                 turn: Arc::default(),
+                long_write: std::sync::Mutex::default(),
                 dirty: AtomicBool::new(false),
                 unfinished_writes: AtomicUsize::new(0),
                 used: SharedMoment::new(Moment::now()),

@@ -6,6 +6,7 @@ mod newcomers;
 mod outbox;
 mod records;
 mod redirects;
+mod spare;
 #[cfg(test)]
 mod tests;
 mod watchdog;

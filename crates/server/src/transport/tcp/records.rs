@@ -8,8 +8,13 @@ use std::collections::VecDeque;
 use bytes::{BufMut, Bytes};
 use pacenfs_xdr::rpc::LAST_FRAGMENT;
 
+use super::spare;
+
 /// The largest WRITE, with room for the largest credentials.
 const MAX_RECORD: usize = super::MAX_TRANSFER as usize + 4096;
+
+/// A record of this size or more gets a spare buffer, which is hardly larger.
+const FULL_RECORD: usize = super::MAX_TRANSFER as usize;
 
 /// Lets a client send the largest record in fragments of 512 bytes.
 const MAX_FRAGMENTS: usize = 4096;
@@ -84,12 +89,17 @@ impl Records {
             return 0;
         }
         // Doubling keeps a record of many fragments from being copied once for each.
-        let ample = if self.is_last() { needed } else { (2 * needed).min(MAX_RECORD) };
+        let is_exact = self.is_last() && needed < FULL_RECORD;
+        let ample = if is_exact { needed } else { (2 * needed).min(MAX_RECORD) };
         ample - self.partial.capacity()
     }
 
     pub fn make_room(&mut self) {
         let capacity = self.partial.capacity() + self.room_needed();
+        if capacity == MAX_RECORD && self.partial.capacity() < capacity {
+            let begun = std::mem::replace(&mut self.partial, spare::take(capacity));
+            self.partial.extend_from_slice(&begun);
+        }
         self.partial.reserve_exact(capacity - self.partial.len());
     }
 
@@ -110,7 +120,10 @@ impl Records {
         if self.partial.len() < MIN_RECORD {
             return Err(BadRecord::NotACall);
         }
-        let record = Bytes::from(std::mem::take(&mut self.partial).into_boxed_slice());
+        let record = match std::mem::take(&mut self.partial) {
+            full if full.len() >= FULL_RECORD && full.capacity() == MAX_RECORD => spare::lend(full),
+            record => Bytes::from(record.into_boxed_slice()),
+        };
         self.fragments = 0;
         self.after_large = record.len() >= 4 * LARGE;
         self.complete_bytes += record.len() + OVERHEAD;

@@ -136,3 +136,18 @@ fn connections_that_never_give_memory_back_leave_half_for_first_calls() {
     drop(hoarders);
     assert_eq!(pool.used(), 0);
 }
+
+#[test]
+fn a_buffer_that_is_used_again_holds_only_its_new_record() {
+    let mut records = Records::default();
+    for len in [MIB + 200, MIB + 100, MIB, MIB + 4096] {
+        let (record, mut sent) = (noise(len), 0);
+        let stream = fragment(&record, true);
+        while sent < stream.len() {
+            sent += read(&mut records, &stream[sent..stream.len().min(sent + 50_000)]);
+        }
+        assert!(*records.front().unwrap() == record, "{len}");
+        records.pop();
+        assert_eq!(records.held(), 0);
+    }
+}
