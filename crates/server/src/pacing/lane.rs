@@ -137,8 +137,11 @@ impl<T> Lane<T> {
         let mut starts = Starts::new();
         self.waiting.store(state.scheduler.len(), SeqCst);
         while let Some((turn, (came, call))) = match self.running.load(SeqCst) {
-            running if running < limit => state.scheduler.pop(),
             running if running >= self.max_running => None,
+            _ if let Some(kept) = flow.and_then(|flow| state.scheduler.pop_kept(flow)) => {
+                Some(kept)
+            }
+            running if running + state.scheduler.kept_slots(limit) < limit => state.scheduler.pop(),
             _ => flow.and_then(|flow| state.scheduler.pop_reserved(flow, limit)),
         } {
             state.delayed_calls += u64::from(now > came);

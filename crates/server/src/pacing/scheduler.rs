@@ -41,6 +41,8 @@ pub(crate) struct Scheduler<T> {
     turns: usize,
     /// The cost of the last of them.
     last_cost: usize,
+    /// Slots kept for the calls that replies have just invited, oldest first.
+    kept: VecDeque<Turn>,
 }
 
 /// Says when and for whom a call started. Give it to [`Scheduler::finish`] when the call ends.
@@ -52,7 +54,7 @@ pub(crate) struct Turn {
 
 impl<T> Default for Scheduler<T> {
     fn default() -> Self {
-        Self { clients: Round::default(), len: 0, turns: 0, last_cost: 0 }
+        Self { clients: Round::default(), len: 0, turns: 0, last_cost: 0, kept: VecDeque::new() }
     }
 }
 
@@ -92,11 +94,38 @@ impl<T> Scheduler<T> {
         if is_due { self.start(flow) } else { None }
     }
 
+    /// How many of `limit` slots are kept for flows that are about to send again.
+    ///
+    /// A flow with few calls in flight has none waiting when they end. If deeper queues took its
+    /// slots meanwhile, its next calls would wait behind theirs in the store. A slot is given up
+    /// once `limit` other calls have started, and half of them are never kept.
+    pub fn kept_slots(&mut self, limit: usize) -> usize {
+        let turns = self.turns;
+        while self.kept.pop_front_if(|kept| turns.wrapping_sub(kept.number) > limit).is_some() {}
+        self.kept.len().min(limit / 2)
+    }
+
+    /// The next call of `flow`, if a slot is kept for it and it is no dearer than the others' calls.
+    pub fn pop_kept(&mut self, flow: Flow) -> Option<(Turn, T)> {
+        let place = self.kept.iter().position(|kept| kept.flow == flow)?;
+        let &(cost, _) = self.clients.get(flow.address)?.get(flow.port)?.calls.front()?;
+        self.kept.remove(place);
+        if cost <= self.last_cost { self.start(flow) } else { None }
+    }
+
     pub fn finish(&mut self, Turn { flow, number }: Turn, limit: usize) {
+        let clients = self.clients.members.len();
         let Some(client) = self.clients.get(flow.address) else { return };
+        let share = limit / (clients * client.members.len());
         let Some(queue) = client.get(flow.port) else { return };
         queue.running -= 1;
         queue.keeps_pace = self.turns.wrapping_sub(number) >= limit / 4;
+        if self.len > 0 && queue.calls.is_empty() && self.kept.len() < limit / 2 {
+            let kept = self.kept.iter().filter(|kept| kept.flow == flow).count();
+            if queue.running + kept < share {
+                self.kept.push_back(Turn { flow, number: self.turns });
+            }
+        }
         if queue.running == 0 && queue.calls.is_empty() {
             client.members.remove(&flow.port);
             if client.members.is_empty() {

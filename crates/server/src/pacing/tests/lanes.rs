@@ -1,11 +1,14 @@
 //! Who gets the store, and how many calls it is given at once.
 
+use std::collections::VecDeque;
+use std::num::NonZeroU32;
+
 use proptest::prelude::*;
 
 use super::store_model::{Client, Store, World};
 use super::{KIB, MICROSECOND, MILLISECOND, SECOND, address, fairness, seeded};
 use crate::pacing::PacingMode::{Adaptive, Fixed, Off};
-use crate::pacing::{PacingConfig, PacingStats, cost};
+use crate::pacing::{Lane, PacingConfig, PacingStats, cost};
 
 /// 1,000 calls a second, one at a time.
 fn disk() -> Store {
@@ -37,6 +40,29 @@ fn a_client_with_8_calls_in_flight_gets_as_much_as_one_with_128() {
         assert!(shares(Adaptive) > 0.97, "{reports_every:?}: {}", shares(Adaptive));
         assert!(shares(Off) < 0.6, "{reports_every:?}: {}", shares(Off));
     }
+}
+
+#[test]
+fn slots_wait_a_while_for_a_client_whose_calls_all_ended_together() {
+    let lane = Lane::new(&PacingConfig { mode: Fixed, ..PacingConfig::default() });
+    let send = |host, calls| -> VecDeque<_> {
+        let one = |_| lane.enqueue(address(host, 1).into(), NonZeroU32::MIN, 4 * KIB, (), SECOND);
+        (0..calls).flat_map(one).collect()
+    };
+    let end = |(slot, ())| lane.leave(slot, SECOND, || false);
+    let (light, mut heavy) = (send(1, 8), send(2, 100));
+    assert_eq!((light.len(), heavy.len()), (8, 8));
+
+    assert_eq!(light.into_iter().flat_map(end).count(), 0, "the deep queue took its slots");
+    let light = send(1, 8);
+    assert_eq!(light.len(), 8, "it got them back at once");
+    assert_eq!(light.into_iter().flat_map(end).count(), 0);
+
+    for _ in 0..20 {
+        let oldest = heavy.pop_front().unwrap();
+        heavy.extend(end(oldest));
+    }
+    assert_eq!(heavy.len(), 16, "they are not kept for ever");
 }
 
 #[test]
