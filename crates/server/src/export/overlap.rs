@@ -62,6 +62,7 @@ mod tests {
         assert!(!outer.is_alone(), "one began and ended inside it");
 
         let later = overlaps.watch(file);
+        assert!(!later.is_alone(), "one is running throughout");
         drop(outer);
         assert!(!later.is_alone(), "one was running when it began");
 
