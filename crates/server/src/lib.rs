@@ -37,6 +37,9 @@ mod rpc;
 mod server;
 pub mod store;
 mod transport;
+#[cfg(any(test, fuzzing, feature = "unstable"))]
+#[doc(hidden)]
+pub mod unstable;
 mod writeback;
 
 pub use error::Error;

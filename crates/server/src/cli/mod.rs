@@ -16,6 +16,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::config::fuzzing;
 use self::failure::Failure;
 
 /// A user-space NFSv3 server that needs no root and no rpcbind.

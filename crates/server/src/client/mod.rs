@@ -5,6 +5,8 @@
 
 mod calls;
 mod connection;
+#[cfg(all(any(test, fuzzing), feature = "cli"))]
+pub(crate) mod fuzzing;
 mod link;
 mod message;
 mod records;

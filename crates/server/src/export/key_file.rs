@@ -54,7 +54,7 @@ fn create(dir: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn parse(contents: &[u8]) -> Option<Key> {
+pub(super) fn parse(contents: &[u8]) -> Option<Key> {
     let digits = str::from_utf8(contents).ok()?.strip_prefix(HEADING)?.trim();
     let key = u128::from_str_radix(digits, 16).ok()?;
     (digits.len() == 32).then(|| key.to_be_bytes())

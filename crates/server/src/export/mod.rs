@@ -1,6 +1,8 @@
 //! What is served, to whom, and under which file handles.
 
 mod clients;
+#[cfg(all(any(test, fuzzing), feature = "cli"))]
+pub(crate) mod fuzzing;
 mod grant;
 mod handle;
 mod key_file;

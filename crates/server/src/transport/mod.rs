@@ -9,6 +9,8 @@ use std::io;
 use std::sync::Arc;
 
 pub(crate) use self::sockets::Sockets;
+#[cfg(all(any(test, fuzzing), feature = "cli"))]
+pub(crate) use self::tcp::fuzzing;
 use self::{gate::Gate, tcp::Tcp, udp::Udp};
 use crate::pacing::{PacingConfig, PacingStats};
 use crate::rpc::Dispatcher;

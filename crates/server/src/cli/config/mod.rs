@@ -3,6 +3,8 @@
 mod describe;
 mod export;
 mod exports_file;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 mod hosts;
 mod mounts;
 mod overrides;

@@ -1,6 +1,8 @@
 //! RPC over TCP. Nothing is shed: a connection that is past its bounds is not read.
 
 mod connection;
+#[cfg(all(any(test, fuzzing), feature = "cli"))]
+pub(crate) mod fuzzing;
 mod memory;
 mod newcomers;
 mod outbox;

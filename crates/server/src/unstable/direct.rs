@@ -1,0 +1,89 @@
+//! The path of a call from its bytes to its reply, without sockets and without pacing.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use pacenfs_xdr::padding;
+
+use crate::rpc::{self, Admission, Dispatcher, Peer, Protocol};
+use crate::writeback::WriteBack;
+use crate::{Error, Export, Exports, WriteBackConfig};
+
+/// A server that is handed its calls. It neither listens nor sends.
+pub struct Direct(Arc<Dispatcher>);
+
+/// Where calls seem to come from. It is good for any [`Direct`].
+#[derive(Clone, Copy)]
+pub struct Sender(Peer);
+
+/// A reply, with its file data not yet copied.
+pub struct Reply(rpc::Reply);
+
+impl Direct {
+    /// No sender has a socket, so [`Clients::local`](crate::Clients::local) matches none.
+    pub fn new(exports: Vec<Export>, drc_entries: usize) -> Result<Self, Error> {
+        let write_back = WriteBack::new(WriteBackConfig::default()).map_err(Error::Start)?;
+        let exports = Exports::open(exports, write_back)?;
+        Ok(Self(Arc::new(Dispatcher::new(exports, drc_entries).map_err(Error::Start)?)))
+    }
+
+    /// A connection from `address`, whose calls and replies carry at most `max_transfer` of data.
+    pub fn tcp_sender(&self, address: SocketAddr, max_transfer: u32) -> Sender {
+        self.sender(address, Protocol::Tcp, max_transfer)
+    }
+
+    /// The same for datagrams.
+    pub fn udp_sender(&self, address: SocketAddr, max_transfer: u32) -> Sender {
+        self.sender(address, Protocol::Udp, max_transfer)
+    }
+
+    fn sender(&self, address: SocketAddr, protocol: Protocol, max_transfer: u32) -> Sender {
+        Sender(self.0.peer(address, (Ipv4Addr::LOCALHOST, 0).into(), protocol, max_transfer))
+    }
+
+    /// Runs one message, which has no record mark, inside a tokio runtime that has time enabled.
+    /// There is no reply to what is not a call, nor to a copy of a call that is running.
+    pub async fn call(&self, from: Sender, message: &Bytes) -> Option<Reply> {
+        match self.0.admit(from.0, message) {
+            Admission::Run(call) => Some(Reply(call.run().await)),
+            Admission::Answer(reply) | Admission::Replay(reply) => Some(Reply(reply)),
+            Admission::Merged(_) | Admission::Full | Admission::Ignore => None,
+        }
+    }
+}
+
+impl Reply {
+    /// As a transport would send it, without a record mark.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let rpc::Reply { head, payload } = &self.0;
+        [head, &payload[..], padding(payload.len())].concat()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pacenfs_xdr::mount::{MountArgs, MountOk, Path, Status};
+    use pacenfs_xdr::rpc::{Auth, Header, Target, Xid};
+    use pacenfs_xdr::{Encode, Reader};
+
+    use super::*;
+    use crate::store::MemoryStore;
+    use crate::{Clients, Rule};
+
+    #[tokio::test]
+    async fn a_call_is_answered_and_its_reply_is_not() {
+        let export = Export::new("/m", MemoryStore::new(0));
+        let server = Direct::new(vec![export.allow(Clients::anyone(), Rule::default())], 16);
+        let server = server.unwrap();
+        let from = server.udp_sender((Ipv4Addr::LOCALHOST, 700).into(), 8192);
+        let header = Header::call(Xid(7), Target::of::<MountArgs<'_>>(), Auth::default());
+        let call = [header.to_bytes(), MountArgs { path: Path::new(b"/m") }.to_bytes()].concat();
+
+        let reply = server.call(from, &call.into()).await.unwrap().to_bytes();
+        let mut reader = Reader::new(&reply);
+        assert_eq!(reader.read::<Header<'_>>().unwrap().xid, Xid(7));
+        assert!(reader.read::<Result<MountOk<'_>, Status>>().unwrap().is_ok());
+        assert!(server.call(from, &reply.into()).await.is_none());
+    }
+}
