@@ -35,7 +35,7 @@ fn each_refused_mount_gets_one_escaped_line_with_its_reason() {
     let (server, client) = serve(&[]);
     client.mount("/a\nb\x1b[2J").unwrap_err();
     client.mount("/memory/missing").unwrap_err();
-    let old = Target { version: 1, ..Target::of::<MountArgs<'_>>() };
+    let old = Target { version: 4, ..Target::of::<MountArgs<'_>>() };
     client.exchange(&Call::raw(&User::root(), old, b""));
     let [unknown, missing, old] = &log_of(server)[..] else { panic!("three lines") };
     assert!(unknown.contains("not exported") && unknown.contains(r"/a\nb\x1b[2J"), "{unknown}");

@@ -23,7 +23,7 @@
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
-#[cfg(feature = "cli")]
+#[cfg_attr(not(feature = "cli"), allow(unused, reason = "parts serve only the load generator"))]
 mod client;
 mod error;
 mod export;

@@ -1,5 +1,8 @@
 //! What every RPC program is given, and what it gives back.
 
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+
 use bytes::Bytes;
 use pacenfs_xdr::rpc::{Header, Outcome, Xid};
 use pacenfs_xdr::{Decode, Encode};
@@ -7,10 +10,38 @@ use pacenfs_xdr::{Decode, Encode};
 use crate::export::{Client, Table};
 use crate::store::Caller;
 
+/// No reply is larger, but for its data, entries or link target. RENAME and CREATE come closest.
+pub(crate) const FIXED_REPLY_LEN: usize = 280;
+
+/// A program that is served, on TCP and UDP alike.
+#[derive(Clone, Debug)]
+pub(crate) struct Program {
+    pub number: u32,
+    pub versions: RangeInclusive<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Protocol {
+    Tcp,
+    Udp,
+}
+
+/// An IPv6 socket shows IPv4 addresses in a mapped form.
+pub(crate) fn canonical(address: SocketAddr) -> SocketAddr {
+    SocketAddr::new(address.ip().to_canonical(), address.port())
+}
+
 /// One call, past its RPC header.
 pub(crate) struct Request<'a> {
     pub xid: Xid,
+    /// The version of the program that was called.
+    pub version: u32,
     pub client: &'a Client,
+    /// The address that was called, which may not be [`canonical`].
+    #[allow(dead_code, reason = "neither NFS nor MOUNT asks")]
+    pub local: &'a SocketAddr,
+    #[allow(dead_code, reason = "neither NFS nor MOUNT asks")]
+    pub protocol: Protocol,
     /// Who the caller says it is; `None` for AUTH_NONE.
     pub claimed: Option<&'a Caller>,
     /// The most data that one reply may carry on this transport.
@@ -31,8 +62,7 @@ impl<'a> Request<'a> {
 
     /// A reply with these results, which leaves out the data of their payload, if any.
     pub fn reply(&self, results: &impl Encode) -> Reply {
-        // Enough for every reply of fixed size.
-        let mut head = Vec::with_capacity(280);
+        let mut head = Vec::with_capacity(FIXED_REPLY_LEN);
         Header::accepted(self.xid, Outcome::Success).encode(&mut head);
         results.encode_head(&mut head);
         Reply::from(head)

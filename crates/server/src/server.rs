@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener, UdpSocket};
 use std::sync::Arc;
 
-use crate::rpc::Dispatcher;
+use crate::rpc::{Dispatcher, Programs};
 use crate::transport::{Sockets, Transport};
 use crate::writeback::WriteBack;
 use crate::{
@@ -75,7 +75,9 @@ impl Builder {
         let address = sockets.local_addr();
         let write_back = WriteBack::new(write_back).map_err(Error::Start)?;
         let exports = Exports::open(exports, Arc::clone(&write_back))?;
-        let dispatcher = Arc::new(Dispatcher::new(exports, drc_entries).map_err(Error::Start)?);
+        let programs = Programs::new();
+        let dispatcher =
+            Arc::new(Dispatcher::new(exports, programs, drc_entries).map_err(Error::Start)?);
         let transport =
             Transport::start(sockets, Arc::clone(&dispatcher), &pacing, Arc::clone(&write_back))
                 .map_err(Error::Start)?;

@@ -1,9 +1,10 @@
-//! MOUNT version 3 (RFC 1813, appendix I).
+//! MOUNT version 3 (RFC 1813, appendix I), and versions 1 and 2 (RFC 1094, appendix A), which
+//! differ only in the reply to MNT. Boot loaders call those, and some clients do to unmount.
 
 mod list;
 
 use pacenfs_xdr::mount::{
-    Exported, MountArgs, MountOk, Mounted, Name, Path, Procedure, Status, UnmountArgs,
+    Exported, MountArgs, MountOk, Mounted, Name, Path, Procedure, Status, UnmountArgs, VERSION,
 };
 use pacenfs_xdr::nfs::Handle;
 use pacenfs_xdr::rpc::{AUTH_NONE, AUTH_SYS};
@@ -69,6 +70,10 @@ async fn mount(request: &Request<'_>, args: MountArgs<'_>, mounts: &MountList) -
         Ok(handle) => {
             tracing::debug!(%client, %path, "mounted");
             mounts.add(client.ip(), path.to_bytes());
+            if request.version < VERSION {
+                // `fhstatus`: a handle of exactly 32 bytes, as ours are, without a length.
+                return request.ok(handle);
+            }
             request.ok(MountOk { handle: Handle::new(&handle), auth_flavors: Words(&AUTH_FLAVORS) })
         }
         Err(reason) => {

@@ -3,7 +3,7 @@
 #![allow(unsafe_code, reason = "this is the one module that may use it")]
 
 mod coarse_clock;
-#[cfg(feature = "cli")]
+#[cfg_attr(not(feature = "cli"), allow(unused, reason = "parts serve only the load generator"))]
 pub(crate) mod connected_udp;
 pub(crate) mod datagram;
 pub(crate) mod directory;
@@ -11,7 +11,7 @@ pub(crate) mod fs;
 pub(crate) mod identity;
 #[cfg(feature = "cli")]
 pub(crate) mod mount_watch;
-#[cfg(feature = "cli")]
+#[cfg_attr(not(feature = "cli"), allow(unused, reason = "parts serve only the load generator"))]
 pub(crate) mod readiness;
 pub(crate) mod socket_owner;
 

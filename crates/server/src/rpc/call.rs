@@ -10,18 +10,17 @@ use pacenfs_xdr::nfs::{self as wire, ReadArgs, ReadDirArgs, ReadDirPlusArgs, Sta
 use pacenfs_xdr::rpc::{Header, Outcome, Xid};
 use pacenfs_xdr::{Decode, mount as mount_wire};
 
-use super::header::{Parsed, Procedure};
+use super::header::Parsed;
+use super::programs::Procedure;
 use super::record::{self, Traced};
 use super::replies::Entry;
 use super::{Dispatcher, Peer, Reply};
 use crate::export::Share;
 use crate::metrics::Timing;
-use crate::program::{Garbage, Request};
+use crate::nfs;
+use crate::program::{FIXED_REPLY_LEN, Garbage, Request};
 use crate::store::Caller;
-use crate::{mount, nfs};
 
-/// No reply is larger, but for its data, entries or link target.
-const FIXED_REPLY_LEN: usize = 280;
 const LINK_TARGET_LEN: u32 = 4096;
 
 /// What a call asks of a store.
@@ -46,6 +45,7 @@ pub(crate) struct Call {
     message: Bytes,
     arguments_at: usize,
     xid: Xid,
+    version: u32,
     procedure: Procedure,
     claimed: Option<Caller>,
     fingerprint: Fingerprint,
@@ -64,7 +64,7 @@ impl Call {
         fingerprint: Fingerprint,
         entry: Entry,
     ) -> Self {
-        let Parsed { xid, procedure, claimed, arguments, .. } = parsed;
+        let Parsed { xid, target, procedure, claimed, arguments, .. } = parsed;
         let (message, arguments_at) = (message.clone(), message.len() - arguments.len());
         let timing = dispatcher.meter.arrive(procedure.index(), record::is_tracing());
         Self {
@@ -74,6 +74,7 @@ impl Call {
             message,
             arguments_at,
             xid,
+            version: target.version,
             procedure,
             claimed,
             fingerprint,
@@ -100,7 +101,7 @@ impl Call {
         self.share
     }
 
-    /// Anyone may call NULL and MOUNT. All else is admitted only from a client of some export.
+    /// NFS, but for NULL, is admitted only from a client of some export.
     pub fn is_from_allowed_client(&self) -> bool {
         matches!(self.procedure, Procedure::Nfs(procedure) if procedure != wire::Procedure::Null)
     }
@@ -171,6 +172,9 @@ impl Call {
     async fn execute(&self) -> Result<Reply, Garbage> {
         let request = Request {
             xid: self.xid,
+            version: self.version,
+            local: &self.peer.local,
+            protocol: self.peer.protocol,
             client: &self.peer.client(),
             claimed: self.claimed.as_ref(),
             max_transfer: self.peer.max_transfer,
@@ -180,9 +184,7 @@ impl Call {
         };
         match self.procedure {
             Procedure::Nfs(procedure) => nfs::serve(procedure, &request).await,
-            Procedure::Mount(procedure) => {
-                Box::pin(mount::serve(procedure, &request, &self.dispatcher.mounts)).await
-            }
+            other => Box::pin(self.dispatcher.programs.serve(other, &request)).await,
         }
     }
 

@@ -1,49 +1,12 @@
 //! Reading a call's header, and every RPC-level reason to refuse it (RFC 5531, section 9).
 
 use pacenfs_xdr::rpc::{
-    self, AUTH_NONE, AUTH_SYS, Auth, AuthError, AuthSys, Denial, Header, MessageType, Outcome,
-    Target, Xid,
+    self, AUTH_NONE, AUTH_SYS, Auth, AuthError, AuthSys, Denial, Header, MessageType, Target, Xid,
 };
-use pacenfs_xdr::{Decode, Reader, mount, nfs};
+use pacenfs_xdr::{Decode, Reader};
 
-use super::Class;
+use super::programs::{Procedure, Programs};
 use crate::store::Caller;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Procedure {
-    Nfs(nfs::Procedure),
-    Mount(mount::Procedure),
-}
-
-impl Procedure {
-    fn of(target: Target) -> Result<Self, Outcome> {
-        let only = |version| Err(Outcome::ProgramMismatch { low: version, high: version });
-        let procedure = match (target.program, target.version) {
-            (nfs::PROGRAM, nfs::VERSION) => target.procedure.try_into().map(Self::Nfs),
-            (mount::PROGRAM, mount::VERSION) => target.procedure.try_into().map(Self::Mount),
-            (nfs::PROGRAM, _) => return only(nfs::VERSION),
-            (mount::PROGRAM, _) => return only(mount::VERSION),
-            _ => return Err(Outcome::ProgramUnavailable),
-        };
-        procedure.map_err(|_| Outcome::ProcedureUnavailable)
-    }
-
-    pub fn class(self) -> Class {
-        use nfs::Procedure::{
-            Commit, Create, Link, MkDir, MkNod, Read, Remove, Rename, RmDir, SetAttr, Symlink,
-            Write,
-        };
-        match self {
-            Self::Nfs(Read) => Class::Read,
-            Self::Nfs(Write) => Class::Write,
-            Self::Nfs(Commit) => Class::Commit,
-            Self::Nfs(
-                SetAttr | Create | MkDir | Symlink | MkNod | Remove | RmDir | Rename | Link,
-            ) => Class::Change,
-            Self::Nfs(_) | Self::Mount(_) => Class::Query,
-        }
-    }
-}
 
 pub(super) enum Unfit {
     /// No reply is possible, or one could start two servers answering each other for ever.
@@ -63,7 +26,7 @@ pub(super) struct Parsed<'a> {
 }
 
 impl<'a> Parsed<'a> {
-    pub fn new(message: &'a [u8]) -> Result<Self, Unfit> {
+    pub fn new(message: &'a [u8], programs: &Programs) -> Result<Self, Unfit> {
         let mut reader = Reader::new(message);
         let (Ok(xid), Ok(MessageType::Call), Ok(target)) =
             (reader.read(), reader.read(), reader.read::<Target>())
@@ -87,7 +50,8 @@ impl<'a> Parsed<'a> {
             }
             _ => return Err(bad(AuthError::RejectedCredential)),
         };
-        let procedure = Procedure::of(target)
+        let procedure = programs
+            .procedure(target)
             .map_err(|outcome| Unfit::Refused(Header::accepted(xid, outcome)))?;
         Ok(Self { xid, target, procedure, claimed, identity, arguments: reader.rest() })
     }

@@ -3,6 +3,7 @@
 mod call;
 mod header;
 mod own_account;
+mod programs;
 mod record;
 mod replies;
 
@@ -16,19 +17,15 @@ use pacenfs_xdr::rpc::{AuthError, Denial, Header};
 use pacenfs_xdr::{Decode, nfs};
 
 pub(crate) use self::call::{Call, Class};
-use self::header::{Parsed, Procedure, Unfit};
+use self::header::{Parsed, Unfit};
 use self::own_account::OwnAccount;
+use self::programs::Procedure;
+pub(crate) use self::programs::Programs;
 use self::replies::{Replies, Seen};
 use crate::export::{Client, Exports, Share};
 use crate::metrics::{Meter, Rejection};
-use crate::mount::MountList;
-pub(crate) use crate::program::Reply;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Protocol {
-    Tcp,
-    Udp,
-}
+use crate::program::canonical;
+pub(crate) use crate::program::{Protocol, Reply};
 
 /// The sender of a message.
 #[derive(Clone, Copy, Debug)]
@@ -44,11 +41,6 @@ impl Peer {
     fn client(&self) -> Client {
         Client { address: canonical(self.remote), is_own_account: self.is_own_account }
     }
-}
-
-/// An IPv6 socket shows IPv4 addresses in a mapped form.
-fn canonical(address: SocketAddr) -> SocketAddr {
-    SocketAddr::new(address.ip().to_canonical(), address.port())
 }
 
 /// What a transport is to do with a message.
@@ -70,18 +62,18 @@ pub(crate) enum Admission {
 
 pub(crate) struct Dispatcher {
     exports: Exports,
-    mounts: MountList,
+    programs: Programs,
     replies: Replies,
     own_account: OwnAccount,
     meter: Meter,
 }
 
 impl Dispatcher {
-    pub fn new(exports: Exports, drc_entries: usize) -> io::Result<Self> {
+    pub fn new(exports: Exports, programs: Programs, drc_entries: usize) -> io::Result<Self> {
         let replies = Replies::new(drc_entries)?;
         Ok(Self {
             exports,
-            mounts: MountList::default(),
+            programs,
             replies,
             own_account: OwnAccount::new(),
             meter: record::meter(),
@@ -124,7 +116,7 @@ impl Dispatcher {
 
     /// Decides what becomes of a message, before it is queued. It never blocks.
     pub fn admit(self: &Arc<Self>, mut peer: Peer, message: &Bytes) -> Admission {
-        let parsed = match Parsed::new(message) {
+        let parsed = match Parsed::new(message, &self.programs) {
             Ok(parsed) => parsed,
             Err(Unfit::NotACall) => return Admission::Ignore,
             Err(Unfit::Refused(header)) => {

@@ -9,8 +9,8 @@ use siphasher::sip::SipHasher13;
 use tracing::Level;
 
 use super::Reply;
-use super::header::Procedure;
-use crate::metrics::{Ended, Meter, ProcedureIndex, Status, Timing};
+use super::programs::Procedure;
+use crate::metrics::{Ended, Meter, Status, Timing};
 
 /// The length of the header of an accepted call's reply. Its last word says whether results follow.
 const HEADER_LEN: usize = 24;
@@ -21,33 +21,7 @@ const WRITE_COUNT_FROM_END: usize = 16;
 const MAX_NAME_LEN: usize = 255;
 
 pub(super) fn meter() -> Meter {
-    let nfs = nfs::Procedure::ALL.iter().copied().map(Procedure::Nfs);
-    let mount = mount::Procedure::ALL.iter().copied().map(Procedure::Mount);
-    Meter::new(nfs.chain(mount).map(Procedure::names))
-}
-
-impl Procedure {
-    /// Its place in [`meter`]. Each program numbers its procedures without gaps.
-    pub fn index(self) -> ProcedureIndex {
-        ProcedureIndex(match self {
-            Self::Nfs(procedure) => procedure as usize,
-            Self::Mount(procedure) => nfs::Procedure::ALL.len() + procedure as usize,
-        })
-    }
-
-    fn names(self) -> (&'static str, &'static str) {
-        match self {
-            Self::Nfs(procedure) => ("nfs", procedure.name()),
-            Self::Mount(procedure) => ("mount", procedure.name()),
-        }
-    }
-
-    fn has_status(self) -> bool {
-        match self {
-            Self::Nfs(procedure) => procedure != nfs::Procedure::Null,
-            Self::Mount(procedure) => procedure == mount::Procedure::Mount,
-        }
-    }
+    Meter::new(Procedure::all().map(Procedure::names))
 }
 
 /// Reads what a call did from its reply, so that no procedure has to report it.
@@ -121,8 +95,8 @@ impl Traced<'_> {
             Procedure::Nfs(Lookup | Create | MkDir | Symlink | MkNod | Remove | RmDir | Rename) => {
                 DirOp::from_bytes(self.arguments).ok()?.name
             }
-            Procedure::Nfs(_) => return None,
             Procedure::Mount(_) => mount::Path::from_bytes(self.arguments).ok()?.0,
+            _ => return None,
         };
         Some(&name[..name.len().min(MAX_NAME_LEN)])
     }
@@ -148,7 +122,7 @@ pub(super) fn log_unsupported(client: SocketAddr, message: &[u8], answer: &Heade
         Body::Reply { status: ReplyStatus::Denied { reason: Denial::Auth { .. } } } => {
             "its credential is not a valid AUTH_SYS or AUTH_NONE; mount with sec=sys"
         }
-        _ => "only version 3 of NFS and MOUNT is served; mount with vers=3",
+        _ => "that program or version is not served; NFS needs vers=3",
     };
     if (program, procedure) == (mount::PROGRAM, mount::Procedure::Mount as u32) {
         tracing::warn!(%client, version, "refused a mount: {reason}");

@@ -9,12 +9,12 @@ use pacenfs_drc::{Begin, Cache, Config, Fingerprint, Fingerprinter, Guard};
 use pacenfs_xdr::rpc::Header;
 use pacenfs_xdr::{Reader, nfs};
 
-use super::header::{Parsed, Procedure};
+use super::header::Parsed;
+use super::programs::Procedure;
 use super::{Class, Peer, Reply};
 use crate::DrcStats;
+use crate::program::FIXED_REPLY_LEN;
 
-/// The replies to RENAME and CREATE are the largest that are kept.
-const LARGEST_CHANGE_REPLY: usize = 280;
 const LARGEST_WRITE_REPLY: usize = 160;
 /// More than are usually queued or running at once, and small enough to stay in the processor's cache.
 const RUNNING_ENTRIES: usize = 16_384;
@@ -58,7 +58,7 @@ impl Replies {
             Arc::new(Cache::new(Config::new(entries).with_max_reply(max_reply)))
         };
         let tables = (entries > 0).then(|| Tables {
-            changes: table(entries, LARGEST_CHANGE_REPLY),
+            changes: table(entries, FIXED_REPLY_LEN),
             writes: table(entries / 2, LARGEST_WRITE_REPLY),
             others: table(RUNNING_ENTRIES, 0),
         });

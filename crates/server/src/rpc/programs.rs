@@ -1,0 +1,120 @@
+//! The RPC programs that a server has: their numbers, their procedures and their state.
+
+use pacenfs_xdr::rpc::{Outcome, Target};
+use pacenfs_xdr::{mount as mount_wire, nfs as nfs_wire};
+
+use super::Class;
+use crate::metrics::ProcedureIndex;
+use crate::mount::{self, MountList};
+use crate::nfs;
+use crate::program::{Garbage, Program, Reply, Request};
+
+pub(crate) struct Programs {
+    /// The one list of what is served. Version errors and the portmapper's answers come from it.
+    served: Vec<Program>,
+    mounts: MountList,
+}
+
+impl Programs {
+    pub fn new() -> Self {
+        let served = vec![
+            Program { number: nfs_wire::PROGRAM, versions: nfs_wire::VERSION..=nfs_wire::VERSION },
+            Program { number: mount_wire::PROGRAM, versions: 1..=mount_wire::VERSION },
+        ];
+        Self { served, mounts: MountList::default() }
+    }
+
+    #[inline]
+    pub(super) fn procedure(&self, target: Target) -> Result<Procedure, Outcome> {
+        let Target { program, version, procedure, .. } = target;
+        let found = if (program, version) == (nfs_wire::PROGRAM, nfs_wire::VERSION) {
+            procedure.try_into().map(Procedure::Nfs)
+        } else {
+            self.check_served(program, version)?;
+            match program {
+                mount_wire::PROGRAM => procedure.try_into().map(Procedure::Mount),
+                _ => return Err(Outcome::ProgramUnavailable),
+            }
+        };
+        found.map_err(|_| Outcome::ProcedureUnavailable)
+    }
+
+    fn check_served(&self, program: u32, version: u32) -> Result<(), Outcome> {
+        let served = self.served.iter().find(|served| served.number == program);
+        let versions = &served.ok_or(Outcome::ProgramUnavailable)?.versions;
+        let mismatch = Outcome::ProgramMismatch { low: *versions.start(), high: *versions.end() };
+        if versions.contains(&version) { Ok(()) } else { Err(mismatch) }
+    }
+
+    /// Runs any procedure. Box it: its future is as large as that of the largest.
+    pub(super) async fn serve(
+        &self,
+        procedure: Procedure,
+        request: &Request<'_>,
+    ) -> Result<Reply, Garbage> {
+        match procedure {
+            Procedure::Nfs(procedure) => nfs::serve(procedure, request).await,
+            Procedure::Mount(procedure) => mount::serve(procedure, request, &self.mounts).await,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Procedure {
+    Nfs(nfs_wire::Procedure),
+    Mount(mount_wire::Procedure),
+}
+
+impl Procedure {
+    /// NFS comes first, so that its procedures' numbers are their places.
+    pub fn all() -> impl Iterator<Item = Self> {
+        let nfs = nfs_wire::Procedure::ALL.iter().copied().map(Self::Nfs);
+        nfs.chain(mount_wire::Procedure::ALL.iter().copied().map(Self::Mount))
+    }
+
+    /// Its place in [`all`](Self::all).
+    #[inline]
+    pub fn index(self) -> ProcedureIndex {
+        ProcedureIndex(match self {
+            Self::Nfs(procedure) => procedure as usize,
+            _ => self.search(),
+        })
+    }
+
+    #[cold]
+    fn search(self) -> usize {
+        Self::all().position(|known| known == self).expect("every procedure is listed")
+    }
+
+    /// The program and the procedure, as metrics and the trace call them.
+    pub fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Nfs(procedure) => ("nfs", procedure.name()),
+            Self::Mount(procedure) => ("mount", procedure.name()),
+        }
+    }
+
+    /// Whether its results begin with a status that is numbered as those of NFS are.
+    pub fn has_status(self) -> bool {
+        match self {
+            Self::Nfs(procedure) => procedure != nfs_wire::Procedure::Null,
+            other => other == Self::Mount(mount_wire::Procedure::Mount),
+        }
+    }
+
+    pub fn class(self) -> Class {
+        use nfs_wire::Procedure::{
+            Commit, Create, Link, MkDir, MkNod, Read, Remove, Rename, RmDir, SetAttr, Symlink,
+            Write,
+        };
+        match self {
+            Self::Nfs(Read) => Class::Read,
+            Self::Nfs(Write) => Class::Write,
+            Self::Nfs(Commit) => Class::Commit,
+            Self::Nfs(
+                SetAttr | Create | MkDir | Symlink | MkNod | Remove | RmDir | Rename | Link,
+            ) => Class::Change,
+            _ => Class::Query,
+        }
+    }
+}
