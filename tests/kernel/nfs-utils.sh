@@ -1,0 +1,54 @@
+# shellcheck shell=bash
+# Debian's NFS client programs in the guest: mount.nfs, rpc.statd, sm-notify, showmount, rpcbind and rpcinfo. A case
+# sources this file, calls `need_nfs_utils` on the host and `use_nfs_utils` in the guest.
+
+NFS_UTILS=${KERNEL:+${KERNEL%/*}/nfs-utils-1}
+
+## On the host
+
+# Unpacks the programs beside the cached kernel, since installing their packages would start daemons on the host.
+need_nfs_utils() (
+    exec 9>"$NFS_UTILS.lock"
+    flock 9
+    need_packages libtirpc3 libwrap0 libcap2 netbase
+    [[ ! -d $NFS_UTILS ]] || return 0
+    local scratch package download=(apt-get -qq -o APT::Sandbox::User=root download nfs-common rpcbind)
+    scratch=$(mktemp -d)
+    cd "$scratch" || exit
+    "${download[@]}" || { apt-get -qq update && "${download[@]}"; }
+    for package in *.deb; do dpkg-deb --extract "$package" .; done
+    mkdir -p "$NFS_UTILS.new"
+    find . -path '*sbin/*' ! -type d -exec cp -a -t "$NFS_UTILS.new" {} +
+    mv "$NFS_UTILS.new" "$NFS_UTILS"
+    rm -rf "$scratch"
+)
+
+## In the guest
+
+# Puts the programs where they would be installed, so that `mount` runs mount.nfs and that starts rpc.statd.
+use_nfs_utils() {
+    busybox mount -t overlay -o "ro,lowerdir=$NFS_UTILS:/usr/sbin" overlay /usr/sbin
+    # Without this, the client would take its state from the host's.
+    busybox mount -t tmpfs tmpfs /var/lib
+    mkdir -p /var/lib/nfs/{sm,sm.bak}
+    # statd runs as the owner of its folder.
+    chown -R 65534:65534 /var/lib/nfs
+    echo "_rpc:x:900:65534::/run/rpcbind:/usr/sbin/nologin" | cat /etc/passwd - >"$WORK/passwd-with-rpc"
+    busybox mount --bind "$WORK/passwd-with-rpc" /etc/passwd
+}
+
+# Starts the system's rpcbind and sets RPCBIND_PID. Each network namespace needs a /run of its own for one.
+start_rpcbind() {
+    rpcbind -f &
+    RPCBIND_PID=$!
+    wait_until rpcbind_answers
+}
+
+rpcbind_answers() {
+    rpcinfo -p 127.0.0.1 &>/dev/null
+}
+
+stop_rpcbind() {
+    kill -TERM "$RPCBIND_PID"
+    wait "$RPCBIND_PID" || true
+}
