@@ -174,10 +174,10 @@ serve_disk() {
     start_server "${server[@]}" "$WORK/disk/export" --state-dir "$WORK/disk/state" "${@:2}"
 }
 
-# mount_nfs tcp|udp ADDRESS PORT [OPTIONS]: mounts /export on $WORK/nfs.
+# mount_nfs tcp|udp ADDRESS PORT [OPTIONS]: mounts /export, or $EXPORT, on $WORK/nfs.
 mount_nfs() {
     mkdir -p "$WORK/nfs"
-    mount --internal-only -t nfs "$2:/export" "$WORK/nfs" \
+    mount --internal-only -t nfs "$2:${EXPORT:-/export}" "$WORK/nfs" \
         -o "vers=3,nolock,addr=$2,proto=$1,mountproto=$1,port=$3,mountport=$3${4:+,$4}"
 }
 
