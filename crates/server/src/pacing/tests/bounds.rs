@@ -1,6 +1,6 @@
 //! What UDP senders may keep in the server, whatever they send.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
@@ -39,6 +39,27 @@ fn the_longest_queues_of_an_address_are_shed_and_not_its_newcomer() {
     for xid in 0..16 {
         assert!(senders.admit(demand(address(1, 12), xid, 32 * KIB), now).is_some());
     }
+}
+
+#[test]
+fn a_sender_that_is_shed_more_than_answered_keeps_few_calls_in_the_store() {
+    let (config, now) = (PacingConfig::default(), Instant::now());
+    let mut senders = Senders::<(), ()>::new(&config, 64 << 20, now);
+    let (mut running, mut xids) = (VecDeque::new(), 0..);
+    let mut exchange = |calls_per_reply, replies| {
+        for _ in 0..replies {
+            for xid in xids.by_ref().take(calls_per_reply) {
+                let ticket = senders.admit(demand(address(1, 1), xid, KIB), now);
+                ticket.into_iter().for_each(|ticket| senders.start(ticket, ()));
+            }
+            running.extend(std::iter::from_fn(|| senders.next_to_start()));
+            senders.answer(running.pop_front().unwrap().0, 128, (), now);
+        }
+        running.len()
+    };
+    assert!(exchange(6, 1000) <= 5);
+    // Once it sends a call for each reply, all of its calls run again.
+    assert!(exchange(1, 1000) >= config.udp_client_calls - 2);
 }
 
 #[test]
