@@ -25,7 +25,7 @@ const LANES: usize = Class::Commit as usize + 1;
 
 type Running = Pin<Box<dyn Future<Output = Reply> + Send>>;
 
-/// A call whose reply is not ready. Hand it to [`Gate::finish`].
+/// A call whose reply is not ready. Hand it to [`Gate::finish`] or [`Gate::resume`].
 pub(super) enum Unfinished {
     Waiting(Box<Call>),
     Running(Class, Running),
@@ -149,14 +149,29 @@ impl Gate {
         running: Running,
         deliver: impl FnOnce(Reply) + Send + 'static,
     ) {
-        let gate = self.clone();
+        let running = self.clone().in_slot(class, slot, running);
         self.runtime.spawn(async move {
             let reply = running.await;
-            let is_saturated =
-                || class == Class::Write && gate.write_back.dirty_fraction() >= NEARLY_FULL;
-            // The slot is free before the reply can bring the client's next call.
-            gate.start(gate.lane(class).leave(slot, gate.origin.elapsed(), is_saturated));
             deliver(reply);
         });
+    }
+
+    /// The rest of a call that has begun to wait, which the caller must poll to its end.
+    pub fn resume(
+        self: &Arc<Self>,
+        class: Class,
+        running: Running,
+    ) -> impl Future<Output = Reply> + use<> {
+        let slot = self.lane(class).enter(self.origin.elapsed());
+        self.clone().in_slot(class, slot, running)
+    }
+
+    async fn in_slot(self: Arc<Self>, class: Class, slot: Slot, running: Running) -> Reply {
+        let reply = running.await;
+        let is_saturated =
+            || class == Class::Write && self.write_back.dirty_fraction() >= NEARLY_FULL;
+        // The slot is free before the reply can bring the client's next call.
+        self.start(self.lane(class).leave(slot, self.origin.elapsed(), is_saturated));
+        reply
     }
 }

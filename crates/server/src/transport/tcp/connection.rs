@@ -22,8 +22,10 @@ use super::memory::Account;
 use super::newcomers::Vetted;
 use super::outbox::Outbox;
 use super::records::{BadRecord, Records};
+use super::resumed::Resumed;
 use super::watchdog::{Alarm, SHORT_PATIENCE, Watchdog};
 use crate::rpc::{Admission, Call, Peer, Reply};
+use crate::transport::gate::Unfinished;
 
 /// The most that one read takes, and the most while memory is scarce or a large record is likely.
 const LONG_READ: usize = 128 << 10;
@@ -92,6 +94,8 @@ pub(super) struct Connection {
     next: Option<Call>,
     running: usize,
     running_bytes: usize,
+    /// Those of the running calls that did not queue. The others' replies come by mail.
+    resumed: Resumed<(Started, Reply)>,
     outbox: Outbox,
     /// Dropped after the last call has started, so that `mail` ends with the last reply.
     mailbox: Option<Mailbox>,
@@ -123,6 +127,7 @@ impl Connection {
             next: None,
             running: 0,
             running_bytes: 0,
+            resumed: Resumed::new(),
             outbox: Outbox::default(),
             mailbox: Some(mailbox),
             mail,
@@ -153,11 +158,17 @@ impl Connection {
 
     /// Ready with whether to go round again.
     fn poll_round(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
-        let expects_mail = self.collect_mail(cx);
+        self.poll_resumed(cx);
+        let (expects_mail, resumed) = (self.collect_mail(cx), self.resumed.len());
         let pause = self.take_in(cx);
+        if self.resumed.len() > resumed {
+            self.poll_resumed(cx);
+        }
         let unsent = self.outbox.replies();
         if let Err(error) = self.flush(cx) {
             self.fail(error);
+            // That may have started a call, which is yet to be polled.
+            return Poll::Ready(true);
         }
         self.account.settle(self.held());
 
@@ -165,7 +176,7 @@ impl Connection {
         if !self.reading && !has_input && self.mailbox.take().is_some() {
             return Poll::Ready(true);
         }
-        if !expects_mail && self.outbox.replies() == 0 {
+        if !expects_mail && self.calls() == 0 {
             return Poll::Ready(false);
         }
         let made_room = self.outbox.replies() < unsent;
@@ -190,13 +201,21 @@ impl Connection {
                 Poll::Pending => return true,
                 Poll::Ready(None) => return false,
                 Poll::Ready(Some(Mail::Forwarded(reply))) => self.send(reply, 0),
-                Poll::Ready(Some(Mail::Finished(started, reply))) => {
-                    self.running -= 1;
-                    self.running_bytes -= started.message_len + started.reply_len;
-                    self.answer(&started, reply);
-                }
+                Poll::Ready(Some(Mail::Finished(started, reply))) => self.end(&started, reply),
             }
         }
+    }
+
+    fn poll_resumed(&mut self, cx: &mut Context<'_>) {
+        while let Some((started, reply)) = self.resumed.next_ended(cx) {
+            self.end(&started, reply);
+        }
+    }
+
+    fn end(&mut self, started: &Started, reply: Reply) {
+        self.running -= 1;
+        self.running_bytes -= started.message_len + started.reply_len;
+        self.answer(started, reply);
     }
 
     /// Starts calls, reading at most once.
@@ -290,18 +309,21 @@ impl Connection {
         }
         let (message_len, reply_len) = (call.message_len(), call.reply_len());
         let started = Started { call: call.fingerprint(), message_len, reply_len };
-        match self.shared.gate.try_run(call) {
-            Ok(reply) => self.answer(&started, reply),
-            Err(unfinished) => {
-                let mailbox = self.mailbox.clone().expect("it outlives the last call's start");
-                self.running += 1;
-                self.running_bytes += message_len + reply_len;
-                self.shared.gate.finish(unfinished, self.peer.remote, move |reply| {
-                    // It fails only when the server has been dropped.
-                    mailbox.send(Mail::Finished(started, reply)).ok();
-                });
-            }
+        let unfinished = match self.shared.gate.try_run(call) {
+            Ok(reply) => return self.answer(&started, reply),
+            Err(unfinished) => unfinished,
+        };
+        self.running += 1;
+        self.running_bytes += message_len + reply_len;
+        if let Unfinished::Running(class, running) = unfinished {
+            let rest = self.shared.gate.resume(class, running);
+            return self.resumed.push(async move { (started, rest.await) });
         }
+        let mailbox = self.mailbox.clone().expect("it outlives the last call's start");
+        self.shared.gate.finish(unfinished, self.peer.remote, move |reply| {
+            // It fails only when the server has been dropped.
+            mailbox.send(Mail::Finished(started, reply)).ok();
+        });
     }
 
     fn answer(&mut self, started: &Started, reply: Reply) {

@@ -8,6 +8,7 @@ mod newcomers;
 mod outbox;
 mod records;
 mod redirects;
+mod resumed;
 mod spare;
 #[cfg(test)]
 mod tests;
