@@ -1,7 +1,8 @@
 //! Threads for work that may block.
 //!
 //! Waking a thread costs more than most jobs. So one thread works through the queue while it makes
-//! progress, and a second only watches, stepping in when the first is stuck or far behind.
+//! progress, and a second only watches, stepping in when the first is stuck or far behind. For the same
+//! reason, the results of quick jobs are handed over a few at a time.
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -41,6 +42,8 @@ struct State {
     /// The last to fall asleep is the first to be woken: its caches are warm.
     asleep: Vec<Thread>,
     working: usize,
+    /// Kept only while a thread watches, which hands them over if the next job blocks.
+    results: Vec<Handover>,
     /// When a job last started, unless a worker has stopped since.
     progress: Option<Instant>,
     workers_called: usize,
@@ -52,9 +55,13 @@ struct State {
 struct Job {
     queued: Instant,
     identity: Option<Caller>,
-    /// Told whether the thread could take on the identity.
-    run: Box<dyn FnOnce(Result<()>) + Send>,
+    run: Work,
 }
+
+/// Told whether the thread could take on the identity.
+type Work = Box<dyn FnOnce(Result<()>) -> Option<Handover> + Send>;
+/// Wakes whoever waits for a job's result.
+type Handover = Box<dyn FnOnce() + Send>;
 
 type Locked<'a> = MutexGuard<'a, State>;
 
@@ -78,7 +85,10 @@ impl Pool {
         work: F,
     ) -> impl Future<Output = Result<T>> + Send + use<T, F> {
         let (sender, receiver) = oneshot::channel();
-        let run = move |switched: Result<()>| drop(sender.send(switched.and_then(|()| work())));
+        let run = move |switched: Result<()>| {
+            let result = switched.and_then(|()| work());
+            Some(Box::new(move || drop(sender.send(result))) as Handover)
+        };
         let queued = self.0.submit(identity, Box::new(run), usize::MAX);
         async move {
             queued?;
@@ -88,7 +98,11 @@ impl Pool {
 
     /// Queues `work` for the server's identity, or fails if too much is waiting.
     pub(super) fn start(&self, work: impl FnOnce() + Send + 'static) -> Result<()> {
-        self.0.submit(None, Box::new(|_| work()), MAX_QUEUED_HINTS)
+        let run = |_| {
+            work();
+            None
+        };
+        self.0.submit(None, Box::new(run), MAX_QUEUED_HINTS)
     }
 
     /// Drops the jobs that have not started, and waits for the threads to end.
@@ -110,11 +124,19 @@ pub(super) fn join(handle: JoinHandle<()>) {
     }
 }
 
+/// Returns with none kept, though the lock is released meanwhile.
+fn hand_over(state: &mut Locked<'_>) {
+    while !state.results.is_empty() {
+        let results = std::mem::take(&mut state.results);
+        MutexGuard::unlocked(state, || results.into_iter().for_each(|result| result()));
+    }
+}
+
 impl Inner {
     fn submit(
         self: &Arc<Self>,
         identity: Option<Caller>,
-        run: Box<dyn FnOnce(Result<()>) + Send>,
+        run: Work,
         max_queued: usize,
     ) -> Result<()> {
         let job = Job { queued: Instant::now(), identity, run };
@@ -181,14 +203,25 @@ impl Inner {
 
     fn work(&self, state: &mut Locked<'_>) {
         state.working += 1;
+        let mut handed_over = Instant::now();
         while let Some(job) = state.jobs.pop_front() {
             state.progress = Some(Instant::now());
-            MutexGuard::unlocked(state, || {
+            let result = MutexGuard::unlocked(state, || {
                 let switched = self.acting.switch(job.identity.as_ref());
-                if catch_unwind(AssertUnwindSafe(|| (job.run)(switched))).is_err() {
+                catch_unwind(AssertUnwindSafe(|| (job.run)(switched))).unwrap_or_else(|_| {
                     tracing::error!("a job of the local store panicked");
-                }
+                    None
+                })
             });
+            state.results.extend(result);
+            // With as many jobs left as results, the calls that these invite come in time.
+            let may_keep = state.watched
+                && state.results.len() < state.jobs.len()
+                && handed_over.elapsed() < self.patience;
+            if !may_keep {
+                hand_over(state);
+                handed_over = Instant::now();
+            }
         }
         state.working -= 1;
         state.progress = None;
@@ -197,6 +230,7 @@ impl Inner {
     fn watch(self: &Arc<Self>, state: &mut Locked<'_>) {
         loop {
             MutexGuard::unlocked(state, || thread::sleep(WATCH_PERIOD));
+            hand_over(state);
             let now = Instant::now();
             let is_behind = |oldest: &Job| {
                 state.working < self.cores && now.duration_since(oldest.queued) > WATCH_PERIOD

@@ -32,6 +32,23 @@ async fn work_queued_behind_blocked_jobs_still_runs() {
 }
 
 #[tokio::test]
+async fn a_result_does_not_wait_for_the_jobs_behind_it() {
+    // So patient that nothing but the watching thread can hand the result over.
+    let pool = pool(2, Duration::from_secs(3600));
+    let blocked_job = || {
+        let (release, gate) = mpsc::channel::<()>();
+        (release, pool.run(None, move || Ok(gate.recv())))
+    };
+    let (release_first, first) = blocked_job();
+    let behind = [(); 4].map(|()| blocked_job());
+    drop(release_first);
+    let first = tokio::time::timeout(Duration::from_secs(60), first).await;
+    drop(behind);
+    assert!(first.is_ok());
+    pool.close();
+}
+
+#[tokio::test]
 async fn every_job_runs_on_no_more_threads_than_allowed() {
     let pool = pool(3, Duration::from_micros(200));
     let mut threads = std::collections::HashSet::new();
