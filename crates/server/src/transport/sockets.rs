@@ -43,7 +43,7 @@ impl Sockets {
         }
         tcp.set_nonblocking(true)?;
         udp.set_nonblocking(true)?;
-        prepare(&udp, config)?;
+        prepare(&udp, udp_addr, config)?;
         Ok(Self { tcp, udp, addr })
     }
 
@@ -61,17 +61,21 @@ impl Sockets {
         let addr = tcp.local_addr()?;
 
         let udp = UdpSocket::from(socket(addr, Type::DGRAM)?);
-        prepare(&udp, config)?;
+        prepare(&udp, addr, config)?;
         socket2::SockRef::from(&udp).bind(&addr.into())?;
         Ok(Self { tcp, udp, addr })
     }
 }
 
-fn prepare(udp: &UdpSocket, config: &PacingConfig) -> io::Result<()> {
+fn prepare(udp: &UdpSocket, addr: SocketAddr, config: &PacingConfig) -> io::Result<()> {
     if let Some(size) = config.wanted_socket_buffer() {
         datagram::size_buffers(udp, size)?;
     }
-    datagram::report_local_addresses(udp)
+    // That costs a route lookup for each datagram.
+    if addr.ip().to_canonical().is_unspecified() {
+        datagram::report_local_addresses(udp)?;
+    }
+    Ok(())
 }
 
 fn socket(addr: SocketAddr, kind: Type) -> io::Result<Socket> {
