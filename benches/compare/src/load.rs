@@ -21,9 +21,7 @@ type Sample = (f64, f64);
 
 pub fn run(pacenfs: &Path, server: &Running, row: &Row, duration: &str) -> Result<Run> {
     let mut command = Command::new(pacenfs);
-    command
-        .args(["bench", &server.url, "--json", "--duration", duration])
-        .args(row.arguments(server.kind));
+    command.args(["bench", &server.url, "--json"]).args(row.arguments(server.kind, duration));
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
 
     let (mut samples, deadline) = (Vec::new(), Instant::now() + PATIENCE);

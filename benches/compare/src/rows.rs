@@ -73,12 +73,15 @@ impl Row {
         Ok(())
     }
 
-    pub fn arguments(&self, server: Kind) -> Vec<String> {
+    pub fn arguments(&self, server: Kind, duration: &str) -> Vec<String> {
         let more = match self.measure {
-            Measure::Entries => format!("--existing {LISTED_FOLDER} --entries {LISTED_ENTRIES}"),
+            // One listing, or as much of it as a slow server manages.
+            Measure::Entries => format!(
+                "--existing {LISTED_FOLDER} --entries {LISTED_ENTRIES} --calls 1 --duration 2s"
+            ),
             // Canned replies come from the processor's cache.
-            _ if server == Ceiling => "--file-size 1MiB".into(),
-            _ => String::new(),
+            _ if server == Ceiling => format!("--duration {duration} --file-size 1MiB"),
+            _ => format!("--duration {duration}"),
         };
         self.load.split_whitespace().chain(more.split_whitespace()).map(String::from).collect()
     }

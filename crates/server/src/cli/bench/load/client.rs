@@ -45,6 +45,7 @@ pub(super) struct Client {
     /// A step that was taken from the script and could not be finished.
     held: Option<Step>,
     sequels: Vec<Request>,
+    is_cut_short: bool,
     paced_until: Duration,
     deaf_until: Duration,
     /// The last reply, or the last time that none was due.
@@ -79,6 +80,7 @@ impl Client {
             script,
             held: None,
             sequels: Vec::new(),
+            is_cut_short: false,
             paced_until: Duration::ZERO,
             deaf_until: if profile.hearing == Hearing::Deaf {
                 Duration::MAX
@@ -117,6 +119,7 @@ impl Client {
         if self.gives_up && self.stage != Stage::Committing {
             self.calls.abandon();
         }
+        self.is_cut_short = true;
         self.wind_down();
     }
 
@@ -199,6 +202,8 @@ impl Client {
     }
 
     fn next_request(&mut self, now: Duration) -> Option<Request> {
+        // Some servers take minutes over the rest of a long listing.
+        self.sequels.retain(|sequel| !(self.is_cut_short && matches!(sequel, Request::List(_))));
         if let Some(sequel) = self.sequels.pop() {
             return Some(sequel);
         }
