@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 use pacenfs::WriteBackConfig;
 use pacenfs::store::{ByteRange, LocalStore};
 use pacenfs_xdr::nfs::{Stable, WriteArgs};
+use rustix::fs::sendfile;
+use rustix::net::{SendFlags, send};
 use support::{Client, Fh, Reply, TestServer, Transport, builder, export, fragment, pattern};
 use tempfile::TempDir;
 
@@ -22,10 +24,12 @@ const OFFSET_TO_DATA: usize = 20;
 pub struct Rig {
     client: Client,
     root: Fh,
-    /// Carries the writes, as one record that is patched for each.
+    /// Carries the writes, with one head that is patched for each.
     stream: TcpStream,
     last_xid: u32,
     data: Vec<u8>,
+    /// A file that holds `data`.
+    cached: File,
     _server: TestServer,
     scratch: TempDir,
 }
@@ -44,7 +48,9 @@ impl Rig {
         let stream = TcpStream::connect(server.addr()).expect("connect");
         stream.set_nodelay(true).expect("TCP_NODELAY");
         let data = pattern(MIB as usize);
-        Self { client, root, stream, last_xid: 0, data, _server: server, scratch }
+        let mut cached = tempfile::tempfile_in(&scratch).expect("a file for the data");
+        cached.write_all(&data).expect("write");
+        Self { client, root, stream, last_xid: 0, data, cached, _server: server, scratch }
     }
 
     /// An empty file, with nothing left for the disk to do about earlier ones.
@@ -56,8 +62,9 @@ impl Rig {
     /// Writes from the start of the file, in unstable calls of 1 MiB.
     pub fn write(&mut self, file: Fh, bytes: u64) {
         let call = self.client.prepare(&file.write(0, &self.data, Stable::Unstable));
-        let mut record = fragment(&call.bytes, true);
-        let offset_at = record.len() - self.data.len() - OFFSET_TO_DATA;
+        let mut head = fragment(&call.bytes, true);
+        head.truncate(head.len() - self.data.len());
+        let offset_at = head.len() - OFFSET_TO_DATA;
         let calls = bytes / MIB;
         for index in 0..calls + IN_FLIGHT {
             if index >= IN_FLIGHT {
@@ -65,9 +72,9 @@ impl Rig {
             }
             if index < calls {
                 self.last_xid += 1;
-                record[4..8].copy_from_slice(&self.last_xid.to_be_bytes());
-                record[offset_at..][..8].copy_from_slice(&(index * MIB).to_be_bytes());
-                self.stream.write_all(&record).expect("send a WRITE");
+                head[4..8].copy_from_slice(&self.last_xid.to_be_bytes());
+                head[offset_at..][..8].copy_from_slice(&(index * MIB).to_be_bytes());
+                self.send_write(&head);
             }
         }
         assert_eq!(self.client.getattr(file).expect("GETATTR").size, bytes);
@@ -86,6 +93,15 @@ impl Rig {
         (0..bytes / MIB).for_each(|_| file.write_all(&self.data).expect("write"));
         file.sync_all().expect("fsync");
         start.elapsed()
+    }
+
+    /// Like the kernel's client, it hands the socket pages of the cache and copies none.
+    fn send_write(&self, head: &[u8]) {
+        assert_eq!(send(&self.stream, head, SendFlags::MORE), Ok(head.len()));
+        let mut sent = 0;
+        while let rest @ 1.. = MIB - sent {
+            sendfile(&self.stream, &self.cached, Some(&mut sent), rest as usize).expect("sendfile");
+        }
     }
 
     fn clear(&self) {
