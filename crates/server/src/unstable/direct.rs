@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use pacenfs_xdr::padding;
 
-use crate::rpc::{self, Admission, Dispatcher, Peer, Protocol};
+use crate::rpc::{self, Admission, Dispatcher, Peer, Programs, Protocol};
 use crate::writeback::WriteBack;
 use crate::{Error, Export, Exports, WriteBackConfig};
 
@@ -25,7 +25,8 @@ impl Direct {
     pub fn new(exports: Vec<Export>, drc_entries: usize) -> Result<Self, Error> {
         let write_back = WriteBack::new(WriteBackConfig::default()).map_err(Error::Start)?;
         let exports = Exports::open(exports, write_back)?;
-        Ok(Self(Arc::new(Dispatcher::new(exports, drc_entries).map_err(Error::Start)?)))
+        let dispatcher = Dispatcher::new(exports, Programs::new(), drc_entries);
+        Ok(Self(Arc::new(dispatcher.map_err(Error::Start)?)))
     }
 
     /// A connection from `address`, whose calls and replies carry at most `max_transfer` of data.
