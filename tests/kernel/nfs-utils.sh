@@ -2,24 +2,29 @@
 # Debian's NFS client programs in the guest: mount.nfs, rpc.statd, sm-notify, showmount, rpcbind and rpcinfo. A case
 # sources this file, calls `need_nfs_utils` on the host and `use_nfs_utils` in the guest.
 
-NFS_UTILS=${KERNEL:+${KERNEL%/*}/nfs-utils-1}
+NFS_UTILS=${KERNEL:+${KERNEL%/*}/nfs-utils-2}
 
 ## On the host
 
-# Unpacks the programs beside the cached kernel, since installing their packages would start daemons on the host.
-need_nfs_utils() (
-    exec 9>"$NFS_UTILS.lock"
-    flock 9
+need_nfs_utils() {
     need_packages libtirpc3 libwrap0 libcap2 netbase
-    [[ ! -d $NFS_UTILS ]] || return 0
-    local scratch package download=(apt-get -qq -o APT::Sandbox::User=root download nfs-common rpcbind)
+    unpack_programs "$NFS_UTILS" nfs-common rpcbind
+}
+
+# unpack_programs FOLDER PACKAGE...: fills it once with their programs. Installing would start daemons on the host.
+unpack_programs() (
+    exec 9>"$1.lock"
+    flock 9
+    [[ ! -d $1 ]] || return 0
+    local scratch package download=(apt-get -qq -o APT::Sandbox::User=root download "${@:2}")
     scratch=$(mktemp -d)
     cd "$scratch" || exit
     "${download[@]}" || { apt-get -qq update && "${download[@]}"; }
     for package in *.deb; do dpkg-deb --extract "$package" .; done
-    mkdir -p "$NFS_UTILS.new"
-    find . -path '*sbin/*' ! -type d -exec cp -a -t "$NFS_UTILS.new" {} +
-    mv "$NFS_UTILS.new" "$NFS_UTILS"
+    mkdir -p "$1.new"
+    # /usr/sbin/rpcinfo is a link to /usr/bin.
+    find . -path '*sbin/*' ! -type d -exec cp --dereference --preserve=mode -t "$1.new" {} +
+    mv "$1.new" "$1"
     rm -rf "$scratch"
 )
 
