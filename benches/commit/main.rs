@@ -98,24 +98,35 @@ fn clean(criterion: &mut Criterion) {
 }
 
 /// Each sample is followed by the same data written locally, so that both meet the same disk.
+///
+/// A new file needs fresh pages, which can cost a virtual machine more than all else, and at random.
+/// Writing a cached file again needs none.
 fn stream(criterion: &mut Criterion) {
-    let (mut rig, mut pairs) = (Rig::start(WriteBackConfig::default()), Vec::new());
     let mut group = slow_group(criterion, "stream");
-    group.throughput(Throughput::Bytes(STREAM_BYTES)).bench_function("2 GiB", |bencher| {
-        bencher.iter_custom(|rounds| {
-            let times = (0..rounds).map(|_| {
-                let (file, start) = (rig.new_file(), Instant::now());
-                rig.write(file, STREAM_BYTES);
-                rig.commit(file, ByteRange::ALL);
-                let served = start.elapsed();
-                pairs.push((served, rig.time_local_write(STREAM_BYTES)));
-                served
-            });
-            times.sum()
+    group.throughput(Throughput::Bytes(STREAM_BYTES));
+    for (name, is_new) in [("2 GiB, new", true), ("2 GiB, again", false)] {
+        let (mut rig, mut pairs) = (Rig::start(WriteBackConfig::default()), Vec::new());
+        let mut file = rig.new_file();
+        let mut time_pair = || {
+            if is_new {
+                file = rig.new_file();
+            }
+            let start = Instant::now();
+            rig.write(file, STREAM_BYTES);
+            rig.commit(file, ByteRange::ALL);
+            let served = start.elapsed();
+            if is_new {
+                rig.clear();
+            }
+            pairs.push((served, rig.time_local_write(STREAM_BYTES)));
+            served
+        };
+        group.bench_function(name, |bencher| {
+            bencher.iter_custom(|rounds| (0..rounds).map(|_| time_pair()).sum());
         });
-    });
+        report_stream(&pairs);
+    }
     group.finish();
-    report_stream(&pairs);
 }
 
 fn report_stream(pairs: &[(Duration, Duration)]) {

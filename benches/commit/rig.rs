@@ -87,9 +87,9 @@ impl Rig {
 
     /// The same writes and an `fsync`, straight to the same directory.
     pub fn time_local_write(&mut self, bytes: u64) -> Duration {
-        self.clear();
         let path = self.scratch.path().join("files").join(LOCAL);
-        let (mut file, start) = (File::create(path).expect("create"), Instant::now());
+        let file = File::options().write(true).create(true).truncate(false).open(path);
+        let (mut file, start) = (file.expect("open"), Instant::now());
         (0..bytes / MIB).for_each(|_| file.write_all(&self.data).expect("write"));
         file.sync_all().expect("fsync");
         start.elapsed()
@@ -104,7 +104,7 @@ impl Rig {
         }
     }
 
-    fn clear(&self) {
+    pub fn clear(&self) {
         for name in self.client.names(self.root).expect("READDIR") {
             self.client.remove(self.root, name).expect("REMOVE");
         }
