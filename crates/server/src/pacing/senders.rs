@@ -24,10 +24,6 @@ const SWEEP: Duration = Duration::from_millis(2);
 const MIN_WINDOW: usize = 2;
 const RESTART_WINDOW: usize = 8;
 
-/// The window of a sender that has more calls shed than answered. Its queue is never empty, so it
-/// would otherwise take every slot that a client with a few calls in flight leaves for a moment.
-const FLOOD_WINDOW: usize = 4;
-
 /// What a call asks of the server.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Demand {
@@ -313,10 +309,9 @@ impl<C, R> Shared<C, R> {
             self.address_bytes.insert(address, address_bytes);
         } else {
             self.counts.shed += 1;
-            // Each reply widens the window by one, so only a sender that ignores replies stays low.
-            if sender.window > FLOOD_WINDOW {
-                sender.window = sender.window.min(sender.started()).max(FLOOD_WINDOW + 1) - 1;
-            }
+            // A flood's queue is never empty, so it would take every slot that others leave for a
+            // moment. Each reply widens the window again: only a sender that ignores them stays low.
+            sender.window = sender.window.min(sender.started()).saturating_sub(1).max(MIN_WINDOW);
         }
         fits
     }

@@ -57,7 +57,7 @@ fn a_sender_that_is_shed_more_than_answered_keeps_few_calls_in_the_store() {
         }
         running.len()
     };
-    assert!(exchange(6, 1000) <= 5);
+    assert!(exchange(6, 1000) <= 3);
     // Once it sends a call for each reply, all of its calls run again.
     assert!(exchange(1, 1000) >= config.udp_client_calls - 2);
 }
