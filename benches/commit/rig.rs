@@ -47,6 +47,8 @@ impl Rig {
         let (client, root) = server.mounted(Transport::Tcp);
         let stream = TcpStream::connect(server.addr()).expect("connect");
         stream.set_nodelay(true).expect("TCP_NODELAY");
+        // As `pacenfs bench` does: BBR would space the segments with timers, even on loopback.
+        socket2::SockRef::from(&stream).set_tcp_congestion(b"reno").ok();
         let data = pattern(MIB as usize);
         let mut cached = tempfile::tempfile_in(&scratch).expect("a file for the data");
         cached.write_all(&data).expect("write");

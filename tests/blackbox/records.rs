@@ -2,13 +2,15 @@
 
 use std::collections::HashSet;
 use std::net::Shutdown;
+use std::time::Duration;
 
+use pacenfs::PacingConfig;
 use pacenfs::store::MemoryStore;
 use pacenfs_xdr::Encode;
 use pacenfs_xdr::nfs::{GetAttrArgs, NullArgs, ReadArgs, Stable};
 use pacenfs_xdr::rpc::{Header, LAST_FRAGMENT, Outcome, Xid};
 use support::Transport::{Tcp, Udp};
-use support::{Op, Spy, TestServer, Transport, fragment, pattern, wait_until};
+use support::{Op, Spy, TestServer, Transport, builder, export, fragment, pattern, wait_until};
 
 use crate::site::{Backend, MEMORY_LIMIT, Site, spied_on};
 
@@ -36,6 +38,26 @@ fn a_call_that_trickles_in_holds_up_no_one() {
         slow.wire().send_raw(&[byte]).unwrap();
     }
     assert_eq!(slow.reply_to(&call).status(), Ok(()));
+}
+
+#[test]
+fn a_large_record_may_come_slowly_and_a_small_one_after_it() {
+    let mut pacing = PacingConfig::default();
+    pacing.tcp_stall_timeout = Duration::from_secs(3);
+    let server = builder().export(export(MemoryStore::new(MEMORY_LIMIT))).pacing(pacing);
+    let server = TestServer::start(server);
+    let (nfs, root) = server.mounted(Tcp);
+    let (file, data) = (nfs.create(root, "file").unwrap(), pattern(1 << 20));
+    // The slow one takes longer in all than a connection may stand still.
+    for pause in [Duration::from_millis(1), Duration::from_millis(140)] {
+        let call = nfs.prepare(&file.write(0, &data, Stable::Unstable));
+        for piece in fragment(&call.bytes, true).chunks(32 << 10) {
+            nfs.wire().send_raw(piece).unwrap();
+            std::thread::sleep(pause);
+        }
+        assert_eq!(nfs.reply_to(&call).status(), Ok(()));
+        nfs.null();
+    }
 }
 
 #[test]

@@ -101,6 +101,8 @@ impl Canned {
 
     fn serve(&self, mut stream: TcpStream) -> io::Result<()> {
         stream.set_nodelay(true)?;
+        // As pacenfs does on loopback, or the ceiling would be lower than the server.
+        socket2::SockRef::from(&stream).set_tcp_congestion(b"reno").ok();
         let (mut input, mut filled, mut output) =
             (vec![0; 2 * LARGEST as usize], 0, Output::default());
         loop {

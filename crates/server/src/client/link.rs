@@ -13,6 +13,7 @@ use super::Error;
 use super::records::Records;
 use super::stream::Outbox;
 use crate::os::connected_udp::{BATCH, DatagramBatch};
+use crate::os::stream::unpace_on_loopback;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Transport {
@@ -57,6 +58,7 @@ impl Link {
         let framing = if route.transport == Transport::Tcp {
             socket.connect_timeout(&route.server.into(), route.patience)?;
             socket.set_tcp_nodelay(true)?;
+            unpace_on_loopback((&socket).into(), route.server.ip());
             socket.set_nonblocking(true)?;
             let (outbox, records) = (Outbox::default(), Records::new());
             Framing::Stream { outbox, records, is_blocked: false }

@@ -14,5 +14,6 @@ pub(crate) mod mount_watch;
 #[cfg_attr(not(feature = "cli"), allow(unused, reason = "parts serve only the load generator"))]
 pub(crate) mod readiness;
 pub(crate) mod socket_owner;
+pub(crate) mod stream;
 
 pub(crate) use coarse_clock::coarse_milliseconds;

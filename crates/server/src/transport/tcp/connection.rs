@@ -24,6 +24,7 @@ use super::outbox::Outbox;
 use super::records::{BadRecord, Records};
 use super::resumed::Resumed;
 use super::watchdog::{Alarm, SHORT_PATIENCE, Watchdog};
+use crate::os::stream::{CAN_WAKE_LATE, wake_for};
 use crate::rpc::{Admission, Call, Peer, Reply};
 use crate::transport::gate::Unfinished;
 
@@ -87,6 +88,8 @@ pub(super) struct Connection {
     vetted: Vetted,
     /// Gone once it has failed. The calls already started still run, and still count.
     stream: Option<TcpStream>,
+    /// How many bytes the socket must have to count as readable.
+    wakes_for: usize,
     reading: bool,
     stopping: bool,
     records: Records,
@@ -121,6 +124,7 @@ impl Connection {
             peer,
             vetted,
             stream: Some(stream),
+            wakes_for: 1,
             reading: true,
             stopping: false,
             records: Records::default(),
@@ -191,7 +195,24 @@ impl Connection {
             self.fail("it stands still");
             return Poll::Ready(true);
         }
+        if let Err(error) = self.wake_for_whole_fragment() {
+            self.fail(error);
+            return Poll::Ready(true);
+        }
         Poll::Pending
+    }
+
+    /// Being woken for each segment of a large record costs more than copying it. The bytes of a
+    /// slow client are still taken as they come, or the watchdog would not see them.
+    fn wake_for_whole_fragment(&mut self) -> io::Result<()> {
+        let is_brisk = CAN_WAKE_LATE && !self.watchdog.has_seen_pause();
+        let bytes = self.records.large_rest().filter(|_| is_brisk).unwrap_or(1);
+        match &self.stream {
+            Some(stream) if std::mem::replace(&mut self.wakes_for, bytes) != bytes => {
+                wake_for(stream.into(), bytes)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Returns whether more may come.

@@ -33,6 +33,7 @@ use self::newcomers::{Newcomers, Vetted};
 use self::redirects::Redirects;
 use super::gate::Gate;
 use crate::os::fs::descriptor_limit;
+use crate::os::stream::unpace_on_loopback;
 use crate::pacing::{PacingConfig, PacingStats};
 use crate::rpc::{Dispatcher, Protocol};
 
@@ -164,6 +165,7 @@ async fn serve(
     stop: CancellationToken,
 ) {
     let Ok(local) = stream.local_addr() else { return };
+    unpace_on_loopback(SockRef::from(&stream), remote.ip());
     let peer = shared.dispatcher.peer(remote, local, Protocol::Tcp, MAX_TRANSFER);
     Connection::new(stream, peer, id, vetted, shared).serve(stop).await;
 }

@@ -66,6 +66,11 @@ impl Records {
         self.after_large && !self.is_mid_record()
     }
 
+    /// How many bytes of a fragment are still to come, if they are many and have room.
+    pub fn large_rest(&self) -> Option<usize> {
+        (self.missing >= 2 * LARGE && self.room_needed() == 0).then_some(self.missing)
+    }
+
     pub fn front(&self) -> Option<&Bytes> {
         self.complete.front()
     }

@@ -47,6 +47,11 @@ impl Watchdog {
         self.moved = PROGRESS;
     }
 
+    /// Whether its last look found too little progress.
+    pub fn has_seen_pause(&self) -> bool {
+        !self.still_for.is_zero()
+    }
+
     /// From now on all waiting counts, so that a slow reader cannot hold up a shutdown.
     pub fn ignore_progress(&mut self) {
         self.ignores_progress = true;
