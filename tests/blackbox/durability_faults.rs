@@ -65,44 +65,9 @@ impl LossyStore {
 }
 
 #[async_trait]
-impl Store for LossyStore {
-    fn root(&self) -> FileId {
-        self.files.root()
-    }
-
-    fn capabilities(&self) -> Capabilities {
-        self.files.capabilities()
-    }
-
-    async fn attributes(&self, caller: &Caller, id: FileId) -> Result<Attributes> {
-        self.files.attributes(caller, id).await
-    }
-
-    async fn lookup(&self, caller: &Caller, dir: FileId, name: &Name) -> Result<Attributes> {
-        self.files.lookup(caller, dir, name).await
-    }
-
-    async fn parent(&self, _: &Caller, _: FileId) -> Result<FileId> {
-        Err(Error::Unsupported)
-    }
-
-    async fn read_dir(&self, _: &Caller, _: FileId, _: Listing) -> Result<DirPage> {
-        Err(Error::Unsupported)
-    }
-
-    async fn read(&self, _: &Caller, _: FileId, _: u64, _: u32) -> Result<Bytes> {
-        Err(Error::Unsupported)
-    }
-
-    async fn create(
-        &self,
-        caller: &Caller,
-        dir: FileId,
-        name: &Name,
-        file: NewFile<'_>,
-        initial: &SetAttributes,
-    ) -> Result<Attributes> {
-        self.files.create(caller, dir, name, file, initial).await
+impl Wrapper for LossyStore {
+    fn inner(&self) -> &dyn Store {
+        &self.files
     }
 
     async fn write(

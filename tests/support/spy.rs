@@ -174,13 +174,9 @@ impl Spy {
 }
 
 #[async_trait]
-impl Store for Spy {
-    fn root(&self) -> FileId {
-        self.inner.root()
-    }
-
-    fn capabilities(&self) -> Capabilities {
-        self.inner.capabilities()
+impl Wrapper for Spy {
+    fn inner(&self) -> &dyn Store {
+        &*self.inner
     }
 
     async fn attributes(&self, caller: &Caller, id: FileId) -> Result<Attributes> {

@@ -80,6 +80,9 @@ impl Served {
         if rules.is_empty() {
             rules.push((Clients::local(), Rule::default()));
         }
+        for (_, rule) in &mut rules {
+            rule.read_only |= backing.capabilities.read_only;
+        }
         Ok(Self {
             acts_as: backing.capabilities.acts_as.clone().or(acts_as),
             backing,

@@ -107,14 +107,16 @@ impl<'a> Page<'a> {
         if after >= AFTER_DOT_DOT {
             return Ok(true);
         }
-        let dots = [
-            (&b"."[..], AFTER_DOT, self.dir.attributes),
-            (b"..", AFTER_DOT_DOT, self.dir.parent().await?),
-        ];
+        let parent = match self.dir.parent().await {
+            Err(Status::NotSupp) => None,
+            found => Some(found?),
+        };
+        let own = self.dir.attributes;
+        let dots = [(&b"."[..], AFTER_DOT, Some(own)), (b"..", AFTER_DOT_DOT, parent)];
         Ok(dots.iter().filter(|(_, cookie, _)| *cookie > after).all(|&(name, cookie, ref dir)| {
             self.add(
-                Entry { fileid: dir.id.inode, name, cookie },
-                Some(dir).filter(|_| with_attributes),
+                Entry { fileid: dir.unwrap_or(own).id.inode, name, cookie },
+                dir.as_ref().filter(|_| with_attributes),
             )
         }))
     }

@@ -6,9 +6,10 @@ mod error;
 mod local;
 mod memory;
 mod name;
-#[cfg(test)]
-mod suite;
+#[cfg(any(test, feature = "suite"))]
+pub mod suite;
 mod types;
+mod wrapper;
 
 pub use async_trait::async_trait;
 pub use bytes::Bytes;
@@ -22,6 +23,7 @@ pub use name::Name;
 pub use types::{
     ByteRange, Capabilities, Cookie, DirEntry, DirPage, Listing, NewFile, Space, Stability, Written,
 };
+pub use wrapper::Wrapper;
 
 /// A tree of files. Six methods make a read-only store; the rest have defaults.
 ///
@@ -52,6 +54,9 @@ pub trait Store: Send + Sync + 'static {
     async fn lookup(&self, caller: &Caller, dir: FileId, name: &Name) -> Result<Attributes>;
 
     /// The directory that holds `dir`. It is not asked of the root.
+    ///
+    /// A store that cannot know answers [`Error::Unsupported`]. A lookup of `..` then fails, which
+    /// the Linux client does not send.
     async fn parent(&self, caller: &Caller, dir: FileId) -> Result<FileId>;
 
     /// The next entries of `dir`, without `.` and `..`: at least one, unless the page is the last.
@@ -163,4 +168,15 @@ pub trait Store: Send + Sync + 'static {
     /// A hint to start writing `range` out, so that a later commit has little left to do. It
     /// promises nothing, and must return at once.
     fn write_behind(&self, id: FileId, range: ByteRange) {}
+
+    /// Stands in for `close`, which NFS lacks: a regular file that was created, read, written or
+    /// resized has been left alone for [`Capabilities::idle_after`]. Only a store that sets that is told.
+    ///
+    /// A client may still have the file open. Its calls can resume at any time, even during the
+    /// notice, and another notice then follows this one. A [`commit`](Self::commit) may come later,
+    /// and the file may have been removed.
+    ///
+    /// Notices come early at [shutdown](crate::Server::shutdown), which waits for them, and when
+    /// more than 4,096 files are in use.
+    async fn idle(&self, id: FileId) {}
 }

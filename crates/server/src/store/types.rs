@@ -1,11 +1,16 @@
 //! The arguments and results of a store's methods.
 
+use std::time::Duration;
+
 use super::{Attributes, Caller, Device, FileKind, Name};
 
-/// What a store can do.
+/// What a store can do. Start from the default, and set fields.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Capabilities {
+    /// Whether every client is served read-only, whatever its rule says. Clients then know that
+    /// a change will fail before they try it. Default: no.
+    pub read_only: bool,
     /// Whether [`link`](super::Store::link) works. Default: no.
     pub hard_links: bool,
     /// Whether symbolic links work. Default: yes.
@@ -21,11 +26,14 @@ pub struct Capabilities {
     /// The secret that signs file handles, for a store that keeps it with its files, or whose files
     /// last no longer than it does. Otherwise the server keeps one in its state directory.
     pub handle_key: Option<[u8; 16]>,
+    /// How long a file must go unused before [`idle`](super::Store::idle) is called. Default: never.
+    pub idle_after: Option<Duration>,
 }
 
 impl Default for Capabilities {
     fn default() -> Self {
         Self {
+            read_only: false,
             hard_links: false,
             symlinks: true,
             max_links: 1,
@@ -33,6 +41,7 @@ impl Default for Capabilities {
             max_file_size: i64::MAX as u64,
             acts_as: None,
             handle_key: None,
+            idle_after: None,
         }
     }
 }

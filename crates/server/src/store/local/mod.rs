@@ -107,7 +107,7 @@ impl LocalStore {
             max_name_len: file_system.max_name_len.min(Name::MAX_LEN as u64) as u32,
             max_file_size: file_system.max_file_size(),
             acts_as: acting.only_user().cloned(),
-            handle_key: None,
+            ..Capabilities::default()
         };
         let shared = Arc::new(Shared {
             tree,

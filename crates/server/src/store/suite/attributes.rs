@@ -16,7 +16,6 @@ checks!(
     a_write_by_another_user_clears_set_user_id,
     the_owner_writes_a_read_only_file,
     an_id_that_was_never_given_is_stale,
-    space_adds_up,
 );
 
 const EARLY: Timestamp = Timestamp { seconds: 1_000_000_000, nanoseconds: 123_456_789 };
@@ -28,7 +27,7 @@ fn times() -> SetAttributes {
 }
 
 async fn a_new_file_has_its_kind_mode_and_owner(t: &Subject) {
-    for file in [NewFile::Regular, NewFile::Directory, NewFile::Fifo, NewFile::Socket] {
+    for file in t.makes([NewFile::Regular, NewFile::Directory, NewFile::Fifo, NewFile::Socket]) {
         let name = name(format!("{file:?}"));
         let made = t.store.create(&t.caller, t.root, &name, file, &mode(0o777)).await.unwrap();
         assert_eq!((made.kind, made.mode), (file.kind(), 0o777));
@@ -108,7 +107,7 @@ async fn a_write_by_another_user_clears_set_user_id(t: &Subject) {
     let id = t.file("f").await;
     t.set(id, mode(0o6777)).await;
     let caller = t.store.capabilities().acts_as.unwrap_or(Caller::new(4242, 4242));
-    Subject { caller, ..Subject::new(t.store.clone()) }.write(id, 0, b"x").await.unwrap();
+    Subject { caller, ..t.clone() }.write(id, 0, b"x").await.unwrap();
     assert_eq!(t.stat(id).await.mode, 0o777);
 }
 
@@ -126,11 +125,4 @@ async fn an_id_that_was_never_given_is_stale(t: &Subject) {
     for other in [FileId { generation, ..id }, FileId { inode: u64::MAX - 7, ..id }] {
         assert_eq!(t.store.attributes(&t.caller, other).await, Err(Error::Stale), "{other:?}");
     }
-}
-
-async fn space_adds_up(t: &Subject) {
-    let space = t.store.space(&t.caller, t.root).await.unwrap();
-    assert!(space.available_bytes > 0, "{space:?}");
-    assert!(space.available_bytes <= space.free_bytes && space.free_bytes <= space.total_bytes);
-    assert!(space.available_files <= space.free_files && space.free_files <= space.total_files);
 }

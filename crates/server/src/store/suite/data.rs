@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 
-use super::{Subject, checks};
+use super::{Subject, checks, skip};
 use crate::store::{ByteRange, Bytes, Error, NewFile, Stability};
 
 checks!(
@@ -16,6 +16,7 @@ checks!(
     concurrent_writes_all_arrive,
     commit_takes_any_range_and_every_kind,
     hints_take_any_range_and_change_nothing,
+    a_file_can_be_used_again_after_an_idle_notice,
     a_removed_file_is_stale_for_every_call,
 );
 
@@ -50,6 +51,9 @@ async fn an_empty_write_does_not_grow_the_file(t: &Subject) {
 
 async fn holes_read_as_zeros_past_four_gibibytes(t: &Subject) {
     let (id, far) = (t.file("f").await, 5 << 32);
+    if t.store.capabilities().max_file_size <= far {
+        skip("files cannot be that large");
+    }
     t.write(id, 0, b"a").await.unwrap();
     t.write(id, far, b"z").await.unwrap();
     assert_eq!(t.read(id, 0, 3).await, b"a\0\0");
@@ -102,7 +106,7 @@ async fn random_writes_and_resizes_agree_with_a_vector(t: &Subject) {
 async fn concurrent_writes_all_arrive(t: &Subject) {
     let id = t.file("f").await;
     let writes = (0..64).rev().map(|block| {
-        let t = Subject::new(t.store.clone());
+        let t = t.clone();
         tokio::spawn(async move { t.write(id, u64::from(block) * 5000, &[block; 5000]).await })
     });
     assert!(join_all(writes).await.into_iter().all(|count| count.unwrap() == Ok(5000)));
@@ -128,7 +132,8 @@ async fn commit_takes_any_range_and_every_kind(t: &Subject) {
         assert_eq!(t.store.commit(&t.caller, id, range).await, Ok(()), "{range:?}");
         assert_eq!(t.store.commit(&t.caller, empty, range).await, Ok(()), "{range:?}");
     }
-    for file in [NewFile::Directory, NewFile::Symlink(b"none"), NewFile::Fifo, NewFile::Socket] {
+    let others = [NewFile::Directory, NewFile::Symlink(b"none"), NewFile::Fifo, NewFile::Socket];
+    for file in t.makes(others) {
         let id = t.make(t.root, &format!("{:?}", file.kind()), file).await.unwrap();
         assert_eq!(t.store.commit(&t.caller, id, ByteRange::ALL).await, Ok(()), "{file:?}");
     }
@@ -144,6 +149,18 @@ async fn hints_take_any_range_and_change_nothing(t: &Subject) {
     }
     assert_eq!(t.store.commit(&t.caller, id, ByteRange::ALL).await, Ok(()));
     assert_eq!(t.read(id, 0, 9).await, b"kept");
+}
+
+async fn a_file_can_be_used_again_after_an_idle_notice(t: &Subject) {
+    let id = t.file("f").await;
+    t.write(id, 0, b"one").await.unwrap();
+    t.store.idle(id).await;
+    assert_eq!(t.store.commit(&t.caller, id, ByteRange::ALL).await, Ok(()));
+    let ((), written) = tokio::join!(t.store.idle(id), t.write(id, 3, b"two"));
+    assert_eq!(written, Ok(3));
+    assert_eq!(t.read(id, 0, 9).await, b"onetwo");
+    t.remove(t.root, "f").await.unwrap();
+    t.store.idle(id).await;
 }
 
 async fn a_removed_file_is_stale_for_every_call(t: &Subject) {

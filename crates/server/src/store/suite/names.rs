@@ -3,7 +3,7 @@
 use futures_util::future::join_all;
 
 use super::{Subject, checks, mode, name};
-use crate::store::{Error, FileKind, NewFile};
+use crate::store::{Error, FileKind, Name, NewFile};
 
 checks!(
     a_taken_name_is_refused_for_every_kind,
@@ -23,8 +23,10 @@ checks!(
 async fn a_taken_name_is_refused_for_every_kind(t: &Subject) {
     let id = t.file("f").await;
     t.write(id, 0, b"kept").await.unwrap();
-    t.make(t.root, "dangling", NewFile::Symlink(b"nowhere")).await.unwrap();
-    for file in [NewFile::Regular, NewFile::Directory, NewFile::Symlink(b"x"), NewFile::Fifo] {
+    let dangling = t.makes([NewFile::Symlink(b"nowhere"), NewFile::Regular]).remove(0);
+    t.make(t.root, "dangling", dangling).await.unwrap();
+    let kinds = [NewFile::Regular, NewFile::Directory, NewFile::Symlink(b"x"), NewFile::Fifo];
+    for file in t.makes(kinds) {
         assert_eq!(t.make(t.root, "f", file).await, Err(Error::Exists));
         assert_eq!(t.make(t.root, "dangling", file).await, Err(Error::Exists));
     }
@@ -34,7 +36,7 @@ async fn a_taken_name_is_refused_for_every_kind(t: &Subject) {
 
 async fn one_of_many_racing_creates_wins(t: &Subject) {
     let creates = (0..16).map(|_| {
-        let t = Subject::new(t.store.clone());
+        let t = t.clone();
         tokio::spawn(async move { t.make(t.root, "lock", NewFile::Regular).await })
     });
     let mut results: Vec<_> = join_all(creates).await.into_iter().map(Result::unwrap).collect();
@@ -43,7 +45,8 @@ async fn one_of_many_racing_creates_wins(t: &Subject) {
 }
 
 async fn names_are_bytes(t: &Subject) {
-    for bytes in [&b"\xff\xfe"[..], b"a\nb", b" ", b"...", b"case", b"CASE", &[b'x'; 255]] {
+    let longest = vec![b'x'; Name::MAX_LEN.min(t.store.capabilities().max_name_len as usize)];
+    for bytes in [&b"\xff\xfe"[..], b"a\nb", b" ", b"...", b"case", b"CASE", &longest] {
         let name = name(bytes);
         let made = t.store.create(&t.caller, t.root, &name, NewFile::Regular, &mode(0o644)).await;
         assert_eq!(t.store.lookup(&t.caller, t.root, &name).await, Ok(made.unwrap()));
@@ -101,9 +104,9 @@ async fn ids_survive_the_rename_of_a_file_and_of_its_parent(t: &Subject) {
     let (id, moved, home) = (t.file("f").await, t.dir(t.root, "a").await, t.dir(t.root, "b").await);
     t.write(id, 0, b"same").await.unwrap();
     t.rename((t.root, "f"), (moved, "g")).await.unwrap();
-    assert_eq!(t.store.parent(&t.caller, moved).await, Ok(t.root));
+    t.assert_parent(moved, t.root).await;
     t.rename((t.root, "a"), (home, "c")).await.unwrap();
-    assert_eq!(t.store.parent(&t.caller, moved).await, Ok(home));
+    t.assert_parent(moved, home).await;
     assert_eq!(t.read(id, 0, 9).await, b"same");
     assert_eq!(t.find(moved, "g").await, Ok(id));
     assert_eq!(t.find(t.root, "f").await, Err(Error::NotFound));
@@ -123,6 +126,10 @@ async fn rename_replaces_its_target(t: &Subject) {
 async fn rename_between_names_of_one_file_does_nothing(t: &Subject) {
     let id = t.file("f").await;
     assert_eq!(t.rename((t.root, "f"), (t.root, "f")).await, Ok(()));
+    assert_eq!(t.find(t.root, "f").await, Ok(id));
+    if !t.store.capabilities().hard_links {
+        return;
+    }
     t.store.link(&t.caller, id, t.root, &name("g")).await.unwrap();
     assert_eq!(t.rename((t.root, "f"), (t.root, "g")).await, Ok(()));
     assert_eq!(t.stat(id).await.links, 2);
@@ -149,8 +156,9 @@ async fn a_refused_rename_changes_nothing(t: &Subject) {
 }
 
 async fn a_name_that_is_being_replaced_is_never_missing(t: &Subject) {
-    t.file("f").await;
-    let editor = Subject::new(t.store.clone());
+    t.file("draft").await;
+    t.rename((t.root, "draft"), (t.root, "f")).await.unwrap();
+    let editor = t.clone();
     let saves = tokio::spawn(async move {
         for _ in 0..200 {
             editor.file("draft").await;

@@ -13,8 +13,7 @@ pub(super) use stalls::Stalls;
 pub(super) use disk::{BYTES_PER_SECOND, SEEK, SYNC};
 
 use crate::store::{
-    Attributes, ByteRange, Bytes, Caller, Capabilities, DirPage, FileId, Listing, Name, NewFile,
-    Result, SetAttributes, Stability, Store, Written, async_trait,
+    ByteRange, Bytes, Caller, FileId, Result, Stability, Store, Wrapper, Written, async_trait,
 };
 
 /// Something that a store does with file data.
@@ -38,7 +37,7 @@ pub(super) trait Timing: Send + Sync + 'static {
     fn start(&self, _access: Access, _file: FileId, _range: ByteRange) {}
 }
 
-/// The part of a store that a scenario uses, at the speed of a [`Timing`].
+/// A store at the speed of a [`Timing`].
 pub(super) struct Modelled {
     files: Box<dyn Store>,
     timing: Arc<dyn Timing>,
@@ -67,44 +66,9 @@ impl Modelled {
 }
 
 #[async_trait]
-impl Store for Modelled {
-    fn root(&self) -> FileId {
-        self.files.root()
-    }
-
-    fn capabilities(&self) -> Capabilities {
-        self.files.capabilities()
-    }
-
-    async fn attributes(&self, caller: &Caller, id: FileId) -> Result<Attributes> {
-        self.files.attributes(caller, id).await
-    }
-
-    async fn lookup(&self, caller: &Caller, dir: FileId, name: &Name) -> Result<Attributes> {
-        self.files.lookup(caller, dir, name).await
-    }
-
-    async fn parent(&self, caller: &Caller, dir: FileId) -> Result<FileId> {
-        self.files.parent(caller, dir).await
-    }
-
-    async fn read_dir(&self, caller: &Caller, dir: FileId, listing: Listing) -> Result<DirPage> {
-        self.files.read_dir(caller, dir, listing).await
-    }
-
-    async fn set_attributes(&self, caller: &Caller, id: FileId, to: &SetAttributes) -> Result<()> {
-        self.files.set_attributes(caller, id, to).await
-    }
-
-    async fn create(
-        &self,
-        caller: &Caller,
-        dir: FileId,
-        name: &Name,
-        file: NewFile<'_>,
-        initial: &SetAttributes,
-    ) -> Result<Attributes> {
-        self.files.create(caller, dir, name, file, initial).await
+impl Wrapper for Modelled {
+    fn inner(&self) -> &dyn Store {
+        &*self.files
     }
 
     async fn read(&self, caller: &Caller, id: FileId, offset: u64, count: u32) -> Result<Bytes> {
