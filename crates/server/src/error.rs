@@ -68,7 +68,7 @@ pub enum Error {
     /// The system refused something that the server needs, such as a thread.
     #[error("cannot start: {0}")]
     Start(#[source] io::Error),
-    /// Data that clients had not yet committed could not be made durable at shutdown.
+    /// Data that clients had not yet committed could not be made durable at shutdown or removal.
     #[error("cannot flush uncommitted writes: {0}")]
     Flush(#[source] crate::store::Error),
 }

@@ -43,7 +43,7 @@ pub mod unstable;
 mod writeback;
 
 pub use error::Error;
-pub use export::{Clients, Export, Exports, Rule, Squash};
+pub use export::{Clients, Export, Exports, MountRequest, Rule, Squash};
 pub use ipnet::IpNet;
 pub use metrics::{CallStats, ClientStats, DrcStats, Histogram, ProcedureStats};
 pub use pacing::{PacingConfig, PacingMode, PacingStats};

@@ -3,12 +3,13 @@
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener, UdpSocket};
 use std::sync::Arc;
 
+use crate::export::Hook;
 use crate::rpc::{Dispatcher, Programs};
 use crate::transport::{Sockets, Transport};
 use crate::writeback::WriteBack;
 use crate::{
-    CallStats, DrcStats, Error, Export, Exports, PacingConfig, PacingStats, WriteBackConfig,
-    WriteBackStats,
+    CallStats, Clients, DrcStats, Error, Export, Exports, MountRequest, PacingConfig, PacingStats,
+    WriteBackConfig, WriteBackStats,
 };
 
 pub(crate) const DEFAULT_ADDRESS: SocketAddr =
@@ -24,6 +25,7 @@ pub struct Builder {
     address: SocketAddr,
     sockets: Option<(TcpListener, UdpSocket)>,
     exports: Vec<Export>,
+    hook: Option<Hook>,
     pacing: PacingConfig,
     write_back: WriteBackConfig,
     drc_entries: usize,
@@ -47,6 +49,48 @@ impl Builder {
         self
     }
 
+    /// Asks `hook` what to serve each time one of `clients` mounts a path that no ordinary export
+    /// offers it. `None` refuses the mount. The path must be that of the export returned, or below
+    /// it. An export without rules is served to `clients` under the default [`Rule`](crate::Rule).
+    ///
+    /// The export is shown in no list, and several may have one path. It is served until it is
+    /// [removed](Exports::remove), since clients do not reliably unmount; while there are 4,096,
+    /// new ones are refused. For restarts, see [`Export::hook_only`].
+    ///
+    /// To serve a volume again with the same handles, return the same `Arc` through
+    /// [`Export::shared`], or the same paths and [`state_dir`](Export::state_dir). The store that is
+    /// being served then stays, under the new rules.
+    ///
+    /// ```
+    /// use std::collections::HashMap;
+    /// use std::sync::{Arc, Mutex};
+    ///
+    /// use pacenfs::store::{MemoryStore, Store};
+    /// use pacenfs::{Clients, Export, Server};
+    ///
+    /// // Each sandbox mounts /volume and gets its own. `remove("/of/10.88.0.7")` takes one away.
+    /// let volumes = Mutex::new(HashMap::<_, Arc<dyn Store>>::new());
+    /// let sandboxes = Clients::network("10.88.0.0/24".parse()?);
+    /// let builder = Server::builder().on_mount(sandboxes, move |request| {
+    ///     let (sandbox, mut volumes) = (request.client.ip(), volumes.lock().unwrap());
+    ///     let store = volumes.entry(sandbox).or_insert_with(|| Arc::new(MemoryStore::new(1 << 30)));
+    ///     let export = Export::shared("/volume", store.clone()).alias(format!("/of/{sandbox}"));
+    ///     async move { Some(export) }
+    /// });
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn on_mount<Chosen>(
+        self,
+        clients: Clients,
+        hook: impl Fn(MountRequest) -> Chosen + Send + Sync + 'static,
+    ) -> Self
+    where
+        Chosen: Future<Output = Option<Export>> + Send + 'static,
+    {
+        let hook = Hook { clients, choose: Box::new(move |request| Box::pin(hook(request))) };
+        Self { hook: Some(hook), ..self }
+    }
+
     /// How calls are queued and clients slowed down.
     pub fn pacing(self, pacing: PacingConfig) -> Self {
         Self { pacing, ..self }
@@ -66,7 +110,7 @@ impl Builder {
 
     /// Starts serving on the current tokio runtime, which must have I/O and time enabled.
     pub async fn start(self) -> Result<Server, Error> {
-        let Self { address, sockets, exports, pacing, write_back, drc_entries } = self;
+        let Self { address, sockets, exports, hook, pacing, write_back, drc_entries } = self;
         let sockets = match sockets {
             Some((tcp, udp)) => Sockets::adopt(tcp, udp, &pacing).map_err(Error::Start)?,
             None => Sockets::bind(address, &pacing)
@@ -74,7 +118,7 @@ impl Builder {
         };
         let address = sockets.local_addr();
         let write_back = WriteBack::new(write_back).map_err(Error::Start)?;
-        let exports = Exports::open(exports, Arc::clone(&write_back))?;
+        let exports = Exports::open(exports, hook, Arc::clone(&write_back))?;
         let programs = Programs::new();
         let dispatcher =
             Arc::new(Dispatcher::new(exports, programs, drc_entries).map_err(Error::Start)?);
@@ -101,6 +145,7 @@ impl Server {
             address: DEFAULT_ADDRESS,
             sockets: None,
             exports: Vec::new(),
+            hook: None,
             pacing: PacingConfig::default(),
             write_back: WriteBackConfig::default(),
             drc_entries: DEFAULT_DRC_ENTRIES,
@@ -127,10 +172,13 @@ impl Server {
         }
     }
 
-    /// Stops reading calls, answers those in flight, and flushes what clients have not committed.
+    /// Stops reading calls, answers those in flight, flushes what clients have not committed, and
+    /// gives the [idle notices](crate::store::Store::idle) that are owed.
     pub async fn shutdown(self) -> Result<(), Error> {
         self.transport.shutdown().await;
-        self.write_back.flush().await.map_err(Error::Flush)
+        let flushed = self.write_back.flush().await;
+        self.dispatcher.exports().finish_notices().await;
+        flushed.map_err(Error::Flush)
     }
 }
 

@@ -5,6 +5,8 @@ mod clients;
 pub(crate) mod fuzzing;
 mod grant;
 mod handle;
+mod hook;
+mod idle;
 mod key_file;
 mod lookups;
 mod overlap;
@@ -21,6 +23,8 @@ pub(crate) use clients::Client;
 pub use clients::Clients;
 pub(crate) use grant::{Grant, Refusal};
 pub(crate) use handle::HandleBytes;
+pub(crate) use hook::Hook;
+pub use hook::MountRequest;
 pub(crate) use overlap::Watch;
 pub(crate) use path::MountPath;
 pub(crate) use rules::Share;
@@ -40,6 +44,7 @@ pub struct Export {
     state_dir: Option<PathBuf>,
     rules: Vec<(Clients, Rule)>,
     acts_as: Option<Caller>,
+    is_hook_only: bool,
 }
 
 impl Export {
@@ -49,9 +54,17 @@ impl Export {
         Self::shared(path, Arc::new(store))
     }
 
-    /// Like [`new`](Self::new), for a store that the caller keeps using.
+    /// Like [`new`](Self::new), for a store that the caller keeps using. The server knows it again
+    /// by its `Arc`, in [`Exports::replace`] and from a mount hook; through `new` it would not.
     pub fn shared(path: impl Into<PathBuf>, store: Arc<dyn Store>) -> Self {
-        Self { paths: vec![path.into()], store, state_dir: None, rules: Vec::new(), acts_as: None }
+        Self {
+            paths: vec![path.into()],
+            store,
+            state_dir: None,
+            rules: Vec::new(),
+            acts_as: None,
+            is_hook_only: false,
+        }
     }
 
     /// Adds another path under which it can be mounted.
@@ -77,6 +90,16 @@ impl Export {
     /// Treats every caller as `user`, as if the store could act as no one else.
     pub fn act_as(mut self, user: Caller) -> Self {
         self.acts_as = Some(user);
+        self
+    }
+
+    /// Makes it like an export that the [mount hook](crate::Builder::on_mount) chose: its handles
+    /// work, but clients can neither list it nor mount it without the hook.
+    ///
+    /// Clients do not mount again after a restart. So give the builder, in this way, each export
+    /// that the hook had chosen, with its rules and its [`state_dir`](Self::state_dir).
+    pub fn hook_only(mut self) -> Self {
+        self.is_hook_only = true;
         self
     }
 }

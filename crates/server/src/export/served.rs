@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::handle::{HandleBytes, Signer};
+use super::idle::Notices;
 use super::lookups::Lookups;
 use super::overlap::{Overlaps, Watch};
 use super::{Client, Clients, Export, MountPath, Rule, key_file};
@@ -18,7 +19,10 @@ pub(crate) const MAX_PATH_LEN: usize = 1024;
 
 /// A store, and what the server keeps for it. It lasts through changes of paths and rules.
 pub(crate) struct Backing {
+    /// The store to call.
     pub store: Arc<dyn Store>,
+    /// The store as the embedder gave it, by which it is recognised.
+    pub(super) given: Arc<dyn Store>,
     pub writer: Writer,
     pub capabilities: Capabilities,
     /// Held from the check of a guarded SETATTR to its change, so that of two, one fails.
@@ -29,16 +33,26 @@ pub(crate) struct Backing {
 
 impl Backing {
     /// May wait for the disk, to load or make the key.
-    pub(super) fn open(export: &Export, write_back: &Arc<WriteBack>) -> Result<Self, Error> {
+    pub(super) fn open(
+        export: &Export,
+        write_back: &Arc<WriteBack>,
+        notices: &Notices,
+    ) -> Result<Self, Error> {
         let capabilities = export.store.capabilities();
         let key = match (capabilities.handle_key, &export.state_dir) {
             (Some(key), _) => key,
             (None, Some(dir)) => key_file::load_or_create(dir)?,
             (None, None) => key_file::random_key().map_err(Error::Start)?,
         };
+        let given = Arc::clone(&export.store);
+        let store = match capabilities.idle_after {
+            Some(idle_after) => notices.watch(&given, idle_after),
+            None => Arc::clone(&given),
+        };
         Ok(Self {
-            store: Arc::clone(&export.store),
-            writer: write_back.writer(Arc::clone(&export.store)),
+            writer: write_back.writer(Arc::clone(&store)),
+            store,
+            given,
             capabilities,
             guard_lock: tokio::sync::Mutex::default(),
             signer: Signer::new(&key),
@@ -65,11 +79,12 @@ pub(crate) struct Served {
     pub acts_as: Option<Caller>,
     pub paths: Vec<MountPath>,
     pub rules: Vec<(Clients, Rule)>,
+    pub(super) is_hook_only: bool,
 }
 
 impl Served {
-    pub(super) fn new(export: Export, backing: Arc<Backing>) -> Result<Self, Error> {
-        let Export { paths: given, mut rules, acts_as, .. } = export;
+    pub(super) fn new(backing: Arc<Backing>, export: Export) -> Result<Self, Error> {
+        let Export { paths: given, mut rules, acts_as, is_hook_only, .. } = export;
         let mut paths = Vec::new();
         for path in given {
             let path = mount_path(&path).ok_or(Error::ExportPath { path: path.clone() })?;
@@ -88,6 +103,7 @@ impl Served {
             backing,
             paths,
             rules,
+            is_hook_only,
         })
     }
 

@@ -1,15 +1,22 @@
 //! Changing the exports of a running server.
 
-use std::sync::Arc;
+use std::path::Path;
+use std::sync::{Arc, Weak};
 
 use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
+use tokio::sync::broadcast::{self, error::TryRecvError};
 
+use super::hook::{Hook, Installed};
+use super::idle::Notices;
 use super::lookups::Lookups;
-use super::served::{Backing, Served};
-use super::{Export, Table};
+use super::served::{Backing, Served, mount_path};
+use super::{Export, MountPath, Table};
 use crate::Error;
 use crate::writeback::WriteBack;
+
+/// How many hook-only exports clients can bring about by mounting.
+const MAX_CHOSEN: usize = 4096;
 
 /// The exports of a running server. Its clones refer to the same exports.
 ///
@@ -18,17 +25,52 @@ use crate::writeback::WriteBack;
 #[derive(Clone)]
 pub struct Exports(Arc<Shared>);
 
+pub(super) struct WeakExports(Weak<Shared>);
+
 struct Shared {
     table: ArcSwap<Table>,
     /// Only changes take it; calls read the table without a lock.
     changing: Mutex<()>,
+    /// Tells the mounts whose hook is running which paths were removed meanwhile. One that
+    /// falls too far behind is refused.
+    removals: broadcast::Sender<MountPath>,
+    notices: Notices,
     write_back: Arc<WriteBack>,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub(super) enum NotAdded {
+    #[error("it was removed while the hook ran")]
+    Removed,
+    #[error("{MAX_CHOSEN} such exports are served already")]
+    TooMany,
+    #[error(transparent)]
+    Unfit(#[from] Error),
+}
+
+impl WeakExports {
+    pub fn upgrade(&self) -> Option<Exports> {
+        self.0.upgrade().map(Exports)
+    }
+}
+
 impl Exports {
-    pub(crate) fn open(exports: Vec<Export>, write_back: Arc<WriteBack>) -> Result<Self, Error> {
-        let table = ArcSwap::from_pointee(Table::new(Vec::new(), Arc::new(Lookups::new()))?);
-        let opened = Self(Arc::new(Shared { table, changing: Mutex::default(), write_back }));
+    pub(crate) fn open(
+        exports: Vec<Export>,
+        hook: Option<Hook>,
+        write_back: Arc<WriteBack>,
+    ) -> Result<Self, Error> {
+        let opened = Self(Arc::new_cyclic(|shared| {
+            let exports = WeakExports(shared.clone());
+            let hook = hook.map(|hook| Arc::new(Installed { hook, exports }));
+            Shared {
+                table: ArcSwap::from_pointee(Table::empty(Arc::new(Lookups::new()), hook)),
+                changing: Mutex::default(),
+                removals: broadcast::Sender::new(1024),
+                notices: Notices::default(),
+                write_back,
+            }
+        }));
         opened.replace(exports).map(|()| opened)
     }
 
@@ -36,10 +78,82 @@ impl Exports {
         self.0.table.load()
     }
 
-    /// Serves `exports` and no others. One whose store is served already (the same `Arc`, through
-    /// [`Export::shared`]) keeps its handles and its uncommitted writes.
+    /// Gives the idle notices that are owed.
+    pub(crate) async fn finish_notices(&self) {
+        self.0.notices.finish().await;
+    }
+
+    /// Serves one more export.
+    pub fn add(&self, export: Export) -> Result<(), Error> {
+        self.change(|old| Ok([&old.all[..], &[self.serve(export, old)?]].concat()))
+    }
+
+    /// Stops serving every export that has `path` as its path or alias, and says whether one had.
+    ///
+    /// It then makes their uncommitted writes durable; they are gone even if that fails. Their
+    /// stores are dropped when the calls that are running and the idle notices have ended.
+    pub async fn remove(&self, path: impl AsRef<Path>) -> Result<bool, Error> {
+        let Some(path) = mount_path(path.as_ref()) else { return Ok(false) };
+        let mut gone = Vec::new();
+        self.change(|old| {
+            let kept;
+            (gone, kept) = old.all.iter().cloned().partition(|served| served.paths.contains(&path));
+            // It fails only when no hook is running.
+            drop(self.0.removals.send(path));
+            Ok::<_, Error>(kept)
+        })?;
+        let mut flushed = Ok(());
+        for served in &gone {
+            flushed = flushed.and(served.writer.flush().await);
+        }
+        flushed.map(|()| !gone.is_empty()).map_err(Error::Flush)
+    }
+
+    /// Serves `exports` and no others, not even those that the mount hook chose. One whose store is
+    /// served already (the same `Arc`, through [`Export::shared`]) keeps its handles and its
+    /// uncommitted writes.
     pub fn replace(&self, exports: Vec<Export>) -> Result<(), Error> {
         self.change(|old| exports.into_iter().map(|export| self.serve(export, old)).collect())
+    }
+
+    pub(super) fn removals(&self) -> broadcast::Receiver<MountPath> {
+        self.0.removals.subscribe()
+    }
+
+    /// Adds what the hook chose, or renews it if it is served already. `removals` dates from
+    /// before the hook was asked.
+    pub(super) fn add_chosen(
+        &self,
+        export: Export,
+        mut removals: broadcast::Receiver<MountPath>,
+    ) -> Result<Arc<Served>, NotAdded> {
+        let _alone = self.0.changing.lock();
+        let (old, store) = (self.0.table.load_full(), Arc::clone(&export.store));
+        let mut new = Served::new(self.backing(&export, &old)?, export.hook_only())?;
+        loop {
+            match removals.try_recv() {
+                Ok(path) if !new.paths.contains(&path) => {}
+                Err(TryRecvError::Empty) => break,
+                _ => return Err(NotAdded::Removed),
+            }
+        }
+        // Any other export with this key stays, and the table refuses the two.
+        let is_renewed = |known: &Arc<Served>| {
+            let is_reopened = || known.paths == new.paths && known.given.root() == store.root();
+            known.is_hook_only
+                && known.signer.export() == new.signer.export()
+                && (Arc::ptr_eq(&known.given, &store) || is_reopened())
+        };
+        let mut all = old.all.clone();
+        match all.iter().position(is_renewed) {
+            Some(index) => new.backing = Arc::clone(&all.remove(index).backing),
+            None if old.hook_only_count() >= MAX_CHOSEN => return Err(NotAdded::TooMany),
+            None => {}
+        }
+        let new = Arc::new(new);
+        all.push(Arc::clone(&new));
+        self.0.table.store(Arc::new(old.with(all)?));
+        Ok(new)
     }
 
     fn change(
@@ -48,16 +162,18 @@ impl Exports {
     ) -> Result<(), Error> {
         let _alone = self.0.changing.lock();
         let old = self.0.table.load_full();
-        self.0.table.store(Arc::new(Table::new(make(&old)?, Arc::clone(&old.lookups))?));
+        self.0.table.store(Arc::new(old.with(make(&old)?)?));
         Ok(())
     }
 
     fn serve(&self, export: Export, old: &Table) -> Result<Arc<Served>, Error> {
-        let backing = match old.all.iter().find(|served| Arc::ptr_eq(&served.store, &export.store))
-        {
-            Some(served) => Arc::clone(&served.backing),
-            None => Arc::new(Backing::open(&export, &self.0.write_back)?),
-        };
-        Served::new(export, backing).map(Arc::new)
+        Served::new(self.backing(&export, old)?, export).map(Arc::new)
+    }
+
+    fn backing(&self, export: &Export, old: &Table) -> Result<Arc<Backing>, Error> {
+        match old.all.iter().find(|served| Arc::ptr_eq(&served.given, &export.store)) {
+            Some(served) => Ok(Arc::clone(&served.backing)),
+            None => Backing::open(export, &self.0.write_back, &self.0.notices).map(Arc::new),
+        }
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::handle::ExportId;
+use super::hook::Installed;
 use super::lookups::Lookups;
 use super::served::Served;
 use super::{Client, Grant, MountPath, Refusal, Share};
@@ -14,25 +15,48 @@ use crate::store::{Caller, FileId};
 
 pub(crate) struct Table {
     pub(super) all: Vec<Arc<Served>>,
+    /// Those that clients can list, and find by path.
+    listed: Vec<Arc<Served>>,
     by_id: HashMap<ExportId, Arc<Served>>,
     has_local_rule: bool,
     pub(super) lookups: Arc<Lookups>,
+    pub(super) hook: Option<Arc<Installed>>,
 }
 
 impl Table {
-    pub(super) fn new(all: Vec<Arc<Served>>, lookups: Arc<Lookups>) -> Result<Self, Error> {
-        let (mut paths, mut by_id) = (BTreeSet::new(), HashMap::default());
+    pub(super) fn empty(lookups: Arc<Lookups>, hook: Option<Arc<Installed>>) -> Self {
+        let has_local_rule =
+            hook.as_ref().is_some_and(|installed| installed.hook.clients.is_local());
+        let (all, listed, by_id) = Default::default();
+        Self { all, listed, by_id, has_local_rule, lookups, hook }
+    }
+
+    /// Good only for finding a path in `export`.
+    pub(super) fn of_one(export: Arc<Served>, lookups: Arc<Lookups>) -> Self {
+        Self { listed: vec![export], ..Self::empty(lookups, None) }
+    }
+
+    /// The table that has `all` in place of this one's exports.
+    pub(super) fn with(&self, all: Vec<Arc<Served>>) -> Result<Self, Error> {
+        let mut new = Self::empty(Arc::clone(&self.lookups), self.hook.clone());
+        let mut paths = BTreeSet::new();
         for export in &all {
-            if let Some(path) = export.paths.iter().find(|&path| !paths.insert(path)) {
-                return Err(Error::DuplicateExport { path: path.to_string() });
+            if !export.is_hook_only {
+                if let Some(path) = export.paths.iter().find(|&path| !paths.insert(path)) {
+                    return Err(Error::DuplicateExport { path: path.to_string() });
+                }
+                new.listed.push(Arc::clone(export));
             }
-            if by_id.insert(export.signer.export(), Arc::clone(export)).is_some() {
+            if new.by_id.insert(export.signer.export(), Arc::clone(export)).is_some() {
                 return Err(Error::SharedKey { path: export.paths[0].to_string() });
             }
+            new.has_local_rule |= export.rules.iter().any(|(clients, _)| clients.is_local());
         }
-        let has_local_rule =
-            all.iter().flat_map(|export| &export.rules).any(|(clients, _)| clients.is_local());
-        Ok(Self { all, by_id, has_local_rule, lookups })
+        Ok(Self { all, ..new })
+    }
+
+    pub(super) fn hook_only_count(&self) -> usize {
+        self.all.len() - self.listed.len()
     }
 
     /// Whether any rule depends on who owns the calling socket.
@@ -54,7 +78,7 @@ impl Table {
 
     pub async fn open_to(&self, client: &Client) -> Vec<&Served> {
         let mut open = Vec::new();
-        for export in &self.all {
+        for export in &self.listed {
             if export.rule_for(client, &self.lookups).await.is_some() {
                 open.push(&**export);
             }
@@ -70,8 +94,12 @@ impl Table {
         };
         let claimed = ExportId::claimed_by(handle).and_then(|id| self.by_id.get(&id));
         // With no export left, a client is told that its handle is stale, which is the truth.
-        let is_known =
-            || self.all.is_empty() || self.all.iter().any(|export| share(export).is_some());
+        let is_known = || {
+            let mut hooks = self.hook.iter().map(|installed| &installed.hook.clients);
+            self.all.is_empty()
+                || hooks.any(|clients| clients.contains_now(client, &self.lookups) != Some(false))
+                || self.all.iter().any(|export| share(export).is_some())
+        };
         claimed.and_then(share).or_else(|| is_known().then(Share::default))
     }
 
@@ -96,7 +124,7 @@ impl Table {
         claimed: Option<&'a Caller>,
     ) -> Result<(Grant<'a>, &'p [Vec<u8>]), Refusal> {
         let mut above = Vec::new();
-        for export in &self.all {
+        for export in &self.listed {
             above.extend(
                 export.paths.iter().filter_map(|top| path.below(top)).map(|names| (export, names)),
             );

@@ -11,7 +11,7 @@ use pacenfs_xdr::rpc::{AUTH_NONE, AUTH_SYS};
 use pacenfs_xdr::{Encode, ListBuilder, Words};
 
 pub(crate) use self::list::MountList;
-use crate::export::{HandleBytes, MountPath, Refusal};
+use crate::export::{HandleBytes, MountPath, Refusal, Table};
 use crate::program::{Garbage, Reply, Request};
 use crate::store;
 
@@ -66,10 +66,14 @@ impl Refused {
 
 async fn mount(request: &Request<'_>, args: MountArgs<'_>, mounts: &MountList) -> Reply {
     let (path, client) = (MountPath::new(args.path.0), request.client.address);
-    match find(request, &path).await {
+    let chosen = request.exports.ask_hook(&path, request.client, request.claimed).await;
+    match find(request, chosen.as_ref().unwrap_or(request.exports), &path).await {
         Ok(handle) => {
             tracing::debug!(%client, %path, "mounted");
-            mounts.add(client.ip(), path.to_bytes());
+            // The hook's exports are in no list: their paths may be secrets.
+            if chosen.is_none() {
+                mounts.add(client.ip(), path.to_bytes());
+            }
             if request.version < VERSION {
                 // `fhstatus`: a handle of exactly 32 bytes, as ours are, without a length.
                 return request.ok(handle);
@@ -90,8 +94,12 @@ async fn mount(request: &Request<'_>, args: MountArgs<'_>, mounts: &MountList) -
 }
 
 /// Modes are not checked on the way down: mounts are made by root, who is usually squashed.
-async fn find(request: &Request<'_>, path: &MountPath) -> Result<HandleBytes, Refused> {
-    let (grant, names) = request.exports.by_path(path, request.client, request.claimed).await?;
+async fn find(
+    request: &Request<'_>,
+    exports: &Table,
+    path: &MountPath,
+) -> Result<HandleBytes, Refused> {
+    let (grant, names) = exports.by_path(path, request.client, request.claimed).await?;
     let store = &grant.export.store;
     let mut dir = store.root();
     for name in names {

@@ -24,7 +24,7 @@ impl Direct {
     /// No sender has a socket, so [`Clients::local`](crate::Clients::local) matches none.
     pub fn new(exports: Vec<Export>, drc_entries: usize) -> Result<Self, Error> {
         let write_back = WriteBack::new(WriteBackConfig::default()).map_err(Error::Start)?;
-        let exports = Exports::open(exports, write_back)?;
+        let exports = Exports::open(exports, None, write_back)?;
         let dispatcher = Dispatcher::new(exports, Programs::new(), drc_entries);
         Ok(Self(Arc::new(dispatcher.map_err(Error::Start)?)))
     }

@@ -17,7 +17,7 @@ use super::file::File;
 use super::guard::finish_anyway;
 use super::operation::Operation;
 use super::sync::Reason;
-use crate::store::{ByteRange, Caller, Error, Result};
+use crate::store::{ByteRange, Caller, Error, Result, Store};
 
 /// Enough for small files to share a journal commit, and few enough to leave room for COMMITs.
 const CONCURRENT_SYNCS: usize = 8;
@@ -88,9 +88,10 @@ impl Flusher {
     }
 }
 
-/// Syncs every dirty file, and returns the first error.
-pub(super) async fn flush(shared: &Arc<WriteBack>) -> Result<()> {
-    let all = operations(shared, &shared.flusher.dirty.lock(), Duration::ZERO, Instant::now());
+/// Syncs every dirty file, or those of `only` one store, and returns the first error.
+pub(super) async fn flush(shared: &Arc<WriteBack>, only: Option<&Arc<dyn Store>>) -> Result<()> {
+    let mut all = operations(shared, &shared.flusher.dirty.lock(), Duration::ZERO, Instant::now());
+    all.retain(|(_, operation)| only.is_none_or(|store| Arc::ptr_eq(store, &operation.file.store)));
     let syncs = futures_util::stream::iter(all).map(|(_, operation)| {
         finish_anyway(async move { operation.sync(ByteRange::ALL, Reason::Background).await })
     });

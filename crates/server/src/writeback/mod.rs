@@ -85,7 +85,7 @@ impl WriteBack {
 
     /// Makes all acknowledged data durable.
     pub(crate) async fn flush(self: &Arc<Self>) -> Result<()> {
-        flusher::flush(self).await
+        flusher::flush(self, None).await
     }
 
     fn verifier(&self) -> [u8; 8] {

@@ -87,6 +87,11 @@ impl Writer {
         join_all(syncs).await.into_iter().filter(|result| *result != Err(Error::Stale)).collect()
     }
 
+    /// Makes all of this store's acknowledged data durable.
+    pub(crate) async fn flush(&self) -> Result<()> {
+        super::flusher::flush(&self.shared, Some(&self.tables.store)).await
+    }
+
     /// Notes a change that was not synced.
     pub(crate) fn note_attributes_changed(&self, id: FileId) {
         if let Some(file) = self.tables.files.get(id) {
