@@ -81,7 +81,7 @@ impl Wrapper for LossyStore {
         let count = data.iter().map(Bytes::len).sum();
         let range = ByteRange::at(offset, count as u64);
         self.call(range, (stability != Stability::Unstable).then_some(range)).await?;
-        Ok(Written { count, stability })
+        Ok(Written::new(count, stability))
     }
 
     async fn commit(&self, _: &Caller, _: FileId, range: ByteRange) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use pacenfs::store::Store;
-use pacenfs::{Builder, Clients, Export, Rule, Server, Squash, Stats};
+use pacenfs::{Builder, Clients, Error, Export, Exports, Rule, Server, Squash, Stats};
 use tokio::runtime::Runtime;
 
 use crate::{Client, DEADLINE, Fh, Transport};
@@ -59,6 +59,16 @@ impl TestServer {
         let client = self.client(transport);
         let root = client.mount(EXPORT).expect("MNT");
         (client, root)
+    }
+
+    /// Its exports.
+    pub fn exports(&self) -> &Exports {
+        self.server.exports()
+    }
+
+    /// Removes the exports that have `path`, and waits for their data.
+    pub fn remove(&self, path: &str) -> Result<bool, Error> {
+        self.runtime.block_on(self.exports().remove(path))
     }
 
     /// Its counters.

@@ -229,7 +229,7 @@ impl Wrapper for Spy {
         let inner = self.enter(event).await?;
         if self.state().ignores_syncs {
             let written = inner.write(caller, id, offset, data, Stability::Unstable).await?;
-            return Ok(Written { stability, ..written });
+            return Ok(Written::new(written.count, stability));
         }
         inner.write(caller, id, offset, data, stability).await
     }

@@ -4,6 +4,7 @@
 #[path = "../../../tests/support/canned.rs"]
 mod canned;
 mod load;
+#[path = "../../../crates/server/examples/from_nfsserve/memory_fs.rs"]
 mod memory_fs;
 mod plot;
 mod process;
@@ -17,6 +18,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand};
+use nfsserve::tcp::{NFSTcp, NFSTcpListener};
 
 use crate::results::{Entrant, RowResult};
 use crate::rows::{Place, ROWS, Row};
@@ -67,10 +69,17 @@ fn main() -> Result<()> {
     let options = Options::parse();
     match options.role {
         Some(Role::Ceiling { port }) => canned::Canned::run(port).context("the ceiling"),
-        Some(Role::Nfsserve { port }) => memory_fs::serve(port),
+        Some(Role::Nfsserve { port }) => serve_with_nfsserve(port),
         Some(Role::Report) => report(&options),
         None => measure_all(&options).and_then(|()| report(&options)),
     }
+}
+
+fn serve_with_nfsserve(port: u16) -> Result<()> {
+    tokio::runtime::Runtime::new()?.block_on(async {
+        let (address, files) = (format!("127.0.0.1:{port}"), memory_fs::MemoryFs::default());
+        Ok(NFSTcpListener::bind(&address, files).await?.handle_forever().await?)
+    })
 }
 
 fn is_chosen(name: &str, prefixes: &[String]) -> bool {

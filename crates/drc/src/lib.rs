@@ -69,3 +69,7 @@ pub use config::Config;
 pub use fingerprint::{Fingerprint, Fingerprinter};
 pub use record::Reply;
 pub use stats::Stats;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

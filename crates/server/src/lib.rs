@@ -19,9 +19,36 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! No portmapper is needed, so a client names the port:
+//!
+//! ```text
+//! mount -t nfs -o vers=3,nolock,port=PORT,mountport=PORT 127.0.0.1:/scratch /mnt
+//! ```
+//!
+//! | to | see |
+//! |---|---|
+//! | serve a directory | [`store::LocalStore`], and [`Export::state_dir`] for handles that survive restarts |
+//! | write a store, or wrap one | [`store`] |
+//! | let in other machines, or root | [`Export::allow`] |
+//! | change exports while serving | [`Exports`] |
+//! | choose a store for each mount | [`Builder::on_mount`] |
+//!
+//! The server runs on the caller's tokio runtime, and several can share a process. The library
+//! installs no signal handler or logger, prints nothing and never exits. It reports through `tracing`.
+//!
+//! | feature | adds |
+//! |---|---|
+//! | `cli` (default) | the `pacenfs` command; a library user turns it off |
+//! | `suite` | `store::suite`, which checks a store |
+//! | `nfsserve` | `store::NfsServeStore`, which serves a file system written for the nfsserve crate |
+
+// The process, and its output, belong to whoever embeds the library.
+#![cfg_attr(not(test), warn(clippy::exit, clippy::print_stderr, clippy::print_stdout))]
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]
+#[allow(clippy::exit, clippy::print_stderr, clippy::print_stdout, reason = "it is the command")]
 pub mod cli;
 #[cfg_attr(not(feature = "cli"), allow(unused, reason = "parts serve only the load generator"))]
 mod client;

@@ -27,3 +27,7 @@ mod sequence;
 pub use decode::{Decode, Error, Reader};
 pub use encode::{Encode, Sink, padding};
 pub use sequence::{List, ListBuilder, Opaque, Payload, Words};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

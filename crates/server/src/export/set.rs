@@ -152,7 +152,7 @@ impl Exports {
         }
         let new = Arc::new(new);
         all.push(Arc::clone(&new));
-        self.0.table.store(Arc::new(old.with(all)?));
+        self.publish(old.with(all)?);
         Ok(new)
     }
 
@@ -162,8 +162,12 @@ impl Exports {
     ) -> Result<(), Error> {
         let _alone = self.0.changing.lock();
         let old = self.0.table.load_full();
-        self.0.table.store(Arc::new(old.with(make(&old)?)?));
+        self.publish(old.with(make(&old)?)?);
         Ok(())
+    }
+
+    fn publish(&self, table: Table) {
+        self.0.table.store(Arc::new(table));
     }
 
     fn serve(&self, export: Export, old: &Table) -> Result<Arc<Served>, Error> {

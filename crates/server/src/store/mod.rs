@@ -1,4 +1,11 @@
 //! What the server serves: the [`Store`] trait, and the stores that come with it.
+//!
+//! `use pacenfs::store::*` brings in all that a store needs. To change part of another store,
+//! implement [`Wrapper`]. This is a whole program with a read-only store:
+//!
+//! ```no_run
+#![doc = include_str!("../../examples/generated.rs")]
+//! ```
 
 mod attributes;
 mod caller;
@@ -6,6 +13,8 @@ mod error;
 mod local;
 mod memory;
 mod name;
+#[cfg(feature = "nfsserve")]
+mod nfsserve;
 #[cfg(any(test, feature = "suite"))]
 pub mod suite;
 mod types;
@@ -14,6 +23,8 @@ mod wrapper;
 pub use async_trait::async_trait;
 pub use bytes::Bytes;
 
+#[cfg(feature = "nfsserve")]
+pub use self::nfsserve::NfsServeStore;
 pub use attributes::{Attributes, Device, FileId, FileKind, SetAttributes, SetTime, Timestamp};
 pub use caller::{Caller, Permissions};
 pub use error::{Error, Result};
@@ -32,7 +43,10 @@ pub use wrapper::Wrapper;
 /// store uses the [`Caller`] for ownership, quotas and auditing.
 ///
 /// Calls run concurrently, and are first polled on the task that read them from the network. So a
-/// method should answer at once when it can, and must never block its thread.
+/// method should answer at once when it can, and must never block its thread. A call runs to its
+/// end even if its client goes away. If it panics, that call fails and the server goes on.
+///
+/// An [`io::Error`](std::io::Error) becomes the nearest [`Error`] through `?`.
 ///
 /// A change need not be durable when its method returns: the server follows it with
 /// [`commit`](Self::commit) before it tells a client so.

@@ -93,11 +93,19 @@ pub enum Stability {
 
 /// The result of a write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Written {
     /// How many bytes were written.
     pub count: usize,
     /// How durable they are.
     pub stability: Stability,
+}
+
+impl Written {
+    /// `count` bytes were written, and have `stability`.
+    pub const fn new(count: usize, stability: Stability) -> Self {
+        Self { count, stability }
+    }
 }
 
 /// The bytes of a file from `start` up to, but not including, `end`. Either may be past its end.
@@ -186,11 +194,19 @@ impl DirEntry {
 
 /// Consecutive entries of a directory.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct DirPage {
     /// The entries.
     pub entries: Vec<DirEntry>,
     /// Whether none follows them.
     pub is_last: bool,
+}
+
+impl DirPage {
+    /// With `is_last`, the directory ends after `entries`.
+    pub const fn new(entries: Vec<DirEntry>, is_last: bool) -> Self {
+        Self { entries, is_last }
+    }
 }
 
 /// The size and use of a file system.

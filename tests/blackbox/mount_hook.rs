@@ -1,0 +1,190 @@
+//! A hook that chooses the store for each mount.
+
+use std::collections::HashMap;
+use std::net::Ipv4Addr;
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+
+use pacenfs::store::{LocalStore, MemoryStore, Store};
+use pacenfs::{Clients, Export, MountRequest, Rule, Squash};
+use pacenfs_xdr::mount::{self, DumpArgs, ExportArgs, MountArgs};
+use pacenfs_xdr::nfs::Status;
+use support::Transport::{Tcp, Udp};
+use support::{Client, EXPORT, TestServer, builder, export, wait_until};
+use tokio::sync::Semaphore;
+
+const REFUSED: mount::Status = mount::Status::Access;
+
+fn memory() -> MemoryStore {
+    MemoryStore::new(1 << 20)
+}
+
+fn network(text: &str) -> Clients {
+    Clients::network(text.parse().unwrap())
+}
+
+fn from(host: u8, server: &TestServer) -> Client {
+    Client::connect_from((Ipv4Addr::new(127, 0, 0, host), 0).into(), server.addr(), Tcp)
+}
+
+/// Also serves [`EXPORT`] to local clients.
+fn hooked(
+    clients: Clients,
+    hook: impl Fn(MountRequest) -> Option<Export> + Send + Sync + 'static,
+) -> TestServer {
+    let hook = move |request| std::future::ready(hook(request));
+    TestServer::start(builder().export(export(memory())).on_mount(clients, hook))
+}
+
+#[test]
+fn each_sandbox_gets_its_own_volume_until_it_is_removed() {
+    let volumes = Mutex::new(HashMap::<_, Arc<dyn Store>>::new());
+    let server = hooked(network("127.0.0.0/24"), move |request| {
+        let (sandbox, mut volumes) = (request.client.ip(), volumes.lock().unwrap());
+        let store = volumes.entry(sandbox).or_insert_with(|| Arc::new(memory()));
+        Some(Export::shared("/volume", store.clone()).alias(format!("/of/{sandbox}")))
+    });
+    let (one, other) = (from(2, &server), from(3, &server));
+    let (one_root, other_root) = (one.mount("/volume").unwrap(), other.mount("/volume").unwrap());
+    let dir = one.mkdir(one_root, "d").unwrap();
+    assert_eq!(other.lookup(other_root, "d"), Err(Status::NoEnt));
+    assert_eq!((one.mount("/volume"), one.mount("volume/./d")), (Ok(one_root), Ok(dir)));
+    assert_eq!(other.mount("/of/127.0.0.2"), Err(REFUSED));
+
+    assert!(server.remove("/of/127.0.0.2").unwrap());
+    assert_eq!(one.getattr(dir), Err(Status::Stale));
+    other.getattr(other_root).unwrap();
+}
+
+#[test]
+fn the_hook_is_asked_only_by_its_clients_and_for_what_no_export_offers() {
+    let asked = Arc::new(Mutex::new(Vec::new()));
+    let noted = asked.clone();
+    let server = hooked(network("127.0.0.2/32"), move |request| {
+        noted.lock().unwrap().push((
+            request.path,
+            request.client.ip(),
+            request.claimed.unwrap().uid,
+        ));
+        None
+    });
+    let (insider, outsider) = (from(2, &server), from(3, &server));
+    assert_eq!(outsider.mount("/a"), Err(REFUSED));
+    insider.mount(EXPORT).unwrap();
+    assert_eq!(insider.mount("/../a/../b//c"), Err(REFUSED));
+    let [(path, client, uid)] = &asked.lock().unwrap().clone()[..] else { panic!("asked once") };
+    assert_eq!(format!("{path:?} {client} {uid}"), "\"/b/c\" 127.0.0.2 0");
+}
+
+#[test]
+fn what_the_hook_chose_is_in_no_list_and_is_not_mounted_without_it() {
+    let left = Mutex::new(Some(Export::new("/secret", memory())));
+    let hook = move |_| std::future::ready(left.lock().unwrap().take());
+    let server = TestServer::start(builder().on_mount(Clients::local(), hook));
+    let client = server.client(Udp);
+    let root = client.mount("/secret").unwrap();
+    server.exports().add(export(memory())).unwrap();
+    assert_eq!(client.ask(&ExportArgs {}, |list| list.iter().count()), 1);
+    assert_eq!(client.ask(&DumpArgs {}, |list| list.iter().count()), 0);
+    assert_eq!(client.mount("/secret"), Err(REFUSED));
+    client.getattr(root).unwrap();
+}
+
+#[test]
+fn the_rules_of_the_latest_choice_apply_to_every_call() {
+    let store = Arc::new(memory());
+    let server = hooked(network("127.0.0.0/24"), move |request| {
+        let only = Clients::network(request.client.ip().into());
+        Some(Export::shared("/volume", store.clone()).allow(only, Rule::default()))
+    });
+    let (before, after) = (from(2, &server), from(3, &server));
+    let root = before.mount("/volume").unwrap();
+    assert_eq!(after.getattr(root), Err(Status::Access));
+    assert_eq!(after.mount("/volume"), Ok(root));
+    assert_eq!(before.getattr(root), Err(Status::Access));
+}
+
+#[test]
+fn handles_outlive_a_reopened_store_and_a_restart() {
+    fn volume(top: &Path, name: &str) -> Export {
+        Export::new("/volume", LocalStore::open(top.join(name)).unwrap())
+            .state_dir(top.join("state"))
+            .allow(Clients::local(), Rule::default().squash(Squash::None))
+    }
+    let top = Arc::new(tempfile::tempdir().unwrap());
+    for name in ["files", "other"] {
+        std::fs::create_dir(top.path().join(name)).unwrap();
+    }
+    let shared = top.clone();
+    let server = hooked(Clients::local(), move |request| {
+        Some(volume(
+            shared.path(),
+            if request.path == Path::new("/volume") { "files" } else { "other" },
+        ))
+    });
+    let client = server.client(Tcp);
+    let root = client.mount("/volume").unwrap();
+    let file = client.put(root, "f", "kept");
+    client.mkdir(root, "sub").unwrap();
+    assert_eq!(client.mount("/volume"), Ok(root));
+    assert_eq!(client.mount("/volume/sub"), Err(REFUSED), "another directory had the same key");
+    server.shutdown();
+
+    let server = TestServer::start(builder().export(volume(top.path(), "files").hook_only()));
+    assert_eq!(server.client(Tcp).contents(file).unwrap(), b"kept");
+    assert_eq!(server.client(Tcp).mount("/volume"), Err(REFUSED));
+}
+
+#[test]
+fn a_removal_wins_over_a_hook_that_is_still_running() {
+    let (gate, arrivals) = (Arc::new(Semaphore::new(0)), Arc::new(AtomicUsize::new(0)));
+    let (held, counted) = (gate.clone(), arrivals.clone());
+    let server = TestServer::start(builder().on_mount(Clients::local(), move |request| {
+        let (held, counted) = (held.clone(), counted.clone());
+        async move {
+            counted.fetch_add(1, SeqCst);
+            held.acquire().await.unwrap_err();
+            Some(Export::new(request.path, memory()))
+        }
+    }));
+    let mounts = ["/removed", "/kept"].map(|path| {
+        let client = server.client(Tcp);
+        (client.start(&MountArgs { path: mount::Path::new(path.as_bytes()) }), client)
+    });
+    wait_until("both hooks run", || arrivals.load(SeqCst) == 2);
+    server.remove("/removed").unwrap();
+    gate.close();
+    let mounted =
+        mounts.map(|(call, client)| client.reply_to(&call).results::<MountArgs>().is_ok());
+    assert_eq!(mounted, [false, true]);
+}
+
+#[test]
+fn a_hook_that_panics_fails_only_that_mount() {
+    let server = hooked(Clients::local(), |request| {
+        assert_ne!(request.path, Path::new("/panic"));
+        Some(Export::new(request.path, memory()))
+    });
+    let client = server.client(Tcp);
+    client.call(&MountArgs { path: mount::Path::new(b"/panic") });
+    assert!(!server.remove("/panic").unwrap());
+    client.mount("/calm").unwrap();
+}
+
+#[test]
+fn mounts_add_no_export_past_the_bound() {
+    let known = Arc::new(memory());
+    let restored = (1..4096).map(|index| Export::new(format!("/{index}"), memory()).hook_only());
+    let builder = restored.fold(builder(), |builder, export| builder.export(export));
+    let server = TestServer::start(builder.on_mount(Clients::local(), move |request| {
+        let store =
+            if request.path == Path::new("/known") { known.clone() } else { Arc::new(memory()) };
+        std::future::ready(Some(Export::shared(request.path, store)))
+    }));
+    let client = server.client(Tcp);
+    let last = client.mount("/known").unwrap();
+    assert_eq!((client.mount("/new"), client.mount("/known")), (Err(REFUSED), Ok(last)));
+    server.remove("/1").unwrap();
+    client.mount("/new").unwrap();
+}
