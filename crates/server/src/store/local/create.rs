@@ -144,7 +144,8 @@ impl Creation<'_> {
         change.size = change.size.filter(|size| *size != 0 && writing.is_some());
         change.uid = change.uid.filter(|uid| *uid != made.uid);
         change.gid = change.gid.filter(|gid| *gid != made.gid);
-        change.mode = self.mode_to_set(made, change.uid.or(change.gid).is_some())?;
+        let clears_set_ids = change.size.is_some() || change.uid.or(change.gid).is_some();
+        change.mode = self.mode_to_set(made, clears_set_ids)?;
         let was_adjusted = change != SetAttributes::default();
         if was_adjusted {
             // A caller outside the directory's group would clear the bit that it inherited.
@@ -160,14 +161,14 @@ impl Creation<'_> {
         Ok(Made { reached, writing, was_adjusted })
     }
 
-    fn mode_to_set(&self, made: &Status, changes_owner: bool) -> Result<Option<u32>> {
+    fn mode_to_set(&self, made: &Status, clears_set_ids: bool) -> Result<Option<u32>> {
         let inherited = if made.is_dir() { made.mode & SET_GROUP_ID } else { 0 };
         let mut mode = self.mode() | inherited;
         // A default access control list takes the umask's place, and has the last word.
         if (mode ^ made.mode) & 0o777 != 0 && self.dir.anchor.has_default_acl()? {
             mode = mode & !0o777 | made.mode & 0o777;
         }
-        let is_right = mode == made.mode && !(changes_owner && mode & 0o6000 != 0);
+        let is_right = mode == made.mode && !(clears_set_ids && mode & 0o6000 != 0);
         Ok(Some(mode).filter(|_| !is_right && made.kind != FileType::Symlink))
     }
 
