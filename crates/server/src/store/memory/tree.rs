@@ -130,6 +130,11 @@ impl Tree {
         if file.is_dir() && self.is_within(to.0, file.id)? {
             return Err(Error::Invalid);
         }
+        if let Some(replaced) = replaced.filter(Attributes::is_dir)
+            && self.is_within(from.0, replaced.id)?
+        {
+            return Err(Error::NotEmpty);
+        }
         let removal = if file.is_dir() { Removal::Directory } else { Removal::File };
         replaced.iter().try_for_each(|replaced| self.check_removable(replaced, removal))?;
         let (old_cost, new_cost) = (name_cost(from.1), replaced.map_or(name_cost(to.1), |_| 0));
