@@ -58,8 +58,12 @@ impl Tree {
         if let Err(error) = Anchor::of(&anchor) {
             return Err(io::Error::other(format!("/proc must be mounted, but gave: {error}")));
         }
-        // Fails now, not at each call, if the server may not look inside.
-        let status = anchor.status_of(c".")?;
+        // Fails now, not at each call, if the server may not look inside. Its own directory it can
+        // always open, and must: a client may have closed it, and needs the server to undo that.
+        let status = match anchor.status()? {
+            own if only_user == Some(own.uid) => own,
+            _ => anchor.status_of(c".")?,
+        };
         let volume = Volume::root(&anchor, &status, tuning.use_kernel_handles)?;
         volume.warn_of_weak_ids();
         let id = volume.identify(&anchor, &status)?;
