@@ -55,9 +55,11 @@ fn create(dir: &Path) -> io::Result<()> {
 }
 
 pub(super) fn parse(contents: &[u8]) -> Option<Key> {
-    let digits = str::from_utf8(contents).ok()?.strip_prefix(HEADING)?.trim();
+    let rest = str::from_utf8(contents).ok()?.strip_prefix(HEADING)?;
+    let digits = rest.strip_prefix(char::is_whitespace)?.trim();
     let key = u128::from_str_radix(digits, 16).ok()?;
-    (digits.len() == 32).then(|| key.to_be_bytes())
+    // A sign in place of the first digit would be read as a zero.
+    (digits.len() == 32 && !digits.starts_with('+')).then(|| key.to_be_bytes())
 }
 
 #[cfg(test)]
@@ -96,7 +98,9 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join(FILE_NAME);
         let newer = format!("pacenfs handle key, format 11\n{}\n", "0".repeat(32));
-        for damaged in ["", "pacenfs handle key, format 1\n3031\n", &newer] {
+        let signed = format!("{HEADING}\n+{}\n", "1".repeat(31));
+        let joined = format!("{HEADING}{}\n", "1".repeat(32));
+        for damaged in ["", "pacenfs handle key, format 1\n3031\n", &newer, &signed, &joined] {
             fs::write(&path, damaged).unwrap();
             assert!(matches!(load_or_create(dir.path()), Err(Error::DamagedKey { .. })));
             assert_eq!(fs::read_to_string(&path).unwrap(), damaged);
