@@ -9,6 +9,9 @@ use ipnet::IpNet;
 use super::lookups::Lookups;
 use crate::Error;
 
+/// The longest name that MOUNT's list of exports can carry.
+const MAX_PATTERN_LEN: usize = 255;
+
 /// What is known of a sender without trusting its call.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Client {
@@ -45,9 +48,11 @@ impl Clients {
     /// Hosts whose name matches `pattern`, which may have `*`, `?` and `[...]`. The name comes from
     /// a reverse lookup, and counts only if it resolves back to the caller's address.
     pub fn host_pattern(pattern: &str) -> Result<Self, Error> {
-        let parsed = Pattern::new(pattern)
-            .map_err(|error| Error::HostPattern { pattern: pattern.into(), reason: error.msg })?;
-        Ok(Self(Set::Named(parsed)))
+        let refuse = |reason| Error::HostPattern { pattern: pattern.into(), reason };
+        if pattern.len() > MAX_PATTERN_LEN {
+            return Err(refuse("it is over 255 bytes long"));
+        }
+        Ok(Self(Set::Named(Pattern::new(pattern).map_err(|error| refuse(error.msg))?)))
     }
 
     /// Everyone who can reach the server.
@@ -121,5 +126,11 @@ mod tests {
     #[test]
     fn a_malformed_pattern_is_refused() {
         assert!(matches!(Clients::host_pattern("build[0-9"), Err(Error::HostPattern { .. })));
+    }
+
+    #[test]
+    fn a_pattern_must_fit_the_list_of_exports() {
+        assert!(Clients::host_pattern(&"?".repeat(255)).is_ok());
+        assert!(matches!(Clients::host_pattern(&"?".repeat(256)), Err(Error::HostPattern { .. })));
     }
 }

@@ -65,7 +65,9 @@ impl Hosts {
         } else if text.contains(is_wildcard) && text.chars().all(is_in_pattern) {
             // To exportfs, `^` negates a class.
             let pattern = Clients::host_pattern(&text.replace("[^", "[!"));
-            pattern.map(Self::Pattern).map_err(|_| "it has a doubled * or an unclosed [")
+            pattern
+                .map(Self::Pattern)
+                .map_err(|_| "it has a doubled * or an unclosed [, or is too long")
         } else {
             Err("expected an address, a network, a host name, a name with wildcards, or *")
         }
