@@ -25,12 +25,12 @@ impl Report {
 
     /// Records something that keeps the file from being used.
     pub fn mistake(&mut self, line: impl Into<Option<Line>>, cause: impl Display) {
-        self.mistakes.push((line.into(), cause.to_string()));
+        self.mistakes.push((line.into(), one_line(cause)));
     }
 
     /// Records something that may not be what was meant. Of equal warnings only the first is kept.
     pub fn warn(&mut self, line: impl Into<Option<Line>>, cause: impl Display) {
-        let cause = cause.to_string();
+        let cause = one_line(cause);
         if self.warnings.iter().all(|(_, earlier)| *earlier != cause) {
             self.warnings.push((line.into(), cause));
         }
@@ -71,6 +71,15 @@ impl Report {
     }
 }
 
+/// A cause may quote the file, where an escape can stand for any character.
+fn one_line(cause: impl Display) -> String {
+    let show = |letter: char| match letter.is_control() {
+        true => letter.escape_debug().to_string(),
+        false => letter.to_string(),
+    };
+    cause.to_string().chars().map(show).collect()
+}
+
 /// The one of `known` that `typed` is most likely a misspelling of.
 pub(super) fn nearest<'a>(
     typed: &str,
@@ -90,5 +99,18 @@ pub(super) fn expected_one_of(typed: &str, known: &[&str]) -> String {
     match nearest(typed, known.iter().copied()) {
         Some(word) => format!("did you mean `{word}`?"),
         None => format!("expected one of {}", known.join(", ")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_finding_is_one_line_whatever_it_quotes() {
+        let mut report = Report::new(None);
+        report.mistake(None, "`é\n`");
+        report.warn(None, "\x1b[2J");
+        assert_eq!([report.mistakes(), report.warnings()], [["`é\\n`"], ["\\u{1b}[2J"]]);
     }
 }
