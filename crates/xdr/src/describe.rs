@@ -130,9 +130,10 @@ macro_rules! unions {
 
 /// A program's procedures: each one's number, name, arguments and results.
 macro_rules! procedures {
-    ($($number:literal $variant:ident $label:literal: $args:ty => $results:ty;)*) => {
+    ($(#[$meta:meta])* $($number:literal $variant:ident $label:literal: $args:ty => $results:ty;)*) => {
         enums! {
             /// The procedures of this program.
+            $(#[$meta])*
             Procedure { $($variant = $number),* }
         }
 

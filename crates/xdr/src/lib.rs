@@ -1,4 +1,4 @@
-//! Zero-copy XDR (RFC 4506), with the wire types of ONC RPC, NFSv3 and MOUNT v3.
+//! Zero-copy XDR (RFC 4506), with the wire types of ONC RPC, the portmapper, NFSv3 and MOUNT v3.
 //!
 //! Every type is described once and can be both encoded and decoded. Decoding borrows from the
 //! input: it never allocates, never reads past the end and never panics.
@@ -21,7 +21,9 @@ mod decode;
 mod encode;
 pub mod mount;
 pub mod nfs;
+pub mod portmap;
 pub mod rpc;
+pub mod rpcbind;
 mod sequence;
 
 pub use decode::{Decode, Error, Reader};

@@ -10,3 +10,5 @@ pub use types::*;
 pub const PROGRAM: u32 = 100_003;
 /// The version described here.
 pub const VERSION: u32 = 3;
+/// The port that is assigned to NFS.
+pub const PORT: u16 = 2049;

@@ -8,4 +8,6 @@ mod mount;
 mod nfs;
 mod nfs_types;
 mod oracle;
+mod portmap;
 mod rpc;
+mod rpcbind;

@@ -26,7 +26,7 @@ fn name(o: &mut Oracle) -> Name<'static> {
 }
 
 procedures! {
-    100_005,
+    100_005, 3,
     null 0 "NULL": |_| NullArgs {} => |_| ();
     mnt 1 "MNT": |o| MountArgs { path: dirpath(o) } => |o| o.result(
         |o| MountOk { handle: o.opaque(64), auth_flavors: Words(o.uints(100)) },

@@ -29,7 +29,7 @@ fn linked(o: &mut Oracle) -> Linked {
 }
 
 procedures! {
-    100_003,
+    100_003, 3,
     null 0 "NULL": |_| NullArgs {} => |_| ();
 
     getattr 1 "GETATTR": |o| GetAttrArgs { object: nfs_fh3(o) } => |o| res(o, |_| (), fattr3);

@@ -36,7 +36,7 @@ macro_rules! properties {
 
 /// Tests the arguments and results of each procedure, and its numbers and name.
 macro_rules! procedures {
-    ($program:literal, $($module:ident $number:literal $name:literal: $args:expr => $results:expr;)*) => {
+    ($program:literal, $version:literal, $($module:ident $number:literal $name:literal: $args:expr => $results:expr;)*) => {
         $(mod $module {
             use super::*;
             use pacenfs_xdr::rpc::{Arguments, Target};
@@ -60,7 +60,7 @@ macro_rules! procedures {
             #[test]
             fn has_the_numbers_and_name_of_the_rfc() {
                 let expected =
-                    Target { rpc_version: 2, program: $program, version: 3, procedure: $number };
+                    Target { rpc_version: 2, program: $program, version: $version, procedure: $number };
                 assert_eq!(target($args, $results), expected);
                 assert_eq!(Procedure::try_from($number).map(Procedure::name), Ok($name));
             }
