@@ -31,6 +31,7 @@ mod observe_systemd;
 mod other_clients;
 mod pacing;
 mod permissions;
+mod portmap;
 mod records;
 mod resends;
 mod rpc;

@@ -17,6 +17,18 @@ pub enum Error {
         /// What the system said.
         source: io::Error,
     },
+    /// The built-in portmapper could not have port 111.
+    #[error("cannot serve the portmapper on {address}: {source}")]
+    #[non_exhaustive]
+    Portmapper {
+        /// The server's address, with that port.
+        address: SocketAddr,
+        /// What the system said.
+        source: io::Error,
+    },
+    /// The system's rpcbind does not run, does not answer, or knows another NFS server.
+    #[error("cannot register with rpcbind: {0}")]
+    Rpcbind(#[source] io::Error),
     /// The handle key could not be read or written.
     #[error("cannot use the state directory {path:?}: {source}")]
     #[non_exhaustive]

@@ -52,6 +52,7 @@
 pub mod cli;
 #[cfg_attr(not(feature = "cli"), allow(unused, reason = "parts serve only the load generator"))]
 mod client;
+mod discovery;
 mod error;
 mod export;
 mod metrics;
@@ -59,6 +60,7 @@ mod mount;
 mod nfs;
 mod os;
 mod pacing;
+mod portmap;
 mod program;
 mod rpc;
 mod server;
@@ -69,6 +71,7 @@ mod transport;
 pub mod unstable;
 mod writeback;
 
+pub use discovery::Portmap;
 pub use error::Error;
 pub use export::{Clients, Export, Exports, MountRequest, Rule, Squash};
 pub use ipnet::IpNet;

@@ -38,9 +38,7 @@ pub(crate) struct Request<'a> {
     pub version: u32,
     pub client: &'a Client,
     /// The address that was called, which may not be [`canonical`].
-    #[allow(dead_code, reason = "neither NFS nor MOUNT asks")]
     pub local: &'a SocketAddr,
-    #[allow(dead_code, reason = "neither NFS nor MOUNT asks")]
     pub protocol: Protocol,
     /// Who the caller says it is; `None` for AUTH_NONE.
     pub claimed: Option<&'a Caller>,

@@ -3,8 +3,10 @@
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener, UdpSocket};
 use std::sync::Arc;
 
+use crate::discovery::{Discovery, Portmap};
 use crate::export::Hook;
-use crate::rpc::{Dispatcher, Programs};
+use crate::portmap::Portmapper;
+use crate::rpc::{Dispatcher, Programs, SERVED};
 use crate::transport::{Sockets, Transport};
 use crate::writeback::WriteBack;
 use crate::{
@@ -24,6 +26,7 @@ pub(crate) const MAX_DRC_ENTRIES: usize = 1 << 24;
 pub struct Builder {
     address: SocketAddr,
     sockets: Option<(TcpListener, UdpSocket)>,
+    portmap: Portmap,
     exports: Vec<Export>,
     hook: Option<Hook>,
     pacing: PacingConfig,
@@ -41,6 +44,12 @@ impl Builder {
     /// [`listen`](Self::listen) says. Both must have the same port.
     pub fn sockets(self, tcp: TcpListener, udp: UdpSocket) -> Self {
         Self { sockets: Some((tcp, udp)), ..self }
+    }
+
+    /// What answers for the server on port 111. Default: nothing, so that clients must be told
+    /// the port, and cannot lock files.
+    pub fn portmap(self, portmap: Portmap) -> Self {
+        Self { portmap, ..self }
     }
 
     /// Adds an export.
@@ -110,7 +119,8 @@ impl Builder {
 
     /// Starts serving on the current tokio runtime, which must have I/O and time enabled.
     pub async fn start(self) -> Result<Server, Error> {
-        let Self { address, sockets, exports, hook, pacing, write_back, drc_entries } = self;
+        let Self { address, sockets, portmap, exports, hook, pacing, write_back, drc_entries } =
+            self;
         let sockets = match sockets {
             Some((tcp, udp)) => Sockets::adopt(tcp, udp, &pacing).map_err(Error::Start)?,
             None => Sockets::bind(address, &pacing)
@@ -119,13 +129,15 @@ impl Builder {
         let address = sockets.local_addr();
         let write_back = WriteBack::new(write_back).map_err(Error::Start)?;
         let exports = Exports::open(exports, hook, Arc::clone(&write_back))?;
-        let programs = Programs::new();
+        let portmapper = Arc::new(Portmapper::new(SERVED, address, portmap.extra_port(address)));
+        let programs = Programs::new(portmapper);
         let dispatcher =
             Arc::new(Dispatcher::new(exports, programs, drc_entries).map_err(Error::Start)?);
         let transport =
             Transport::start(sockets, Arc::clone(&dispatcher), &pacing, Arc::clone(&write_back))
                 .map_err(Error::Start)?;
-        Ok(Server { address, transport, dispatcher, write_back })
+        let discovery = Discovery::start(portmap, address, &dispatcher, &write_back).await?;
+        Ok(Server { address, discovery, transport, dispatcher, write_back })
     }
 }
 
@@ -133,6 +145,7 @@ impl Builder {
 #[must_use = "dropping the server stops it"]
 pub struct Server {
     address: SocketAddr,
+    discovery: Discovery,
     transport: Transport,
     dispatcher: Arc<Dispatcher>,
     write_back: Arc<WriteBack>,
@@ -144,6 +157,7 @@ impl Server {
         Builder {
             address: DEFAULT_ADDRESS,
             sockets: None,
+            portmap: Portmap::default(),
             exports: Vec::new(),
             hook: None,
             pacing: PacingConfig::default(),
@@ -155,6 +169,11 @@ impl Server {
     /// The address that it listens on, with the port that was picked.
     pub fn local_addr(&self) -> SocketAddr {
         self.address
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn found_on_port_111(&self) -> crate::discovery::Found {
+        self.discovery.found
     }
 
     /// Its exports, which can be changed while it runs.
@@ -175,6 +194,7 @@ impl Server {
     /// Stops reading calls, answers those in flight, flushes what clients have not committed, and
     /// gives the [idle notices](crate::store::Store::idle) that are owed.
     pub async fn shutdown(self) -> Result<(), Error> {
+        self.discovery.shutdown().await;
         self.transport.shutdown().await;
         let flushed = self.write_back.flush().await;
         self.dispatcher.exports().finish_notices().await;

@@ -53,6 +53,16 @@ impl From<Error> for Failure {
                 }
                 _ => "give --listen an address of this machine",
             },
+            Error::Portmapper { source, .. } if source.kind() == ErrorKind::AddrInUse => {
+                "if rpcbind has this port, use --portmap rpcbind"
+            }
+            Error::Portmapper { source, .. } if source.kind() == ErrorKind::PermissionDenied => {
+                "port 111 needs root or CAP_NET_BIND_SERVICE"
+            }
+            Error::Rpcbind(source) if source.kind() == ErrorKind::NotFound => {
+                "start it, or use --portmap built-in"
+            }
+            Error::Rpcbind(_) => "with --portmap off, clients mount by naming the port",
             Error::StateDir { .. } => "choose a directory that you can write with --state-dir",
             Error::DamagedKey { .. } => {
                 "restore it from a backup, or remove it and mount every client again"

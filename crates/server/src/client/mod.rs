@@ -8,6 +8,7 @@ mod connection;
 #[cfg(all(any(test, fuzzing), feature = "cli"))]
 pub(crate) mod fuzzing;
 mod link;
+mod local;
 mod message;
 mod records;
 mod retry;
@@ -21,6 +22,7 @@ use pacenfs_xdr::rpc::{Denial, Outcome};
 pub(crate) use calls::Calls;
 pub(crate) use connection::Connection;
 pub(crate) use link::{Link, Route, Transport};
+pub(crate) use local::LocalConnection;
 pub(crate) use message::{Credential, Reply};
 pub(crate) use retry::{RetryPolicy, Timer};
 

@@ -18,7 +18,8 @@ use super::{Dispatcher, Peer, Reply};
 use crate::export::Share;
 use crate::metrics::Timing;
 use crate::nfs;
-use crate::program::{FIXED_REPLY_LEN, Garbage, Request};
+use crate::portmap::LARGEST_DUMP;
+use crate::program::{FIXED_REPLY_LEN, Garbage, Protocol, Request};
 use crate::store::Caller;
 
 const LINK_TARGET_LEN: u32 = 4096;
@@ -135,6 +136,11 @@ impl Call {
             Procedure::Nfs(wire::Procedure::ReadLink) => Ok(LINK_TARGET_LEN),
             Procedure::Mount(mount_wire::Procedure::Dump | mount_wire::Procedure::Export) => {
                 Ok(u32::MAX)
+            }
+            Procedure::Portmap(_) | Procedure::Rpcbind(_)
+                if self.peer.protocol == Protocol::Tcp =>
+            {
+                Ok(LARGEST_DUMP)
             }
             _ => Ok(0),
         };

@@ -6,10 +6,12 @@ use pacenfs_xdr::rpc::{
 use pacenfs_xdr::{Decode, Reader};
 
 use super::programs::{Procedure, Programs};
+use super::{Peer, Protocol};
+use crate::portmap;
 use crate::store::Caller;
 
 pub(super) enum Unfit {
-    /// No reply is possible, or one could start two servers answering each other for ever.
+    /// No reply is possible or due, or one could start two servers answering each other for ever.
     NotACall,
     Refused(Header<'static>),
 }
@@ -26,7 +28,7 @@ pub(super) struct Parsed<'a> {
 }
 
 impl<'a> Parsed<'a> {
-    pub fn new(message: &'a [u8], programs: &Programs) -> Result<Self, Unfit> {
+    pub fn new(message: &'a [u8], programs: &Programs, peer: &Peer) -> Result<Self, Unfit> {
         let mut reader = Reader::new(message);
         let (Ok(xid), Ok(MessageType::Call), Ok(target)) =
             (reader.read(), reader.read(), reader.read::<Target>())
@@ -50,9 +52,12 @@ impl<'a> Parsed<'a> {
             }
             _ => return Err(bad(AuthError::RejectedCredential)),
         };
-        let procedure = programs
-            .procedure(target)
-            .map_err(|outcome| Unfit::Refused(Header::accepted(xid, outcome)))?;
+        let procedure = programs.procedure(target, peer.local.port()).map_err(|outcome| {
+            if peer.protocol == Protocol::Udp && portmap::is_to_be_forwarded(target) {
+                return Unfit::NotACall;
+            }
+            Unfit::Refused(Header::accepted(xid, outcome))
+        })?;
         Ok(Self { xid, target, procedure, claimed, identity, arguments: reader.rest() })
     }
 }

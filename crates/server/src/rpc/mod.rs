@@ -20,7 +20,7 @@ pub(crate) use self::call::{Call, Class};
 use self::header::{Parsed, Unfit};
 use self::own_account::OwnAccount;
 use self::programs::Procedure;
-pub(crate) use self::programs::Programs;
+pub(crate) use self::programs::{Programs, SERVED};
 use self::replies::{Replies, Seen};
 use crate::export::{Client, Exports, Share};
 use crate::metrics::{Meter, Rejection};
@@ -116,7 +116,7 @@ impl Dispatcher {
 
     /// Decides what becomes of a message, before it is queued. It never blocks.
     pub fn admit(self: &Arc<Self>, mut peer: Peer, message: &Bytes) -> Admission {
-        let parsed = match Parsed::new(message, &self.programs) {
+        let parsed = match Parsed::new(message, &self.programs, &peer) {
             Ok(parsed) => parsed,
             Err(Unfit::NotACall) => return Admission::Ignore,
             Err(Unfit::Refused(header)) => {
@@ -132,6 +132,7 @@ impl Dispatcher {
                 peer.is_own_account = self.own_account.owns_now(&peer);
                 Some(Share::default())
             }
+            Procedure::Portmap(_) | Procedure::Rpcbind(_) => Some(Share::default()),
             Procedure::Mount(_) | Procedure::Nfs(nfs::Procedure::Null) => Some(Share::default()),
             Procedure::Nfs(_) => {
                 // The arguments of every other procedure begin with a handle.

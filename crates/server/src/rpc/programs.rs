@@ -1,37 +1,52 @@
 //! The RPC programs that a server has: their numbers, their procedures and their state.
 
+use std::sync::Arc;
+
 use pacenfs_xdr::rpc::{Outcome, Target};
-use pacenfs_xdr::{mount as mount_wire, nfs as nfs_wire};
+use pacenfs_xdr::{mount as mount_wire, nfs as nfs_wire, portmap, rpcbind};
 
 use super::Class;
 use crate::metrics::ProcedureIndex;
 use crate::mount::{self, MountList};
 use crate::nfs;
+use crate::portmap::Portmapper;
 use crate::program::{Garbage, Program, Reply, Request};
 
+/// The one list of what is served. Version errors, the portmapper's answers and the registration
+/// with rpcbind come from it.
+pub(crate) const SERVED: &[Program] = &[
+    Program { number: portmap::PROGRAM, versions: portmap::VERSION..=rpcbind::VERSION },
+    Program { number: nfs_wire::PROGRAM, versions: nfs_wire::VERSION..=nfs_wire::VERSION },
+    Program { number: mount_wire::PROGRAM, versions: 1..=mount_wire::VERSION },
+];
+
 pub(crate) struct Programs {
-    /// The one list of what is served. Version errors and the portmapper's answers come from it.
-    served: Vec<Program>,
+    portmapper: Arc<Portmapper>,
     mounts: MountList,
 }
 
 impl Programs {
-    pub fn new() -> Self {
-        let served = vec![
-            Program { number: nfs_wire::PROGRAM, versions: nfs_wire::VERSION..=nfs_wire::VERSION },
-            Program { number: mount_wire::PROGRAM, versions: 1..=mount_wire::VERSION },
-        ];
-        Self { served, mounts: MountList::default() }
+    pub fn new(portmapper: Arc<Portmapper>) -> Self {
+        Self { portmapper, mounts: MountList::default() }
     }
 
+    /// What `target` names on the local `port`.
     #[inline]
-    pub(super) fn procedure(&self, target: Target) -> Result<Procedure, Outcome> {
+    pub(super) fn procedure(&self, target: Target, port: u16) -> Result<Procedure, Outcome> {
         let Target { program, version, procedure, .. } = target;
+        // A firewall that opens port 111 does not mean to open the files.
+        if self.portmapper.extra_port == Some(port) && program != portmap::PROGRAM {
+            return Err(Outcome::ProgramUnavailable);
+        }
         let found = if (program, version) == (nfs_wire::PROGRAM, nfs_wire::VERSION) {
             procedure.try_into().map(Procedure::Nfs)
         } else {
-            self.check_served(program, version)?;
+            Self::check_served(program, version)?;
             match program {
+                portmap::PROGRAM if version == portmap::VERSION => {
+                    procedure.try_into().map(Procedure::Portmap)
+                }
+                portmap::PROGRAM => procedure.try_into().map(Procedure::Rpcbind),
                 mount_wire::PROGRAM => procedure.try_into().map(Procedure::Mount),
                 _ => return Err(Outcome::ProgramUnavailable),
             }
@@ -39,8 +54,8 @@ impl Programs {
         found.map_err(|_| Outcome::ProcedureUnavailable)
     }
 
-    fn check_served(&self, program: u32, version: u32) -> Result<(), Outcome> {
-        let served = self.served.iter().find(|served| served.number == program);
+    fn check_served(program: u32, version: u32) -> Result<(), Outcome> {
+        let served = SERVED.iter().find(|served| served.number == program);
         let versions = &served.ok_or(Outcome::ProgramUnavailable)?.versions;
         let mismatch = Outcome::ProgramMismatch { low: *versions.start(), high: *versions.end() };
         if versions.contains(&version) { Ok(()) } else { Err(mismatch) }
@@ -54,6 +69,8 @@ impl Programs {
     ) -> Result<Reply, Garbage> {
         match procedure {
             Procedure::Nfs(procedure) => nfs::serve(procedure, request).await,
+            Procedure::Portmap(procedure) => self.portmapper.serve_portmap(procedure, request),
+            Procedure::Rpcbind(procedure) => self.portmapper.serve_rpcbind(procedure, request),
             Procedure::Mount(procedure) => mount::serve(procedure, request, &self.mounts).await,
         }
     }
@@ -63,6 +80,8 @@ impl Programs {
 pub(super) enum Procedure {
     Nfs(nfs_wire::Procedure),
     Mount(mount_wire::Procedure),
+    Portmap(portmap::Procedure),
+    Rpcbind(rpcbind::Procedure),
 }
 
 impl Procedure {
@@ -70,6 +89,8 @@ impl Procedure {
     pub fn all() -> impl Iterator<Item = Self> {
         let nfs = nfs_wire::Procedure::ALL.iter().copied().map(Self::Nfs);
         nfs.chain(mount_wire::Procedure::ALL.iter().copied().map(Self::Mount))
+            .chain(portmap::Procedure::ALL.iter().copied().map(Self::Portmap))
+            .chain(rpcbind::Procedure::ALL.iter().copied().map(Self::Rpcbind))
     }
 
     /// Its place in [`all`](Self::all).
@@ -91,6 +112,8 @@ impl Procedure {
         match self {
             Self::Nfs(procedure) => ("nfs", procedure.name()),
             Self::Mount(procedure) => ("mount", procedure.name()),
+            Self::Portmap(procedure) => ("portmap", procedure.name()),
+            Self::Rpcbind(procedure) => ("rpcbind", procedure.name()),
         }
     }
 

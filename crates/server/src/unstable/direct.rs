@@ -6,7 +6,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use pacenfs_xdr::padding;
 
-use crate::rpc::{self, Admission, Dispatcher, Peer, Programs, Protocol};
+use crate::portmap::Portmapper;
+use crate::rpc::{self, Admission, Dispatcher, Peer, Programs, Protocol, SERVED};
+use crate::server::DEFAULT_ADDRESS;
 use crate::writeback::WriteBack;
 use crate::{Error, Export, Exports, WriteBackConfig};
 
@@ -25,7 +27,8 @@ impl Direct {
     pub fn new(exports: Vec<Export>, drc_entries: usize) -> Result<Self, Error> {
         let write_back = WriteBack::new(WriteBackConfig::default()).map_err(Error::Start)?;
         let exports = Exports::open(exports, None, write_back)?;
-        let dispatcher = Dispatcher::new(exports, Programs::new(), drc_entries);
+        let portmapper = Arc::new(Portmapper::new(SERVED, DEFAULT_ADDRESS, None));
+        let dispatcher = Dispatcher::new(exports, Programs::new(portmapper), drc_entries);
         Ok(Self(Arc::new(dispatcher.map_err(Error::Start)?)))
     }
 

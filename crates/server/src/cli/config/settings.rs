@@ -9,11 +9,12 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValue, RangedU64ValueParser};
 use clap::parser::ValueSource;
-use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, ValueHint};
+use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, ValueEnum, ValueHint};
 
 use super::Line;
 use super::report::expected_one_of;
 use super::tuning::{PacingFlags, StoreFlags, WriteBackFlags};
+use crate::Portmap;
 use crate::cli::logging::LogFlags;
 use crate::server::{DEFAULT_DRC_ENTRIES, MAX_DRC_ENTRIES};
 
@@ -23,6 +24,10 @@ pub(crate) struct Settings {
     /// Where to listen, on TCP and UDP; port 0 picks a free one [default: 127.0.0.1:2049]
     #[arg(long, value_name = "ADDR:PORT", value_parser = parse_address)]
     pub listen: Option<SocketAddr>,
+
+    /// What answers for the server on port 111, which file locks and mounts without a port need
+    #[arg(long, value_name = "MODE", value_enum, ignore_case = true, default_value_t = PortmapFlag::Auto)]
+    pub portmap: PortmapFlag,
 
     /// Where the keys that sign file handles are kept [default: $XDG_STATE_HOME/pacenfs]
     #[arg(long, value_name = "PATH")]
@@ -48,6 +53,30 @@ pub(crate) struct Settings {
 
     #[command(flatten)]
     pub pacing: PacingFlags,
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq)]
+pub(crate) enum PortmapFlag {
+    /// The system's rpcbind, if one runs and the server's port is 2049
+    Auto,
+    /// The server itself; needs root
+    #[value(alias = "builtin")]
+    BuiltIn,
+    /// The system's rpcbind, which must run
+    Rpcbind,
+    /// Nothing
+    Off,
+}
+
+impl From<PortmapFlag> for Portmap {
+    fn from(flag: PortmapFlag) -> Self {
+        match flag {
+            PortmapFlag::Auto => Self::Auto,
+            PortmapFlag::BuiltIn => Self::BuiltIn,
+            PortmapFlag::Rpcbind => Self::Rpcbind,
+            PortmapFlag::Off => Self::Off,
+        }
+    }
 }
 
 fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {

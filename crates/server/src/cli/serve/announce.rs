@@ -6,8 +6,9 @@ use std::path::Path;
 
 use crate::Squash;
 use crate::cli::config::{Config, ExportConfig, Format};
+use crate::discovery::Found;
 
-pub(super) fn print(config: &Config, address: SocketAddr) {
+pub(super) fn print(config: &Config, address: SocketAddr, found: Found) {
     let paths: Vec<_> = config.exports.iter().map(ExportConfig::name).collect();
     let names: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
     let mut text = format!("Serving {} on {address} (TCP and UDP)\n", names.join(", "));
@@ -16,7 +17,7 @@ pub(super) fn print(config: &Config, address: SocketAddr) {
             "That is every address, since the file names other machines; --listen chooses one.\n";
     }
     let needs_low_port = config.rules().any(|rule| rule.options.privileged_port);
-    text += &format!("\n{}", mount_commands(&paths[0], address, needs_low_port));
+    text += &format!("\n{}", mount_commands(&paths[0], address, found, needs_low_port));
     if paths.len() > 1 {
         text += "The other exports are mounted in the same way.\n";
     }
@@ -28,7 +29,7 @@ pub(super) fn print(config: &Config, address: SocketAddr) {
     let _ = io::stdout().write_all(text.as_bytes());
 }
 
-fn mount_commands(path: &Path, address: SocketAddr, needs_low_port: bool) -> String {
+fn mount_commands(path: &Path, address: SocketAddr, found: Found, needs_low_port: bool) -> String {
     let (host, tcp) = match address.ip().to_canonical() {
         any if any.is_unspecified() => {
             (rustix::system::uname().nodename().to_string_lossy().into(), "tcp")
@@ -37,12 +38,29 @@ fn mount_commands(path: &Path, address: SocketAddr, needs_low_port: bool) -> Str
         IpAddr::V6(host) => (format!("[{host}]"), "tcp6"),
     };
     let source = quote(&format!("{host}:{}", path.display()));
-    let ports = format!("port={0},mountport={0}", address.port());
+    let (mut linux, mut macos) = (String::from("vers=3"), String::from("vers=3"));
+    if found == Found::Nothing {
+        let ports = format!("port={0},mountport={0}", address.port());
+        linux += &format!(",proto={tcp},mountproto={tcp},{ports}");
+        macos += &format!(",proto={tcp},{ports}");
+    }
+    if matches!(found, Found::Nothing | Found::Files) {
+        linux += ",nolock";
+        macos += ",locallocks";
+    }
     // Linux calls from a port below 1024 unasked.
-    let low_port = if needs_low_port { ",resvport" } else { "" };
+    if needs_low_port {
+        macos += ",resvport";
+    }
+    let caveat = match found {
+        Found::LocksFromElsewhere => {
+            "On this machine itself add nolock, or its kernel takes the lock manager's place.\n"
+        }
+        _ => "",
+    };
     format!(
-        "Mount it on Linux:\n  sudo mount -t nfs -o vers=3,proto={tcp},mountproto={tcp},{ports},nolock {source} /mnt\n\
-         or on macOS:\n  mkdir -p ~/nfs && sudo mount -t nfs -o vers=3,proto={tcp},{ports},locallocks{low_port} {source} ~/nfs\n"
+        "Mount it on Linux:\n  sudo mount -t nfs -o {linux} {source} /mnt\n\
+         or on macOS:\n  mkdir -p ~/nfs && sudo mount -t nfs -o {macos} {source} ~/nfs\n{caveat}"
     )
 }
 
@@ -61,16 +79,40 @@ mod tests {
 
     #[test]
     fn the_command_can_be_pasted_whatever_the_path() {
-        let plain = mount_commands(Path::new("/srv/a"), "127.0.0.1:2049".parse().unwrap(), false);
+        let plain = mount_commands(
+            Path::new("/srv/a"),
+            "127.0.0.1:2049".parse().unwrap(),
+            Found::Nothing,
+            false,
+        );
         assert!(plain.contains(
             "proto=tcp,mountproto=tcp,port=2049,mountport=2049,nolock 127.0.0.1:/srv/a /mnt"
         ));
-        let odd = mount_commands(Path::new("/Bob's $files"), "[::1]:7".parse().unwrap(), true);
+        let odd = mount_commands(
+            Path::new("/Bob's $files"),
+            "[::1]:7".parse().unwrap(),
+            Found::Nothing,
+            true,
+        );
         assert!(odd.contains("locallocks,resvport ") && !plain.contains("resvport"));
         assert!(
             odd.contains(
                 r"mountproto=tcp6,port=7,mountport=7,nolock '[::1]:/Bob'\''s $files' /mnt"
             )
         );
+    }
+
+    #[test]
+    fn the_options_are_those_that_port_111_does_not_spare() {
+        for (found, linux, macos) in [
+            (Found::Files, "vers=3,nolock", "vers=3,locallocks"),
+            (Found::LocksFromElsewhere, "vers=3", "vers=3"),
+            (Found::Locks, "vers=3", "vers=3"),
+        ] {
+            let text = mount_commands(Path::new("/a"), "10.0.0.1:7".parse().unwrap(), found, false);
+            assert!(text.contains(&format!("-o {linux} 10.0.0.1:/a /mnt")), "{text}");
+            assert!(text.contains(&format!("-o {macos} 10.0.0.1:/a ~/nfs")), "{text}");
+            assert_eq!(text.contains("add nolock"), found == Found::LocksFromElsewhere);
+        }
     }
 }

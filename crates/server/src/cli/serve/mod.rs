@@ -116,6 +116,7 @@ fn prepare(
 fn builder(config: &Config, opened: &[Opened], activation: Option<Activation>) -> Builder {
     let builder = Server::builder()
         .listen(config.address())
+        .portmap(config.settings.portmap.into())
         .drc_entries(config.settings.drc_entries)
         .pacing(config.settings.pacing.to_config())
         .write_back(config.settings.write_back.to_config());
@@ -142,7 +143,7 @@ async fn serve_until_signal(
     let metrics = Endpoint::bind(settings.metrics).await?;
     let setup = Setup::new(settings.drc_entries, settings.pacing.to_config());
     let server = builder(&reloader.at_start, &reloader.opened, activation).start().await?;
-    announce::print(&reloader.at_start, server.local_addr());
+    announce::print(&reloader.at_start, server.local_addr(), server.found_on_port_111());
     metrics.announce();
     systemd::ready(&format!("Serving on {}", server.local_addr()));
     let reloading =

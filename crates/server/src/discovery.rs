@@ -1,0 +1,154 @@
+//! How clients that ask port 111 find the server.
+
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use pacenfs_xdr::{nfs, portmap};
+
+use crate::portmap::{NLM, Registrar};
+use crate::rpc::{Dispatcher, SERVED};
+use crate::transport::{Sockets, Transport};
+use crate::writeback::WriteBack;
+use crate::{Error, PacingConfig};
+
+/// What answers for the server on port 111, where clients ask for its port unless they are told it,
+/// and always for that of its lock manager.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Portmap {
+    /// Nothing. The portmapper answers only on the server's own port.
+    #[default]
+    Off,
+    /// The system's rpcbind, if one runs and the server's port is 2049. The start never fails
+    /// for it.
+    Auto,
+    /// The server itself, which then needs the right to bind port 111.
+    BuiltIn,
+    /// The system's rpcbind, which must run and must know no other live NFS server.
+    Rpcbind,
+}
+
+/// What a client that asks port 111 finds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Found {
+    Nothing,
+    /// NFS and MOUNT.
+    Files,
+    /// The lock manager too, but this machine's kernel would take its place in rpcbind.
+    LocksFromElsewhere,
+    Locks,
+}
+
+pub(crate) struct Discovery {
+    #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "the command prints it"))]
+    pub found: Found,
+    listeners: Vec<Transport>,
+    registrar: Option<Registrar>,
+}
+
+impl Portmap {
+    /// The port on which a server at `address` serves its portmapper and nothing else.
+    pub(crate) fn extra_port(self, address: SocketAddr) -> Option<u16> {
+        (self == Self::BuiltIn && address.port() != portmap::PORT).then_some(portmap::PORT)
+    }
+}
+
+impl Discovery {
+    pub async fn start(
+        mode: Portmap,
+        address: SocketAddr,
+        dispatcher: &Arc<Dispatcher>,
+        write_back: &Arc<WriteBack>,
+    ) -> Result<Self, Error> {
+        let mut this = Self { found: Found::Nothing, listeners: Vec::new(), registrar: None };
+        match mode {
+            Portmap::BuiltIn => {
+                if let Some(port) = mode.extra_port(address) {
+                    this.listeners = listen(address, port, dispatcher, write_back)?;
+                }
+                let has_locks = SERVED.iter().any(|program| program.number == NLM);
+                this.found = if has_locks { Found::Locks } else { Found::Files };
+            }
+            Portmap::Rpcbind => {
+                let registrar = Registrar::start(SERVED, address).await.map_err(Error::Rpcbind)?;
+                this.found = found_through(&registrar);
+                if let Err(error) = registrar.at_start {
+                    return Err(Error::Rpcbind(error));
+                }
+                this.registrar = Some(registrar);
+            }
+            Portmap::Auto if address.port() == nfs::PORT => {
+                let started = Registrar::start(SERVED, address).await;
+                let trouble = started.as_ref().map_or_else(Some, |it| it.at_start.as_ref().err());
+                if let Some(error) = trouble.filter(|error| error.kind() != ErrorKind::NotFound) {
+                    tracing::warn!("cannot register with rpcbind: {error}");
+                }
+                this.registrar = started.ok();
+                this.found = this.registrar.as_ref().map_or(Found::Nothing, found_through);
+            }
+            Portmap::Auto | Portmap::Off => {}
+        }
+        Ok(this)
+    }
+
+    pub async fn shutdown(self) {
+        if let Some(registrar) = self.registrar {
+            registrar.withdraw().await;
+        }
+        for listener in self.listeners {
+            listener.shutdown().await;
+        }
+    }
+}
+
+fn found_through(registrar: &Registrar) -> Found {
+    match registrar.at_start {
+        Err(_) => Found::Nothing,
+        Ok(()) if registrar.has_locks => Found::LocksFromElsewhere,
+        Ok(()) => Found::Files,
+    }
+}
+
+/// Listens on `port` of the server's address, and of loopback, where lockd and statd register.
+fn listen(
+    mut address: SocketAddr,
+    port: u16,
+    dispatcher: &Arc<Dispatcher>,
+    write_back: &Arc<WriteBack>,
+) -> Result<Vec<Transport>, Error> {
+    // Anyone may call, so this is kept small, and apart from what clients of NFS draw on.
+    let limits = PacingConfig {
+        socket_buffer: Some(128 << 10),
+        udp_total_bytes: 4 << 20,
+        tcp_total_bytes: 4 << 20,
+        tcp_connection_bytes: 2 << 20,
+        tcp_connections: 128,
+        tcp_stall_timeout: Duration::from_secs(10),
+        ..PacingConfig::default()
+    };
+    let listen = |address| -> io::Result<_> {
+        let sockets = Sockets::bind(address, &limits)?;
+        Transport::start(sockets, Arc::clone(dispatcher), &limits, Arc::clone(write_back))
+    };
+    address.set_port(port);
+    let mut listeners =
+        vec![listen(address).map_err(|source| Error::Portmapper { address, source })?];
+    let ip = address.ip().to_canonical();
+    // The kernel registers over IPv4, and libtirpc over IPv6 if the machine has it.
+    for loopback in [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)] {
+        if ip == loopback || ip.is_unspecified() && (ip.is_ipv6() || loopback.is_ipv4()) {
+            continue;
+        }
+        // Servers on other addresses may want it too, and other machines do not need it.
+        match listen((loopback, port).into()) {
+            Ok(listener) => listeners.push(listener),
+            Err(error) if error.kind() == ErrorKind::AddrInUse => {
+                tracing::warn!("another portmapper has port {port} of {loopback}");
+            }
+            Err(error) => tracing::debug!("cannot serve the portmapper on {loopback}: {error}"),
+        }
+    }
+    Ok(listeners)
+}
