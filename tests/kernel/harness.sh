@@ -51,7 +51,9 @@ start_server() {
 
 server_is_ready() {
     [[ -d /proc/$SERVER_PID ]] || die "the server ended at its start"
-    [[ $(<"$WORK/server.out") =~ port=([0-9]+) ]] && export PORT=${BASH_REMATCH[1]}
+    local printed
+    printed=$(<"$WORK/server.out")
+    [[ $printed =~ port=([0-9]+) || $printed =~ :([0-9]+)\ \(TCP ]] && export PORT=${BASH_REMATCH[1]}
 }
 
 # Stops the server as a service manager would. It must exit with 0.
