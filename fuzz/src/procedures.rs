@@ -1,7 +1,7 @@
 //! The decoders of every procedure's arguments and results.
 
 use pacenfs_xdr::rpc::{Arguments, Target};
-use pacenfs_xdr::{Decode, Encode, Reader, mount, nfs};
+use pacenfs_xdr::{Decode, Encode, Reader, mount, nfs, portmap, rpcbind};
 
 use crate::within_memory;
 
@@ -67,6 +67,13 @@ pub const ALL: &[Procedure] = procedures![
 
     mount::NullArgs, mount::MountArgs<'_>, mount::DumpArgs, mount::UnmountArgs<'_>,
     mount::UnmountAllArgs, mount::ExportArgs,
+
+    portmap::NullArgs, portmap::SetArgs, portmap::UnsetArgs, portmap::GetPortArgs,
+    portmap::DumpArgs,
+
+    rpcbind::NullArgs, rpcbind::SetArgs<'_>, rpcbind::UnsetArgs<'_>, rpcbind::GetAddrArgs<'_>,
+    rpcbind::DumpArgs, rpcbind::GetTimeArgs, rpcbind::GetVersAddrArgs<'_>,
+    rpcbind::GetAddrListArgs<'_>,
 ];
 
 /// The place in [`ALL`] of the procedure that `target` names.

@@ -9,10 +9,12 @@ use pacenfs_fuzz::rig::{MAX_TRANSFER, Rig, Role};
 use pacenfs_fuzz::script::{self, Step};
 use pacenfs_fuzz::{procedures, seeds, sow, within_memory};
 use pacenfs_xdr::rpc::{Body, Header, MessageType, Outcome, ReplyStatus, Target, Xid};
-use pacenfs_xdr::{Reader, nfs};
+use pacenfs_xdr::{Reader, nfs, portmap};
 
 /// What a reply may have beside its data or entries.
 const REPLY_OVERHEAD: usize = 280;
+/// The portmapper ignores it in a datagram.
+const CALLIT: u32 = 5;
 /// For one call, whatever lengths and counts it claims.
 const MEMORY_LIMIT: usize = 8 * MAX_TRANSFER as usize;
 
@@ -47,6 +49,10 @@ fn run(rig: &mut Rig, step: &Step) {
     else {
         return assert_eq!(reply, None, "what is not a call was answered");
     };
+    let Target { program, procedure, .. } = target;
+    if reply.is_none() && (program, procedure) == (portmap::PROGRAM, CALLIT) {
+        return;
+    }
     let reply = reply.expect("a call has a reply");
     check_form(xid, target, &call, &reply);
     if step.role == Role::Stranger {
