@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use pacenfs::store::{Capabilities, FileId, MemoryStore, Store, async_trait};
-use pacenfs::{Error, Export};
+use pacenfs::{Clients, Error, Export};
 use pacenfs_xdr::mount;
 use pacenfs_xdr::nfs::Status;
 use support::Transport::{Tcp, Udp};
@@ -81,6 +81,21 @@ fn a_runtime_with_one_thread_is_enough() {
         calls.await.unwrap();
         server.shutdown().await.unwrap();
     });
+}
+
+#[test]
+fn a_server_can_be_run_from_a_spawned_task_and_leaves_no_store_behind() {
+    let (runtime, store) = (tokio::runtime::Runtime::new().unwrap(), Arc::new(memory()));
+    let kept = store.clone();
+    let life = runtime.spawn(async move {
+        let builder = builder().export(export(kept.clone()));
+        let hook = move |_| std::future::ready(Some(export(kept.clone())));
+        let server = builder.on_mount(Clients::local(), hook).start().await?;
+        server.exports().remove("/none").await?;
+        server.shutdown().await
+    });
+    runtime.block_on(life).unwrap().unwrap();
+    wait_until("the server lets go of the store", || Arc::strong_count(&store) == 1);
 }
 
 /// Notes the inodes that it is told are idle.
