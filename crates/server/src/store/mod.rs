@@ -15,6 +15,7 @@ mod memory;
 mod name;
 #[cfg(feature = "nfsserve")]
 mod nfsserve;
+mod posix;
 #[cfg(any(test, feature = "suite"))]
 pub mod suite;
 mod types;

@@ -83,7 +83,7 @@ async fn the_change_time_moves_however_fast_changes_come() {
     let later = crate::store::Timestamp { seconds: 1 << 40, nanoseconds: 999_999_999 };
     let mut node = super::node::Node::new(id, NewFile::Regular, &t.caller, t.root);
     node.attributes.changed = later;
-    node.mark_changed();
+    node.attributes.mark_changed();
     assert_eq!(node.attributes.changed.seconds, later.seconds + 1);
 }
 

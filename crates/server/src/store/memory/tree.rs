@@ -102,7 +102,7 @@ impl Tree {
         }
         self.edit(id, |node| {
             node.attributes.links += 1;
-            node.mark_changed();
+            node.attributes.mark_changed();
             Ok(())
         })?;
         self.enter(dir, name, &file)
@@ -145,7 +145,7 @@ impl Tree {
         self.edit(to.0, |node| {
             node.entries_mut()?.insert(to.1, file.id);
             node.attributes.links += u32::from(file.is_dir() && replaced.is_none());
-            node.mark_modified();
+            node.attributes.mark_modified();
             Ok(())
         })?;
         self.strike(from.0, from.1, &file)?;
@@ -153,7 +153,7 @@ impl Tree {
             if let Ok(entries) = node.entries_mut() {
                 entries.parent = to.0;
             }
-            node.mark_changed();
+            node.attributes.mark_changed();
             Ok(())
         })?;
         let gone = replaced.map(|replaced| self.unlink(&replaced)).transpose()?;
@@ -182,7 +182,7 @@ impl Tree {
         self.edit(dir, |node| {
             node.entries_mut()?.insert(name, file.id);
             node.attributes.links += u32::from(file.is_dir());
-            node.mark_modified();
+            node.attributes.mark_modified();
             Ok(())
         })
     }
@@ -191,7 +191,7 @@ impl Tree {
         self.edit(dir, |node| {
             node.entries_mut()?.remove(name);
             node.attributes.links -= u32::from(file.is_dir());
-            node.mark_modified();
+            node.attributes.mark_modified();
             Ok(())
         })
     }
@@ -201,7 +201,7 @@ impl Tree {
         if !file.is_dir() && file.links > 1 {
             return self.edit(file.id, |node| {
                 node.attributes.links -= 1;
-                node.mark_changed();
+                node.attributes.mark_changed();
                 Ok(None)
             });
         }
