@@ -15,6 +15,8 @@ mod memory;
 mod name;
 #[cfg(feature = "nfsserve")]
 mod nfsserve;
+#[cfg(feature = "s3")]
+mod object;
 mod posix;
 #[cfg(any(test, feature = "suite"))]
 pub mod suite;
@@ -32,6 +34,8 @@ pub use error::{Error, Result};
 pub use local::{LocalConfig, LocalStore, RangeSync};
 pub use memory::MemoryStore;
 pub use name::Name;
+#[cfg(feature = "s3")]
+pub use object::{BucketConfig, BucketCredentials, BucketError, BucketStore};
 pub use types::{
     ByteRange, Capabilities, Cookie, DirEntry, DirPage, Listing, NewFile, Space, Stability, Written,
 };

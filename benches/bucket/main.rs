@@ -1,0 +1,45 @@
+//! The programs that `run`, beside this file, measures the bucket store with.
+//!
+//! ```text
+//! bucket-bench delay ADDR MILLISECONDS      forward HTTP to ADDR, each request late; prints its port
+//! bucket-bench direct write|read MIB        through the client library alone; prints MiB/s
+//! bucket-bench nfs write|read MIB ADDR PATH one file in that export; prints MiB/s
+//! ```
+
+mod delay;
+mod direct;
+mod nfs;
+
+use std::time::{Duration, Instant};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+const MIB: usize = 1 << 20;
+/// Both clients keep this many requests in flight.
+const DEPTH: usize = 16;
+
+fn main() -> Result<()> {
+    let args: Vec<_> = std::env::args().skip(1).collect();
+    let started = Instant::now();
+    let moved = match Vec::from_iter(args.iter().map(String::as_str))[..] {
+        ["delay", to, delay] => {
+            return delay::serve(to.parse()?, Duration::from_millis(delay.parse()?));
+        }
+        ["direct", way @ ("write" | "read"), size] => {
+            direct::stream(way == "write", size.parse()?)?
+        }
+        ["nfs", way @ ("write" | "read"), size, server, path] => {
+            nfs::stream(way == "write", size.parse()?, server.parse()?, path)?
+        }
+        _ => return Err("see the top of benches/bucket/main.rs for the usage".into()),
+    };
+    println!("{:.0}", moved as f64 / started.elapsed().as_secs_f64());
+    Ok(())
+}
+
+/// Bytes that no service can compress.
+fn noise(length: usize) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    fastrand::Rng::with_seed(1).fill(&mut bytes);
+    bytes
+}

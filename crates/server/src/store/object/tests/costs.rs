@@ -1,0 +1,84 @@
+//! How many requests things take. docs/object-store.md has these numbers.
+
+use futures_util::future::join_all;
+use tokio::time::Instant;
+
+use super::service::LATENCY;
+use super::*;
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_server_makes_a_few_requests_a_minute() {
+    let bucket = Bucket::new();
+    let writer = bucket.serve().await;
+    println!("requests to start: {}", writer.link.requests().len());
+    writer.save("f", b"data").await;
+    let servers = [writer, bucket.follow().await];
+    sleep(RECLAIMED).await;
+    servers.iter().for_each(|server| drop(server.link.requests()));
+    sleep(60 * MINUTE).await;
+    let counts = servers.map(|server| server.link.requests().len());
+    println!("requests in an hour, of a writer and a follower: {counts:?}");
+    assert!(counts.iter().all(|&count| count <= 8 * 60), "{counts:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_takes_one_request_for_each_chunk_each_way() {
+    let bucket = Bucket::new();
+    let server = bucket.serve().await;
+    let (id, block) = (server.file("f").await, pattern(MIB, 0));
+    server.link.requests();
+    for index in 0..32 {
+        server.write(id, index * MIB as u64, &block).await.unwrap();
+    }
+    sleep(MINUTE / 10).await;
+    let requests = server.link.requests();
+    assert_eq!(requests.iter().filter(|request| request.is(Verb::Put, "data")).count(), 4);
+    server.commit(id).await.unwrap();
+    assert_eq!(server.link.requests().len(), 0, "all was durable before the commit");
+
+    let started = Instant::now();
+    server.store.read_ahead(id, ByteRange::at(0, CHUNK));
+    sleep(LATENCY / 2).await;
+    for index in 0..32 {
+        assert!(server.read(id, index * MIB as u64, MIB).await == block);
+    }
+    assert_eq!(server.link.count(Verb::Get, "data"), 4);
+    assert!(started.elapsed() < 2 * LATENCY);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_cache_is_bounded() {
+    let config = BucketConfig { cache_bytes: 5 << 19, ..BucketConfig::default() };
+    let bucket = Bucket::new();
+    let server = bucket.serve_with(config).await;
+    let id = server.save("f", &pattern(3 * MIB, 0)).await;
+    for (block, requests) in [(0, 1), (1, 2), (0, 2), (2, 3), (0, 3), (1, 4)] {
+        server.read(id, block * MIB as u64, 10).await;
+        assert_eq!(server.link.count(Verb::Get, "data"), requests);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_ranged_commit_uploads_only_its_chunks() {
+    let bucket = Bucket::new();
+    let server = bucket.serve().await;
+    let id = server.file("f").await;
+    for index in 0..10 {
+        server.write(id, index * CHUNK, b"page").await.unwrap();
+    }
+    server.link.requests();
+    server.store.commit(&server.caller, id, ByteRange::at(3 * CHUNK, CHUNK)).await.unwrap();
+    assert_eq!((server.link.count(Verb::Put, "data"), server.link.count(Verb::Put, "wal")), (1, 1));
+    assert_eq!(bucket.replace(server).await.read(id, 3 * CHUNK, 9).await, b"page");
+}
+
+#[tokio::test(start_paused = true)]
+async fn concurrent_changes_share_a_write_of_the_log() {
+    let bucket = Bucket::new();
+    let server = &bucket.serve().await;
+    server.link.requests();
+    let create =
+        |index: u32| async move { server.commit(server.file(&index.to_string()).await).await };
+    assert!(join_all((0..100).map(create)).await.iter().all(Result::is_ok));
+    assert!(server.link.count(Verb::Put, "wal") <= 2);
+}
