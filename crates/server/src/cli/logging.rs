@@ -14,6 +14,7 @@ use tracing::callsite::Identifier;
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Subscriber};
+use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::{Layer, Registry, reload};
 
@@ -73,7 +74,9 @@ impl Log {
             Format::Json => lines.json().flatten_event(true).boxed(),
         };
         let ((layer, filter), limit) = (reload::Layer::new(level), RateLimit::default());
-        let subscriber = Registry::default().with(layer).with(limit.clone()).with(lines);
+        // The libraries under the bucket store would drown the trace, and may quote requests.
+        let own = filter_fn(|source| source.target().starts_with("pacenfs"));
+        let subscriber = Registry::default().with(layer).with(limit.clone()).with(lines).with(own);
         // It fails only if logging is set up already.
         let _ = tracing::subscriber::set_global_default(subscriber);
         Self { level, filter, limit }

@@ -33,9 +33,13 @@ pub(crate) fn describe(config: &Config) -> String {
 }
 
 fn describe_export(export: &ExportConfig) -> Vec<String> {
-    let what = match export.source {
+    let what = match &export.source {
         Source::Directory(_) => "a directory".into(),
-        Source::Memory(size) => format!("up to {} in memory, lost at exit", format_size(size)),
+        Source::Memory(size) => format!("up to {} in memory, lost at exit", format_size(*size)),
+        Source::Bucket(url) if export.is_read_only() => {
+            format!("{}, following its writer", url.as_str())
+        }
+        Source::Bucket(url) => format!("{}, taking over from any other writer", url.as_str()),
     };
     let mut lines = vec![format!("{}: {what}", show(&export.name()))];
     let aliases = export.paths().into_iter().skip(1);

@@ -3,7 +3,7 @@
 use std::num::{NonZeroU32, NonZeroU64};
 use std::path::{Path, PathBuf};
 
-use super::{Hosts, Line};
+use super::{BucketUrl, Hosts, Line};
 use crate::{Clients, Rule, Squash};
 
 /// `nobody` and `nogroup`, as in exports(5).
@@ -28,6 +28,7 @@ pub(crate) enum Source {
     Directory(PathBuf),
     /// With the most bytes that it may hold.
     Memory(u64),
+    Bucket(BucketUrl),
 }
 
 impl ExportConfig {
@@ -39,7 +40,7 @@ impl ExportConfig {
     pub fn directory(&self) -> Option<&Path> {
         match &self.source {
             Source::Directory(dir) => Some(dir),
-            Source::Memory(_) => None,
+            Source::Memory(_) | Source::Bucket(_) => None,
         }
     }
 
@@ -53,7 +54,18 @@ impl ExportConfig {
                 paths.push(path.components().collect());
             }
         }
+        if let (Source::Bucket(url), []) = (&self.source, paths.as_slice()) {
+            paths.push(url.mount_path());
+        }
         paths
+    }
+
+    pub fn is_bucket(&self) -> bool {
+        matches!(self.source, Source::Bucket(_))
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.rules.iter().all(|rule| rule.options.read_only)
     }
 
     /// The path that people are told to mount.

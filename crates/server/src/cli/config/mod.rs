@@ -1,5 +1,6 @@
 //! What to serve and how: from a TOML file, an exports file or flags, checked and in one form.
 
+mod bucket;
 mod describe;
 mod export;
 mod exports_file;
@@ -20,6 +21,7 @@ mod tuning;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
+pub(super) use self::bucket::BucketUrl;
 pub(super) use self::describe::describe;
 pub(super) use self::export::{ClientRule, ExportConfig, Options, Source, resolve_existing};
 use self::hosts::{Hosts, Resolver};

@@ -12,6 +12,7 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, ValueEnum, ValueHint};
 
 use super::Line;
+use super::bucket::BucketFlags;
 use super::report::expected_one_of;
 use super::tuning::{PacingFlags, StoreFlags, WriteBackFlags};
 use crate::Portmap;
@@ -53,6 +54,10 @@ pub(crate) struct Settings {
 
     #[command(flatten)]
     pub pacing: PacingFlags,
+
+    #[command(flatten)]
+    #[cfg_attr(not(feature = "s3"), allow(dead_code, reason = "every build knows the same keys"))]
+    pub bucket: BucketFlags,
 }
 
 #[derive(ValueEnum, Clone, Copy, Debug, PartialEq)]

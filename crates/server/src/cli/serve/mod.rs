@@ -1,6 +1,8 @@
 //! `pacenfs serve`.
 
 mod announce;
+#[cfg_attr(not(feature = "s3"), path = "no_buckets.rs")]
+mod buckets;
 mod reload;
 pub(super) mod state_dir;
 mod stores;
@@ -13,9 +15,10 @@ use clap::ArgGroup;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
+use self::buckets::Buckets;
 use self::reload::{Reloader, Triggers};
 use self::stores::Opened;
-use super::config::{Config, ExportConfig, Loader, Origin, Overrides, Report, Source};
+use super::config::{BucketUrl, Config, ExportConfig, Loader, Origin, Overrides, Report, Source};
 use super::logging::Log;
 use super::metrics::{Endpoint, Setup};
 use super::systemd::{self, Activation};
@@ -29,7 +32,8 @@ const EXIT_PATIENCE: Duration = Duration::from_secs(1);
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("source").required(true).args(["dir", "memory", "config"])))]
 pub(super) struct Args {
-    /// The directory to export, under its absolute path and under /NAME
+    /// The directory to export, under its absolute path and under /NAME; or s3://BUCKET/PREFIX,
+    /// for a file system in that bucket, under /BUCKET
     dir: Option<PathBuf>,
 
     /// Export an empty file system in memory, under /memory
@@ -54,6 +58,9 @@ impl Args {
     fn origin(&self) -> Result<Origin, Failure> {
         let (source, mount_as) = match (&self.config, &self.dir) {
             (Some(file), _) => return Ok(Origin::File(file.clone())),
+            (None, Some(dir)) if let Some(url) = BucketUrl::parse(dir) => {
+                (Source::Bucket(url.map_err(Failure::usage)?), Vec::new())
+            }
             (None, Some(dir)) => {
                 let dir = std::path::absolute(dir)
                     .map_err(|error| Failure::new(format!("cannot serve {dir:?}: {error}")))?;
@@ -79,10 +86,11 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     let runtime = tokio::runtime::Runtime::new().map_err(crate::Error::Start)?;
     let result = runtime.block_on(async {
         let triggers = Triggers::new(&loader).map_err(crate::Error::Start)?;
+        let buckets = Buckets::default();
         let (config, opened, log) =
-            prepare(&loader, activation.as_ref().map(|given| given.address))?;
-        serve_until_signal(Reloader { loader, at_start: config, opened }, triggers, activation, log)
-            .await
+            prepare(&loader, activation.as_ref().map(|given| given.address), &buckets)?;
+        let reloader = Reloader { loader, at_start: config, opened, buckets };
+        serve_until_signal(reloader, triggers, activation, log).await
     });
     runtime.shutdown_timeout(EXIT_PATIENCE);
     result
@@ -93,6 +101,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
 fn prepare(
     loader: &Loader,
     bound: Option<SocketAddr>,
+    buckets: &Buckets,
 ) -> Result<(Config, Vec<Opened>, Log), Failure> {
     let mut report = Report::new(loader.file());
     let config = loader.load(&mut report);
@@ -104,7 +113,8 @@ fn prepare(
         return Err(if loader.file().is_some() { failure } else { failure.into_usage() });
     };
     let log = Log::install(config.settings.log);
-    let opened = stores::open_all(&config.exports, &config.settings, &[], &mut report);
+    stores::check_ports_before_fencing(&config, bound.is_some())?;
+    let opened = stores::open_all(&config.exports, &config.settings, &[], buckets, &mut report);
     if report.has_mistakes() {
         return Err(Failure::from(&report));
     }
@@ -146,17 +156,22 @@ async fn serve_until_signal(
     announce::print(&reloader.at_start, server.local_addr(), server.found_on_port_111());
     metrics.announce();
     systemd::ready(&format!("Serving on {}", server.local_addr()));
+    let buckets = reloader.buckets.clone();
     let reloading =
         tokio::spawn(reloader.follow(triggers, server.exports().clone(), server.local_addr()));
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
+        // The other exports are flushed as usual, and closing the buckets reports it.
+        () = buckets.one_has_ended() => {}
         never = metrics.serve(&server, setup) => match never {},
         never = log.attend(toggle_trace) => match never {},
     }
     systemd::stopping();
     reloading.abort();
-    Ok(server.shutdown().await?)
+    let flushed = server.shutdown().await;
+    buckets.close().await?;
+    Ok(flushed?)
 }
 
 /// The usual soft limit of 1,024 is there for `select`, which nothing here uses.

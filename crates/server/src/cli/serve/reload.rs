@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use super::buckets::Buckets;
 use super::stores::{self, Opened};
 use crate::Exports;
 use crate::cli::config::{Config, Loader, Report};
@@ -46,6 +47,7 @@ pub(super) struct Reloader {
     /// Its settings hold until the server stops.
     pub at_start: Config,
     pub opened: Vec<Opened>,
+    pub buckets: Buckets,
 }
 
 impl Reloader {
@@ -80,7 +82,13 @@ impl Reloader {
         if let Some(config) = self.loader.load(&mut report) {
             self.warn_of_what_stays(&config, address, &mut report);
             let settings = &self.at_start.settings;
-            let opened = stores::open_all(&config.exports, settings, &self.opened, &mut report);
+            let opened = stores::open_all(
+                &config.exports,
+                settings,
+                &self.opened,
+                &self.buckets,
+                &mut report,
+            );
             if !report.has_mistakes() {
                 let replaced = self.serve(exports, opened);
                 report.accept(None, replaced);

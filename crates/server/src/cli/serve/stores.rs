@@ -1,8 +1,9 @@
 //! Opens the stores of a configuration's exports, keeping those that are open already.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, TcpListener};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -10,12 +11,14 @@ use std::sync::Arc;
 
 use rustix::process::{getegid, geteuid};
 
+use super::buckets::Buckets;
 use super::state_dir;
 use crate::cli::config::{
-    ClientRule, ExportConfig, MountId, MountTable, Report, Settings, Source, resolve_existing,
+    BucketUrl, ClientRule, Config, ExportConfig, MountId, MountTable, Report, Settings, Source,
+    resolve_existing,
 };
 use crate::store::{Caller, LocalStore, MemoryStore, Store};
-use crate::{Clients, Export, Rule};
+use crate::{Clients, Error, Export, Rule};
 
 /// An export with its store.
 #[derive(Clone)]
@@ -39,6 +42,7 @@ enum Identity {
     Memory {
         size: u64,
     },
+    Bucket(BucketUrl),
     /// It waits for a mount. Its store is an empty stand-in that no one is let into.
     Withheld,
 }
@@ -48,16 +52,40 @@ pub(super) fn open_all(
     exports: &[ExportConfig],
     settings: &Settings,
     old: &[Opened],
+    buckets: &Buckets,
     report: &mut Report,
 ) -> Vec<Opened> {
     let mut unclaimed = old.to_vec();
-    let open = |export: &ExportConfig| match &export.source {
+    let mut open = |export: &ExportConfig, report: &mut Report| match &export.source {
         Source::Memory(size) => Some(Opened::memory(export, *size, &mut unclaimed, report)),
         Source::Directory(dir) => {
             report.accept(export.line, Opened::directory(export, dir, settings, old))
         }
+        Source::Bucket(_) if report.has_mistakes() => None,
+        Source::Bucket(url) => {
+            let mut same = exports.iter().filter(|other| other.source == export.source);
+            let store = buckets.open(url, same.all(ExportConfig::is_read_only), settings);
+            let store = report.accept(export.line, store)?;
+            Some(Opened::bucket(export, url, store, settings))
+        }
     };
-    exports.iter().filter_map(open).collect()
+    // Buckets last: to open one fences its writer, which a start that is sure to fail must not do.
+    let mut order = Vec::from_iter(exports.iter().enumerate());
+    order.sort_by_key(|(_, export)| export.is_bucket());
+    let opened = order.into_iter().filter_map(|(at, export)| Some((at, open(export, report)?)));
+    BTreeMap::from_iter(opened).into_values().collect()
+}
+
+/// Started twice by mistake, a server would fence the first and then fail to take its port.
+pub(super) fn check_ports_before_fencing(config: &Config, is_bound: bool) -> Result<(), Error> {
+    if config.exports.iter().any(ExportConfig::is_bucket) {
+        for address in
+            config.settings.metrics.into_iter().chain((!is_bound).then(|| config.address()))
+        {
+            TcpListener::bind(address).map_err(|source| Error::Listen { address, source })?;
+        }
+    }
+    Ok(())
 }
 
 impl Opened {
@@ -89,6 +117,20 @@ impl Opened {
             report.warn(config.line, format!("the new `memory` of {name:?} needs a restart"));
         }
         Self::new(config, old.identity, old.store)
+    }
+
+    /// Its handles need no state directory. A follower has none, or it could share a writer's.
+    fn bucket(
+        config: &ExportConfig,
+        url: &BucketUrl,
+        store: Arc<dyn Store>,
+        settings: &Settings,
+    ) -> Self {
+        let state_dir =
+            state_dir::for_export(Path::new(url.as_str()), settings.state_dir.as_deref())
+                .ok()
+                .filter(|_| !store.capabilities().read_only);
+        Self { state_dir, ..Self::new(config, Identity::Bucket(url.clone()), store) }
     }
 
     pub fn directory(
@@ -129,7 +171,9 @@ impl Opened {
         let mut export = aliases.iter().fold(export, Export::alias);
         export = self.state_dir.iter().fold(export, Export::state_dir);
         // As with a directory, an ordinary user's server acts as that user.
-        if matches!(self.identity, Identity::Memory { .. }) && !geteuid().is_root() {
+        if matches!(self.identity, Identity::Memory { .. } | Identity::Bucket(_))
+            && !geteuid().is_root()
+        {
             export = export.act_as(Caller::new(geteuid().as_raw(), getegid().as_raw()));
         }
         let mut rules: Vec<_> = self.config.rules.iter().flat_map(ClientRule::to_library).collect();

@@ -12,7 +12,7 @@ use toml::de::DeTable;
 use self::table::{Document, Section, Table, Value};
 use super::export::is_plain;
 use super::settings::{Given, Key};
-use super::{ClientRule, ExportConfig, Hosts, Line, Options, Report, Source};
+use super::{BucketUrl, ClientRule, ExportConfig, Hosts, Line, Options, Report, Source};
 use crate::cli::units::parse_size;
 
 /// The three kinds of table.
@@ -114,7 +114,7 @@ impl Reader<'_> {
     fn source(&mut self, table: &Table<'_>, line: Line) -> Option<Source> {
         let mistake = match (table.get("path"), table.get("memory")) {
             (Some(path), None) => {
-                return path.read(self.report, Value::path).map(Source::Directory);
+                return path.read(self.report, directory_or_bucket);
             }
             (None, Some(_)) if members(table, "mount_as").is_empty() => {
                 "an export in memory needs `mount_as`, the path that clients mount"
@@ -149,6 +149,13 @@ impl Reader<'_> {
             Some(ClientRule { line: Some(client.line()), hosts, options: options.clone() })
         };
         clients.into_iter().filter_map(rule).collect()
+    }
+}
+
+fn directory_or_bucket(value: &Value<'_>) -> Result<Source, String> {
+    match BucketUrl::parse(Path::new(&value.text().unwrap_or_default())) {
+        Some(url) => url.map(Source::Bucket),
+        None => value.path().map(Source::Directory),
     }
 }
 
