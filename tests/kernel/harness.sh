@@ -130,7 +130,7 @@ write_init() {
     cat >init <<EOF
 #!/bin/bash
 export PACENFS_GUEST=yes PATH=/usr/sbin:/usr/bin:/sbin:/bin
-export KERNEL=${KERNEL@Q} PACENFS=${PACENFS@Q} PACENFS_TOOLS=${PACENFS_TOOLS@Q}
+export CASES=${CASES@Q} KERNEL=${KERNEL@Q} PACENFS=${PACENFS@Q} PACENFS_TOOLS=${PACENFS_TOOLS@Q}
 ${call[*]@Q}
 echo "guest finished with status \$?"
 busybox reboot -nf

@@ -3,6 +3,7 @@
 # The server runs on the host.
 
 ENTRIES=20000
+LEAST_FILES=2000
 
 variants() { echo tcp udp; }
 
@@ -45,7 +46,7 @@ unpack_and_compare() {
     diff <(describe "$WORK/original") <(describe tree)
     local files
     files=$(find "$WORK/original" -type f | wc -l)
-    ((files >= 2000)) || die "the tree has only $files files"
+    ((files >= LEAST_FILES)) || die "the tree has only $files files"
     say "unpacked and compared $files files"
 }
 
