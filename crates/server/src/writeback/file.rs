@@ -128,6 +128,13 @@ impl Files {
         file
     }
 
+    pub(super) fn drop_if_idle(&self, id: FileId) {
+        let files = &mut self.shard(id).lock().files;
+        if files.get(&id).is_some_and(|file| Arc::strong_count(file) == 1) {
+            files.remove(&id);
+        }
+    }
+
     #[cfg(test)]
     pub(super) fn len(&self) -> usize {
         self.shards.iter().map(|shard| shard.lock().files.len()).sum()

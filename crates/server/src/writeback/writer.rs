@@ -104,6 +104,7 @@ impl Writer {
         if let Some(file) = self.tables.files.get(id) {
             self.shared.forget(&mut file.state.lock());
         }
+        self.tables.files.drop_if_idle(id);
     }
 
     /// Notes a READ, to find sequential readers.

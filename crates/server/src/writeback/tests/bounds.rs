@@ -102,6 +102,18 @@ async fn a_removed_file_is_not_synced() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_removed_file_leaves_no_record() {
+    let t = Rig::new();
+    let (dirty, clean) = (t.client(1), t.client(2));
+    dirty.dirty(blocks(0, 1)).await;
+    clean.commit(ALL).await.unwrap();
+    assert_eq!(t.writer.tables.files.len(), 2);
+    t.writer.note_removed(dirty.file);
+    t.writer.note_removed(clean.file);
+    assert_eq!(t.writer.tables.files.len(), 0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn overwriting_dirty_data_counts_once() {
     let t = Rig::new();
     t.dirty(blocks(0, 4)).await;
