@@ -80,6 +80,17 @@ impl FileSystem {
         }
     }
 
+    /// The inode number that a directory lists for `.`.
+    pub(crate) fn listed_inode(directory: &Anchor) -> io::Result<Option<u64>> {
+        for entry in fs::Dir::new(directory.open(super::Access::Read)?)? {
+            let entry = entry?;
+            if entry.file_name() == c"." {
+                return Ok(Some(entry.ino()));
+            }
+        }
+        Ok(None)
+    }
+
     pub(crate) fn has_symlinks(&self) -> bool {
         self.family != Family::Fat
     }

@@ -65,7 +65,7 @@ impl Tree {
             _ => anchor.status_of(c".")?,
         };
         let volume = Volume::root(&anchor, &status, tuning.use_kernel_handles)?;
-        volume.warn_of_weak_ids();
+        volume.warn_of_weak_ids(&anchor, &status);
         let id = volume.identify(&anchor, &status)?;
         let trial = anchor.beneath(b".", Patience::CachedOnly).err().map(|error| error.kind());
         Ok(Self {
@@ -222,7 +222,7 @@ impl Tree {
             let place = (volume.key(dir.status()?.inode), name);
             let nested = self.opening(|| Volume::nested(&anchor, &status, place, use_handles))?;
             if self.nested_volumes.write().insert(nested.id, nested).is_none() {
-                nested.warn_of_weak_ids();
+                nested.warn_of_weak_ids(&anchor, &status);
             }
             nested
         };

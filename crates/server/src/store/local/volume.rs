@@ -93,9 +93,9 @@ impl Volume {
     }
 
     /// Says what clients cannot count on here.
-    pub(super) fn warn_of_weak_ids(&self) {
+    pub(super) fn warn_of_weak_ids(&self, top: &Anchor, status: &Status) {
         let (volume, family) = (self.id, self.family);
-        if matches!(family, Family::Fat | Family::Fuse) {
+        if !inodes_last(family, status.inode, || FileSystem::listed_inode(top).ok().flatten()) {
             tracing::warn!(volume, ?family, "inode numbers may not last here, nor will handles");
         } else if self.generations == Generations::Missing {
             tracing::warn!(
@@ -174,6 +174,17 @@ impl Volume {
     }
 }
 
+/// Whether files keep their inode numbers, given a directory's number and the one that it lists.
+fn inodes_last(family: Family, inode: u64, listed: impl FnOnce() -> Option<u64>) -> bool {
+    match family {
+        Family::Fat | Family::Fuse => false,
+        // With layers on several file systems and no `xino`, it makes up a directory's number each
+        // time that it reads it in, and lists the layer's.
+        Family::Overlay => listed().is_none_or(|listed| listed == inode),
+        _ => true,
+    }
+}
+
 /// For one inode number, different generations fold to different values, in any handle's layout.
 fn handle_generation(words: &[u32]) -> u32 {
     words.iter().fold(0, |folded, word| folded ^ word)
@@ -194,6 +205,15 @@ fn volume_id(lasting: u128, place: Option<(Key, &[u8])>) -> u32 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn inode_numbers_are_not_trusted_on_fat_fuse_or_an_overlay_that_makes_them_up() {
+        assert!(!inodes_last(Family::Fat, 7, || Some(7)));
+        assert!(!inodes_last(Family::Fuse, 7, || Some(7)));
+        assert!(!inodes_last(Family::Overlay, 7, || Some(8)));
+        assert!(inodes_last(Family::Overlay, 7, || Some(7)));
+        assert!(inodes_last(Family::Btrfs, 7, || Some(8)));
+    }
 
     #[test]
     fn ids_are_derived_as_in_the_first_release() {
