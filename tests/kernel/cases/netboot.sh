@@ -61,7 +61,7 @@ boot_linux() {
     local options
     options=$(sed -n 's/^# *\(root=\/dev\/nfs .*\)/\1/p' "$CONFIG")
     board x86_64 -cpu qemu64 -m 128 -kernel "$KERNEL/bzImage" </dev/null \
-        -append "console=ttyS0 quiet panic=-1 reboot=t ${options/ip=dhcp/ip=$BOARD:::255.255.255.0::eth0:off}"
+        -append "console=ttyS0 quiet no_timer_check panic=-1 reboot=t ${options/ip=dhcp/ip=$BOARD:::255.255.255.0::eth0:off}"
     grep -q "^$SERVER:/rootfs / nfs ro,.*vers=3" board.log || die "Linux did not boot from NFS: $(tail -n 20 board.log)"
     say "Linux booted with its root on the server"
 }

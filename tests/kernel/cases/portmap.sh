@@ -32,6 +32,7 @@ with_built_in() {
     start_server "${SERVE[@]}" --portmap built-in "${EVERYWHERE[@]}" "$ADDRESS:7049"
     expect_equal "the portmapper's own port" "$(ports_of 100000)" 111
     fails_with "unavailable" rpcinfo -a "$ADDRESS.0.111" -T tcp nfs 3
+    expect_equal "SET from beyond loopback, and from there" "$(set_through "$ADDRESS") $(set_through 127.0.0.1)" "0 1"
     is_found_at 7049
     expect_equal "the file, through libnfs" "$(nfs-cat "nfs://$ADDRESS/export/file")" hello
     rpcinfo -T tcp 127.0.0.1 status >/dev/null || die "statd did not register"
@@ -68,7 +69,7 @@ with_rpcbind() {
     start_rpcbind
     wait_until is_registered 100005 7049
     stop_server
-    expect_equal "what is left at 7049" "$(rpcinfo -p 127.0.0.1 | grep -c 7049 || true)" 0
+    expect_equal "what is left at 7049" "$(rpcinfo -p 127.0.0.1 | awk '$4 == 7049')" ""
     say "the server registered with a restarted rpcbind, and unregistered at its exit"
 
     start_server "${AS_USER[@]}" ./pacenfs serve --memory
@@ -96,6 +97,17 @@ is_found_at() {
     mount -t nfs -o "$options" "$ADDRESS:/export" nfs
     umount nfs
     say "rpcinfo, showmount, a mount without options and one with $options found port $1"
+}
+
+# set_through ADDRESS: registers program 7 on port 7, and prints whether that succeeded.
+set_through() {
+    local word socket
+    exec {socket}<>"/dev/tcp/$1/111"
+    # The record mark, the header without credentials, and the mapping.
+    for word in 0x80000038 1 0 2 100000 2 1 0 0 0 0 7 1 6 7; do
+        printf '%b' "$(printf '\\x%02x' $((word >> 24)) $((word >> 16 & 255)) $((word >> 8 & 255)) $((word & 255)))"
+    done >&"$socket"
+    head -c 32 <&"$socket" | tail -c 1 | od -An -tu1 | xargs
 }
 
 # ports_of PROGRAM: prints its ports as `rpcinfo -p` lists them, each once.
