@@ -25,6 +25,9 @@ pub use wire::{Transport, Wire, fragment};
 /// Longer than anything takes on a loaded machine. Only a failing test waits this long.
 pub const DEADLINE: Duration = Duration::from_secs(30);
 
+/// Whether the server was built on the fallbacks for systems other than Linux.
+pub const IS_PORTABLE: bool = option_env!("PACENFS_PORTABLE").is_some();
+
 /// Polls until `condition` holds. `what` completes "waited in vain until".
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {

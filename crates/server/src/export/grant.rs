@@ -5,9 +5,8 @@ use std::borrow::Cow;
 use super::lookups::Lookups;
 use super::served::Served;
 use super::{Client, Rule};
+use crate::os::FIRST_UNPRIVILEGED_PORT;
 use crate::store::{Attributes, Caller};
-
-const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Refusal {

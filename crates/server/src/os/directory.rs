@@ -3,7 +3,7 @@
 use std::ffi::CString;
 use std::net::IpAddr;
 
-use nix::unistd::{Uid, User, getgrouplist};
+use nix::unistd::{Uid, User};
 
 /// Whoever controls an address can give it any name, so the name must lead back to it.
 pub(crate) fn confirmed_host_name(address: IpAddr) -> Option<String> {
@@ -17,7 +17,17 @@ pub(crate) fn confirmed_host_name(address: IpAddr) -> Option<String> {
 pub(crate) fn groups_of(uid: u32) -> Vec<u32> {
     let find = || {
         let user = User::from_uid(Uid::from_raw(uid)).ok()??;
-        getgrouplist(&CString::new(user.name).ok()?, user.gid).ok()
+        let name = CString::new(user.name).ok()?;
+        // Only some systems say how much room they need.
+        [64, 1024, 65_537].into_iter().find_map(|mut count: libc::c_int| {
+            let mut groups = vec![0u32; count as usize];
+            let (first, room) = (user.gid.as_raw() as _, groups.as_mut_ptr().cast());
+            // SAFETY: `room` holds `count` ids, which have 32 bits whether signed or not.
+            let result = unsafe { libc::getgrouplist(name.as_ptr(), first, room, &mut count) };
+            groups.truncate(count as usize);
+            groups.shrink_to_fit();
+            (result >= 0).then_some(groups)
+        })
     };
-    find().unwrap_or_default().into_iter().map(|gid| gid.as_raw()).collect()
+    find().unwrap_or_default()
 }

@@ -74,6 +74,9 @@ impl From<io::Error> for Error {
         match (error.raw_os_error(), error.kind()) {
             (Some(libc::EPERM), _) => Self::NotPermitted,
             (Some(libc::EMFILE | libc::ENFILE | libc::ENOBUFS), _) => Self::TryLater,
+            // macOS has two words for it, and its file systems take only names in UTF-8.
+            (Some(code), _) if code == libc::ENOTSUP => Self::Unsupported,
+            (Some(libc::EILSEQ), _) => Self::Invalid,
             (Some(libc::EOPNOTSUPP), _) | (_, Kind::Unsupported) => Self::Unsupported,
             (_, Kind::PermissionDenied | Kind::ExecutableFileBusy | Kind::ResourceBusy) => {
                 Self::AccessDenied

@@ -75,11 +75,12 @@ fn prepare(udp: &UdpSocket, addr: SocketAddr, config: &PacingConfig) -> io::Resu
     if addr.ip().to_canonical().is_unspecified() {
         datagram::report_local_addresses(udp)?;
     }
-    Ok(())
+    datagram::allow_largest_reply(udp)
 }
 
 fn socket(addr: SocketAddr, kind: Type) -> io::Result<Socket> {
-    let socket = Socket::new(Domain::for_address(addr), kind.nonblocking(), None)?;
+    let socket = Socket::new(Domain::for_address(addr), kind, None)?;
+    socket.set_nonblocking(true)?;
     if addr.is_ipv6() {
         socket.set_only_v6(false)?;
     }

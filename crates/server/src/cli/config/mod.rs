@@ -54,7 +54,9 @@ impl Config {
         match self.settings.listen {
             Some(address) => address,
             None if !self.listens_for_its_clients() => DEFAULT_ADDRESS,
-            None if Path::new("/proc/net/if_inet6").exists() => {
+            None if socket2::Socket::new(socket2::Domain::IPV6, socket2::Type::DGRAM, None)
+                .is_ok() =>
+            {
                 (Ipv6Addr::UNSPECIFIED, port).into()
             }
             None => (Ipv4Addr::UNSPECIFIED, port).into(),

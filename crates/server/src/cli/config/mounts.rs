@@ -1,14 +1,13 @@
 //! What is mounted where.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use super::exports_file::words::unescape;
-use crate::os::mount_watch::MOUNT_TABLE;
+use crate::os::fs::Anchor;
+use crate::os::mounts::{self, Mounts};
 
 /// Names one mount, for as long as it is mounted or a file on it is open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,19 +15,17 @@ pub(crate) struct MountId(u64);
 
 impl MountId {
     /// The mount that `file` was opened on.
-    pub fn of(file: &File) -> io::Result<Self> {
-        let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", file.as_raw_fd()))?;
-        let id = info.lines().find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok());
-        id.map(Self).ok_or_else(|| io::Error::other("the kernel does not say which mount it is on"))
+    pub fn of(file: &Anchor) -> io::Result<Self> {
+        mounts::of(file.on_same_volume()).map(Self)
     }
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct MountTable(Vec<(MountId, PathBuf)>);
+pub(crate) struct MountTable(Mounts);
 
 impl MountTable {
     pub fn read() -> io::Result<Self> {
-        fs::read(MOUNT_TABLE).map(|table| Self::parse(&table))
+        mounts::list(|table| Self::parse(table).0).map(Self)
     }
 
     /// Reads the first and fifth field of each line; see proc_pid_mountinfo(5).
@@ -36,7 +33,7 @@ impl MountTable {
         let mount = |line: &[u8]| {
             let mut fields = line.split(|&byte| byte == b' ');
             let id = str::from_utf8(fields.next()?).ok()?.parse().ok()?;
-            Some((MountId(id), OsString::from_vec(unescape(fields.nth(3)?)).into()))
+            Some((id, OsString::from_vec(unescape(fields.nth(3)?)).into()))
         };
         Self(table.split(|&byte| byte == b'\n').filter_map(mount).collect())
     }
@@ -56,7 +53,7 @@ impl MountTable {
     /// happens when the mount came just after.
     pub fn admits(&self, required: &Path, dir: &Path, opened_on: MountId) -> bool {
         let is_on_it =
-            |(id, point): &(MountId, PathBuf)| *id == opened_on && point.starts_with(required);
+            |(id, point): &(u64, PathBuf)| *id == opened_on.0 && point.starts_with(required);
         self.is_mount_point(required) && (!dir.starts_with(required) || self.0.iter().any(is_on_it))
     }
 }
@@ -98,7 +95,7 @@ mod tests {
     #[test]
     fn an_open_directory_is_found_in_the_kernels_table() {
         let (table, proc) = (MountTable::read().unwrap(), Path::new("/proc"));
-        let mount_of = |path| MountId::of(&File::open(path).unwrap()).unwrap();
+        let mount_of = |path| MountId::of(&Anchor::directory(Path::new(path)).unwrap()).unwrap();
         assert!(table.admits(proc, proc, mount_of("/proc")));
         assert!(!table.admits(proc, proc, mount_of("/")));
     }

@@ -12,7 +12,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::ArgGroup;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::buckets::Buckets;
@@ -176,8 +175,7 @@ async fn serve_until_signal(
 
 /// The usual soft limit of 1,024 is there for `select`, which nothing here uses.
 pub(super) fn raise_descriptor_limit() {
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+    if let Err(error) = crate::os::descriptors::raise_descriptor_limit() {
         tracing::debug!("cannot raise the limit on open files: {error}");
     }
 }

@@ -10,7 +10,7 @@ use super::stores::{self, Opened};
 use crate::Exports;
 use crate::cli::config::{Config, Loader, Report};
 use crate::cli::systemd;
-use crate::os::mount_watch::MountWatch;
+use crate::os::mounts::MountWatch;
 
 /// What calls for another look. Each is remembered from when this is made, so none is missed.
 pub(super) struct Triggers {

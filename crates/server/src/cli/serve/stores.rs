@@ -1,11 +1,8 @@
 //! Opens the stores of a configuration's exports, keeping those that are open already.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, TcpListener};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -17,6 +14,7 @@ use crate::cli::config::{
     BucketUrl, ClientRule, Config, ExportConfig, MountId, MountTable, Report, Settings, Source,
     resolve_existing,
 };
+use crate::os::fs::Anchor;
 use crate::store::{Caller, LocalStore, MemoryStore, Store};
 use crate::{Clients, Error, Export, Rule};
 
@@ -149,8 +147,7 @@ impl Opened {
             Some(old) => Arc::clone(&old.store),
             None => {
                 // Through the descriptor, since by now the path may lead under the mount.
-                let pinned = format!("/proc/self/fd/{}", file.as_raw_fd());
-                let store = LocalStore::open_with(pinned, settings.store.to_config());
+                let store = LocalStore::open_pinned(file, &settings.store.to_config());
                 Arc::new(store.map_err(cannot_serve)?)
             }
         };
@@ -189,21 +186,18 @@ impl Opened {
 }
 
 /// Opens the directory at `path`, unless it must wait for one of `mount_points`.
-fn pin(path: PathBuf, mount_points: &[PathBuf]) -> io::Result<Option<(File, Identity)>> {
+fn pin(path: PathBuf, mount_points: &[PathBuf]) -> io::Result<Option<(Anchor, Identity)>> {
     // First open, then judge what was opened: no mount can slip in or out between the two.
-    let file =
-        File::options().read(true).custom_flags(libc::O_PATH | libc::O_DIRECTORY).open(&path);
-    let mounts = MountTable::read()
-        .map_err(|error| io::Error::other(format!("/proc must be mounted, but gave: {error}")))?;
+    let file = Anchor::directory(&path);
+    let mounts = MountTable::read()?;
     let required: Vec<_> = mount_points.iter().map(|point| resolve_existing(point)).collect();
     if !required.iter().all(|point| mounts.is_mount_point(point)) {
         return Ok(None);
     }
     let file = file?;
-    let (mount, metadata) = (MountId::of(&file)?, file.metadata()?);
+    let (mount, status) = (MountId::of(&file)?, file.status()?);
     let is_admitted = required.iter().all(|point| mounts.admits(point, &path, mount));
-    let identity =
-        Identity::Directory { path, mount, device: metadata.dev(), inode: metadata.ino() };
+    let identity = Identity::Directory { path, mount, device: status.device, inode: status.inode };
     Ok(is_admitted.then_some((file, identity)))
 }
 

@@ -7,16 +7,19 @@ use std::os::fd::AsRawFd;
 use rustix::fs;
 use rustix::process::{Resource, getrlimit};
 
-use super::{Access, Anchor};
+use super::Anchor;
 
 /// The file systems that need different handling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(dead_code, reason = "no system has them all")]
 pub(crate) enum Family {
     Ext,
     Xfs,
     Btrfs,
     /// f2fs, ZFS or bcachefs.
     OtherDisk,
+    /// APFS or HFS+, which give no inode number out twice.
+    Apple,
     Fat,
     /// tmpfs or ramfs.
     Memory,
@@ -41,7 +44,32 @@ pub(crate) struct FileSystem {
 }
 
 impl FileSystem {
+    #[cfg(not(target_os = "linux"))]
     pub(crate) fn of(file: &Anchor) -> io::Result<Self> {
+        // Not `statvfs`, whose counts have only 32 bits on macOS.
+        let figures = fs::fstatfs(file.on_same_volume())?;
+        let family = match &crate::os::c_text(&figures.f_fstypename)[..] {
+            b"apfs" | b"hfs" => Family::Apple,
+            b"msdos" | b"exfat" => Family::Fat,
+            b"macfuse" | b"osxfuse" => Family::Fuse,
+            _ => Family::Unknown,
+        };
+        Ok(Self {
+            family,
+            max_name_len: 255,
+            block_size: figures.f_bsize.into(),
+            blocks: figures.f_blocks,
+            free_blocks: figures.f_bfree,
+            available_blocks: figures.f_bavail,
+            files: figures.f_files,
+            free_files: figures.f_ffree,
+            id: 0,
+        })
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(crate) fn of(file: &Anchor) -> io::Result<Self> {
+        let file = file.on_same_volume();
         let family = match fs::fstatfs(file)?.f_type as u32 {
             0xef53 => Family::Ext,
             0x5846_5342 => Family::Xfs,
@@ -69,10 +97,12 @@ impl FileSystem {
 
     /// A number that tells it from other file systems and survives a reboot, if it has one. Many
     /// report their device number as their id, which does not.
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
     pub(crate) fn lasting_id(&self, top: &Anchor) -> io::Result<Option<u128>> {
         match self.family {
             Family::Ext | Family::Btrfs => Ok(Some(self.id.into())),
-            Family::Xfs if top.status()?.is_dir() => match top.open(Access::Read) {
+            #[cfg(target_os = "linux")]
+            Family::Xfs if top.status()?.is_dir() => match top.open(super::Access::Read) {
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
                 opened => xfs_uuid(&opened?).map(Some),
             },
@@ -98,6 +128,7 @@ impl FileSystem {
     pub(crate) fn max_links(&self) -> u32 {
         match self.family {
             Family::Fat => 1,
+            Family::Apple => 32_767,
             Family::Btrfs => 65_535,
             Family::Xfs | Family::Memory => i32::MAX as u32,
             _ => 65_000,
@@ -115,6 +146,7 @@ impl FileSystem {
     }
 }
 
+#[cfg(target_os = "linux")]
 fn xfs_uuid(directory: &File) -> io::Result<u128> {
     /// `struct xfs_fsop_geom_v1`, which has the UUID at byte 64.
     type Geometry = [u128; 7];
@@ -126,17 +158,22 @@ fn xfs_uuid(directory: &File) -> io::Result<u128> {
 }
 
 /// Makes durable everything on the file system that holds `file`.
+#[cfg(target_os = "linux")]
 pub(crate) fn sync_volume(file: &File) -> io::Result<()> {
     Ok(fs::syncfs(file)?)
 }
 
-/// Makes durable everything on every file system.
-pub(crate) fn sync_everything() {
-    fs::sync();
-}
-
-/// How many descriptors the process may have open.
-pub(crate) fn descriptor_limit() -> usize {
-    let limit = getrlimit(Resource::Nofile).current;
-    limit.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX)
+/// Makes durable everything on the file system that holds `file`.
+#[cfg(target_vendor = "apple")]
+pub(crate) fn sync_volume(file: &File) -> io::Result<()> {
+    const SYNC_VOLUME_WAIT: libc::c_int = 0x02;
+    unsafe extern "C" {
+        safe fn fsync_volume_np(fd: libc::c_int, flags: libc::c_int) -> libc::c_int;
+    }
+    match fsync_volume_np(file.as_raw_fd(), SYNC_VOLUME_WAIT) {
+        // This empties the disk's own cache.
+        0 => file.sync_all(),
+        -1 => Err(io::Error::last_os_error()),
+        error => Err(io::Error::from_raw_os_error(error)),
+    }
 }

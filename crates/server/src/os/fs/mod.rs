@@ -1,17 +1,19 @@
-//! Linux's file system calls, for the local store.
+//! File system calls for the local store: Linux's own, or those that every Unix has.
 
-mod anchor;
-mod data;
-mod entries;
 mod file_system;
-mod range_sync;
-mod status;
+mod handle;
+#[cfg(not(portable))]
+mod linux;
+#[cfg(portable)]
+mod portable;
+mod types;
 
-pub(crate) use anchor::{Access, Anchor, Patience, TimeChange};
-pub(crate) use data::{
-    WriteSync, advise_read, finish_writeback, read_at, start_writeback, write_at,
-};
-pub(crate) use entries::{Entries, Entry};
-pub(crate) use file_system::{Family, FileSystem, descriptor_limit, sync_everything, sync_volume};
-pub(crate) use range_sync::{check_ring, sync_by_mapping, sync_by_ring};
-pub(crate) use status::{HandleKind, KernelHandle, Status, Time};
+pub(crate) use file_system::{Family, FileSystem, sync_volume};
+pub(crate) use handle::{HandleKind, KernelHandle};
+#[cfg(not(portable))]
+pub(crate) use linux::*;
+#[cfg(portable)]
+pub(crate) use portable::*;
+pub(crate) use types::{Access, Entry, Patience, Status, Time, TimeChange, WriteSync};
+
+pub(crate) use super::descriptors::descriptor_limit;

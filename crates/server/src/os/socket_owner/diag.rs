@@ -1,6 +1,7 @@
 //! Looking one socket up through netlink; see sock_diag(7).
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
+use std::sync::OnceLock;
 
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
@@ -34,8 +35,26 @@ pub(super) fn find(protocol: Protocol, client: SocketAddr, server: SocketAddr) -
     }
     Some(Listed {
         uid: u32::from_ne_bytes(field(reply, UID_AT)?),
-        inode: u32::from_ne_bytes(field(reply, INODE_AT)?).into(),
+        is_open: u32::from_ne_bytes(field(reply, INODE_AT)?) != 0,
         peer_port: u16::from_be_bytes(field(reply, PEER_PORT_AT)?),
+    })
+}
+
+/// A kernel without the diagnostics module says "no such socket", so ask about one that exists.
+pub(super) fn works(protocol: Protocol) -> bool {
+    static WORKS: [OnceLock<bool>; 2] = [const { OnceLock::new() }; 2];
+    *WORKS[protocol as usize].get_or_init(|| {
+        let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+        let is_found = |own| find(protocol, own, any_port).is_some();
+        match protocol {
+            Protocol::Tcp => {
+                TcpListener::bind(any_port).and_then(|own| own.local_addr().map(is_found))
+            }
+            Protocol::Udp => {
+                UdpSocket::bind(any_port).and_then(|own| own.local_addr().map(is_found))
+            }
+        }
+        .unwrap_or(false)
     })
 }
 

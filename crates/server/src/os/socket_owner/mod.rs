@@ -1,14 +1,22 @@
 //! Which user owns the socket at the other end of a loopback conversation.
 
+#[cfg(not(portable))]
 mod diag;
+#[cfg(any(target_vendor = "apple", test))]
+mod pcb_list;
+#[cfg(not(target_vendor = "apple"))]
 mod proc_table;
+mod table;
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
-use std::sync::OnceLock;
+use std::net::SocketAddr;
 
 use socket2::{Domain, Socket, Type};
 
-const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
+#[cfg(target_vendor = "apple")]
+use self::pcb_list as all_sockets;
+#[cfg(not(target_vendor = "apple"))]
+use self::proc_table as all_sockets;
+use super::FIRST_UNPRIVILEGED_PORT;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Protocol {
@@ -20,8 +28,8 @@ enum Protocol {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Listed {
     uid: u32,
-    /// Zero once its owner has closed it. The kernel then calls it root's.
-    inode: u64,
+    /// Once its owner has closed it, Linux calls it root's.
+    is_open: bool,
     /// Zero if it is not connected.
     peer_port: u16,
 }
@@ -38,8 +46,9 @@ pub(crate) fn of_tcp(client: SocketAddr, server: SocketAddr) -> Option<u32> {
 pub(crate) fn of_udp(client: SocketAddr, server: SocketAddr) -> Option<u32> {
     let socket = find(Protocol::Udp, client, server)?;
     // Anyone could send from a port that some daemon of root's shares, and close before we look.
-    let is_open_to_all =
-        socket.peer_port == 0 && client.port() >= FIRST_UNPRIVILEGED_PORT && can_share(client);
+    // macOS lets anyone bind a low port.
+    let is_reserved = !cfg!(portable) && client.port() < FIRST_UNPRIVILEGED_PORT;
+    let is_open_to_all = socket.peer_port == 0 && !is_reserved && can_share(client);
     (!is_open_to_all).then_some(socket.uid)
 }
 
@@ -53,35 +62,16 @@ fn can_share(address: SocketAddr) -> bool {
 }
 
 fn find(protocol: Protocol, client: SocketAddr, server: SocketAddr) -> Option<Listed> {
-    let found = if has_diag(protocol) {
-        diag::find(protocol, client, server)
-    } else {
-        proc_table::find(protocol, client, server)
-    };
-    found.filter(|socket| socket.inode != 0)
-}
-
-/// A kernel without the diagnostics module says "no such socket", so ask about one that exists.
-fn has_diag(protocol: Protocol) -> bool {
-    static WORKS: [OnceLock<bool>; 2] = [const { OnceLock::new() }; 2];
-    *WORKS[protocol as usize].get_or_init(|| {
-        let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
-        let is_found = |own| diag::find(protocol, own, any_port).is_some();
-        match protocol {
-            Protocol::Tcp => {
-                TcpListener::bind(any_port).and_then(|own| own.local_addr().map(is_found))
-            }
-            Protocol::Udp => {
-                UdpSocket::bind(any_port).and_then(|own| own.local_addr().map(is_found))
-            }
-        }
-        .unwrap_or(false)
-    })
+    #[cfg(not(portable))]
+    if diag::works(protocol) {
+        return diag::find(protocol, client, server).filter(|socket| socket.is_open);
+    }
+    all_sockets::find(protocol, client, server).filter(|socket| socket.is_open)
 }
 
 #[cfg(test)]
 mod tests {
-    use std::net::TcpStream;
+    use std::net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket};
 
     use super::*;
 
@@ -106,7 +96,7 @@ mod tests {
             let (_accepted, client) = listener.accept().unwrap();
             assert_eq!(of_tcp(client, server), me());
             assert_eq!(
-                proc_table::find(Protocol::Tcp, client, server),
+                all_sockets::find(Protocol::Tcp, client, server),
                 find(Protocol::Tcp, client, server)
             );
             drop(stream);
@@ -127,13 +117,13 @@ mod tests {
             let (client, server) = (sender.local_addr().unwrap(), receiver.local_addr().unwrap());
             assert_eq!(of_udp(client, server), me());
             assert_eq!(
-                proc_table::find(Protocol::Udp, client, server),
+                all_sockets::find(Protocol::Udp, client, server),
                 find(Protocol::Udp, client, server)
             );
             sender.connect(server).unwrap();
             assert_eq!(of_udp(client, server), me());
             assert_eq!(
-                proc_table::find(Protocol::Udp, client, server),
+                all_sockets::find(Protocol::Udp, client, server),
                 find(Protocol::Udp, client, server)
             );
             drop(sender);

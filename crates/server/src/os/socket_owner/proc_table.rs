@@ -3,6 +3,7 @@
 use std::fs;
 use std::net::{IpAddr, SocketAddr};
 
+use super::table::{self, Row};
 use super::{Listed, Protocol};
 
 pub(super) fn find(protocol: Protocol, client: SocketAddr, server: SocketAddr) -> Option<Listed> {
@@ -10,23 +11,11 @@ pub(super) fn find(protocol: Protocol, client: SocketAddr, server: SocketAddr) -
         Protocol::Tcp => ["/proc/net/tcp", "/proc/net/tcp6"],
         Protocol::Udp => ["/proc/net/udp", "/proc/net/udp6"],
     };
-    let reaches = |own: SocketAddr, peer: SocketAddr| match protocol {
-        Protocol::Tcp => own == client && peer == server,
-        Protocol::Udp => {
-            let is_bound =
-                own == client || (own.ip().is_unspecified() && own.port() == client.port());
-            is_bound && (peer == server || peer.port() == 0)
-        }
-    };
     let text = tables.map(|table| fs::read_to_string(table).unwrap_or_default()).concat();
-    let mut sockets =
-        text.lines().filter_map(parse_row).filter(|&(own, peer, _)| reaches(own, peer));
-    let (_, _, first) = sockets.next()?;
-    // If several users could have sent it, none is known to have.
-    sockets.all(|(_, _, other)| other.uid == first.uid).then_some(first)
+    table::find(text.lines().filter_map(parse_row), protocol, client, server)
 }
 
-fn parse_row(row: &str) -> Option<(SocketAddr, SocketAddr, Listed)> {
+fn parse_row(row: &str) -> Option<Row> {
     let columns: Vec<_> = row.split_whitespace().collect();
     let [_, own, peer, _, _, _, _, uid, _, inode, ..] = columns[..] else {
         return None;
@@ -35,7 +24,7 @@ fn parse_row(row: &str) -> Option<(SocketAddr, SocketAddr, Listed)> {
     Some((
         own,
         peer,
-        Listed { uid: uid.parse().ok()?, inode: inode.parse().ok()?, peer_port: peer.port() },
+        Listed { uid: uid.parse().ok()?, is_open: inode != "0", peer_port: peer.port() },
     ))
 }
 

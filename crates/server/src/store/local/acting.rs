@@ -53,8 +53,8 @@ impl Acting {
             Power::OneUser
         } else {
             tracing::warn!(
-                "root cannot act as other users here (it needs CAP_SETUID and CAP_SETGID), so only \
-                 unsquashed root can change files; grant those, or run as an ordinary user"
+                "root cannot act as other users here, so only unsquashed root can change files; {}",
+                identity::HOW_TO_SWITCH
             );
             Power::RootOnly
         };

@@ -103,10 +103,9 @@ impl Tree {
             (key, is_covered_by_parent) = (parent, false);
         }
         match self.opening(|| self.root.anchor.open(Access::Read)) {
-            Ok(root) if node.id.volume == 0 => return fs::sync_volume(&root),
+            Ok(root) if node.id.volume == 0 => fs::sync_volume(&root),
             _ => fs::sync_everything(),
         }
-        Ok(())
     }
 }
 

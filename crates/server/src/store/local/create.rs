@@ -100,7 +100,7 @@ impl Creation<'_> {
 
     fn finish_regular(&self, file: File) -> Result<Made> {
         let tree = &self.shared.tree;
-        let anchor = tree.opening(|| Anchor::of(&file))?;
+        let anchor = tree.opening(|| self.dir.anchor.made_child(self.name, &file))?;
         let reached = Reached { status: tree.status(&anchor)?, anchor, volume: self.dir.volume };
         self.adjust(reached, Some(file))
     }

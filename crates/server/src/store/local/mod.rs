@@ -46,7 +46,7 @@ use super::{
     Attributes, ByteRange, Bytes, Caller, Capabilities, DirPage, FileId, Listing, Name, NewFile,
     Permissions, Result, SetAttributes, Space, Stability, Store, Written, async_trait,
 };
-use crate::os::fs::FileSystem;
+use crate::os::fs::{Anchor, FileSystem};
 
 /// The most threads in each of the pools for reads, changes and syncs.
 const POOL_THREADS: usize = 16;
@@ -56,8 +56,9 @@ const PATIENCE: Duration = Duration::from_micros(200);
 /// Serves a directory of this machine, and never anything outside it.
 ///
 /// Its ids survive renames and restarts, and other programs may use the directory meanwhile. In a
-/// process of root's it changes files as each caller; in any other, as that user for everyone. It
-/// needs `/proc`, and starts a few threads, which dropping it waits for.
+/// process of root's it changes files as each caller (on macOS, for root alone); in any other, as
+/// that user for everyone. On Linux it needs `/proc`. It starts a few threads, which dropping it
+/// waits for.
 pub struct LocalStore {
     shared: Arc<Shared>,
     capabilities: Capabilities,
@@ -97,6 +98,16 @@ impl LocalStore {
     }
 
     fn open_tuned(dir: &Path, config: &LocalConfig, tuning: Tuning) -> io::Result<Self> {
+        Self::open_anchor(Anchor::directory(dir)?, config, tuning)
+    }
+
+    /// Serves a directory that is open already, wherever its path leads by now.
+    #[cfg(feature = "cli")]
+    pub(crate) fn open_pinned(dir: Anchor, config: &LocalConfig) -> io::Result<Self> {
+        Self::open_anchor(dir, config, Tuning::default())
+    }
+
+    fn open_anchor(dir: Anchor, config: &LocalConfig, tuning: Tuning) -> io::Result<Self> {
         let acting = Arc::new(Acting::detect()?);
         let tree = Tree::open(dir, tuning, acting.only_user().map(|user| user.uid))?;
         let file_system = FileSystem::of(&tree.root.anchor)?;

@@ -10,7 +10,7 @@ use crate::os::fs::{Access, Anchor, Status};
 
 const OWNER_READS: u32 = 0o400;
 const OWNER_WRITES: u32 = 0o200;
-const OWNER_SEARCHES: u32 = 0o100;
+const OWNER_SEARCHES: u32 = Anchor::BITS_TO_SEARCH;
 
 /// The bits that a file has been given beyond its true mode.
 #[derive(Clone, Copy)]
@@ -59,7 +59,15 @@ impl Modes {
     /// Opens `file`, even if its mode shuts out its owner. This may block.
     pub(super) fn open(&self, file: &Anchor, access: Access) -> io::Result<File> {
         let needed = if access == Access::Read { OWNER_READS } else { OWNER_READS | OWNER_WRITES };
-        self.lending(&[file], needed, || file.open(access))
+        match self.lending(&[file], needed, || file.open(access)) {
+            // Where opening goes by name, a directory must let itself be searched.
+            Err(error) if !Anchor::FOLLOWS_FILE && error.raw_os_error() == Some(libc::EACCES) => {
+                let parent = file.needed_parent();
+                let files: Vec<_> = parent.iter().chain([file]).collect();
+                self.lending(&files, needed | OWNER_SEARCHES, || file.open(access))
+            }
+            opened => opened,
+        }
     }
 
     /// The entry `name` of `dir`, even if its mode shuts out its owner. A handle has to work

@@ -1,7 +1,6 @@
 //! The exported tree: from ids and names to descriptors, always starting at the root.
 
 use std::io;
-use std::path::Path;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -53,9 +52,8 @@ pub(super) struct Tree {
 
 impl Tree {
     /// `only_user` is the ordinary user that the server runs as, if it does.
-    pub(super) fn open(path: &Path, tuning: Tuning, only_user: Option<u32>) -> io::Result<Self> {
-        let anchor = Anchor::directory(path)?;
-        if let Err(error) = Anchor::of(&anchor) {
+    pub(super) fn open(anchor: Anchor, tuning: Tuning, only_user: Option<u32>) -> io::Result<Self> {
+        if let Err(error) = anchor.again() {
             return Err(io::Error::other(format!("/proc must be mounted, but gave: {error}")));
         }
         // Fails now, not at each call, if the server may not look inside. Its own directory it can
@@ -119,6 +117,10 @@ impl Tree {
         self.nodes
             .get(id.into(), now)
             .filter(|node| node.id == id && now < node.trusted_until.get())
+            // Looking could block, unless the volume is local.
+            .filter(|node| {
+                Anchor::FOLLOWS_FILE || node.volume.is_local() && node.anchor.is_in_place()
+            })
     }
 
     /// Finds `id` where the index says, if the kernel's caches can confirm that.
@@ -196,7 +198,7 @@ impl Tree {
 
     /// Opens `route` one name at a time, and indexes all that it meets.
     pub(super) fn descend(&self, route: &[u8]) -> io::Result<Option<Reached>> {
-        let anchor = self.opening(|| Anchor::of(&self.root.anchor))?;
+        let anchor = self.opening(|| self.root.anchor.again())?;
         let mut at = Reached { status: self.status(&anchor)?, anchor, volume: self.root.volume };
         for name in route.split(|byte| *byte == b'/').filter(|name| !name.is_empty()) {
             let next = match self.enter(&at.anchor, at.volume, name) {
@@ -240,7 +242,7 @@ impl Tree {
 
     /// Caches `reached`, which can be trusted to be inside the export `until` then.
     pub(super) fn adopt(&self, reached: Reached, until: Moment) -> io::Result<Found> {
-        let cached = self.nodes.get(reached.key(), Moment::now());
+        let cached = self.nodes.get(reached.key(), Moment::now()).filter(|_| Anchor::FOLLOWS_FILE);
         // A cached descriptor keeps its inode number from being reused.
         let id = match &cached {
             Some(node) if node.volume.is_native() => node.id,

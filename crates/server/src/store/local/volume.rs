@@ -97,7 +97,7 @@ impl Volume {
         let (volume, family) = (self.id, self.family);
         if !inodes_last(family, status.inode, || FileSystem::listed_inode(top).ok().flatten()) {
             tracing::warn!(volume, ?family, "inode numbers may not last here, nor will handles");
-        } else if self.generations == Generations::Missing {
+        } else if self.generations == Generations::Missing && family != Family::Apple {
             tracing::warn!(
                 volume,
                 ?family,

@@ -2,12 +2,12 @@
 
 use std::io;
 use std::net::UdpSocket;
-use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use crate::os::Bell;
 use crate::os::datagram::Route;
 use crate::pacing::Ticket;
 use crate::rpc::Reply;
@@ -24,7 +24,7 @@ pub(super) enum Order {
 }
 
 pub(super) struct Mailbox {
-    bell: OwnedFd,
+    bell: Bell,
     contents: Mutex<Contents>,
 }
 
@@ -41,8 +41,7 @@ struct Contents {
 
 impl Mailbox {
     pub fn new() -> io::Result<Self> {
-        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        Ok(Self { bell, contents: Mutex::default() })
+        Ok(Self { bell: Bell::new()?, contents: Mutex::default() })
     }
 
     pub fn post(&self, reply: Finished) {
@@ -76,7 +75,7 @@ impl Mailbox {
         poll(&mut waited, timeout.as_ref()).ok();
         self.contents.lock().asleep = false;
         if !waited[0].revents().is_empty() {
-            rustix::io::read(&self.bell, &mut [0; 8]).ok();
+            self.bell.silence();
         }
     }
 
@@ -87,8 +86,7 @@ impl Mailbox {
         let asleep = std::mem::take(&mut contents.asleep);
         drop(contents);
         if asleep {
-            // It can fail only if the bell is ringing already.
-            rustix::io::write(&self.bell, &1u64.to_ne_bytes()).ok();
+            self.bell.ring();
         }
     }
 }

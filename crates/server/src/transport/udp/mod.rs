@@ -43,7 +43,7 @@ struct Shared {
 
 impl Shared {
     fn socket_state(&self) -> SocketState {
-        // Kernels before 4.12 do not say. Pacing works without, from its own count.
+        // Only Linux says, from 4.12. Pacing works without, from its own count.
         let (used, drops) = datagram::receive_usage(&self.socket).unwrap_or_default();
         SocketState { used, drops }
     }

@@ -38,7 +38,9 @@ fn pipe() -> fs::File {
 
 async fn assert_next_commit_fails_once(it: &Fixture, file: FileId) {
     assert!(it.local.tree().writers.peek(file).is_none());
-    assert_eq!(it.local.commit(&it.caller, file, ByteRange::at(0, 1)).await, Err(Error::Io));
+    // That is how `fsync` and `sync_file_range` fail on a pipe.
+    let error = if cfg!(portable) { Error::Invalid } else { Error::Io };
+    assert_eq!(it.local.commit(&it.caller, file, ByteRange::at(0, 1)).await, Err(error));
     assert_eq!(it.local.commit(&it.caller, file, ByteRange::ALL).await, Ok(()));
 }
 
@@ -84,6 +86,7 @@ async fn a_write_of_more_pieces_than_the_kernel_takes_is_not_short() {
     }
 }
 
+#[cfg(not(portable))]
 #[tokio::test]
 async fn a_new_file_never_shows_its_name_without_its_times() {
     let it = Fixture::new(usual());

@@ -1,14 +1,13 @@
 //! Acting as the caller, standing in as an ordinary user, and access control lists.
 
 use futures_util::future::join_all;
-use rustix::fs::{XattrFlags, setxattr};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
 use super::*;
 use crate::os::fs::Access;
 use crate::os::identity;
 use crate::store::local::tree::Tree;
-use crate::store::{ByteRange, Caller, Error, NewFile, Permissions, SetTime};
+use crate::store::{ByteRange, Caller, Error, NewFile, SetTime};
 
 /// Makes this thread, and those that it starts, an ordinary user's.
 fn leave_root() {
@@ -113,17 +112,21 @@ async fn ids_work_below_an_ordinary_users_closed_directories() {
 }
 
 /// Entries of tag, rights and id, as the kernel takes them.
+#[cfg(not(portable))]
 fn set_acl(path: &Path, attribute: &str, entries: &[(u16, u16, u32)]) {
     let encode = |(tag, rights, id): &(u16, u16, u32)| {
         [&tag.to_le_bytes()[..], &rights.to_le_bytes(), &id.to_le_bytes()].concat()
     };
     let acl: Vec<_> =
         2u32.to_le_bytes().into_iter().chain(entries.iter().flat_map(encode)).collect();
-    setxattr(path, attribute, &acl, XattrFlags::empty()).unwrap();
+    rustix::fs::setxattr(path, attribute, &acl, rustix::fs::XattrFlags::empty()).unwrap();
 }
 
+#[cfg(not(portable))]
 #[tokio::test]
 async fn permissions_follow_the_access_control_list() {
+    use crate::store::Permissions;
+
     let it = Fixture::new(retentive());
     let file = it.planted("f").await;
     let rights =
@@ -148,6 +151,7 @@ async fn permissions_follow_the_access_control_list() {
     }
 }
 
+#[cfg(not(portable))]
 #[tokio::test]
 async fn a_default_access_control_list_limits_a_new_file_and_the_umask_does_not() {
     let it = Fixture::new(usual());

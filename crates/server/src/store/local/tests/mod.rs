@@ -3,10 +3,13 @@
 mod confinement;
 mod descriptors;
 mod durability;
+#[cfg(not(portable))]
 mod fast_path;
 mod identity;
 mod ids;
 mod pool;
+#[cfg(portable)]
+mod portable;
 
 use std::fs;
 use std::ops::Deref;
@@ -67,7 +70,8 @@ fn retentive() -> Tuning {
 fn without_features() -> Tuning {
     Tuning {
         use_openat2: false,
-        use_kernel_handles: false,
+        // The fallbacks have no birth times, and rely on inode numbers that are never reused.
+        use_kernel_handles: cfg!(portable),
         use_unnamed_files: false,
         ..distrustful()
     }

@@ -1,19 +1,15 @@
-//! The user and groups that one thread acts as.
-//!
-//! The C library's calls for this change every thread, so these are the raw system calls.
+//! Linux gives each thread its own. The C library changes them all, so these are the raw calls.
 
 use std::io;
 
 use rustix::io::Errno;
-use rustix::process::{self, Gid, Uid};
+use rustix::process::{Gid, Uid};
 use rustix::thread::{self, CapabilitySet};
 use smallvec::SmallVec;
 
-/// This thread's effective user, group and further groups.
-pub(crate) fn current() -> io::Result<(u32, u32, Vec<u32>)> {
-    let groups = process::getgroups()?.into_iter().map(Gid::as_raw).collect();
-    Ok((process::geteuid().as_raw(), process::getegid().as_raw(), groups))
-}
+/// What to do about a root that cannot act as others.
+pub(crate) const HOW_TO_SWITCH: &str =
+    "grant CAP_SETUID and CAP_SETGID, or run as an ordinary user";
 
 /// Sets this thread's effective user. Leaving root drops every capability, the one that overrides
 /// quotas included, and returning to root brings them back.

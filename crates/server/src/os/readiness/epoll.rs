@@ -1,4 +1,4 @@
-//! Waiting for many sockets and one precise timer.
+//! With epoll, and a precise timer.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -8,14 +8,9 @@ use std::time::{Duration, Instant};
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
-const TIMER: u64 = u64::MAX;
+use super::Interest;
 
-/// What a socket is watched for. Errors are always reported.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Interest {
-    pub(crate) read: bool,
-    pub(crate) write: bool,
-}
+const TIMER: u64 = u64::MAX;
 
 impl Interest {
     fn flags(self) -> EventFlags {

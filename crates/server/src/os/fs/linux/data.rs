@@ -8,15 +8,7 @@ use std::os::fd::AsRawFd;
 use rustix::fs::{self, Advice};
 use rustix::io::{Errno, ReadWriteFlags, retry_on_intr};
 
-use super::Patience;
-
-/// What a write waits for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum WriteSync {
-    Nothing,
-    Data,
-    DataAndAttributes,
-}
+use crate::os::fs::{Patience, WriteSync};
 
 /// Appends up to `count` bytes from `offset` to `buffer`, and returns how many. A file system that
 /// cannot promise not to wait fails a cached read with `EOPNOTSUPP`.
@@ -88,4 +80,10 @@ fn write_back(file: &File, offset: i64, length: i64, flags: libc::c_uint) -> io:
     // SAFETY: the call takes no pointer.
     let result = unsafe { libc::sync_file_range(file.as_raw_fd(), offset, length, flags) };
     if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+/// Makes durable everything on every file system.
+pub(crate) fn sync_everything() -> io::Result<()> {
+    fs::sync();
+    Ok(())
 }

@@ -6,10 +6,11 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
-use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, OFlags, ResolveFlags, Timespec, Uid};
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
-use super::Time;
+use crate::os::fs::types::{owner_ids, timestamps};
+use crate::os::fs::{Access, Patience, TimeChange};
 
 const ANCHOR: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 const LONGEST_PATH: usize = libc::PATH_MAX as usize - 1;
@@ -20,40 +21,46 @@ const LARGEST_ATTRIBUTE: usize = 1 << 16;
 #[derive(Debug)]
 pub(crate) struct Anchor(OwnedFd);
 
-/// Whether a call may wait for storage.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Patience {
-    /// Fail with `WouldBlock` unless the kernel's caches have the answer.
-    CachedOnly,
-    /// Take as long as it takes.
-    Wait,
-}
-
-/// What a file is opened for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Access {
-    Read,
-    Write,
-    ReadWrite,
-}
-
-/// What to do with one of a file's times.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum TimeChange {
-    Keep,
-    Now,
-    To(Time),
-}
-
 impl Anchor {
+    /// Whether an anchor stays with its file wherever that moves, and keeps its inode number from
+    /// being reused.
+    pub(crate) const FOLLOWS_FILE: bool = true;
+    /// The owner's bits that a directory needs for its names to be used.
+    pub(crate) const BITS_TO_SEARCH: u32 = 0o100;
+
     /// The directory at `path`, which may be reached through symbolic links.
     pub(crate) fn directory(path: &Path) -> io::Result<Self> {
         Ok(Self(fs::open(path, ANCHOR | OFlags::DIRECTORY, Mode::empty())?))
     }
 
     /// The file that `fd` refers to.
-    pub(crate) fn of(fd: impl AsFd) -> io::Result<Self> {
+    fn of(fd: impl AsFd) -> io::Result<Self> {
         Ok(Self(fs::open(MagicLink::to(fd).path(), ANCHOR, Mode::empty())?))
+    }
+
+    /// Another anchor of the same file.
+    pub(crate) fn again(&self) -> io::Result<Self> {
+        Self::of(self)
+    }
+
+    /// The `file` that has just been made in this directory, as `name` or without one.
+    pub(crate) fn made_child(&self, _name: &[u8], file: &File) -> io::Result<Self> {
+        Self::of(file)
+    }
+
+    /// Whether it can still reach its file, as it always can here.
+    pub(crate) fn is_in_place(&self) -> bool {
+        true
+    }
+
+    /// The directory that must be searched to open the file: none.
+    pub(crate) fn needed_parent(&self) -> Option<Self> {
+        None
+    }
+
+    /// A descriptor on the file's file system.
+    pub(crate) fn on_same_volume(&self) -> BorrowedFd<'_> {
+        self.as_fd()
     }
 
     /// The entry `name` of this directory.
@@ -90,13 +97,8 @@ impl Anchor {
 
     /// Opens the file itself, which must be a regular file or a directory.
     pub(crate) fn open(&self, access: Access) -> io::Result<File> {
-        let access = match access {
-            Access::Read => OFlags::RDONLY,
-            Access::Write => OFlags::WRONLY,
-            Access::ReadWrite => OFlags::RDWR,
-        };
         // Without NONBLOCK this would wait for another program to give up its lease.
-        let flags = access | OFlags::CLOEXEC | OFlags::NONBLOCK;
+        let flags = access.flags() | OFlags::CLOEXEC | OFlags::NONBLOCK;
         Ok(fs::open(MagicLink::to(self).path(), flags, Mode::empty())?.into())
     }
 
@@ -142,22 +144,13 @@ impl Anchor {
 
     /// Changes the owner and group, of a symbolic link itself too.
     pub(crate) fn set_owner(&self, uid: Option<u32>, gid: Option<u32>) -> io::Result<()> {
-        if uid == Some(u32::MAX) || gid == Some(u32::MAX) {
-            return Err(Errno::INVAL.into());
-        }
-        let (uid, gid) = (uid.map(Uid::from_raw), gid.map(Gid::from_raw));
+        let (uid, gid) = owner_ids(uid, gid)?;
         Ok(fs::chownat(self, c"", uid, gid, AtFlags::EMPTY_PATH)?)
     }
 
     /// Changes the times, of a symbolic link itself too.
     pub(crate) fn set_times(&self, accessed: TimeChange, modified: TimeChange) -> io::Result<()> {
-        let encode = |change| match change {
-            TimeChange::Keep => Timespec { tv_sec: 0, tv_nsec: fs::UTIME_OMIT },
-            TimeChange::Now => Timespec { tv_sec: 0, tv_nsec: fs::UTIME_NOW },
-            TimeChange::To((seconds, nanos)) => Timespec { tv_sec: seconds, tv_nsec: nanos.into() },
-        };
-        let times =
-            fs::Timestamps { last_access: encode(accessed), last_modification: encode(modified) };
+        let times = timestamps(accessed, modified);
         Ok(fs::utimensat(CWD, MagicLink::to(self).path(), &times, AtFlags::empty())?)
     }
 

@@ -1,13 +1,26 @@
 //! Datagrams in batches, each with the local address that it was sent to.
 
+#[cfg(not(portable))]
+mod linux;
+#[cfg(portable)]
+mod portable;
+
 use std::io::{self, IoSlice};
 use std::mem::{size_of, size_of_val, zeroed};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6, UdpSocket};
-use std::os::fd::AsRawFd;
 use std::ptr;
 
-use nix::sys::socket::{SockaddrLike, SockaddrStorage, setsockopt, sockopt};
+use nix::sys::socket::{SockaddrLike, SockaddrStorage};
 use socket2::SockAddr;
+
+#[cfg(not(portable))]
+use self::linux as system;
+#[cfg(portable)]
+use self::portable as system;
+use self::system::Message;
+pub(crate) use self::system::{
+    allow_largest_reply, receive_usage, report_local_addresses, size_buffers,
+};
 
 /// The most datagrams that one syscall moves.
 pub(crate) const BATCH: usize = 32;
@@ -23,37 +36,6 @@ type Control = [usize; 80 / size_of::<usize>()];
 pub(crate) struct Route {
     pub remote: SocketAddr,
     pub local: SocketAddr,
-}
-
-/// Makes the kernel say which address each datagram was sent to.
-pub(crate) fn report_local_addresses(socket: &UdpSocket) -> io::Result<()> {
-    if socket.local_addr()?.is_ipv6() {
-        setsockopt(socket, sockopt::Ipv6RecvPacketInfo, &true)?;
-    }
-    // On an IPv6 socket too: only this one names an address to answer an IPv4 broadcast from.
-    Ok(setsockopt(socket, sockopt::Ipv4PacketInfo, &true)?)
-}
-
-/// Asks for buffers of `size`, past the system's limit if the process is allowed to.
-pub(crate) fn size_buffers(socket: &UdpSocket, size: usize) -> io::Result<()> {
-    let size = size.min(i32::MAX as usize / 2);
-    setsockopt(socket, sockopt::RcvBufForce, &size)
-        .or_else(|_| setsockopt(socket, sockopt::RcvBuf, &size))?;
-    setsockopt(socket, sockopt::SndBufForce, &size)
-        .or_else(|_| setsockopt(socket, sockopt::SndBuf, &size))?;
-    Ok(())
-}
-
-/// The bytes in the receive buffer, and the count of datagrams dropped.
-pub(crate) fn receive_usage(socket: &UdpSocket) -> io::Result<(usize, u32)> {
-    let mut info = [0u32; libc::SK_MEMINFO_DROPS as usize + 1];
-    let mut len = size_of_val(&info) as libc::socklen_t;
-    let (fd, out) = (socket.as_raw_fd(), info.as_mut_ptr().cast());
-    // SAFETY: the kernel writes at most `len` bytes to `info`.
-    if unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_MEMINFO, out, &mut len) } < 0 {
-        return Err(io::Error::last_os_error());
-    }
-    Ok((info[libc::SK_MEMINFO_RMEM_ALLOC as usize] as usize, info[libc::SK_MEMINFO_DROPS as usize]))
 }
 
 /// Buffers for one batch of incoming datagrams.
@@ -77,7 +59,7 @@ impl Inbox {
     pub fn receive(&mut self, socket: &UdpSocket, max: usize) -> io::Result<usize> {
         self.received.clear();
         // SAFETY: both are integers and raw pointers, for which zero is valid.
-        let (mut vectors, mut headers): ([libc::iovec; BATCH], [libc::mmsghdr; BATCH]) =
+        let (mut vectors, mut headers): ([libc::iovec; BATCH], [Message; BATCH]) =
             unsafe { zeroed() };
         let buffers =
             self.slots.chunks_exact_mut(SLOT_LEN).zip(&mut self.names).zip(&mut self.controls);
@@ -92,11 +74,8 @@ impl Inbox {
             header.msg_controllen = size_of_val(control) as _;
             header.msg_control = control.as_mut_ptr().cast();
         }
-        let (fd, max, flags) = (socket.as_raw_fd(), max.min(BATCH) as _, libc::MSG_DONTWAIT as _);
         // SAFETY: each header points to buffers of the stated lengths, which outlive the call.
-        let count =
-            unsafe { libc::recvmmsg(fd, headers.as_mut_ptr(), max, flags, ptr::null_mut()) };
-        let count = usize::try_from(count).map_err(|_| io::Error::last_os_error())?;
+        let count = unsafe { system::receive_many(socket, &mut headers[..max.min(BATCH)]) }?;
         for header in &headers[..count] {
             // SAFETY: the kernel has filled in this header, and its buffers are still there.
             let route = unsafe { route_of(&header.msg_hdr, self.bound) };
@@ -132,7 +111,7 @@ unsafe fn route_of(header: &libc::msghdr, bound: SocketAddr) -> Option<Route> {
             match (found.cmsg_level, found.cmsg_type) {
                 (libc::IPPROTO_IP, libc::IP_PKTINFO) => {
                     let info = data.cast::<libc::in_pktinfo>().read_unaligned();
-                    let ip = Ipv4Addr::from(info.ipi_spec_dst.s_addr.to_ne_bytes());
+                    let ip = Ipv4Addr::from(system::local_address(&info).s_addr.to_ne_bytes());
                     local = SocketAddr::new(ip.into(), bound.port());
                     break;
                 }
@@ -165,7 +144,7 @@ pub(crate) fn send<'a, const PARTS: usize>(
         })
         .collect();
     // SAFETY: it is integers and raw pointers, for which zero is valid.
-    let mut headers: [libc::mmsghdr; BATCH] = unsafe { zeroed() };
+    let mut headers: [Message; BATCH] = unsafe { zeroed() };
     for (header, (name, local, parts, control)) in headers.iter_mut().zip(&mut datagrams) {
         let header = &mut header.msg_hdr;
         (header.msg_name, header.msg_namelen) = (name.as_ptr().cast_mut().cast(), name.len());
@@ -174,10 +153,8 @@ pub(crate) fn send<'a, const PARTS: usize>(
         header.msg_controllen = write_source(control, *local) as _;
         header.msg_control = control.as_mut_ptr().cast();
     }
-    let (fd, count, flags) = (socket.as_raw_fd(), datagrams.len() as _, libc::MSG_DONTWAIT as _);
-    // SAFETY: the first `count` headers point into `datagrams`, which outlives the call.
-    let sent = unsafe { libc::sendmmsg(fd, headers.as_mut_ptr(), count, flags) };
-    usize::try_from(sent).map_err(|_| io::Error::last_os_error())
+    // SAFETY: these headers point into `datagrams`, which outlives the call.
+    unsafe { system::send_many(socket, &mut headers[..datagrams.len()]) }
 }
 
 /// Writes the control message that names the source address, and returns its length.

@@ -4,21 +4,12 @@ use std::fs::File;
 use std::io;
 use std::ops::ControlFlow;
 
-use rustix::fs::{self, FileType, RawDir, SeekFrom};
+use rustix::fs::{self, RawDir, SeekFrom};
+
+use crate::os::fs::Entry;
 
 /// Room for the longest entry, whatever the buffer's alignment.
 const SMALLEST_BUFFER: usize = 512;
-
-/// One name in a directory.
-pub(crate) struct Entry<'a> {
-    pub name: &'a [u8],
-    /// At a mount point, the number of the directory that the mount hides.
-    pub inode: u64,
-    /// `Unknown` on file systems that do not record it.
-    pub kind: FileType,
-    /// The offset of the next entry.
-    pub next: u64,
-}
 
 /// An open directory.
 pub(crate) struct Entries(File);

@@ -1,4 +1,4 @@
-//! Many datagrams per syscall, on a socket that has one peer.
+//! Many datagrams per syscall.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd};
@@ -6,9 +6,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use nix::errno::Errno;
 use nix::sys::socket::{ControlMessage, MsgFlags, MultiHeaders, recvmmsg, sendmmsg};
 
-/// The most datagrams in one syscall.
-pub(crate) const BATCH: usize = 32;
-const LARGEST_DATAGRAM: usize = 1 << 16;
+use super::{BATCH, LARGEST_DATAGRAM};
 
 /// Message headers and receive buffers, which any number of sockets can use in turn.
 pub(crate) struct DatagramBatch {

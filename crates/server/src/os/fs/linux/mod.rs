@@ -1,0 +1,14 @@
+//! Linux's file system calls.
+
+mod anchor;
+mod data;
+mod entries;
+mod range_sync;
+mod status;
+
+pub(crate) use anchor::Anchor;
+pub(crate) use data::{
+    advise_read, finish_writeback, read_at, start_writeback, sync_everything, write_at,
+};
+pub(crate) use entries::Entries;
+pub(crate) use range_sync::{check_ring, sync_by_mapping, sync_by_ring};

@@ -1,0 +1,19 @@
+//! The same calls from what POSIX offers. Where there is no way, they fail with `Unsupported`, and
+//! the store takes a slower one.
+
+mod anchor;
+mod data;
+mod entries;
+mod names;
+mod status;
+
+pub(crate) use anchor::Anchor;
+pub(crate) use data::{
+    advise_read, check_ring, finish_writeback, read_at, start_writeback, sync_by_mapping,
+    sync_by_ring, sync_everything, write_at,
+};
+pub(crate) use entries::Entries;
+
+fn unsupported<T>() -> std::io::Result<T> {
+    Err(std::io::ErrorKind::Unsupported.into())
+}
