@@ -26,7 +26,8 @@ pub use wire::{Transport, Wire, fragment};
 pub const DEADLINE: Duration = Duration::from_secs(30);
 
 /// Whether the server was built on the fallbacks for systems other than Linux.
-pub const IS_PORTABLE: bool = option_env!("PACENFS_PORTABLE").is_some();
+pub const IS_PORTABLE: bool =
+    matches!(option_env!("PACENFS_PORTABLE"), Some(value) if matches!(value.as_bytes(), b"1"));
 
 /// Polls until `condition` holds. `what` completes "waited in vain until".
 #[track_caller]

@@ -63,6 +63,9 @@ impl From<Error> for Failure {
                 "start it, or use --portmap built-in"
             }
             Error::Rpcbind(_) => "with --portmap off, clients mount by naming the port",
+            Error::StateDir { source, .. } if source.kind() == ErrorKind::ResourceBusy => {
+                "stop that process, or choose another directory with --state-dir"
+            }
             Error::StateDir { .. } => "choose a directory that you can write with --state-dir",
             Error::DamagedKey { .. } => {
                 "restore it from a backup, or remove it and mount every client again"

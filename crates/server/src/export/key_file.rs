@@ -1,15 +1,18 @@
 //! The file that keeps an export's handle key: the only state whose loss clients would notice.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use super::handle::Key;
 use crate::Error;
 
 const FILE_NAME: &str = "handle-key";
 const HEADING: &str = "pacenfs handle key, format 1";
+/// Another server holds the lock only while it writes a key.
+const LOCK_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(super) fn random_key() -> io::Result<Key> {
     let mut key = Key::default();
@@ -34,7 +37,7 @@ pub(super) fn load_or_create(dir: &Path) -> Result<Key, Error> {
 fn create(dir: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
     let lock = File::open(dir)?;
-    lock.lock()?;
+    lock_patiently(&lock)?;
     let (draft, path) = (dir.join("handle-key.new"), dir.join(FILE_NAME));
     if path.try_exists()? {
         return Ok(());
@@ -45,6 +48,7 @@ fn create(dir: &Path) -> io::Result<()> {
     file.sync_all()?;
     fs::rename(draft, path)?;
     lock.sync_all()?;
+    tracing::info!("made a new handle key in {dir:?}; any client from before must mount again");
     // The folders above may be new too. One that cannot be read or synced was not made here.
     for ancestor in dir.canonicalize()?.ancestors().skip(1) {
         if File::open(ancestor).and_then(|folder| folder.sync_all()).is_err() {
@@ -52,6 +56,22 @@ fn create(dir: &Path) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+fn lock_patiently(dir: &File) -> io::Result<()> {
+    let deadline = Instant::now() + LOCK_PATIENCE;
+    loop {
+        match dir.try_lock() {
+            Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            Err(TryLockError::WouldBlock) => {
+                let cause = "another process keeps it locked";
+                return Err(io::Error::new(io::ErrorKind::ResourceBusy, cause));
+            }
+            locked => return Ok(locked?),
+        }
+    }
 }
 
 pub(super) fn parse(contents: &[u8]) -> Option<Key> {

@@ -14,7 +14,10 @@ pub(crate) mod directory;
 pub(crate) mod fs;
 pub(crate) mod identity;
 #[cfg(feature = "cli")]
+pub(crate) mod landlock;
+#[cfg(feature = "cli")]
 pub(crate) mod mounts;
+#[cfg_attr(not(feature = "cli"), allow(unused, reason = "parts serve only the load generator"))]
 pub(crate) mod readiness;
 pub(crate) mod socket_owner;
 pub(crate) mod stream;
@@ -24,6 +27,11 @@ pub(crate) use coarse_clock::coarse_milliseconds;
 
 /// By tradition, only root may bind a lower port.
 pub(crate) const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
+
+/// Whether a call failed for want of descriptors or memory.
+fn is_shortage(error: &std::io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::ENOBUFS))
+}
 
 /// The bytes of a fixed field, up to its first zero.
 #[cfg(not(target_os = "linux"))]

@@ -57,6 +57,12 @@ pub struct PacingConfig {
     /// Open connections. One more closes the oldest that has made no NFS call, or else is closed
     /// itself. Each takes a descriptor, so half of the process's limit applies too. Default 8,192.
     pub tcp_connections: usize,
+    /// Open connections from one address. One more is closed at once. `None` is 1,024, or half of
+    /// all if that is less, and leaves loopback unbounded.
+    pub tcp_address_connections: Option<usize>,
+    /// How long a connection may go without a call. Clients connect again when they next need to.
+    /// Default 10 minutes, twice what Linux waits before it hangs up by itself.
+    pub tcp_idle_timeout: Duration,
     /// How long a connection may stand still with a call half sent or a reply unread. Less frees
     /// its memory sooner, and makes clients on a failing link reconnect more. Default 60 s.
     pub tcp_stall_timeout: Duration,
@@ -80,6 +86,8 @@ impl Default for PacingConfig {
             tcp_connection_bytes: 16 * MIB,
             tcp_total_bytes: 256 * MIB,
             tcp_connections: 8192,
+            tcp_address_connections: None,
+            tcp_idle_timeout: Duration::from_secs(600),
             tcp_stall_timeout: Duration::from_secs(60),
             min_running: 16,
             max_running: 512,
@@ -103,6 +111,8 @@ impl PacingConfig {
             ("tcp_connection_calls", self.tcp_connection_calls, 1),
             ("tcp_total_bytes", self.tcp_total_bytes, 4 * MIB),
             ("tcp_connections", self.tcp_connections, 1),
+            ("tcp_address_connections", self.tcp_address_connections.unwrap_or(1), 1),
+            ("tcp_idle_timeout in seconds", self.tcp_idle_timeout.as_secs().min(1) as usize, 1),
             ("min_running", self.min_running, 1),
             ("max_running", self.max_running, self.min_running),
         ];

@@ -181,8 +181,8 @@ fn local_user(request: &Request<'_>) -> Option<u32> {
     let (client, server) = (request.client.address, canonical(*request.local));
     match request.protocol {
         _ if !client.ip().is_loopback() => None,
-        Protocol::Tcp => socket_owner::of_tcp(client, server),
-        Protocol::Udp => socket_owner::of_udp(client, server),
+        Protocol::Tcp => socket_owner::of_tcp(client, server).ok()?,
+        Protocol::Udp => socket_owner::of_udp(client, server).ok()?,
     }
 }
 

@@ -34,12 +34,16 @@ pub(crate) struct Peer {
     local: SocketAddr,
     protocol: Protocol,
     max_transfer: u32,
-    is_own_account: bool,
+    /// `None` if that could not be found out, for want of a descriptor.
+    is_own_account: Option<bool>,
 }
 
 impl Peer {
     fn client(&self) -> Client {
-        Client { address: canonical(self.remote), is_own_account: self.is_own_account }
+        Client {
+            address: canonical(self.remote),
+            is_own_account: self.is_own_account == Some(true),
+        }
     }
 }
 
@@ -56,7 +60,7 @@ pub(crate) enum Admission {
     Merged(Fingerprint),
     /// The cache cannot track the call now. It must not run, but may be admitted again later.
     Full,
-    /// It is not an RPC call.
+    /// It is not an RPC call, or its sender cannot be told just now.
     Ignore,
 }
 
@@ -107,10 +111,12 @@ impl Dispatcher {
         protocol: Protocol,
         max_transfer: u32,
     ) -> Peer {
-        let mut peer = Peer { remote, local, protocol, max_transfer, is_own_account: false };
+        let mut peer = Peer { remote, local, protocol, max_transfer, is_own_account: Some(false) };
         // A connection is asked about only once, and may outlive the present rules.
         let matters = protocol == Protocol::Tcp || self.exports.table().has_local_rule();
-        peer.is_own_account = matters && self.own_account.owns(&peer);
+        if matters {
+            peer.is_own_account = self.own_account.owns(&peer);
+        }
         peer
     }
 
@@ -128,7 +134,9 @@ impl Dispatcher {
         let share = match parsed.procedure {
             // A port can change hands while its owner is remembered. Every other call needs a handle,
             // so it is enough to look again before giving one out.
-            Procedure::Mount(_) if peer.protocol == Protocol::Udp && peer.is_own_account => {
+            Procedure::Mount(_)
+                if peer.protocol == Protocol::Udp && peer.is_own_account == Some(true) =>
+            {
                 peer.is_own_account = self.own_account.owns_now(&peer);
                 Some(Share::default())
             }
@@ -140,6 +148,10 @@ impl Dispatcher {
                 self.exports.table().share_of(handle.0, &peer.client())
             }
         };
+        // A refusal would be final. Without an answer, the client tries again.
+        if peer.is_own_account.is_none() && self.exports.table().has_local_rule() {
+            return Admission::Ignore;
+        }
         // Strangers are turned away here, where they can fill neither the cache nor a queue.
         let Some(share) = share else {
             self.meter.reject(Rejection::Denied);

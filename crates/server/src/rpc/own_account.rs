@@ -25,32 +25,33 @@ impl OwnAccount {
         Self { uid: rustix::process::geteuid().as_raw(), passed_at: DashMap::default() }
     }
 
-    pub fn owns(&self, peer: &Peer) -> bool {
+    /// `None` if the kernel cannot be asked just now.
+    pub fn owns(&self, peer: &Peer) -> Option<bool> {
         if peer.protocol == Protocol::Tcp {
             return self.owns_now(peer);
         }
         if self.passed_at.get(&peer.remote).is_some_and(|passed| passed.elapsed() < TRUSTED_FOR) {
-            return true;
+            return Some(true);
         }
-        let owns = self.owns_now(peer);
+        let owns = self.owns_now(peer)?;
         if owns {
             if self.passed_at.len() >= MAX_REMEMBERED {
                 self.passed_at.clear();
             }
             self.passed_at.insert(peer.remote, Instant::now());
         }
-        owns
+        Some(owns)
     }
 
-    pub fn owns_now(&self, peer: &Peer) -> bool {
+    pub fn owns_now(&self, peer: &Peer) -> Option<bool> {
         let (client, server) = (canonical(peer.remote), canonical(peer.local));
         if !client.ip().is_loopback() {
-            return false;
+            return Some(false);
         }
         let owner = match peer.protocol {
             Protocol::Tcp => socket_owner::of_tcp(client, server),
             Protocol::Udp => socket_owner::of_udp(client, server),
         };
-        owner.is_some_and(|uid| uid == 0 || uid == self.uid)
+        Some(owner.ok()?.is_some_and(|uid| uid == 0 || uid == self.uid))
     }
 }

@@ -56,7 +56,7 @@ pub(crate) struct BucketFlags {
 
     /// A file with the keys, like ~/.aws/credentials [default: $AWS_ACCESS_KEY_ID and its kin]
     #[arg(long, value_name = "FILE")]
-    s3_credentials: Option<PathBuf>,
+    pub s3_credentials: Option<PathBuf>,
 
     /// Without keys, ask this cloud machine's metadata service for those of its role
     #[arg(long, value_name = "BOOL", default_value_t = false)]

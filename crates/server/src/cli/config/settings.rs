@@ -7,9 +7,9 @@ use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use clap::builder::{PossibleValue, RangedU64ValueParser};
+use clap::builder::{BoolishValueParser, PossibleValue, RangedU64ValueParser};
 use clap::parser::ValueSource;
-use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, ValueEnum, ValueHint};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, ValueEnum, ValueHint};
 
 use super::Line;
 use super::bucket::BucketFlags;
@@ -33,6 +33,12 @@ pub(crate) struct Settings {
     /// Where the keys that sign file handles are kept [default: $XDG_STATE_HOME/pacenfs]
     #[arg(long, value_name = "PATH")]
     pub state_dir: Option<PathBuf>,
+
+    /// Have the kernel confine the server to its exports and state; adding an export then needs a restart
+    #[arg(long, value_name = "BOOL", default_value_t = false, action = ArgAction::Set)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(value_parser = BoolishValueParser::new())]
+    pub landlock: bool,
 
     /// Replies kept for clients that resend a call; 0 turns the cache off
     #[arg(long, value_name = "N", default_value_t = DEFAULT_DRC_ENTRIES, help_heading = "Tuning")]
@@ -213,7 +219,7 @@ mod tests {
     #[test]
     fn every_setting_takes_one_value_as_a_key_must() {
         for key in Key::all() {
-            assert!(matches!(key.flag.get_action(), clap::ArgAction::Set), "{}", key.name);
+            assert!(matches!(key.flag.get_action(), ArgAction::Set), "{}", key.name);
         }
     }
 }

@@ -133,6 +133,14 @@ pub(crate) struct PacingFlags {
     #[arg(long, value_name = "N", default_value_t = pacing().tcp_connections)]
     tcp_connections: usize,
 
+    /// The most open connections from one address [default: 1024, and no bound on loopback]
+    #[arg(long, value_name = "N")]
+    tcp_address_connections: Option<usize>,
+
+    /// How long a connection may go without a call
+    #[arg(long, value_name = "TIME", default_value_t = Time(pacing().tcp_idle_timeout))]
+    tcp_idle_timeout: Time,
+
     /// How long a connection may stand still with a call half sent or a reply unread
     #[arg(long, value_name = "TIME", default_value_t = Time(pacing().tcp_stall_timeout))]
     tcp_stall_timeout: Time,
@@ -173,6 +181,8 @@ impl PacingFlags {
             tcp_connection_bytes: self.tcp_connection_bytes.in_memory(),
             tcp_total_bytes: self.tcp_total_bytes.in_memory(),
             tcp_connections: self.tcp_connections,
+            tcp_address_connections: self.tcp_address_connections,
+            tcp_idle_timeout: self.tcp_idle_timeout.0,
             tcp_stall_timeout: self.tcp_stall_timeout.0,
             min_running: self.min_running,
             max_running: self.max_running,

@@ -3,6 +3,7 @@
 mod announce;
 #[cfg_attr(not(feature = "s3"), path = "no_buckets.rs")]
 mod buckets;
+mod confinement;
 mod reload;
 pub(super) mod state_dir;
 mod stores;
@@ -82,12 +83,18 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     let activation = Activation::take()?;
     raise_descriptor_limit();
     let loader = Loader::new(args.origin()?, args.overrides);
+    let hangup = Triggers::catch_hangup().map_err(crate::Error::Start)?;
+    let (config, report) = load(&loader, activation.as_ref().map(|given| given.address))?;
+    let log = Log::install(config.settings.log);
+    // Before the first thread starts, so that all inherit it.
+    let mut pins = confinement::enter(&config, loader.file())?;
     let runtime = tokio::runtime::Runtime::new().map_err(crate::Error::Start)?;
     let result = runtime.block_on(async {
-        let triggers = Triggers::new(&loader).map_err(crate::Error::Start)?;
+        let triggers = Triggers::new(&loader, hangup).map_err(crate::Error::Start)?;
         let buckets = Buckets::default();
-        let (config, opened, log) =
-            prepare(&loader, activation.as_ref().map(|given| given.address), &buckets)?;
+        stores::check_ports_before_fencing(&config, activation.is_some())?;
+        let opened = open_stores(&config, &buckets, report)?;
+        pins.release_exports();
         let reloader = Reloader { loader, at_start: config, opened, buckets };
         serve_until_signal(reloader, triggers, activation, log).await
     });
@@ -95,13 +102,8 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     result
 }
 
-/// Reads the configuration, starts the log and opens the stores. `bound` is the address of sockets
-/// that were handed over.
-fn prepare(
-    loader: &Loader,
-    bound: Option<SocketAddr>,
-    buckets: &Buckets,
-) -> Result<(Config, Vec<Opened>, Log), Failure> {
+/// Reads the configuration. `bound` is the address of sockets that were handed over.
+fn load(loader: &Loader, bound: Option<SocketAddr>) -> Result<(Config, Report), Failure> {
     let mut report = Report::new(loader.file());
     let config = loader.load(&mut report);
     config
@@ -111,15 +113,21 @@ fn prepare(
         let failure = Failure::from(&report);
         return Err(if loader.file().is_some() { failure } else { failure.into_usage() });
     };
-    let log = Log::install(config.settings.log);
-    stores::check_ports_before_fencing(&config, bound.is_some())?;
+    Ok((config, report))
+}
+
+fn open_stores(
+    config: &Config,
+    buckets: &Buckets,
+    mut report: Report,
+) -> Result<Vec<Opened>, Failure> {
     let opened = stores::open_all(&config.exports, &config.settings, &[], buckets, &mut report);
     if report.has_mistakes() {
         return Err(Failure::from(&report));
     }
     reload::log_warnings(&report);
     reload::log_withheld(&opened);
-    Ok((config, opened, log))
+    Ok(opened)
 }
 
 fn builder(config: &Config, opened: &[Opened], activation: Option<Activation>) -> Builder {

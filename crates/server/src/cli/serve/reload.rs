@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::buckets::Buckets;
+use super::confinement;
 use super::stores::{self, Opened};
 use crate::Exports;
 use crate::cli::config::{Config, Loader, Report};
@@ -24,10 +25,17 @@ enum Trigger {
 }
 
 impl Triggers {
+    /// Listens for SIGHUP without starting a thread. Any later runtime passes it on.
+    pub fn catch_hangup() -> io::Result<Signal> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+        let _inside = runtime.enter();
+        signal(SignalKind::hangup())
+    }
+
     /// Only a file can make an export wait for a mount.
-    pub fn new(loader: &Loader) -> io::Result<Self> {
+    pub fn new(loader: &Loader, hangup: Signal) -> io::Result<Self> {
         let mount_table = loader.file().map(|_| MountWatch::new()).transpose()?;
-        Ok(Self { hangup: signal(SignalKind::hangup())?, mount_table })
+        Ok(Self { hangup, mount_table })
     }
 
     /// `None` once the runtime is stopping.
@@ -81,6 +89,7 @@ impl Reloader {
         let mut report = Report::new(Some(&file));
         if let Some(config) = self.loader.load(&mut report) {
             self.warn_of_what_stays(&config, address, &mut report);
+            confinement::check_reload(&config, &self.at_start, &mut report);
             let settings = &self.at_start.settings;
             let opened = stores::open_all(
                 &config.exports,

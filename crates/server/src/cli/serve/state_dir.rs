@@ -12,9 +12,7 @@ const MAX_LABEL_LEN: usize = 40;
 
 /// The folder of the directory whose canonical path is `export`, under `root` or the default one.
 pub(crate) fn for_export(export: &Path, root: Option<&Path>) -> Result<PathBuf, String> {
-    let root = (root.map(Path::to_path_buf).or_else(default_root)).ok_or(
-        "neither XDG_STATE_HOME nor HOME is set; choose a state directory with --state-dir",
-    )?;
+    let root = self::root(root)?;
     if resolve_existing(&root).starts_with(export) {
         return Err(format!(
             "the state directory {root:?} is inside the export, where clients could read or remove \
@@ -22,6 +20,12 @@ pub(crate) fn for_export(export: &Path, root: Option<&Path>) -> Result<PathBuf, 
         ));
     }
     Ok(root.join(folder_name(export)))
+}
+
+/// The state directory: the `chosen` one, or else the default.
+pub(super) fn root(chosen: Option<&Path>) -> Result<PathBuf, String> {
+    let unset = "neither XDG_STATE_HOME nor HOME is set; choose a state directory with --state-dir";
+    Ok(chosen.map(Path::to_path_buf).or_else(default_root).ok_or(unset)?)
 }
 
 fn default_root() -> Option<PathBuf> {

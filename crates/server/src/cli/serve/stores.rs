@@ -9,7 +9,7 @@ use std::sync::Arc;
 use rustix::process::{getegid, geteuid};
 
 use super::buckets::Buckets;
-use super::state_dir;
+use super::{confinement, state_dir};
 use crate::cli::config::{
     BucketUrl, ClientRule, Config, ExportConfig, MountId, MountTable, Report, Settings, Source,
     resolve_existing,
@@ -147,6 +147,7 @@ impl Opened {
             Some(old) => Arc::clone(&old.store),
             None => {
                 // Through the descriptor, since by now the path may lead under the mount.
+                confinement::check_directory(dir, &file, settings)?;
                 let store = LocalStore::open_pinned(file, &settings.store.to_config());
                 Arc::new(store.map_err(cannot_serve)?)
             }

@@ -1,11 +1,12 @@
 //! Looking one socket up through netlink; see sock_diag(7).
 
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 use std::sync::OnceLock;
 
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
-use super::{Listed, Protocol};
+use super::{Listed, Protocol, unless_lasting};
 
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 /// `nlmsghdr` and `inet_diag_req_v2`.
@@ -20,16 +21,26 @@ const PEER_PORT_AT: usize = 22;
 const UID_AT: usize = 80;
 const INODE_AT: usize = 84;
 
-pub(super) fn find(protocol: Protocol, client: SocketAddr, server: SocketAddr) -> Option<Listed> {
+pub(super) fn find(
+    protocol: Protocol,
+    client: SocketAddr,
+    server: SocketAddr,
+) -> io::Result<Option<Listed>> {
+    let mut buffer = [0; 256];
+    let length = unless_lasting(ask(&request(protocol, client, server), &mut buffer))?;
+    Ok(length.and_then(|length| parse(&buffer[..length])))
+}
+
+fn ask(request: &[u8], reply: &mut [u8]) -> io::Result<usize> {
     let (family, kind) = (AddressFamily::NETLINK, SocketType::DGRAM);
     let socket =
-        rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, Some(netlink::SOCK_DIAG))
-            .ok()?;
-    rustix::net::send(&socket, &request(protocol, client, server), SendFlags::empty()).ok()?;
+        rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, Some(netlink::SOCK_DIAG))?;
+    rustix::net::send(&socket, request, SendFlags::empty())?;
     // The kernel has answered by the time that the send returns.
-    let mut buffer = [0; 256];
-    let (length, _) = rustix::net::recv(&socket, &mut buffer, RecvFlags::DONTWAIT).ok()?;
-    let reply = &buffer[..length];
+    Ok(rustix::net::recv(&socket, reply, RecvFlags::DONTWAIT)?.0)
+}
+
+fn parse(reply: &[u8]) -> Option<Listed> {
     if u16::from_ne_bytes(field(reply, TYPE_AT)?) != SOCK_DIAG_BY_FAMILY {
         return None;
     }
@@ -41,21 +52,18 @@ pub(super) fn find(protocol: Protocol, client: SocketAddr, server: SocketAddr) -
 }
 
 /// A kernel without the diagnostics module says "no such socket", so ask about one that exists.
-pub(super) fn works(protocol: Protocol) -> bool {
+pub(super) fn works(protocol: Protocol) -> io::Result<bool> {
     static WORKS: [OnceLock<bool>; 2] = [const { OnceLock::new() }; 2];
-    *WORKS[protocol as usize].get_or_init(|| {
-        let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
-        let is_found = |own| find(protocol, own, any_port).is_some();
-        match protocol {
-            Protocol::Tcp => {
-                TcpListener::bind(any_port).and_then(|own| own.local_addr().map(is_found))
-            }
-            Protocol::Udp => {
-                UdpSocket::bind(any_port).and_then(|own| own.local_addr().map(is_found))
-            }
-        }
-        .unwrap_or(false)
-    })
+    if let Some(works) = WORKS[protocol as usize].get() {
+        return Ok(*works);
+    }
+    let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+    let find_own = |own| find(protocol, own, any_port);
+    let found = unless_lasting(match protocol {
+        Protocol::Tcp => TcpListener::bind(any_port).and_then(|own| find_own(own.local_addr()?)),
+        Protocol::Udp => UdpSocket::bind(any_port).and_then(|own| find_own(own.local_addr()?)),
+    })?;
+    Ok(*WORKS[protocol as usize].get_or_init(|| found.flatten().is_some()))
 }
 
 fn request(protocol: Protocol, client: SocketAddr, server: SocketAddr) -> Vec<u8> {

@@ -1,4 +1,6 @@
 //! Which user owns the socket at the other end of a loopback conversation.
+//!
+//! An error is a passing shortage, such as of descriptors, and says nothing about the owner.
 
 #[cfg(not(portable))]
 mod diag;
@@ -8,6 +10,7 @@ mod pcb_list;
 mod proc_table;
 mod table;
 
+use std::io;
 use std::net::SocketAddr;
 
 use socket2::{Domain, Socket, Type};
@@ -35,38 +38,42 @@ struct Listed {
 }
 
 /// The owner of the open socket that is connected from `client` to `server`.
-pub(crate) fn of_tcp(client: SocketAddr, server: SocketAddr) -> Option<u32> {
+pub(crate) fn of_tcp(client: SocketAddr, server: SocketAddr) -> io::Result<Option<u32>> {
     // With no such connection, the kernel offers a listener on the client's port instead.
-    find(Protocol::Tcp, client, server)
-        .filter(|socket| socket.peer_port == server.port())
-        .map(|socket| socket.uid)
+    let socket = find(Protocol::Tcp, client, server)?;
+    Ok(socket.filter(|socket| socket.peer_port == server.port()).map(|socket| socket.uid))
 }
 
 /// The owner of the socket that a datagram from `server` to `client` would reach.
-pub(crate) fn of_udp(client: SocketAddr, server: SocketAddr) -> Option<u32> {
-    let socket = find(Protocol::Udp, client, server)?;
-    // Anyone could send from a port that some daemon of root's shares, and close before we look.
+pub(crate) fn of_udp(client: SocketAddr, server: SocketAddr) -> io::Result<Option<u32>> {
+    let Some(socket) = find(Protocol::Udp, client, server)? else { return Ok(None) };
     // macOS lets anyone bind a low port.
     let is_reserved = !cfg!(portable) && client.port() < FIRST_UNPRIVILEGED_PORT;
-    let is_open_to_all = socket.peer_port == 0 && !is_reserved && can_share(client);
-    (!is_open_to_all).then_some(socket.uid)
+    // Anyone could send from a port that some daemon of root's shares, and close before we look.
+    let is_open_to_all = socket.peer_port == 0 && !is_reserved && can_share(client)?;
+    Ok((!is_open_to_all).then_some(socket.uid))
 }
 
-fn can_share(address: SocketAddr) -> bool {
-    let bind = || {
-        let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
-        socket.set_reuse_address(true)?;
-        socket.bind(&address.into())
-    };
-    !bind().is_err_and(|error| error.kind() == std::io::ErrorKind::AddrInUse)
+fn can_share(address: SocketAddr) -> io::Result<bool> {
+    let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
+    let bound = socket.set_reuse_address(true).and_then(|()| socket.bind(&address.into()));
+    Ok(!bound.is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse))
 }
 
-fn find(protocol: Protocol, client: SocketAddr, server: SocketAddr) -> Option<Listed> {
+fn find(protocol: Protocol, client: SocketAddr, server: SocketAddr) -> io::Result<Option<Listed>> {
     #[cfg(not(portable))]
-    if diag::works(protocol) {
-        return diag::find(protocol, client, server).filter(|socket| socket.is_open);
+    if diag::works(protocol)? {
+        return Ok(diag::find(protocol, client, server)?.filter(|socket| socket.is_open));
     }
-    all_sockets::find(protocol, client, server).filter(|socket| socket.is_open)
+    Ok(all_sockets::find(protocol, client, server)?.filter(|socket| socket.is_open))
+}
+
+/// Keeps an error only if it may pass.
+fn unless_lasting<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if super::is_shortage(&error) => Err(error),
+        result => Ok(result.ok()),
+    }
 }
 
 #[cfg(test)]
@@ -94,20 +101,23 @@ mod tests {
             let server = listener.local_addr().unwrap();
             let stream = TcpStream::connect(server).unwrap();
             let (_accepted, client) = listener.accept().unwrap();
-            assert_eq!(of_tcp(client, server), me());
+            assert_eq!(of_tcp(client, server).unwrap(), me());
             assert_eq!(
-                all_sockets::find(Protocol::Tcp, client, server),
-                find(Protocol::Tcp, client, server)
+                all_sockets::find(Protocol::Tcp, client, server).unwrap(),
+                find(Protocol::Tcp, client, server).unwrap()
             );
             drop(stream);
-            assert!(soon_has_no_owner(|| of_tcp(client, server)));
+            assert!(soon_has_no_owner(|| of_tcp(client, server).unwrap()));
         }
     }
 
     #[test]
     fn a_listener_does_not_vouch_for_a_connection() {
         let [listener, server] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        assert_eq!(of_tcp(listener.local_addr().unwrap(), server.local_addr().unwrap()), None);
+        assert_eq!(
+            of_tcp(listener.local_addr().unwrap(), server.local_addr().unwrap()).unwrap(),
+            None
+        );
     }
 
     #[test]
@@ -115,19 +125,19 @@ mod tests {
         for loopback in ["127.0.0.1:0", "[::1]:0"] {
             let [sender, receiver] = [(); 2].map(|()| UdpSocket::bind(loopback).unwrap());
             let (client, server) = (sender.local_addr().unwrap(), receiver.local_addr().unwrap());
-            assert_eq!(of_udp(client, server), me());
+            assert_eq!(of_udp(client, server).unwrap(), me());
             assert_eq!(
-                all_sockets::find(Protocol::Udp, client, server),
-                find(Protocol::Udp, client, server)
+                all_sockets::find(Protocol::Udp, client, server).unwrap(),
+                find(Protocol::Udp, client, server).unwrap()
             );
             sender.connect(server).unwrap();
-            assert_eq!(of_udp(client, server), me());
+            assert_eq!(of_udp(client, server).unwrap(), me());
             assert_eq!(
-                all_sockets::find(Protocol::Udp, client, server),
-                find(Protocol::Udp, client, server)
+                all_sockets::find(Protocol::Udp, client, server).unwrap(),
+                find(Protocol::Udp, client, server).unwrap()
             );
             drop(sender);
-            assert!(soon_has_no_owner(|| of_udp(client, server)));
+            assert!(soon_has_no_owner(|| of_udp(client, server).unwrap()));
         }
     }
 
@@ -138,6 +148,6 @@ mod tests {
         daemon.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).unwrap();
         let server = UdpSocket::bind("127.0.0.1:0").unwrap();
         let shared = daemon.local_addr().unwrap().as_socket().unwrap();
-        assert_eq!(of_udp(shared, server.local_addr().unwrap()), None);
+        assert_eq!(of_udp(shared, server.local_addr().unwrap()).unwrap(), None);
     }
 }

@@ -26,21 +26,26 @@ const UID_AT: usize = 64;
 
 /// Finds nothing if the list does not show a socket of our own as ours: its layout is no promise.
 #[cfg(target_vendor = "apple")]
-pub(super) fn find(protocol: Protocol, client: SocketAddr, server: SocketAddr) -> Option<Listed> {
+pub(super) fn find(
+    protocol: Protocol,
+    client: SocketAddr,
+    server: SocketAddr,
+) -> std::io::Result<Option<Listed>> {
     static IS_UNDERSTOOD: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
     let look_up = |protocol, client, server| {
         super::table::find(rows(&fetch(protocol)?, protocol), protocol, client, server)
     };
     if IS_UNDERSTOOD.get().is_none() {
-        let socket = std::net::UdpSocket::bind((std::net::Ipv4Addr::LOCALHOST, 0)).ok()?;
-        let found = look_up(Protocol::Udp, socket.local_addr().ok()?, server);
+        let socket = std::net::UdpSocket::bind((std::net::Ipv4Addr::LOCALHOST, 0));
+        let socket = super::unless_lasting(socket)?;
+        let found = socket.and_then(|own| look_up(Protocol::Udp, own.local_addr().ok()?, server));
         if found.is_none_or(|own| own.uid != rustix::process::geteuid().as_raw()) {
             tracing::warn!("cannot tell who owns a local socket here; allow clients by address");
-            return None;
+            return Ok(None);
         }
         IS_UNDERSTOOD.get_or_init(|| true);
     }
-    look_up(protocol, client, server)
+    Ok(look_up(protocol, client, server))
 }
 
 #[cfg(target_vendor = "apple")]

@@ -4,15 +4,22 @@ use std::fs;
 use std::net::{IpAddr, SocketAddr};
 
 use super::table::{self, Row};
-use super::{Listed, Protocol};
+use super::{Listed, Protocol, unless_lasting};
 
-pub(super) fn find(protocol: Protocol, client: SocketAddr, server: SocketAddr) -> Option<Listed> {
+pub(super) fn find(
+    protocol: Protocol,
+    client: SocketAddr,
+    server: SocketAddr,
+) -> std::io::Result<Option<Listed>> {
     let tables = match protocol {
         Protocol::Tcp => ["/proc/net/tcp", "/proc/net/tcp6"],
         Protocol::Udp => ["/proc/net/udp", "/proc/net/udp6"],
     };
-    let text = tables.map(|table| fs::read_to_string(table).unwrap_or_default()).concat();
-    table::find(text.lines().filter_map(parse_row), protocol, client, server)
+    let mut text = String::new();
+    for table in tables {
+        text.extend(unless_lasting(fs::read_to_string(table))?);
+    }
+    Ok(table::find(text.lines().filter_map(parse_row), protocol, client, server))
 }
 
 fn parse_row(row: &str) -> Option<Row> {

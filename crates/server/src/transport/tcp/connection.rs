@@ -23,7 +23,7 @@ use super::newcomers::Vetted;
 use super::outbox::Outbox;
 use super::records::{BadRecord, Records};
 use super::resumed::Resumed;
-use super::watchdog::{Alarm, SHORT_PATIENCE, Watchdog};
+use super::watchdog::{Alarm, IdleTimer, SHORT_PATIENCE, Watchdog};
 use crate::os::stream::{CAN_WAKE_LATE, wake_for};
 use crate::rpc::{Admission, Call, Peer, Reply};
 use crate::transport::gate::Unfinished;
@@ -106,6 +106,7 @@ pub(super) struct Connection {
     account: Account,
     retry: Alarm,
     watchdog: Watchdog,
+    idle: IdleTimer,
 }
 
 impl Connection {
@@ -137,6 +138,7 @@ impl Connection {
             mail,
             retry: Alarm::default(),
             watchdog: Watchdog::default(),
+            idle: IdleTimer::default(),
         }
     }
 
@@ -193,6 +195,10 @@ impl Connection {
         if self.has_stalled(pause, cx) {
             self.shared.stalled.fetch_add(1, Relaxed);
             self.fail("it stands still");
+            return Poll::Ready(true);
+        }
+        if self.is_idle(cx) {
+            self.fail("it is idle");
             return Poll::Ready(true);
         }
         if let Err(error) = self.wake_for_whole_fragment() {
@@ -300,6 +306,7 @@ impl Connection {
             Admission::Ignore => self.fail(BadRecord::NotACall),
         }
         self.records.pop();
+        self.idle.note_call();
         self.watchdog.note_progress();
         Ok(())
     }
@@ -389,6 +396,14 @@ impl Connection {
         let timeout = self.shared.config.tcp_stall_timeout;
         let patience = if self.stopping { timeout.min(SHORT_PATIENCE) } else { timeout };
         self.watchdog.barks(patience, self.account.rivals(), cx)
+    }
+
+    fn is_idle(&mut self, cx: &mut Context<'_>) -> bool {
+        if !self.reading || self.calls() > 0 || self.held() > 0 {
+            self.idle.note_call();
+            return false;
+        }
+        self.idle.has_run_out(self.shared.config.tcp_idle_timeout, cx)
     }
 
     fn stop_reading(&mut self) {

@@ -6,6 +6,7 @@ pub(crate) mod fuzzing;
 mod memory;
 mod newcomers;
 mod outbox;
+mod quota;
 mod records;
 mod redirects;
 mod resumed;
@@ -21,6 +22,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
@@ -30,6 +32,7 @@ use tokio_util::task::AbortOnDropHandle;
 use self::connection::{Connection, ConnectionId};
 use self::memory::Pool;
 use self::newcomers::{Newcomers, Vetted};
+use self::quota::Quota;
 use self::redirects::Redirects;
 use super::gate::Gate;
 use crate::os::fs::descriptor_limit;
@@ -109,9 +112,10 @@ async fn listen(listener: TcpListener, shared: Arc<Shared>, stop: CancellationTo
     let mut connections = JoinSet::new();
     let mut id = ConnectionId::default();
     let mut newcomers = Newcomers::default();
-    let mut warned = false;
     // The other half is left to the stores.
     let limit = shared.config.tcp_connections.min(descriptor_limit() / 2);
+    let quota = Quota::new(shared.config.tcp_address_connections, limit);
+    let (mut warned, mut warned_of_address) = (false, false);
     loop {
         shared.open.store(connections.len(), Relaxed);
         let accepted = tokio::select! {
@@ -122,6 +126,14 @@ async fn listen(listener: TcpListener, shared: Arc<Shared>, stop: CancellationTo
         };
         let trouble = match accepted {
             Ok((stream, remote)) => {
+                let Some(seat) = quota.take(remote.ip()) else {
+                    shared.refused.fetch_add(1, Relaxed);
+                    if !std::mem::replace(&mut warned_of_address, true) {
+                        let cause = "it has as many as tcp_address_connections allows";
+                        tracing::warn!(client = %remote.ip(), "turning connections away: {cause}");
+                    }
+                    continue;
+                };
                 let is_full = connections.len() >= limit;
                 shared.refused.fetch_add(is_full.into(), Relaxed);
                 if !is_full || newcomers.close_oldest() {
@@ -135,7 +147,11 @@ async fn listen(listener: TcpListener, shared: Arc<Shared>, stop: CancellationTo
                         shared.clone(),
                         stop.child_token(),
                     );
-                    newcomers.add(connections.spawn(serving), vetted, connections.len());
+                    newcomers.add(
+                        connections.spawn(serving.map(|()| drop(seat))),
+                        vetted,
+                        connections.len(),
+                    );
                 }
                 if !is_full {
                     continue;

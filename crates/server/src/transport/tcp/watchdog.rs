@@ -1,4 +1,4 @@
-//! Notices a connection that stands still with a call half sent or a reply unread.
+//! Notices a connection that stands still with a call half sent or a reply unread, or is idle.
 
 use std::pin::Pin;
 use std::task::Context;
@@ -14,7 +14,7 @@ pub(super) const SHORT_PATIENCE: Duration = Duration::from_secs(2);
 /// A trickle of fewer bytes than this, that completes no message, is standing still.
 const PROGRESS: usize = 16 << 10;
 
-/// A timer that exists only while it is needed, so that an idle connection never wakes.
+/// A timer that exists only while it is needed, so that an idle connection seldom wakes.
 #[derive(Default)]
 pub(super) struct Alarm(Option<Pin<Box<Sleep>>>);
 
@@ -71,5 +71,26 @@ impl Watchdog {
         self.still_for += PERIOD;
         let contested = before.zip(rivals).is_some_and(|(before, now)| now > before);
         self.still_for >= if contested { patience.min(SHORT_PATIENCE) } else { patience }
+    }
+}
+
+/// Looks a few times in each timeout, so that a call costs no change of a timer.
+#[derive(Default)]
+pub(super) struct IdleTimer {
+    alarm: Alarm,
+    looks_since_call: u32,
+}
+
+impl IdleTimer {
+    const LOOKS: u32 = 4;
+
+    pub fn note_call(&mut self) {
+        self.looks_since_call = 0;
+    }
+
+    /// Whether the last call was longer ago than `timeout`. It may be a quarter late.
+    pub fn has_run_out(&mut self, timeout: Duration, cx: &mut Context<'_>) -> bool {
+        self.looks_since_call += u32::from(self.alarm.rings(timeout / Self::LOOKS, cx));
+        self.looks_since_call > Self::LOOKS
     }
 }

@@ -189,7 +189,7 @@ fn turned_away(change: &Snapshot) -> [(&'static str, Option<String>); 5] {
         (
             "refused_connections",
             figures.tcp_refused_connections,
-            "connections were refused: raise --tcp-connections",
+            "connections were refused: raise --tcp-connections or --tcp-address-connections",
         ),
         (
             "stalled_connections",

@@ -185,6 +185,26 @@ async fn no_callers_identity_reaches_another_call() {
 
 #[tokio::test]
 #[ignore = "needs root"]
+async fn a_call_that_panics_or_half_switches_leaves_no_identity_behind() {
+    let it = as_root();
+    let (before, root) = (identity::current().unwrap(), it.caller.clone());
+    let user = Caller::new(8, 9).with_groups([10]);
+    // Its groups are taken on, and then its user is refused.
+    let impossible = Caller::new(u32::MAX, 11).with_groups([12]);
+    let next = [(root, before), (Caller::new(5, 6), (5, 6, Vec::new()))];
+    for (first, (second, due)) in [&user, &impossible]
+        .into_iter()
+        .flat_map(|first| next.iter().map(move |next| (first, next)))
+    {
+        let failed = it.local.change_as(first, |_| -> Result<()> { panic!("on purpose") });
+        assert!(failed.await.is_err());
+        let seen = it.local.change_as(second, |_| Ok(identity::current()?));
+        assert_eq!(seen.await.as_ref(), Ok(due));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
 async fn an_id_that_cannot_be_taken_on_is_refused_rather_than_run_as_root() {
     let it = as_root();
     let impossible = Caller::new(7, 7).with_groups([u32::MAX]);

@@ -10,6 +10,7 @@ mod ids;
 mod pool;
 #[cfg(portable)]
 mod portable;
+mod races;
 
 use std::fs;
 use std::ops::Deref;

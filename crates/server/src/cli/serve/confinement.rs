@@ -1,0 +1,136 @@
+//! What a server may still reach under Landlock.
+
+use std::fs::{DirBuilder, File};
+use std::io::ErrorKind;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use super::state_dir;
+use crate::cli::Failure;
+use crate::cli::config::{
+    ClientRule, Config, ExportConfig, Hosts, Report, Settings, Source, resolve_existing,
+};
+use crate::os::fs::{Access, Anchor};
+use crate::os::landlock::{self, Right};
+
+/// Its own descriptors, mounts and sockets, and how many cores it may use.
+const OWN_PROCESS: [&str; 2] = ["/proc/self", "/sys/fs/cgroup"];
+/// Whole folders, since a rule would not follow a file such as `/etc/group` when it is replaced.
+const NAME_SERVICES: [&str; 5] = ["/etc", "/lib", "/lib64", "/usr", "/var/lib/sss"];
+const CERTIFICATES: [&str; 2] = ["/etc/ssl", "/etc/pki"];
+
+/// Name what a bucket's client reads. Tokens are replaced as they expire, so their folders count.
+const TOKEN_VARIABLES: [&str; 2] =
+    ["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"];
+const CERTIFICATE_VARIABLES: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
+
+const NEEDS_RESTART: &str = "Landlock cannot widen, so this needs a restart";
+
+/// Descriptors that keep the rules in force on file systems that would forget their directories.
+#[derive(Default)]
+pub(super) struct Pins {
+    exports: Vec<Option<OwnedFd>>,
+    _others: Vec<Option<OwnedFd>>,
+}
+
+impl Pins {
+    /// For when the stores hold their directories themselves. These would block an unmount.
+    pub fn release_exports(&mut self) {
+        self.exports.clear();
+    }
+}
+
+/// Confines the process to what `config`, read from `file`, needs, if it asks for that.
+pub(super) fn enter(config: &Config, file: Option<&Path>) -> Result<Pins, Failure> {
+    if !config.settings.landlock {
+        return Ok(Pins::default());
+    }
+    let mut exports = landlock::confine(&needs(config, file)).map_err(|error| {
+        Failure::new(format!("cannot use Landlock: {error}; serve without --landlock"))
+    })?;
+    tracing::info!("confined by Landlock to the exports and the state directory");
+    let others =
+        exports.split_off(config.exports.iter().filter_map(ExportConfig::directory).count());
+    Ok(Pins { exports, _others: others })
+}
+
+/// The exports come first.
+fn needs(config: &Config, file: Option<&Path>) -> Vec<(PathBuf, Right)> {
+    let exports = config.exports.iter().filter_map(|export| Some(export.directory()?.to_owned()));
+    let state = state_dir::root(config.settings.state_dir.as_deref()).ok();
+    let is_outside = |state: &PathBuf| {
+        !exports.clone().any(|dir| resolve_existing(state).starts_with(resolve_existing(&dir)))
+    };
+    let state = state.filter(is_outside).inspect(|state| make_durably(state));
+    let mut needs: Vec<_> = exports.chain(state).map(|dir| (dir, Right::Change)).collect();
+    let mut read = Vec::from(OWN_PROCESS.map(PathBuf::from));
+    // Editors replace a file rather than change it.
+    read.extend(file.and_then(true_folder));
+    if config.exports.iter().any(asks_name_services) {
+        read.extend(NAME_SERVICES.map(PathBuf::from));
+        read.extend(true_folder(Path::new("/etc/resolv.conf")));
+        needs.extend(CERTIFICATES.map(|dir| (dir.into(), Right::ReadAndList)));
+    }
+    if config.exports.iter().any(is_remote) {
+        read.extend(config.settings.bucket.s3_credentials.clone());
+        let named = |variable| std::env::var_os(variable).map(PathBuf::from);
+        let tokens = TOKEN_VARIABLES.into_iter().filter_map(named);
+        read.extend(tokens.filter_map(|token| token.parent().map(Path::to_owned)));
+        let certificates = CERTIFICATE_VARIABLES.into_iter().filter_map(named);
+        needs.extend(certificates.map(|path| (path, Right::ReadAndList)));
+    }
+    needs.extend(read.into_iter().map(|path| (path, Right::Read)));
+    needs
+}
+
+/// A rule needs something to hold on to, and the folders above cannot be synced afterwards. If this
+/// fails, so does making a key, and says why.
+fn make_durably(dir: &Path) {
+    if !dir.exists() && DirBuilder::new().recursive(true).mode(0o700).create(dir).is_ok() {
+        for folder in resolve_existing(dir).ancestors() {
+            File::open(folder).and_then(|folder| folder.sync_all()).ok();
+        }
+    }
+}
+
+fn true_folder(file: &Path) -> Option<PathBuf> {
+    resolve_existing(file).parent().map(Path::to_owned)
+}
+
+fn asks_name_services(export: &ExportConfig) -> bool {
+    let asks = |rule: &ClientRule| {
+        let has_name = matches!(&rule.hosts, Hosts::Name(name, _) if name != "localhost");
+        has_name || matches!(rule.hosts, Hosts::Pattern(_)) || rule.options.look_up_groups
+    };
+    is_remote(export) || export.rules.iter().any(asks)
+}
+
+fn is_remote(export: &ExportConfig) -> bool {
+    !matches!(export.source, Source::Directory(_) | Source::Memory(_))
+}
+
+/// Reports each export of a reload that would find the name services shut.
+pub(super) fn check_reload(config: &Config, at_start: &Config, report: &mut Report) {
+    if at_start.settings.landlock && !at_start.exports.iter().any(asks_name_services) {
+        for export in config.exports.iter().filter(|export| asks_name_services(export)) {
+            let cause = "names were not looked up at the start";
+            report.mistake(export.line, format!("{cause}; {NEEDS_RESTART}"));
+        }
+    }
+}
+
+/// Fails if Landlock shuts the server out of `dir`, which was opened as `anchor`.
+pub(super) fn check_directory(
+    dir: &Path,
+    anchor: &Anchor,
+    settings: &Settings,
+) -> Result<(), String> {
+    let is_denied = |error: std::io::Error| error.kind() == ErrorKind::PermissionDenied;
+    if settings.landlock && anchor.open(Access::Read).is_err_and(is_denied) {
+        return Err(format!(
+            "cannot read {dir:?}; if it was added or mounted since the start, {NEEDS_RESTART}"
+        ));
+    }
+    Ok(())
+}

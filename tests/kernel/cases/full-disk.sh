@@ -1,0 +1,51 @@
+# shellcheck shell=bash
+# A disk fills up under a server that Landlock confines. Writers are told, nothing is lost, and it works again once
+# there is room. A server that cannot store its key says so.
+
+variants() { echo tcp; }
+
+host() {
+    truncate -s 16M disk.raw
+    mkfs.ext4 -q -m 0 disk.raw
+    attach_disk disk.raw
+    in_guest guest "$1"
+}
+
+guest() {
+    mount_disk ext4
+    serve_disk root --landlock
+    grep -q 'confined by Landlock' "$WORK/server.log"
+    mount_nfs "$1" 127.0.0.1 "$PORT"
+    head -c 1M /dev/urandom >original
+    mkdir nfs/kept
+    cp original nfs/file
+    mv nfs/file nfs/kept/
+
+    if dd if=/dev/zero of=nfs/filler bs=1M count=20 conv=fsync 2>complaint; then
+        die "20 MiB were acknowledged on a disk of 16"
+    fi
+    grep -q 'No space left' complaint || die "the writer was told: $(<complaint)"
+    forget_cached_files
+    cmp original nfs/kept/file
+    say "a full disk fails the writer, and what was there is whole"
+
+    refuses_to_start_without_room_for_a_key
+    rm nfs/filler
+    sync -f disk
+    dd if=original of=nfs/later bs=1M conv=fsync status=none
+    cmp original disk/export/later
+    say "writes work again once there is room"
+    unmount_nfs
+    stop_server
+}
+
+refuses_to_start_without_room_for_a_key() {
+    mkdir small
+    mount -t tmpfs -o size=4k tmpfs small
+    head -c 4k /dev/zero >small/filler
+    if timeout 60 "$PACENFS" serve disk/export --listen 127.0.0.1:0 --state-dir small 2>complaint; then
+        die "a server started without its key"
+    fi
+    grep -q 'state directory.*No space left' complaint || die "the server said: $(<complaint)"
+    expect_equal "keys left behind" "$(find small -name handle-key)" ""
+}
