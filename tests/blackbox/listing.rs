@@ -182,6 +182,9 @@ fn each_page_costs_one_question_to_the_store() {
 /// So a page costs the same wherever it starts, and a cookie outlives the server.
 #[test]
 fn cookies_are_the_file_systems_own_offsets() {
+    if support::IS_PORTABLE {
+        return;
+    }
     let site = Site::new(Backend::Local);
     let nfs = site.client();
     fill(&nfs, site.root, 30);

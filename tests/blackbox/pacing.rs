@@ -144,6 +144,9 @@ fn clients_take_turns_unless_pacing_is_off() {
 
 #[test]
 fn a_burst_at_a_stalled_store_overflows_the_socket_only_with_pacing_off() {
+    if support::IS_PORTABLE {
+        return;
+    }
     for mode in [PacingMode::Off, PacingMode::Adaptive] {
         let paced =
             Paced::new(|config| (config.mode, config.socket_buffer) = (mode, Some(212_992)));

@@ -64,7 +64,7 @@ pub(super) async fn path_limits(
         name_max: can.max_name_len.min(Name::MAX_LEN as u32),
         no_trunc: true,
         chown_restricted: true,
-        case_insensitive: false,
+        case_insensitive: can.ignores_case,
         case_preserving: true,
     }))
 }

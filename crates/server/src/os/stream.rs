@@ -6,11 +6,11 @@ use std::net::IpAddr;
 use socket2::SockRef;
 
 /// Whether [`wake_for`] does anything.
-pub(crate) const CAN_WAKE_LATE: bool = cfg!(target_os = "linux");
+pub(crate) const CAN_WAKE_LATE: bool = cfg!(not(portable));
 
 /// Makes the socket readable only once it has `bytes`, has ended, or can take no more. Lowering
 /// that to what has already come wakes its poller.
-#[cfg(target_os = "linux")]
+#[cfg(not(portable))]
 pub(crate) fn wake_for(socket: SockRef<'_>, bytes: usize) -> io::Result<()> {
     let fd = std::os::fd::AsRawFd::as_raw_fd(&*socket);
     let bytes = libc::c_int::try_from(bytes).unwrap_or(libc::c_int::MAX);
@@ -22,18 +22,18 @@ pub(crate) fn wake_for(socket: SockRef<'_>, bytes: usize) -> io::Result<()> {
     }
 }
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(portable)]
 pub(crate) fn wake_for(_: SockRef<'_>, _: usize) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
 /// Loopback has no congestion, and a default such as BBR would space its segments with timers.
-#[cfg(target_os = "linux")]
+#[cfg(not(portable))]
 pub(crate) fn unpace_on_loopback(socket: SockRef<'_>, remote: IpAddr) {
     if remote.to_canonical().is_loopback() {
         socket.set_tcp_congestion(b"reno").ok();
     }
 }
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(portable)]
 pub(crate) fn unpace_on_loopback(_: SockRef<'_>, _: IpAddr) {}

@@ -15,6 +15,8 @@ pub struct Capabilities {
     pub hard_links: bool,
     /// Whether symbolic links work. Default: yes.
     pub symlinks: bool,
+    /// Whether names that differ only in case are the same name. Default: no.
+    pub ignores_case: bool,
     /// The most names that a file can have. Default: 1.
     pub max_links: u32,
     /// The most bytes in a name. Default, and at most: 255.
@@ -36,6 +38,7 @@ impl Default for Capabilities {
             read_only: false,
             hard_links: false,
             symlinks: true,
+            ignores_case: false,
             max_links: 1,
             max_name_len: Name::MAX_LEN as u32,
             max_file_size: i64::MAX as u64,

@@ -121,6 +121,19 @@ impl FileSystem {
         Ok(None)
     }
 
+    /// Whether names on the volume of `file` that differ only in case are the same.
+    #[cfg(target_vendor = "apple")]
+    pub(crate) fn ignores_case(file: &Anchor) -> bool {
+        // SAFETY: the call takes no pointer.
+        unsafe { libc::fpathconf(file.on_same_volume().as_raw_fd(), libc::_PC_CASE_SENSITIVE) == 0 }
+    }
+
+    /// Linux has no one way to ask.
+    #[cfg(not(target_vendor = "apple"))]
+    pub(crate) fn ignores_case(_: &Anchor) -> bool {
+        false
+    }
+
     pub(crate) fn has_symlinks(&self) -> bool {
         self.family != Family::Fat
     }

@@ -114,6 +114,7 @@ impl LocalStore {
         let capabilities = Capabilities {
             hard_links: file_system.max_links() > 1,
             symlinks: file_system.has_symlinks(),
+            ignores_case: FileSystem::ignores_case(&tree.root.anchor),
             max_links: file_system.max_links(),
             max_name_len: file_system.max_name_len.min(Name::MAX_LEN as u64) as u32,
             max_file_size: file_system.max_file_size(),

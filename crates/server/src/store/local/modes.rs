@@ -51,6 +51,17 @@ impl Modes {
         Ok(status)
     }
 
+    /// The true status of `file`, even if it must be asked of a directory that shuts out its owner.
+    pub(super) fn status(&self, file: &Anchor) -> io::Result<Status> {
+        let stat = || self.true_status(|| file.status());
+        match stat() {
+            Err(error) if !Anchor::FOLLOWS_FILE && error.raw_os_error() == Some(libc::EACCES) => {
+                self.lending(&[&file.needed_parent().ok_or(error)?], OWNER_SEARCHES, stat)
+            }
+            status => status,
+        }
+    }
+
     /// Keeps loans away while a mode is really changed.
     pub(super) fn hold(&self) -> Option<MutexGuard<'_, ()>> {
         self.owner.map(|_| self.turn.lock())

@@ -105,7 +105,7 @@ impl Tree {
     }
 
     pub(super) fn status(&self, anchor: &Anchor) -> io::Result<Status> {
-        self.modes.true_status(|| anchor.status())
+        self.modes.status(anchor)
     }
 
     /// The node for `id`, if it is cached and was seen inside the export lately.

@@ -15,6 +15,7 @@ use super::status::{status_at, status_of_open};
 use super::unsupported;
 use crate::os::fs::types::{owner_ids, timestamps};
 use crate::os::fs::{Access, HandleKind, KernelHandle, Patience, Status, TimeChange};
+use crate::os::is_shortage;
 
 /// With these, a FIFO or terminal that takes a file's name just before it is opened does no harm.
 const CAREFUL: OFlags =
@@ -69,7 +70,19 @@ impl Anchor {
     /// The directory at `path`, which may be reached through symbolic links.
     pub(crate) fn directory(path: &Path) -> io::Result<Self> {
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        Self::holding(Arc::new(fs::open(path, flags, Mode::empty())?.into()), None)
+        let open = || fs::open(path, flags, Mode::empty());
+        let dir = match open() {
+            // A client may have closed it to its owner, and needs the server to undo that.
+            Err(Errno::ACCESS) if !rustix::process::geteuid().is_root() => {
+                let mode = Mode::from_raw_mode(fs::stat(path)?.st_mode as _);
+                fs::chmod(path, mode | Mode::RUSR).map_err(|_| Errno::ACCESS)?;
+                let opened = open();
+                fs::chmod(path, mode)?;
+                opened
+            }
+            opened => opened,
+        };
+        Self::holding(Arc::new(dir?.into()), None)
     }
 
     fn holding(file: Arc<File>, place: Option<Place>) -> io::Result<Self> {
@@ -84,13 +97,10 @@ impl Anchor {
     /// The `file` that has just been made as `name` in this directory.
     pub(crate) fn made_child(&self, name: &[u8], file: &File) -> io::Result<Self> {
         let (identity, place) = ((&status_of_open(file)?).into(), Some(self.place_of(name)?));
-        // Not through a copy of `file`, which is open for writing and carries its write errors.
         let made = Self { identity, held: OnceLock::new(), place };
-        match made.open(Access::Read) {
-            Ok(reader) => Ok(Self { held: Arc::new(reader).into(), ..made }),
-            Err(error) if is_shortage(&error) => Err(error),
-            Err(_) => Ok(made),
-        }
+        // A descriptor that can write may keep the file from being run, so it is the second choice.
+        let held = made.open(Access::Read).or_else(|_| file.try_clone())?;
+        Ok(Self { held: Arc::new(held).into(), ..made })
     }
 
     /// The entry `name` of this directory.
@@ -273,10 +283,6 @@ impl Anchor {
         let (place, _) = self.checked_place()?;
         Ok(fs::utimensat(&place.dir, &*place.name, &times, AtFlags::SYMLINK_NOFOLLOW)?)
     }
-}
-
-fn is_shortage(error: &io::Error) -> bool {
-    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
 }
 
 #[cfg(target_vendor = "apple")]
