@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::fmt::Display;
 use std::future::poll_fn;
 use std::io;
+use std::mem::MaybeUninit;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use bytes::BufMut;
 use pacenfs_drc::Fingerprint;
+use socket2::SockRef;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
@@ -24,7 +26,7 @@ use super::outbox::Outbox;
 use super::records::{BadRecord, Records};
 use super::resumed::Resumed;
 use super::watchdog::{Alarm, IdleTimer, SHORT_PATIENCE, Watchdog};
-use crate::os::stream::{CAN_WAKE_LATE, wake_for};
+use crate::os::stream::wake_for;
 use crate::rpc::{Admission, Call, Peer, Reply};
 use crate::transport::gate::Unfinished;
 
@@ -201,23 +203,19 @@ impl Connection {
             self.fail("it is idle");
             return Poll::Ready(true);
         }
-        if let Err(error) = self.wake_for_whole_fragment() {
-            self.fail(error);
-            return Poll::Ready(true);
-        }
+        self.wake_for_whole_fragment();
         Poll::Pending
     }
 
     /// Being woken for each segment of a large record costs more than copying it. The bytes of a
     /// slow client are still taken as they come, or the watchdog would not see them.
-    fn wake_for_whole_fragment(&mut self) -> io::Result<()> {
-        let is_brisk = CAN_WAKE_LATE && !self.watchdog.has_seen_pause();
+    fn wake_for_whole_fragment(&mut self) {
+        let is_brisk = !self.watchdog.has_seen_pause();
         let bytes = self.records.large_rest().filter(|_| is_brisk).unwrap_or(1);
-        match &self.stream {
-            Some(stream) if std::mem::replace(&mut self.wakes_for, bytes) != bytes => {
-                wake_for(stream.into(), bytes)
-            }
-            _ => Ok(()),
+        if let Some(stream) = &self.stream
+            && std::mem::replace(&mut self.wakes_for, bytes) != bytes
+        {
+            wake_for(stream.into(), bytes);
         }
     }
 
@@ -460,7 +458,9 @@ fn poll_records(
 /// Closing a socket with calls unread resets it, and loses the replies still on their way. So if
 /// there are any, waits for the client to close first.
 async fn linger(mut stream: TcpStream) -> io::Result<()> {
-    if stream.try_read(&mut [0])? > 0 {
+    wake_for((&stream).into(), 1);
+    // Not through the runtime, which may not have been told of these bytes.
+    if SockRef::from(&stream).recv(&mut [MaybeUninit::uninit()])? > 0 {
         stream.shutdown().await?;
         tokio::io::copy(&mut stream, &mut tokio::io::sink()).await?;
     }
