@@ -299,9 +299,9 @@ impl<C, R> Shared<C, R> {
         let (cost, address) = (ticket.cost(), ticket.from().ip());
         let free = self.config.udp_total_bytes.saturating_sub(self.bytes);
         let address_bytes = self.address_bytes.get(&address).copied().unwrap_or(0) + cost;
-        let fits = sender.calls < self.config.udp_client_calls
-            && sender.bytes + cost <= self.config.udp_client_bytes
-            && address_bytes + sender.bytes <= free;
+        let is_within_own = sender.calls < self.config.udp_client_calls
+            && sender.bytes + cost <= self.config.udp_client_bytes;
+        let fits = is_within_own && address_bytes + sender.bytes <= free;
         if fits {
             sender.calls += 1;
             sender.bytes += cost;
@@ -309,6 +309,8 @@ impl<C, R> Shared<C, R> {
             self.address_bytes.insert(address, address_bytes);
         } else {
             self.counts.shed += 1;
+        }
+        if !is_within_own {
             // A flood's queue is never empty, so it would take every slot that others leave for a
             // moment. Each reply widens the window again: only a sender that ignores them stays low.
             sender.window = sender.window.min(sender.started()).saturating_sub(1).max(MIN_WINDOW);

@@ -48,8 +48,9 @@ pub use wrapper::Wrapper;
 /// store uses the [`Caller`] for ownership, quotas and auditing.
 ///
 /// Calls run concurrently, and are first polled on the task that read them from the network. So a
-/// method should answer at once when it can, and must never block its thread. A call runs to its
-/// end even if its client goes away. If it panics, that call fails and the server goes on.
+/// method should answer at once when it can, and must never block its thread. The calls of one
+/// connection share that task, so spawn what takes much computing. A call runs to its end even if
+/// its client goes away. If it panics, that call fails and the server goes on.
 ///
 /// An [`io::Error`](std::io::Error) becomes the nearest [`Error`] through `?`.
 ///
