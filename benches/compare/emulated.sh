@@ -57,6 +57,8 @@ guest() {
     mount_disk ext4
     serve_disk root --listen 127.0.0.1:0
     start_linux_server disk/export
+    # With fewer threads than calls in flight, fewer stable writes would share a sync.
+    echo 64 >/proc/fs/nfsd/threads
     start_ganesha
     local -A ports=([pacenfs]="$PORT $PORT" [knfsd]="$LINUX_NFS_PORT $LINUX_MOUNT_PORT" [nfs-ganesha]='2052 2053')
     local index round turn server port mount_port arguments result

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 use crate::results::Run;
-use crate::rows::{Measure, Row};
+use crate::rows::{LISTED_ENTRIES, Measure, Row};
 use crate::servers::Running;
 
 const SAMPLE_PERIOD: Duration = Duration::from_millis(20);
@@ -50,7 +50,11 @@ fn read_report(report: &Value, measure: Measure, samples: &[Sample]) -> Result<R
     let value = match measure {
         Measure::Calls => figure("/calls_per_second")?,
         Measure::Megabytes => figure("/bytes_per_second")? / 1e6,
-        Measure::Entries => figure("/entries_per_second")?,
+        Measure::Entries => {
+            let (entries, seconds) = (figure("/entries")?, figure("/seconds")?);
+            ensure!(entries >= LISTED_ENTRIES.into(), "{entries} entries in {seconds:.0} s");
+            entries / seconds
+        }
         Measure::Latency => figure("/procedures/GETATTR/p50_us")?,
     };
     let start = figure("/started")?;
@@ -71,6 +75,16 @@ fn used_at(samples: &[Sample], time: f64) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_listing_that_was_cut_short_has_no_rate() {
+        let rate = |entries: u32| {
+            let report =
+                serde_json::json!({ "started": 0, "seconds": 10, "calls": 1, "entries": entries });
+            read_report(&report, Measure::Entries, &[]).map(|run| run.value).ok()
+        };
+        assert_eq!([rate(99_999), rate(100_000)], [None, Some(10_000.0)]);
+    }
 
     #[test]
     fn only_the_processor_time_of_the_measured_calls_counts() {

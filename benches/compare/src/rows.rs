@@ -9,7 +9,7 @@ use crate::servers::Kind::{
 };
 
 const LISTED_FOLDER: &str = "listed";
-const LISTED_ENTRIES: u32 = 100_000;
+pub const LISTED_ENTRIES: u32 = 100_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Place {
@@ -75,9 +75,8 @@ impl Row {
 
     pub fn arguments(&self, server: Kind, duration: &str) -> Vec<String> {
         let more = match self.measure {
-            // One listing, or as much of it as a slow server manages.
             Measure::Entries => format!(
-                "--existing {LISTED_FOLDER} --entries {LISTED_ENTRIES} --calls 1 --duration 2s"
+                "--existing {LISTED_FOLDER} --entries {LISTED_ENTRIES} --calls 1 --duration 10s"
             ),
             // Canned replies come from the processor's cache.
             _ if server == Ceiling => format!("--duration {duration} --file-size 1MiB"),
