@@ -173,13 +173,13 @@ async fn a_file_that_keeps_turning_into_a_symlink_never_leads_outside() {
 #[tokio::test]
 async fn a_new_files_attributes_never_go_to_a_symlink_that_takes_its_name() {
     let (it, outside) = with_decoys(usual());
-    let (path, target) = (it.path("new"), it.path("../outside/f"));
+    let (path, targets) = (it.path("new"), ["../outside/f", "../outside/sub"]);
     let is_done = Arc::new(AtomicBool::new(false));
     let usurper = std::thread::spawn({
         let (is_done, spare) = (Arc::clone(&is_done), it.path("spare"));
         // It ends by itself when the directory goes.
         move || {
-            while !is_done.load(SeqCst) && symlink(&target, &spare).is_ok() {
+            while !is_done.load(SeqCst) && symlink(targets[fastrand::usize(..2)], &spare).is_ok() {
                 let _ = renameat_with(CWD, &spare, CWD, &path, RenameFlags::EXCHANGE);
                 fs::remove_file(&spare).or_else(|_| fs::remove_dir(&spare)).unwrap();
             }
