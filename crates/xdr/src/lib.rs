@@ -1,4 +1,5 @@
-//! Zero-copy XDR (RFC 4506), with the wire types of ONC RPC, the portmapper, NFSv3 and MOUNT v3.
+//! Zero-copy XDR (RFC 4506), with the wire types of ONC RPC, the portmapper, NFSv3, MOUNT v3,
+//! the lock manager and the status monitor.
 //!
 //! Every type is described once and can be both encoded and decoded. Decoding borrows from the
 //! input: it never allocates, never reads past the end and never panics.
@@ -21,6 +22,8 @@ mod decode;
 mod encode;
 pub mod mount;
 pub mod nfs;
+pub mod nlm;
+pub mod nsm;
 pub mod portmap;
 pub mod rpc;
 pub mod rpcbind;

@@ -7,6 +7,8 @@ mod edges;
 mod mount;
 mod nfs;
 mod nfs_types;
+mod nlm;
+mod nsm;
 mod oracle;
 mod portmap;
 mod rpc;
