@@ -19,6 +19,7 @@ pub(crate) mod landlock;
 pub(crate) mod mounts;
 #[cfg_attr(not(feature = "cli"), allow(unused, reason = "parts serve only the load generator"))]
 pub(crate) mod readiness;
+pub(crate) mod record_locks;
 pub(crate) mod socket_owner;
 pub(crate) mod stream;
 

@@ -11,6 +11,7 @@ mod attributes;
 mod caller;
 mod error;
 mod local;
+mod locks;
 mod memory;
 mod name;
 #[cfg(feature = "nfsserve")]
@@ -32,6 +33,7 @@ pub use attributes::{Attributes, Device, FileId, FileKind, SetAttributes, SetTim
 pub use caller::{Caller, Permissions};
 pub use error::{Error, Result};
 pub use local::{LocalConfig, LocalStore, RangeSync};
+pub use locks::{FileLocks, LockKind};
 pub use memory::MemoryStore;
 pub use name::Name;
 #[cfg(feature = "s3")]
@@ -180,6 +182,18 @@ pub trait Store: Send + Sync + 'static {
     /// Gives `id`, which is not a directory, one more name.
     async fn link(&self, caller: &Caller, id: FileId, dir: FileId, name: &Name) -> Result<()> {
         Err(Error::Unsupported)
+    }
+
+    /// For a store whose files others use too: a new owner of locks on `id`, through which the
+    /// server takes every lock that a client has there, none of them above `strongest`.
+    ///
+    /// With the default, `None`, locks exclude only the clients of this server.
+    async fn open_locks(
+        &self,
+        id: FileId,
+        strongest: LockKind,
+    ) -> Result<Option<Box<dyn FileLocks>>> {
+        Ok(None)
     }
 
     /// A hint that `range` will be read soon. It must return at once.

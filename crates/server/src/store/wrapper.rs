@@ -119,6 +119,7 @@ forward! {
             to_name: &'c Name
         ) -> Result<()>;
         fn link<'a, 'b>(caller: &'a Caller, id: FileId, dir: FileId, name: &'b Name) -> Result<()>;
+        fn open_locks<>(id: FileId, strongest: LockKind) -> Result<Option<Box<dyn FileLocks>>>;
         fn idle<>(id: FileId) -> ();
     }
 }

@@ -13,6 +13,7 @@ mod config;
 mod create;
 mod data;
 mod index;
+mod locks;
 mod modes;
 mod node;
 mod pool;
@@ -43,8 +44,9 @@ use self::pool::Pool;
 use self::search::Search;
 use self::tree::Tree;
 use super::{
-    Attributes, ByteRange, Bytes, Caller, Capabilities, DirPage, FileId, Listing, Name, NewFile,
-    Permissions, Result, SetAttributes, Space, Stability, Store, Written, async_trait,
+    Attributes, ByteRange, Bytes, Caller, Capabilities, DirPage, FileId, FileLocks, Listing,
+    LockKind, Name, NewFile, Permissions, Result, SetAttributes, Space, Stability, Store, Written,
+    async_trait,
 };
 use crate::os::fs::{Anchor, FileSystem};
 
@@ -301,6 +303,14 @@ impl Store for LocalStore {
     async fn link(&self, caller: &Caller, id: FileId, dir: FileId, name: &Name) -> Result<()> {
         let (file, dir, name) = (self.node(id).await?, self.node(dir).await?, name.clone());
         self.change_as(caller, move |shared| shared.link(&file, &dir, name.as_bytes())).await
+    }
+
+    async fn open_locks(
+        &self,
+        id: FileId,
+        strongest: LockKind,
+    ) -> Result<Option<Box<dyn FileLocks>>> {
+        self.open_for_locks(id, strongest).await
     }
 
     fn read_ahead(&self, id: FileId, range: ByteRange) {
