@@ -1,0 +1,111 @@
+//! The file that lists an export's lock holders, so that they can be told of a restart.
+
+use std::fmt::Write as _;
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind, Write};
+use std::net::IpAddr;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
+
+pub(super) const FILE_NAME: &str = "lock-clients";
+const HEADING: &str = "pacenfs lock clients, format 1";
+/// Shows that the file is whole.
+const LAST_LINE: &str = "end";
+
+/// A client, and the address of this server that it called and so expects to hear from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct Contact {
+    pub client: IpAddr,
+    pub server: IpAddr,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct ClientList {
+    /// The server's state number when it wrote the list.
+    pub state: u32,
+    pub contacts: Vec<Contact>,
+}
+
+impl ClientList {
+    pub fn load(dir: &Path) -> io::Result<Self> {
+        let damaged =
+            || io::Error::new(ErrorKind::InvalidData, "it is damaged, or from a newer pacenfs");
+        match fs::read(dir.join(FILE_NAME)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
+            contents => Self::parse(&contents?).ok_or_else(damaged),
+        }
+    }
+
+    /// Replaces the file at one stroke, and returns when that is durable.
+    pub fn save(&self, dir: &Path) -> io::Result<()> {
+        let new_folders = dir.ancestors().take_while(|folder| !folder.exists()).count();
+        DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+        // A server that is stopping may still be writing.
+        let folder = File::open(dir)?;
+        folder.lock()?;
+        let draft = dir.join(FILE_NAME).with_extension("new");
+        let mut file =
+            File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+        file.write_all(self.to_text().as_bytes())?;
+        file.sync_all()?;
+        fs::rename(draft, dir.join(FILE_NAME))?;
+        folder.sync_all()?;
+        let dir = dir.canonicalize()?;
+        let mut above = dir.ancestors().skip(1).take(new_folders);
+        above.try_for_each(|folder| File::open(folder)?.sync_all())
+    }
+
+    fn to_text(&self) -> String {
+        let mut text = format!("{HEADING}\nstate {}\n", self.state);
+        for Contact { client, server } in &self.contacts {
+            let _ = writeln!(text, "{client} {server}");
+        }
+        text + LAST_LINE + "\n"
+    }
+
+    fn parse(contents: &[u8]) -> Option<Self> {
+        let mut lines = str::from_utf8(contents).ok()?.lines();
+        if (lines.next()?, lines.next_back()?) != (HEADING, LAST_LINE) {
+            return None;
+        }
+        let state = lines.next()?.strip_prefix("state ")?.parse().ok()?;
+        let contact = |line: &str| {
+            let (client, server) = line.split_once(' ')?;
+            Some(Contact { client: client.parse().ok()?, server: server.parse().ok()? })
+        };
+        Some(Self { state, contacts: lines.map(contact).collect::<Option<_>>()? })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FORMAT_1: &str = "pacenfs lock clients, format 1\nstate 220000001\n\
+                            192.0.2.7 192.0.2.1\n2001:db8::7 2001:db8::1\nend\n";
+
+    #[test]
+    fn a_format_1_file_opens_and_is_written_the_same() {
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("lock-clients"), FORMAT_1).unwrap();
+        let contacts = [("192.0.2.7", "192.0.2.1"), ("2001:db8::7", "2001:db8::1")]
+            .map(|(client, server)| (client.parse().unwrap(), server.parse().unwrap()))
+            .map(|(client, server)| Contact { client, server });
+        let list = ClientList::load(dir.path()).unwrap();
+        assert_eq!(list, ClientList { state: 220_000_001, contacts: contacts.into() });
+
+        let other = dir.path().join("new/state");
+        list.save(&other).unwrap();
+        assert_eq!(fs::read_to_string(other.join("lock-clients")).unwrap(), FORMAT_1);
+    }
+
+    #[test]
+    fn a_file_that_is_cut_short_garbled_or_newer_is_refused() {
+        for length in 0..FORMAT_1.len() - 1 {
+            assert_eq!(ClientList::parse(&FORMAT_1.as_bytes()[..length]), None, "at {length}");
+        }
+        for (right, wrong) in [("format 1", "format 2"), (".7 ", ".700 "), ("220", "2x0")] {
+            assert_eq!(ClientList::parse(FORMAT_1.replace(right, wrong).as_bytes()), None);
+        }
+    }
+}
