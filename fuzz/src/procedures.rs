@@ -1,7 +1,7 @@
 //! The decoders of every procedure's arguments and results.
 
 use pacenfs_xdr::rpc::{Arguments, Target};
-use pacenfs_xdr::{Decode, Encode, Reader, mount, nfs, portmap, rpcbind};
+use pacenfs_xdr::{Decode, Encode, Reader, mount, nfs, nlm, nsm, portmap, rpcbind};
 
 use crate::within_memory;
 
@@ -74,6 +74,15 @@ pub const ALL: &[Procedure] = procedures![
     rpcbind::NullArgs, rpcbind::SetArgs<'_>, rpcbind::UnsetArgs<'_>, rpcbind::GetAddrArgs<'_>,
     rpcbind::DumpArgs, rpcbind::GetTimeArgs, rpcbind::GetVersAddrArgs<'_>,
     rpcbind::GetAddrListArgs<'_>,
+
+    nlm::NullArgs, nlm::TestArgs<'_>, nlm::LockArgs<'_>, nlm::CancelArgs<'_>, nlm::UnlockArgs<'_>,
+    nlm::GrantedArgs<'_>, nlm::TestMsgArgs<'_>, nlm::LockMsgArgs<'_>, nlm::CancelMsgArgs<'_>,
+    nlm::UnlockMsgArgs<'_>, nlm::GrantedMsgArgs<'_>, nlm::TestResArgs<'_>, nlm::LockResArgs<'_>,
+    nlm::CancelResArgs<'_>, nlm::UnlockResArgs<'_>, nlm::GrantedResArgs<'_>, nlm::ShareArgs<'_>,
+    nlm::UnshareArgs<'_>, nlm::NmLockArgs<'_>, nlm::FreeAllArgs<'_>,
+
+    nsm::NullArgs, nsm::StatArgs<'_>, nsm::MonitorArgs<'_>, nsm::UnmonitorArgs<'_>,
+    nsm::UnmonitorAllArgs<'_>, nsm::SimulateCrashArgs, nsm::NotifyArgs<'_>,
 ];
 
 /// The place in [`ALL`] of the procedure that `target` names.

@@ -23,6 +23,13 @@ mod embedding;
 mod handles;
 mod limits;
 mod listing;
+mod locks;
+#[cfg(target_os = "linux")]
+mod locks_local;
+mod locks_mock;
+mod locks_recovery;
+mod locks_support;
+mod locks_waiting;
 mod mount;
 mod mount_hook;
 mod names;

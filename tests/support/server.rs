@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use pacenfs::store::Store;
-use pacenfs::{Builder, Clients, Error, Export, Exports, Rule, Server, Squash, Stats};
+use pacenfs::{Builder, Clients, Error, Export, Exports, LockConfig, Rule, Server, Squash, Stats};
 use tokio::runtime::Runtime;
 
 use crate::{Client, DEADLINE, Fh, Transport};
@@ -16,9 +16,11 @@ pub fn export(store: impl Store) -> Export {
     Export::new(EXPORT, store).allow(Clients::local(), Rule::default().squash(Squash::None))
 }
 
-/// A builder that listens on a free port of 127.0.0.1.
+/// A builder that listens on a free port of 127.0.0.1, and never calls this machine's portmapper.
 pub fn builder() -> Builder {
-    Server::builder().listen((Ipv4Addr::LOCALHOST, 0).into())
+    let mut locks = LockConfig::default();
+    locks.callback_port = 0;
+    Server::builder().locks(locks).listen((Ipv4Addr::LOCALHOST, 0).into())
 }
 
 /// A running server. Dropping it stops it without finishing calls.

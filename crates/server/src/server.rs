@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use crate::discovery::{Discovery, Portmap};
 use crate::export::Hook;
+use crate::lock::Locks;
 use crate::portmap::Portmapper;
 use crate::rpc::{Dispatcher, Programs, SERVED};
 use crate::transport::{Sockets, Transport};
 use crate::writeback::WriteBack;
 use crate::{
-    CallStats, Clients, DrcStats, Error, Export, Exports, MountRequest, PacingConfig, PacingStats,
-    WriteBackConfig, WriteBackStats,
+    CallStats, Clients, DrcStats, Error, Export, Exports, LockConfig, LockStats, MountRequest,
+    PacingConfig, PacingStats, WriteBackConfig, WriteBackStats,
 };
 
 pub(crate) const DEFAULT_ADDRESS: SocketAddr =
@@ -31,6 +32,7 @@ pub struct Builder {
     hook: Option<Hook>,
     pacing: PacingConfig,
     write_back: WriteBackConfig,
+    locks: LockConfig,
     drc_entries: usize,
 }
 
@@ -110,6 +112,11 @@ impl Builder {
         Self { write_back, ..self }
     }
 
+    /// How files are locked.
+    pub fn locks(self, locks: LockConfig) -> Self {
+        Self { locks, ..self }
+    }
+
     /// How many replies to changes are kept for clients that resend; half as many again are kept for
     /// writes. Zero turns the cache off, so that a resent call runs twice. Default: 262,144, and at
     /// most 16,777,216.
@@ -119,8 +126,17 @@ impl Builder {
 
     /// Starts serving on the current tokio runtime, which must have I/O and time enabled.
     pub async fn start(self) -> Result<Server, Error> {
-        let Self { address, sockets, portmap, exports, hook, pacing, write_back, drc_entries } =
-            self;
+        let Self {
+            address,
+            sockets,
+            portmap,
+            exports,
+            hook,
+            pacing,
+            write_back,
+            locks,
+            drc_entries,
+        } = self;
         let sockets = match sockets {
             Some((tcp, udp)) => Sockets::adopt(tcp, udp, &pacing).map_err(Error::Start)?,
             None => Sockets::bind(address, &pacing)
@@ -130,14 +146,19 @@ impl Builder {
         let write_back = WriteBack::new(write_back).map_err(Error::Start)?;
         let exports = Exports::open(exports, hook, Arc::clone(&write_back))?;
         let portmapper = Arc::new(Portmapper::new(SERVED, address, portmap.extra_port(address)));
-        let programs = Programs::new(portmapper);
+        let local = Arc::clone(&portmapper);
+        let local_ports =
+            move |program, version, protocol| local.registered(program, version, protocol);
+        let locks = Locks::new(locks, exports.clone(), Box::new(local_ports));
+        let programs = Programs::new(portmapper, locks.manager());
         let dispatcher =
             Arc::new(Dispatcher::new(exports, programs, drc_entries).map_err(Error::Start)?);
         let transport =
             Transport::start(sockets, Arc::clone(&dispatcher), &pacing, Arc::clone(&write_back))
                 .map_err(Error::Start)?;
         let discovery = Discovery::start(portmap, address, &dispatcher, &write_back).await?;
-        Ok(Server { address, discovery, transport, dispatcher, write_back })
+        locks.start().await;
+        Ok(Server { address, discovery, transport, dispatcher, write_back, locks })
     }
 }
 
@@ -149,6 +170,7 @@ pub struct Server {
     transport: Transport,
     dispatcher: Arc<Dispatcher>,
     write_back: Arc<WriteBack>,
+    locks: Locks,
 }
 
 impl Server {
@@ -162,6 +184,7 @@ impl Server {
             hook: None,
             pacing: PacingConfig::default(),
             write_back: WriteBackConfig::default(),
+            locks: LockConfig::default(),
             drc_entries: DEFAULT_DRC_ENTRIES,
         }
     }
@@ -188,6 +211,7 @@ impl Server {
             drc: self.dispatcher.drc_stats(),
             pacing: self.transport.stats(),
             write_back: self.write_back.stats(),
+            locks: self.locks.stats(),
         }
     }
 
@@ -197,6 +221,7 @@ impl Server {
         self.discovery.shutdown().await;
         self.transport.shutdown().await;
         let flushed = self.write_back.flush().await;
+        self.locks.shutdown().await;
         self.dispatcher.exports().finish_notices().await;
         flushed.map_err(Error::Flush)
     }
@@ -214,4 +239,6 @@ pub struct Stats {
     pub pacing: PacingStats,
     /// Dirty data and syncs.
     pub write_back: WriteBackStats,
+    /// File locks.
+    pub locks: LockStats,
 }

@@ -31,6 +31,7 @@ pub(crate) use rules::Share;
 pub use rules::{Rule, Squash};
 #[cfg(feature = "cli")]
 pub(crate) use served::MAX_PATH_LEN;
+pub(crate) use served::Served;
 pub use set::Exports;
 pub(crate) use table::Table;
 

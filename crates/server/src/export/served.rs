@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::handle::{HandleBytes, Signer};
@@ -25,6 +25,7 @@ pub(crate) struct Backing {
     pub(super) given: Arc<dyn Store>,
     pub writer: Writer,
     pub capabilities: Capabilities,
+    pub state_dir: Option<PathBuf>,
     /// Held from the check of a guarded SETATTR to its change, so that of two, one fails.
     pub guard_lock: tokio::sync::Mutex<()>,
     pub(super) signer: Signer,
@@ -54,6 +55,7 @@ impl Backing {
             store,
             given,
             capabilities,
+            state_dir: export.state_dir.clone(),
             guard_lock: tokio::sync::Mutex::default(),
             signer: Signer::new(&key),
             overlaps: Overlaps::new(),

@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
 use tokio::sync::broadcast::{self, error::TryRecvError};
+use tokio::sync::watch;
 
 use super::hook::{Hook, Installed};
 use super::idle::Notices;
@@ -34,6 +35,7 @@ struct Shared {
     /// Tells the mounts whose hook is running which paths were removed meanwhile. One that
     /// falls too far behind is refused.
     removals: broadcast::Sender<MountPath>,
+    changed: watch::Sender<()>,
     notices: Notices,
     write_back: Arc<WriteBack>,
 }
@@ -67,6 +69,7 @@ impl Exports {
                 table: ArcSwap::from_pointee(Table::empty(Arc::new(Lookups::new()), hook)),
                 changing: Mutex::default(),
                 removals: broadcast::Sender::new(1024),
+                changed: watch::Sender::new(()),
                 notices: Notices::default(),
                 write_back,
             }
@@ -76,6 +79,11 @@ impl Exports {
 
     pub(crate) fn table(&self) -> Guard<Arc<Table>> {
         self.0.table.load()
+    }
+
+    /// Signals each later change of the table.
+    pub(crate) fn changes(&self) -> watch::Receiver<()> {
+        self.0.changed.subscribe()
     }
 
     /// Gives the idle notices that are owed.
@@ -168,6 +176,7 @@ impl Exports {
 
     fn publish(&self, table: Table) {
         self.0.table.store(Arc::new(table));
+        self.0.changed.send_replace(());
     }
 
     fn serve(&self, export: Export, old: &Table) -> Result<Arc<Served>, Error> {

@@ -59,6 +59,10 @@ impl Table {
         self.all.len() - self.listed.len()
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &Served> {
+        self.all.iter().map(|export| &**export)
+    }
+
     /// Whether any rule depends on who owns the calling socket.
     pub fn has_local_rule(&self) -> bool {
         self.has_local_rule

@@ -40,7 +40,6 @@ impl Portmapper {
     }
 
     /// The port of another program on this machine, even if the server has that program too.
-    #[allow(dead_code, reason = "only a lock manager asks")]
     pub fn registered(&self, program: u32, version: u32, protocol: Protocol) -> Option<u16> {
         let registered = self.registered.lock();
         let bindings = registered.iter().map(|entry| entry.binding);

@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use pacenfs_drc::Fingerprint;
 use pacenfs_xdr::nfs::{self as wire, ReadArgs, ReadDirArgs, ReadDirPlusArgs, Stable, WriteArgs};
 use pacenfs_xdr::rpc::{Header, Outcome, Xid};
-use pacenfs_xdr::{Decode, mount as mount_wire};
+use pacenfs_xdr::{Decode, mount as mount_wire, nlm};
 
 use super::header::Parsed;
 use super::programs::Procedure;
@@ -102,9 +102,10 @@ impl Call {
         self.share
     }
 
-    /// NFS, but for NULL, is admitted only from a client of some export.
+    /// NFS and NLM, but for NULL, are admitted only from a client of some export.
     pub fn is_from_allowed_client(&self) -> bool {
         matches!(self.procedure, Procedure::Nfs(procedure) if procedure != wire::Procedure::Null)
+            || matches!(self.procedure, Procedure::Nlm(procedure) if procedure != nlm::Procedure::Null)
     }
 
     pub fn message_len(&self) -> usize {

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use pacenfs_drc::Fingerprint;
 use pacenfs_xdr::rpc::{AuthError, Denial, Header};
-use pacenfs_xdr::{Decode, nfs};
+use pacenfs_xdr::{Decode, nfs, nlm, nsm};
 
 pub(crate) use self::call::{Call, Class};
 use self::header::{Parsed, Unfit};
@@ -142,6 +142,12 @@ impl Dispatcher {
             }
             Procedure::Portmap(_) | Procedure::Rpcbind(_) => Some(Share::default()),
             Procedure::Mount(_) | Procedure::Nfs(nfs::Procedure::Null) => Some(Share::default()),
+            Procedure::Nlm(nlm::Procedure::Null) | Procedure::Nsm(nsm::Procedure::Null) => {
+                Some(Share::default())
+            }
+            Procedure::Nlm(_) | Procedure::Nsm(_) => {
+                self.exports.table().share_of(&[], &peer.client())
+            }
             Procedure::Nfs(_) => {
                 // The arguments of every other procedure begin with a handle.
                 let handle = nfs::Handle::from_bytes(parsed.arguments).unwrap_or_default();

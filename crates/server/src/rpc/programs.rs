@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use pacenfs_xdr::rpc::{Outcome, Target};
-use pacenfs_xdr::{mount as mount_wire, nfs as nfs_wire, portmap, rpcbind};
+use pacenfs_xdr::{mount as mount_wire, nfs as nfs_wire, nlm, nsm, portmap, rpcbind};
 
 use super::Class;
 use crate::metrics::ProcedureIndex;
 use crate::mount::{self, MountList};
-use crate::nfs;
 use crate::portmap::Portmapper;
 use crate::program::{Garbage, Program, Reply, Request};
+use crate::{lock, nfs};
 
 /// The one list of what is served. Version errors, the portmapper's answers and the registration
 /// with rpcbind come from it.
@@ -18,16 +18,19 @@ pub(crate) const SERVED: &[Program] = &[
     Program { number: portmap::PROGRAM, versions: portmap::VERSION..=rpcbind::VERSION },
     Program { number: nfs_wire::PROGRAM, versions: nfs_wire::VERSION..=nfs_wire::VERSION },
     Program { number: mount_wire::PROGRAM, versions: 1..=mount_wire::VERSION },
+    Program { number: nlm::PROGRAM, versions: nlm::VERSION..=nlm::VERSION },
+    Program { number: nsm::PROGRAM, versions: nsm::VERSION..=nsm::VERSION },
 ];
 
 pub(crate) struct Programs {
     portmapper: Arc<Portmapper>,
     mounts: MountList,
+    locks: Arc<lock::Manager>,
 }
 
 impl Programs {
-    pub fn new(portmapper: Arc<Portmapper>) -> Self {
-        Self { portmapper, mounts: MountList::default() }
+    pub fn new(portmapper: Arc<Portmapper>, locks: Arc<lock::Manager>) -> Self {
+        Self { portmapper, mounts: MountList::default(), locks }
     }
 
     /// What `target` names on the local `port`.
@@ -48,6 +51,8 @@ impl Programs {
                 }
                 portmap::PROGRAM => procedure.try_into().map(Procedure::Rpcbind),
                 mount_wire::PROGRAM => procedure.try_into().map(Procedure::Mount),
+                nlm::PROGRAM => procedure.try_into().map(Procedure::Nlm),
+                nsm::PROGRAM => procedure.try_into().map(Procedure::Nsm),
                 _ => return Err(Outcome::ProgramUnavailable),
             }
         };
@@ -72,6 +77,8 @@ impl Programs {
             Procedure::Portmap(procedure) => self.portmapper.serve_portmap(procedure, request),
             Procedure::Rpcbind(procedure) => self.portmapper.serve_rpcbind(procedure, request),
             Procedure::Mount(procedure) => mount::serve(procedure, request, &self.mounts).await,
+            Procedure::Nlm(procedure) => self.locks.serve_nlm(procedure, request).await,
+            Procedure::Nsm(procedure) => self.locks.serve_nsm(procedure, request).await,
         }
     }
 }
@@ -82,6 +89,8 @@ pub(super) enum Procedure {
     Mount(mount_wire::Procedure),
     Portmap(portmap::Procedure),
     Rpcbind(rpcbind::Procedure),
+    Nlm(nlm::Procedure),
+    Nsm(nsm::Procedure),
 }
 
 impl Procedure {
@@ -91,6 +100,8 @@ impl Procedure {
         nfs.chain(mount_wire::Procedure::ALL.iter().copied().map(Self::Mount))
             .chain(portmap::Procedure::ALL.iter().copied().map(Self::Portmap))
             .chain(rpcbind::Procedure::ALL.iter().copied().map(Self::Rpcbind))
+            .chain(nlm::Procedure::ALL.iter().copied().map(Self::Nlm))
+            .chain(nsm::Procedure::ALL.iter().copied().map(Self::Nsm))
     }
 
     /// Its place in [`all`](Self::all).
@@ -114,6 +125,8 @@ impl Procedure {
             Self::Mount(procedure) => ("mount", procedure.name()),
             Self::Portmap(procedure) => ("portmap", procedure.name()),
             Self::Rpcbind(procedure) => ("rpcbind", procedure.name()),
+            Self::Nlm(procedure) => ("nlm", procedure.name()),
+            Self::Nsm(procedure) => ("nsm", procedure.name()),
         }
     }
 
@@ -137,6 +150,7 @@ impl Procedure {
             Self::Nfs(
                 SetAttr | Create | MkDir | Symlink | MkNod | Remove | RmDir | Rename | Link,
             ) => Class::Change,
+            Self::Nlm(procedure) if lock::must_run_once(procedure) => Class::Change,
             _ => Class::Query,
         }
     }

@@ -6,14 +6,18 @@ use std::sync::Arc;
 use bytes::Bytes;
 use pacenfs_xdr::padding;
 
+use crate::lock::Locks;
 use crate::portmap::Portmapper;
 use crate::rpc::{self, Admission, Dispatcher, Peer, Programs, Protocol, SERVED};
 use crate::server::DEFAULT_ADDRESS;
 use crate::writeback::WriteBack;
-use crate::{Error, Export, Exports, WriteBackConfig};
+use crate::{Error, Export, Exports, LockConfig, WriteBackConfig};
 
 /// A server that is handed its calls. It neither listens nor sends.
-pub struct Direct(Arc<Dispatcher>);
+pub struct Direct(
+    Arc<Dispatcher>,
+    #[expect(dead_code, reason = "dropping it frees the locks")] Locks,
+);
 
 /// Where calls seem to come from. It is good for any [`Direct`].
 #[derive(Clone, Copy)]
@@ -28,8 +32,11 @@ impl Direct {
         let write_back = WriteBack::new(WriteBackConfig::default()).map_err(Error::Start)?;
         let exports = Exports::open(exports, None, write_back)?;
         let portmapper = Arc::new(Portmapper::new(SERVED, DEFAULT_ADDRESS, None));
-        let dispatcher = Dispatcher::new(exports, Programs::new(portmapper), drc_entries);
-        Ok(Self(Arc::new(dispatcher.map_err(Error::Start)?)))
+        let no_callbacks = LockConfig { callback_port: 0, ..LockConfig::default() };
+        let locks = Locks::new(no_callbacks, exports.clone(), Box::new(|_, _, _| None));
+        let programs = Programs::new(portmapper, locks.manager());
+        let dispatcher = Dispatcher::new(exports, programs, drc_entries);
+        Ok(Self(Arc::new(dispatcher.map_err(Error::Start)?), locks))
     }
 
     /// A connection from `address`, whose calls and replies carry at most `max_transfer` of data.

@@ -7,6 +7,7 @@ mod exports_file;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
 mod hosts;
+mod locking;
 mod mounts;
 mod overrides;
 mod report;

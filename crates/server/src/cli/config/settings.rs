@@ -13,6 +13,7 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, ValueEnum,
 
 use super::Line;
 use super::bucket::BucketFlags;
+use super::locking::LockFlags;
 use super::report::expected_one_of;
 use super::tuning::{PacingFlags, StoreFlags, WriteBackFlags};
 use crate::Portmap;
@@ -60,6 +61,9 @@ pub(crate) struct Settings {
 
     #[command(flatten)]
     pub pacing: PacingFlags,
+
+    #[command(flatten)]
+    pub locks: LockFlags,
 
     #[command(flatten)]
     #[cfg_attr(not(feature = "s3"), allow(dead_code, reason = "every build knows the same keys"))]
@@ -214,6 +218,7 @@ mod tests {
         let settings = Given::default().parse().unwrap();
         assert_eq!(settings.pacing.to_config(), PacingConfig::default());
         assert_eq!(settings.write_back.to_config(), WriteBackConfig::default());
+        assert_eq!(settings.locks.to_config(), crate::LockConfig::default());
     }
 
     #[test]

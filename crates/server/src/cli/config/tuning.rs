@@ -223,7 +223,7 @@ impl fmt::Display for Size {
 
 /// A time other than zero.
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Time(Duration);
+pub(super) struct Time(pub Duration);
 
 impl FromStr for Time {
     type Err = String;

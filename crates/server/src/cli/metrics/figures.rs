@@ -113,6 +113,13 @@ figures! { |stats, setup|
     Counter writes_slowed = stats.write_back.writes_slowed, "Writes delayed because a dirty limit was near.";
     Counter verifier_changes = stats.write_back.verifier_changes,
         "Times that data may have been lost, so that clients were told to send it again.";
+
+    Gauge locks = stats.locks.held, "Locked ranges, and shares.";
+    Gauge lock_waiters = stats.locks.waiting, "Requests that wait for a lock.";
+    Gauge lock_clients = stats.locks.clients, "Client addresses that hold or wait for locks.";
+    Gauge lock_grace_exports = stats.locks.exports_in_grace, "Exports that grant only reclaims at present.";
+    Counter refused_locks = stats.locks.refused, "Locks refused at a bound, or for a fault in the state directory.";
+    Counter failed_lock_callbacks = stats.locks.failed_callbacks, "Calls to clients that were not sent or not answered.";
 }
 
 fn cpu_seconds() -> f64 {

@@ -135,6 +135,7 @@ fn builder(config: &Config, opened: &[Opened], activation: Option<Activation>) -
         .listen(config.address())
         .portmap(config.settings.portmap.into())
         .drc_entries(config.settings.drc_entries)
+        .locks(config.settings.locks.to_config())
         .pacing(config.settings.pacing.to_config())
         .write_back(config.settings.write_back.to_config());
     let builder = activation

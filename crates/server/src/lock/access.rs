@@ -1,0 +1,61 @@
+//! From a call's handle to a file whose locks the caller may change.
+
+use std::sync::Arc;
+
+use pacenfs_xdr::nlm::Status;
+
+use super::sites::Site;
+use super::turn::Turn;
+use super::{Manager, status_of};
+use crate::export::{Grant, HandleBytes, Refusal};
+use crate::program::Request;
+use crate::store::{FileId, LockKind};
+
+/// A file that the caller's export rule lets it name. It may have been removed.
+pub(super) struct Named<'a> {
+    pub site: Arc<Site>,
+    pub handle: HandleBytes,
+    manager: &'a Arc<Manager>,
+    grant: Grant<'a>,
+    id: FileId,
+}
+
+impl<'a> Named<'a> {
+    pub async fn new(
+        manager: &'a Arc<Manager>,
+        request: &Request<'a>,
+        handle: &[u8],
+    ) -> Result<Self, Status> {
+        let found = request.exports.by_handle(handle, request.client, request.claimed).await;
+        let (grant, id) = found.map_err(|refusal| match refusal {
+            Refusal::Forged | Refusal::NotExported => Status::StaleFh,
+            _ => {
+                tracing::warn!(client = %request.client.address, "refused a lock: {refusal}");
+                Status::Failed
+            }
+        })?;
+        let site = manager.site(grant.export).await?;
+        Ok(Self { site, handle: grant.export.handle(id), manager, grant, id })
+    }
+
+    /// As in POSIX, an exclusive lock is for those who may write. The owner is always let in, as
+    /// for READ and WRITE: it may have opened the file before changing its mode.
+    pub async fn permit(&self, kind: LockKind) -> Result<(), Status> {
+        if kind == LockKind::Exclusive && self.grant.rule.read_only {
+            return Err(Status::RoFs);
+        }
+        let (store, caller) = (&self.site.store, &*self.grant.caller);
+        let file = store.attributes(caller, self.id).await.map_err(status_of)?;
+        if caller.is_root() || caller.uid == file.uid {
+            return Ok(());
+        }
+        let may = store.permissions(caller, &file).await.map_err(status_of)?;
+        let is_allowed = may.write || (kind == LockKind::Shared && may.read);
+        // `Denied` would say that someone else has the lock.
+        if is_allowed { Ok(()) } else { Err(Status::Failed) }
+    }
+
+    pub async fn turn(&self) -> Result<Turn, Status> {
+        self.manager.turn(&self.site, self.handle, self.id).await
+    }
+}

@@ -1,0 +1,48 @@
+//! The lock manager's settings and counters.
+
+use std::time::Duration;
+
+/// How files are locked.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LockConfig {
+    /// How long clients have to reclaim their locks after a restart. No new lock is granted
+    /// meanwhile. Default: 45 s.
+    pub grace: Duration,
+    /// The most locked ranges, waiting requests and shares in all. Default: 65,536.
+    pub limit: usize,
+    /// The same, for each client address. Default: 8,192.
+    pub client_limit: usize,
+    /// The port of a client's portmapper, which says where to call that client back. With 0 no
+    /// client is called: waiters must ask again, and no one hears of a restart. Default: 111.
+    pub callback_port: u16,
+}
+
+impl Default for LockConfig {
+    fn default() -> Self {
+        Self {
+            grace: Duration::from_secs(45),
+            limit: 65_536,
+            client_limit: 8192,
+            callback_port: 111,
+        }
+    }
+}
+
+/// The lock manager's counters and gauges.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct LockStats {
+    /// Locked ranges, and shares.
+    pub held: usize,
+    /// Requests that wait for a lock.
+    pub waiting: usize,
+    /// Client addresses that hold or wait for any.
+    pub clients: usize,
+    /// Exports on which only reclaims are granted at present.
+    pub exports_in_grace: usize,
+    /// Requests refused because a bound was reached, or their client could not be recorded.
+    pub refused: u64,
+    /// Calls to clients that could not be sent, or got no answer.
+    pub failed_callbacks: u64,
+}

@@ -1,0 +1,225 @@
+//! Which clients of an export would have to be told of a restart, and the grace period after one.
+
+use std::collections::{BTreeMap, HashSet};
+use std::io;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::client_list::{ClientList, Contact, FILE_NAME};
+use super::tasks::Tasks;
+
+/// The whole list is written for each newcomer.
+const MAX_CONTACTS: usize = 16_384;
+/// A client stays listed for one or two of these after its last lock, so that one that locks and
+/// unlocks all the time costs no syncs.
+const LINGER: Duration = Duration::from_secs(5);
+
+pub(super) struct Monitor {
+    /// Without a state directory there is no list.
+    dir: Option<PathBuf>,
+    state: u32,
+    list: Mutex<List>,
+    /// Held from the reading of the list to its arrival on the disk.
+    writing: Arc<tokio::sync::Mutex<()>>,
+    became_idle: Notify,
+    /// Those who may reclaim. The grace period lasts while there are any.
+    reclaimers: Mutex<HashSet<IpAddr>>,
+    /// Once they stop, locks are dropped that their clients still hold, so no one leaves the list.
+    tasks: Tasks,
+}
+
+#[derive(Default)]
+struct List {
+    entries: BTreeMap<Contact, Entry>,
+    version: u64,
+    durable_version: u64,
+}
+
+struct Entry {
+    tickets: usize,
+    was_used: bool,
+    since_version: u64,
+}
+
+/// Keeps a client on the list.
+pub(super) struct Ticket {
+    monitor: Arc<Monitor>,
+    pub contact: Contact,
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        if let Some(entry) = self.monitor.list.lock().entries.get_mut(&self.contact) {
+            (entry.tickets, entry.was_used) = (entry.tickets - 1, true);
+            if entry.tickets == 0 {
+                self.monitor.became_idle.notify_one();
+            }
+        }
+    }
+}
+
+impl Monitor {
+    /// Begins a grace period if there are `earlier` clients. Their tickets keep them listed, in
+    /// case the server stops again before they have reclaimed.
+    pub fn new(
+        dir: Option<PathBuf>,
+        state: u32,
+        earlier: &[Contact],
+        tasks: Tasks,
+    ) -> (Arc<Self>, Vec<Ticket>) {
+        let monitor = Arc::new(Self {
+            dir,
+            state,
+            list: Mutex::default(),
+            writing: Arc::default(),
+            became_idle: Notify::new(),
+            reclaimers: Mutex::new(earlier.iter().map(|contact| contact.client).collect()),
+            tasks,
+        });
+        monitor.tasks.spawn(Arc::clone(&monitor).tidy());
+        let tickets = earlier.iter().filter_map(|&contact| Some(monitor.enter(contact)?.0));
+        let tickets = tickets.collect();
+        (monitor, tickets)
+    }
+
+    pub fn state(&self) -> u32 {
+        self.state
+    }
+
+    pub fn is_in_grace(&self) -> bool {
+        !self.reclaimers.lock().is_empty()
+    }
+
+    pub fn may_reclaim(&self, client: IpAddr) -> bool {
+        self.reclaimers.lock().contains(&client)
+    }
+
+    /// Those who have not reclaimed leave the list first. Otherwise, after another restart, they
+    /// could reclaim what others have held in between.
+    pub async fn end_grace(&self, earlier: Vec<Ticket>) {
+        drop(earlier);
+        self.forget_idle().await;
+        self.reclaimers.lock().clear();
+    }
+
+    /// Returns once the client would be told of a crash. A failure has been logged.
+    pub async fn watch(self: &Arc<Self>, contact: Contact) -> Option<Ticket> {
+        let Some((ticket, version)) = self.enter(contact) else {
+            tracing::warn!(client = %contact.client, "refused a lock: too many clients hold some");
+            return None;
+        };
+        self.save_through(version).await.then_some(ticket)
+    }
+
+    /// Takes clients off the list when they have held nothing for a while.
+    async fn tidy(self: Arc<Self>) {
+        loop {
+            self.became_idle.notified().await;
+            while self.list.lock().entries.values().any(|entry| entry.tickets == 0) {
+                tokio::time::sleep(LINGER).await;
+                self.keep_only(|entry| std::mem::take(&mut entry.was_used) || entry.tickets > 0);
+                self.save().await;
+            }
+        }
+    }
+
+    pub async fn forget_idle(&self) {
+        self.keep_only(|entry| entry.tickets > 0);
+        self.save().await;
+    }
+
+    pub async fn save(&self) {
+        let version = self.list.lock().version;
+        self.save_through(version).await;
+    }
+
+    fn enter(self: &Arc<Self>, contact: Contact) -> Option<(Ticket, u64)> {
+        let List { entries, version, .. } = &mut *self.list.lock();
+        if entries.len() >= MAX_CONTACTS && !entries.contains_key(&contact) {
+            return None;
+        }
+        let entry = entries.entry(contact).or_insert_with(|| {
+            *version += 1;
+            Entry { tickets: 0, was_used: true, since_version: *version }
+        });
+        entry.tickets += 1;
+        Some((Ticket { monitor: Arc::clone(self), contact }, entry.since_version))
+    }
+
+    fn keep_only(&self, mut is_kept: impl FnMut(&mut Entry) -> bool) {
+        let mut list = self.list.lock();
+        let before = list.entries.len();
+        list.entries.retain(|_, entry| self.tasks.is_stopped() || is_kept(entry));
+        list.version += u64::from(list.entries.len() < before);
+    }
+
+    /// Newcomers that arrive during one write share the next.
+    async fn save_through(&self, needed: u64) -> bool {
+        let is_durable = || self.list.lock().durable_version >= needed;
+        let Some(dir) = self.dir.as_ref().filter(|_| !is_durable()) else { return true };
+        let writing = Arc::clone(&self.writing).lock_owned().await;
+        if is_durable() {
+            return true;
+        }
+        let (contacts, version) = {
+            let list = self.list.lock();
+            (list.entries.keys().copied().collect(), list.version)
+        };
+        let (list, to) = (ClientList { state: self.state, contacts }, dir.clone());
+        let saving = tokio::task::spawn_blocking(move || list.save(&to).map(|()| writing));
+        match saving.await.map_err(io::Error::other).flatten() {
+            Ok(_writing) => {
+                self.list.lock().durable_version = version;
+                true
+            }
+            Err(error) => {
+                let path = dir.join(FILE_NAME);
+                tracing::error!("cannot write {path:?}: {error}; new clients are refused locks");
+                false
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn contact(host: u8) -> Contact {
+        Contact { client: [192, 0, 2, host].into(), server: [192, 0, 2, 100].into() }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_client_is_listed_from_its_first_ticket_to_some_time_after_its_last() {
+        let dir = tempfile::tempdir().unwrap();
+        let listed = || ClientList::load(dir.path()).unwrap().contacts;
+        let (monitor, _) = Monitor::new(Some(dir.path().into()), 7, &[], Tasks::default());
+
+        let _holding = monitor.watch(contact(1)).await.unwrap();
+        for _ in 0..20 {
+            drop(monitor.watch(contact(2)).await.unwrap());
+            tokio::time::sleep(LINGER / 2).await;
+            assert_eq!(listed(), [contact(1), contact(2)]);
+        }
+        assert_eq!(monitor.list.lock().version, 2, "a busy client made the list be written again");
+        tokio::time::sleep(3 * LINGER).await;
+        assert_eq!(listed(), [contact(1)]);
+    }
+
+    #[tokio::test]
+    async fn only_those_who_reclaimed_are_listed_after_the_grace_period() {
+        let dir = tempfile::tempdir().unwrap();
+        let (monitor, earlier) =
+            Monitor::new(Some(dir.path().into()), 7, &[1, 2].map(contact), Tasks::default());
+        let _reclaimed = monitor.watch(contact(2)).await.unwrap();
+        assert_eq!(ClientList::load(dir.path()).unwrap().contacts, [1, 2].map(contact));
+        monitor.end_grace(earlier).await;
+        assert!(!monitor.is_in_grace());
+        assert_eq!(ClientList::load(dir.path()).unwrap().contacts, [contact(2)]);
+    }
+}

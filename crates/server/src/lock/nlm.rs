@@ -1,0 +1,290 @@
+//! The procedures of the lock manager (RFC 1813, appendix II; X/Open XNFS, chapters 9 and 10).
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use pacenfs_xdr::Opaque;
+use pacenfs_xdr::nlm::{
+    CancelArgs, CancelResArgs, Cookie, FreeAllArgs, GrantedArgs, Holder, Lock, LockArgs,
+    LockResArgs, NetObj, Procedure, Res, SHARE_READ, SHARE_WRITE, ShareArgs, ShareRes, Status,
+    TestArgs, TestRes, TestResArgs, TestStatus, UnlockArgs, UnlockResArgs,
+};
+use pacenfs_xdr::rpc::Arguments;
+
+use super::access::Named;
+use super::callbacks::{self, Route};
+use super::claim::{Claim, Owner, Restart, Share};
+use super::client_list::Contact;
+use super::recent::MessageId;
+use super::turn::{Blocker, Turn};
+use super::waking::{self, Callback};
+use super::{Manager, wire_length};
+use crate::program::{Garbage, Reply, Request};
+use crate::store::LockKind;
+
+/// Whether a copy of such a call could undo a later call.
+pub(crate) fn must_run_once(procedure: Procedure) -> bool {
+    use Procedure::{Cancel, FreeAll, Lock, NmLock, Share, Unlock, Unshare};
+    matches!(procedure, Lock | NmLock | Cancel | Unlock | Share | Unshare | FreeAll)
+}
+
+struct Call<'a> {
+    manager: &'a Arc<Manager>,
+    request: &'a Request<'a>,
+    procedure: Procedure,
+    /// Set for the asynchronous forms that change something.
+    message: Option<MessageId>,
+}
+
+pub(super) async fn serve(
+    manager: &Arc<Manager>,
+    procedure: Procedure,
+    request: &Request<'_>,
+) -> Result<Reply, Garbage> {
+    let cookie = match procedure {
+        Procedure::Null | Procedure::FreeAll => Cookie::default(),
+        _ => request.decode()?,
+    };
+    let call = Call::new(manager, procedure, request, cookie);
+    let res = |status: Result<Status, Status>| Res {
+        cookie,
+        status: status.unwrap_or_else(|error| error),
+    };
+    match procedure {
+        Procedure::Null => Ok(request.reply(&())),
+        Procedure::Test | Procedure::TestMsg => {
+            let args: TestArgs<'_> = request.decode()?;
+            let found = call.test(&args).await;
+            let results = TestRes { cookie, status: test_status(&found) };
+            Ok(call.answer(args.lock.file, &results, &TestResArgs { results }).await)
+        }
+        Procedure::Lock | Procedure::LockMsg | Procedure::NmLock => {
+            let args: LockArgs<'_> = request.decode()?;
+            let results = res(call.lock(&args).await);
+            Ok(call.answer(args.lock.file, &results, &LockResArgs { results }).await)
+        }
+        Procedure::Cancel | Procedure::CancelMsg => {
+            let args: CancelArgs<'_> = request.decode()?;
+            let results = res(call.cancel(&args).await);
+            Ok(call.answer(args.lock.file, &results, &CancelResArgs { results }).await)
+        }
+        Procedure::Unlock | Procedure::UnlockMsg => {
+            let args: UnlockArgs<'_> = request.decode()?;
+            let results = res(call.unlock(&args).await);
+            Ok(call.answer(args.lock.file, &results, &UnlockResArgs { results }).await)
+        }
+        Procedure::Share | Procedure::Unshare => {
+            let status = res(call.share(&request.decode()?).await).status;
+            Ok(request.reply(&ShareRes { cookie, status, sequence: 0 }))
+        }
+        Procedure::GrantedRes => {
+            call.granted_res(request.decode()?).await;
+            Ok(request.reply(&()))
+        }
+        Procedure::FreeAll => {
+            let FreeAllArgs { name, .. } = request.decode()?;
+            let address = request.client.address.ip();
+            manager.free_host(request, &Restart { address, host_name: name.0, state: None }).await;
+            Ok(request.reply(&()))
+        }
+        // The rest are for clients, and this server waits for no one's lock.
+        Procedure::Granted => {
+            request.decode::<GrantedArgs<'_>>()?;
+            Ok(request.reply(&Res { cookie, status: Status::Denied }))
+        }
+        Procedure::GrantedMsg => request.decode::<GrantedArgs<'_>>().map(|_| request.reply(&())),
+        Procedure::TestRes => request.decode::<TestRes<'_>>().map(|_| request.reply(&())),
+        Procedure::LockRes | Procedure::CancelRes | Procedure::UnlockRes => {
+            request.decode::<Res<'_>>().map(|_| request.reply(&()))
+        }
+    }
+}
+
+impl<'a> Call<'a> {
+    fn new(
+        manager: &'a Arc<Manager>,
+        procedure: Procedure,
+        request: &'a Request<'a>,
+        cookie: Cookie<'_>,
+    ) -> Self {
+        use Procedure::{CancelMsg, LockMsg, UnlockMsg};
+        let message = matches!(procedure, LockMsg | CancelMsg | UnlockMsg).then(|| {
+            let xid = if cookie.0.is_empty() { request.xid.0 } else { 0 };
+            let content = [&xid.to_be_bytes(), request.arguments];
+            manager.recent.lock().identify(request.client.address.ip(), procedure, &content)
+        });
+        Self { manager, request, procedure, message }
+    }
+
+    async fn test(&self, args: &TestArgs<'_>) -> Result<Option<Blocker>, Status> {
+        let claim = self.claim(&args.lock, args.exclusive)?;
+        let file = Named::new(self.manager, self.request, args.lock.file.0).await?;
+        file.permit(LockKind::Shared).await?;
+        if file.site.monitor.is_in_grace() {
+            return Err(Status::DeniedGracePeriod);
+        }
+        file.turn().await?.test(&claim).await
+    }
+
+    async fn lock(&self, args: &LockArgs<'_>) -> Result<Status, Status> {
+        let claim = self.claim(&args.lock, args.exclusive)?;
+        let file = Named::new(self.manager, self.request, args.lock.file.0).await?;
+        // First of all: the UNLOCK of a process that is killed meanwhile must not get ahead.
+        let mut turn = file.turn().await?;
+        self.check_new(&turn)?;
+        file.permit(claim.kind).await?;
+        // A client reclaims all its locks, also if it was told of only one export's return.
+        if args.reclaim && self.manager.table.lock().holds(&file.handle, &claim) {
+            return Ok(Status::Granted);
+        }
+        self.check_grace(&file, args.reclaim)?;
+
+        let (route, is_monitored) = (self.route(), self.procedure != Procedure::NmLock);
+        let ticket = match is_monitored {
+            true => Some(
+                file.site
+                    .monitor
+                    .watch(route.contact)
+                    .await
+                    .ok_or_else(|| self.manager.refuse())?,
+            ),
+            false => None,
+        };
+        let may_wait = args.block && is_monitored && !args.reclaim;
+        let callback = may_wait.then_some(Callback { route, message: self.message });
+        let state = is_monitored.then_some(args.state);
+        Ok(self.record(turn.lock(&claim, state, callback, ticket).await))
+    }
+
+    async fn cancel(&self, args: &CancelArgs<'_>) -> Result<Status, Status> {
+        let claim = self.claim(&args.lock, args.exclusive)?;
+        let mut turn =
+            Named::new(self.manager, self.request, args.lock.file.0).await?.turn().await?;
+        self.check_new(&turn)?;
+        Ok(self.record(turn.cancel(&claim).await))
+    }
+
+    /// It needs no permission and no file: both may have gone since the lock was taken.
+    async fn unlock(&self, args: &UnlockArgs<'_>) -> Result<Status, Status> {
+        let Claim { owner, range, .. } = self.claim(&args.lock, false)?;
+        let mut turn =
+            Named::new(self.manager, self.request, args.lock.file.0).await?.turn().await?;
+        self.check_new(&turn)?;
+        Ok(self.record(turn.unlock(&owner, &range).await))
+    }
+
+    async fn share(
+        &self,
+        ShareArgs { share, reclaim, .. }: &ShareArgs<'_>,
+    ) -> Result<Status, Status> {
+        let owner = self.owner(share.caller_name.0, share.owner.0, 0);
+        let file = Named::new(self.manager, self.request, share.file.0).await?;
+        let mut turn = file.turn().await?;
+        if self.procedure == Procedure::Unshare {
+            turn.unshare(&owner);
+            return Ok(Status::Granted);
+        }
+        let [access, deny] =
+            [share.access, share.deny].map(|bits| bits & (SHARE_READ | SHARE_WRITE));
+        file.permit(kind(access & SHARE_WRITE != 0)).await?;
+        self.check_grace(&file, *reclaim)?;
+        Ok(turn.share(Share { owner, access, deny }))
+    }
+
+    async fn granted_res(&self, Res { cookie, status }: Res<'_>) {
+        let Some((id, is_accepted)) = waking::verdict_of_res(cookie.0, status) else { return };
+        let file = self.manager.table.lock().file_of_offer(self.request.client.address.ip(), id);
+        if let Some(file) = file
+            && Named::new(self.manager, self.request, &file).await.is_ok()
+        {
+            self.manager.end_offer(file, id, is_accepted).await;
+        }
+    }
+
+    /// In the grace period only reclaims are granted, and only then.
+    fn check_grace(&self, file: &Named<'_>, is_reclaim: bool) -> Result<(), Status> {
+        let (monitor, client) = (&file.site.monitor, self.request.client.address);
+        if is_reclaim && !monitor.may_reclaim(client.ip()) {
+            tracing::warn!(%client, "a client lost a lock: it reclaimed it outside a grace period");
+            return Err(Status::DeniedGracePeriod);
+        }
+        if !is_reclaim && monitor.is_in_grace() { Err(Status::DeniedGracePeriod) } else { Ok(()) }
+    }
+
+    /// Fails with the first copy's result. Asked in the file's turn, where no copy is half done.
+    fn check_new(&self, _: &Turn) -> Result<(), Status> {
+        let result = |message| self.manager.recent.lock().result_of(message, Instant::now());
+        self.message.and_then(result).map_or(Ok(()), Err)
+    }
+
+    fn record(&self, status: Status) -> Status {
+        if let Some(message) = self.message {
+            self.manager.recent.lock().record(message, status, Instant::now());
+        }
+        status
+    }
+
+    /// Gives the `results` in the reply or, for an asynchronous form, in a `callback`.
+    async fn answer(
+        &self,
+        file: NetObj<'_>,
+        results: &(impl pacenfs_xdr::Encode + Sync),
+        callback: &(impl Arguments + Sync),
+    ) -> Reply {
+        let Request { exports, client, claimed, .. } = *self.request;
+        if self.message.is_none() && self.procedure != Procedure::TestMsg {
+            return self.request.reply(results);
+        }
+        // No stranger can make the server call anyone.
+        if exports.by_handle(file.0, client, claimed).await.is_ok()
+            || !exports.open_to(client).await.is_empty()
+        {
+            self.manager.callbacks.send(self.route(), callback, callbacks::Reply::Ignored, || true);
+        }
+        self.request.reply(&())
+    }
+
+    fn route(&self) -> Route {
+        let Request { client, local, protocol, .. } = *self.request;
+        let contact = Contact { client: client.address.ip(), server: local.ip().to_canonical() };
+        Route { contact, protocol }
+    }
+
+    fn owner(&self, host_name: &[u8], handle: &[u8], svid: u32) -> Arc<Owner> {
+        let address = self.request.client.address.ip();
+        Arc::new(Owner { address, svid, host_name: host_name.into(), handle: handle.into() })
+    }
+
+    fn claim(&self, lock: &Lock<'_>, is_exclusive: bool) -> Result<Claim, Status> {
+        let end = if lock.length == 0 { u64::MAX } else { lock.offset.saturating_add(lock.length) };
+        if lock.offset == end {
+            return Err(Status::FBig);
+        }
+        let owner = self.owner(lock.caller_name.0, lock.owner.0, lock.svid);
+        Ok(Claim { owner, range: lock.offset..end, kind: kind(is_exclusive) })
+    }
+}
+
+fn kind(is_exclusive: bool) -> LockKind {
+    if is_exclusive { LockKind::Exclusive } else { LockKind::Shared }
+}
+
+fn test_status(found: &Result<Option<Blocker>, Status>) -> TestStatus<'_> {
+    match found {
+        Ok(None) => TestStatus::Granted,
+        Ok(Some(Blocker { owner, range, kind })) => TestStatus::Denied {
+            holder: Holder {
+                exclusive: *kind == LockKind::Exclusive,
+                svid: owner.as_ref().map_or(0, |owner| owner.svid),
+                owner: Opaque(owner.as_ref().map_or(&[], |owner| &owner.handle)),
+                offset: range.start,
+                length: wire_length(range),
+            },
+        },
+        Err(Status::DeniedNoLocks) => TestStatus::DeniedNoLocks,
+        Err(Status::DeniedGracePeriod) => TestStatus::DeniedGracePeriod,
+        Err(Status::StaleFh) => TestStatus::StaleFh,
+        Err(Status::FBig) => TestStatus::FBig,
+        Err(_) => TestStatus::Failed,
+    }
+}
