@@ -21,11 +21,13 @@ host() {
     QEMU_EXTRA+=(-netdev "$CABLE,server=on" -device "virtio-net-pci,netdev=cable,mac=52:54:00:00:00:01,romfile=")
     in_guest serve_boards &
     local server=$!
-    trap 'kill -KILL "$(cat qemu.pid 2>/dev/null)" "$(cat board.pid 2>/dev/null)" 2>/dev/null || true' EXIT
-    wait_until grep -qs 'waiting for boards' console.log
+    trap 'cat qemu.pid board.pid 2>/dev/null | xargs -r kill -KILL 2>/dev/null || true' EXIT
+    until grep -qs 'waiting for boards' console.log; do
+        kill -0 "$server" || die "the server's guest ended early"
+        sleep 0.2
+    done
     load_with_u_boot
-    boot_linux
-    wait "$server"
+    boot_linux "$server"
 }
 
 # board ARCHITECTURE QEMU-ARGUMENT...: runs a machine with its console in board.log.
@@ -57,12 +59,16 @@ stops_autoboot() {
     false
 }
 
+# boot_linux PID: that of the server's guest, which ends once the board has written to it.
 boot_linux() {
     local options
     options=$(sed -n 's/^# *\(root=\/dev\/nfs .*\)/\1/p' "$CONFIG")
     board x86_64 -cpu qemu64 -m 128 -kernel "$KERNEL/bzImage" </dev/null \
-        -append "console=ttyS0 quiet no_timer_check panic=-1 reboot=t ${options/ip=dhcp/ip=$BOARD:::255.255.255.0::eth0:off}"
+        -append "console=ttyS0 quiet no_timer_check panic=-1 reboot=t ${options/ip=dhcp/ip=$BOARD:::255.255.255.0::eth0:off}" &
+    # The board could not end by itself without its root, unless its kernel panics.
+    wait -n "$1" $!
     grep -q "^$SERVER:/rootfs / nfs ro,.*vers=3" board.log || die "Linux did not boot from NFS: $(tail -n 20 board.log)"
+    grep -q '^guest finished with status 0' console.log || die "the board wrote nothing: $(tail -n 20 board.log)"
     say "Linux booted with its root on the server"
 }
 
@@ -89,8 +95,8 @@ make_root() {
 /bin/busybox mount -t proc proc /proc
 /bin/busybox grep ' / ' /proc/mounts
 /bin/busybox mount -t nfs -o vers=3,nolock,addr=$SERVER $SERVER:/board1 /mnt
-echo yes >/mnt/booted
-/bin/busybox reboot -nf
+echo yes >/mnt/booted || exit
+while :; do /bin/busybox sleep 60; done
 END
     chmod +x "$1/sbin/init"
 }
