@@ -111,6 +111,15 @@ fn export_lists_each_export_with_its_clients() {
 }
 
 #[test]
+fn dump_shows_only_mounts_of_exports_that_the_caller_may_mount() {
+    let server = with_a_private_export();
+    let (insider, outsider) = (from(9, &server, Tcp), from(12, &server, Tcp));
+    insider.mount("/private").and(insider.mount("/export")).unwrap();
+    assert_eq!(dump(&insider), ["127.0.0.9:/export", "127.0.0.9:/private"]);
+    assert_eq!(dump(&outsider), ["127.0.0.9:/export"]);
+}
+
+#[test]
 fn a_host_outside_the_rules_can_neither_mount_nor_use_a_handle() {
     let server = with_a_private_export();
     for transport in Transport::BOTH {

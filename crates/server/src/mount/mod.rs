@@ -24,11 +24,20 @@ pub(crate) async fn serve(
 ) -> Result<Reply, Garbage> {
     let host = request.client.address.ip();
     // Someone whom no export serves may share an address with one that is served.
-    let is_served = !request.exports.open_to(request.client).await.is_empty();
+    let open = request.exports.open_to(request.client).await;
+    let is_served = !open.is_empty();
     Ok(match procedure {
         Procedure::Null => request.reply(&()),
         Procedure::Mount => mount(request, request.decode()?, mounts).await,
-        Procedure::Dump => dump(request, if is_served { mounts.entries() } else { Vec::new() }),
+        Procedure::Dump => {
+            // It tells of no path that EXPORT hides.
+            let mut entries = mounts.entries();
+            entries.retain(|entry| {
+                let path = MountPath::new(&entry.path);
+                open.iter().flat_map(|export| &export.paths).any(|top| path.below(top).is_some())
+            });
+            dump(request, entries)
+        }
         Procedure::Unmount => {
             let path = MountPath::new(request.decode::<UnmountArgs<'_>>()?.path.0).to_bytes();
             mounts.remove(|entry| is_served && entry.host == host && entry.path == path);
