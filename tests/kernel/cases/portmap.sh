@@ -57,7 +57,9 @@ with_rpcbind() {
     is_found_at 2049
     fails_with "NFS is registered by another server, on port 2049" \
         ./pacenfs serve --memory --listen 127.0.0.1:7049 --portmap rpcbind
-    expect_equal "the ports after a second server came and went" "$(ports_of 100003) $(ports_of 100005)" "2049 2049"
+    fails_with "none answers" \
+        unshare --net sh -c 'busybox ip link set lo up && exec ./pacenfs serve --memory --portmap rpcbind'
+    expect_equal "the ports after other servers came and went" "$(ports_of 100003) $(ports_of 100005)" "2049 2049"
 
     kill_server
     expect_equal "what the killed server left" "$(ports_of 100003)" 2049

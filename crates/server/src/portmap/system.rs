@@ -1,12 +1,13 @@
 //! Staying registered with the system's rpcbind for as long as the server runs.
 
 use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, TcpListener, UdpSocket};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
+use pacenfs_xdr::portmap::PORT;
 use pacenfs_xdr::rpcbind::{DumpArgs, SetArgs, UnsetArgs};
 use tokio::sync::oneshot;
 
@@ -59,7 +60,12 @@ impl Registrar {
             report.send((at_start, has_locks)).ok();
             keep(&registration, trouble, &stopped);
         })?;
-        let absent = |_| io::Error::new(ErrorKind::NotFound, format!("none answers at {SOCKET}"));
+        let absent = |_| {
+            io::Error::new(
+                ErrorKind::NotFound,
+                format!("none answers at {SOCKET} and on port {PORT}"),
+            )
+        };
         let (at_start, has_locks) = reported.await.map_err(absent)?;
         Ok(Self { at_start, has_locks, stop, ended })
     }
@@ -103,7 +109,13 @@ fn claim(registration: &Registration) -> Result<Option<Conflict>, Error> {
 }
 
 fn connect() -> Result<LocalConnection, Error> {
-    LocalConnection::open(Path::new(SOCKET), PATIENCE)
+    let connection = LocalConnection::open(Path::new(SOCKET), PATIENCE)?;
+    // The socket can be reached from another network namespace, where every server that rpcbind
+    // knows would seem to be gone.
+    match TcpStream::connect_timeout(&(Ipv4Addr::LOCALHOST, PORT).into(), PATIENCE) {
+        Ok(_) => Ok(connection),
+        Err(error) => Err(io::Error::new(ErrorKind::NotFound, error).into()),
+    }
 }
 
 /// The owner is left empty, since rpcbind asks the kernel.
