@@ -54,7 +54,10 @@ with_rpcbind() {
     stop_server
 
     start_server "${SERVE[@]}" "${EVERYWHERE[@]}" 0.0.0.0:2049
+    expect_equal "the ports for locks" "$(ports_of 100021) $(ports_of 100024)" "2049 2049"
     is_found_at 2049
+    # While this machine had the mounts, its kernel had the lock manager's place.
+    wait_until is_registered 100021 2049
     fails_with "NFS is registered by another server, on port 2049" \
         ./pacenfs serve --memory --listen 127.0.0.1:7049 --portmap rpcbind
     fails_with "none answers" \
@@ -76,6 +79,7 @@ with_rpcbind() {
 
     start_server "${AS_USER[@]}" ./pacenfs serve --memory
     expect_equal "the port of an ordinary user's server" "$(ports_of 100003)" 2049
+    grep -q -- '-o vers=3,nolock ' server.out || die "a server on loopback promised locks beside rpcbind"
     stop_server
     expect_equal "what it left" "$(ports_of 100003)" ""
 }
@@ -95,7 +99,7 @@ is_found_at() {
 
     local options
     options=$(sed -n 's/^  sudo mount -t nfs -o \([^ ]*\) .*/\1/p' server.out)
-    [[ $options != *port=* ]] || die "the printed command names ports: $options"
+    expect_equal "the printed options" "$options" vers=3
     mount -t nfs -o "$options" "$ADDRESS:/export" nfs
     umount nfs
     say "rpcinfo, showmount, a mount without options and one with $options found port $1"
