@@ -54,6 +54,21 @@ fn removal_syncs_that_exports_writes_and_says_if_it_could_not() {
     assert_eq!(client.mount("/failing"), Err(mount::Status::Access));
 }
 
+/// The second store may know nothing of what the first still holds in memory.
+#[test]
+fn a_store_that_takes_over_an_export_does_not_vouch_for_the_writes_to_the_last() {
+    let files = Arc::new(memory());
+    let server = TestServer::of(Spy::new(files.clone()));
+    let (client, root) = server.mounted(Tcp);
+    let file = client.create(root, "f").unwrap();
+    let written = client.write(file, 0, "data").unwrap();
+
+    server.exports().replace(vec![export(Spy::new(files))]).unwrap();
+    assert_ne!(client.commit(file, 0, 0).unwrap().verifier, written.verifier);
+    let resent = client.write(file, 0, "data").unwrap();
+    assert_eq!(client.commit(file, 0, 0).unwrap().verifier, resent.verifier);
+}
+
 #[test]
 fn servers_in_one_process_share_nothing() {
     let (first, second) = (TestServer::of(memory()), TestServer::of(memory()));

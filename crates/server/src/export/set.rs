@@ -119,7 +119,8 @@ impl Exports {
 
     /// Serves `exports` and no others, not even those that the mount hook chose. One whose store is
     /// served already (the same `Arc`, through [`Export::shared`]) keeps its handles and its
-    /// uncommitted writes.
+    /// uncommitted writes. Those of the other stores are synced in the background, and clients send
+    /// them again to a store that takes over the handles.
     pub fn replace(&self, exports: Vec<Export>) -> Result<(), Error> {
         self.change(|old| exports.into_iter().map(|export| self.serve(export, old)).collect())
     }

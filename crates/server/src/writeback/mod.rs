@@ -43,6 +43,7 @@ pub(crate) struct WriteBack {
     config: WriteBackConfig,
     first_verifier: u64,
     losses: AtomicU64,
+    stores_opened: AtomicU64,
     bounds: Bounds,
     flusher: Flusher,
     counters: Counters,
@@ -57,6 +58,7 @@ impl WriteBack {
         Ok(Arc::new(Self {
             first_verifier,
             losses: 0.into(),
+            stores_opened: 0.into(),
             bounds: Bounds::new(&config),
             flusher: Flusher::new(),
             counters: Counters::default(),
@@ -71,7 +73,7 @@ impl WriteBack {
         stores.retain(|tables| tables.strong_count() > 0);
         let mut known = stores.iter().filter_map(Weak::upgrade);
         let tables = known.find(|tables| Arc::ptr_eq(&tables.store, &store)).unwrap_or_else(|| {
-            let tables = Arc::new(Tables::new(store));
+            let tables = Arc::new(Tables::new(store, self.stores_opened.fetch_add(1, SeqCst)));
             stores.push(Arc::downgrade(&tables));
             tables
         });
@@ -88,8 +90,8 @@ impl WriteBack {
         flusher::flush(self, None).await
     }
 
-    fn verifier(&self) -> [u8; 8] {
-        self.first_verifier.wrapping_add(self.losses.load(SeqCst)).to_be_bytes()
+    fn verifier(&self) -> u64 {
+        self.first_verifier.wrapping_add(self.losses.load(SeqCst))
     }
 
     /// Returns a number that it has not returned before.

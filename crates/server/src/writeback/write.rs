@@ -49,7 +49,7 @@ enum Route {
 
 impl Operation {
     /// Returns the verifier from before the data was written, so that any loss of it shows.
-    pub(super) async fn write(self, write: Write) -> Result<(Written, [u8; 8])> {
+    pub(super) async fn write(self, write: Write) -> Result<(Written, u64)> {
         let (bounds, is_stable) = (&self.shared.bounds, write.stability > Stability::Unstable);
         // A stable write waits for the disk anyway.
         if !is_stable && bounds.admit(write.account, write.range.len()).await {

@@ -22,12 +22,14 @@ pub(super) struct Tables {
     pub(super) files: Files,
     readers: StreamTable,
     writers: StreamTable,
+    /// Counts the stores that the server had before this one.
+    serial: u64,
 }
 
 impl Tables {
-    pub(super) fn new(store: Arc<dyn Store>) -> Self {
+    pub(super) fn new(store: Arc<dyn Store>, serial: u64) -> Self {
         let (readers, writers) = (StreamTable::new(), StreamTable::new());
-        Self { store, files: Files::new(), readers, writers }
+        Self { store, files: Files::new(), readers, writers, serial }
     }
 }
 
@@ -40,7 +42,13 @@ pub(crate) struct Writer {
 
 impl Writer {
     pub(crate) fn verifier(&self) -> [u8; 8] {
-        self.shared.verifier()
+        self.own(self.shared.verifier())
+    }
+
+    /// No two stores share a verifier. One may take over another's handles, and its commit does not
+    /// cover what was written to that one.
+    fn own(&self, verifier: u64) -> [u8; 8] {
+        verifier.wrapping_add(self.tables.serial << 32).to_be_bytes()
     }
 
     /// Writes with at least `stability`, and returns the verifier to send.
@@ -64,7 +72,7 @@ impl Writer {
             let Tables { store, writers, .. } = &*self.tables;
             writers.observe(id, range, Stream::write_behind, |range| store.write_behind(id, range));
         }
-        Ok((written, verifier))
+        Ok((written, self.own(verifier)))
     }
 
     /// A client's COMMIT. The verifier is from after the sync, so that any loss before it shows.
