@@ -42,6 +42,7 @@
 //! | `cli` (default) | the `pacenfs` command; a library user turns it off |
 //! | `suite` | `store::suite`, which checks a store |
 //! | `nfsserve` | `store::NfsServeStore`, which serves a file system written for the nfsserve crate |
+//! | `s3` | `store::BucketStore`, which keeps files in an S3-compatible bucket |
 
 // The process, and its output, belong to whoever embeds the library.
 #![cfg_attr(not(test), warn(clippy::exit, clippy::print_stderr, clippy::print_stdout))]

@@ -69,8 +69,10 @@ impl Builder {
     /// new ones are refused. For restarts, see [`Export::hook_only`].
     ///
     /// To serve a volume again with the same handles, return the same `Arc` through
-    /// [`Export::shared`], or the same paths and [`state_dir`](Export::state_dir). The store that is
-    /// being served then stays, under the new rules.
+    /// [`Export::shared`], or the same paths and [`state_dir`](Export::state_dir) or
+    /// [`handle_key`](crate::store::Capabilities::handle_key). The store that is being served then
+    /// stays, under the new rules. Wrappers pass a handle key on, so a second wrapper of a store that
+    /// has one is not used.
     ///
     /// ```
     /// use std::collections::HashMap;

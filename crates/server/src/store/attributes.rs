@@ -107,6 +107,9 @@ pub struct Attributes {
 
 impl Attributes {
     /// An empty file of root's that all may read, with one name and times of zero.
+    ///
+    /// Its mode is 644, or 755 for a directory. A client's root is [squashed](crate::Squash) by
+    /// default, so no one can write to it until it has another owner or mode.
     pub fn new(id: FileId, kind: FileKind) -> Self {
         Self {
             id,

@@ -57,7 +57,7 @@ pub enum Error {
     /// The store cannot be changed.
     #[error("read-only file system")]
     ReadOnly,
-    /// The store cannot do this at all.
+    /// The store cannot do this at all. Programs on Linux see error 524, which has no text.
     #[error("not supported")]
     Unsupported,
     /// A passing shortage. Linux clients ask again after five seconds.

@@ -45,9 +45,21 @@ pub use wrapper::Wrapper;
 
 /// A tree of files. Six methods make a read-only store; the rest have defaults.
 ///
+/// A writable store adds [`create`](Self::create), [`write`](Self::write),
+/// [`set_attributes`](Self::set_attributes), [`remove`](Self::remove),
+/// [`remove_dir`](Self::remove_dir), [`rename`](Self::rename) and [`space`](Self::space). Under
+/// [`#[async_trait]`](macro@async_trait), each method that returns a `Future` is written `async fn`.
+///
 /// The server checks export rules, names, file kinds and permissions before it calls a store, and
 /// builds what the protocol adds (weak cache consistency, create modes, `.` and `..`) on top. A
 /// store uses the [`Caller`] for ownership, quotas and auditing.
+///
+/// These stay with the store:
+///
+/// - An id that it does not have, with that volume and generation, gets [`Error::Stale`].
+/// - A `dir` of another kind gets [`Error::NotDirectory`].
+/// - It sets the times. Every change moves [`Attributes::changed`], and one of a file's data or a
+///   directory's entries moves [`Attributes::modified`] too.
 ///
 /// Calls run concurrently, and are first polled on the task that read them from the network. So a
 /// method should answer at once when it can, and must never block its thread. The calls of one
@@ -72,7 +84,7 @@ pub trait Store: Send + Sync + 'static {
     /// A file's current attributes, or [`Error::Stale`] if it is gone.
     async fn attributes(&self, caller: &Caller, id: FileId) -> Result<Attributes>;
 
-    /// The file that has `name` in `dir`. A symbolic link is never followed.
+    /// The file that has `name` in `dir`, or [`Error::NotFound`]. A symbolic link is never followed.
     async fn lookup(&self, caller: &Caller, dir: FileId, name: &Name) -> Result<Attributes>;
 
     /// The directory that holds `dir`. It is not asked of the root.
@@ -87,7 +99,8 @@ pub trait Store: Send + Sync + 'static {
     /// is added or removed between pages, the entry that gave the cookie included.
     async fn read_dir(&self, caller: &Caller, dir: FileId, listing: Listing) -> Result<DirPage>;
 
-    /// Up to `count` bytes of a regular file. No bytes means the end of the file.
+    /// Up to `count` bytes of a regular file. No bytes means the end of the file. The server reads
+    /// no further than [`Attributes::size`].
     async fn read(&self, caller: &Caller, id: FileId, offset: u64, count: u32) -> Result<Bytes>;
 
     /// The target of a symbolic link.
@@ -101,7 +114,8 @@ pub trait Store: Send + Sync + 'static {
         Ok(caller.permissions_by_mode(file))
     }
 
-    /// The size and use of the file system that holds `id`. The default is all zeros.
+    /// The size and use of the file system that holds `id`. The default is all zeros, which does
+    /// only for a read-only store: programs that look before they write find it full.
     async fn space(&self, caller: &Caller, id: FileId) -> Result<Space> {
         Ok(Space::default())
     }
@@ -118,7 +132,10 @@ pub trait Store: Send + Sync + 'static {
     }
 
     /// Writes the pieces of `data` one after another from `offset`, leaving a hole if that is past
-    /// the end. The write is short only if space ran out on the way.
+    /// the end. The write is short only if space ran out on the way, and an empty one leaves the size.
+    ///
+    /// As in `write(2)`, a caller other than root clears set-user-id, and set-group-id if the group
+    /// may execute the file.
     ///
     /// A store may reach less than the `stability` asked for; the server then commits.
     async fn write(
@@ -142,7 +159,9 @@ pub trait Store: Send + Sync + 'static {
         Ok(())
     }
 
-    /// Makes a new file, or fails with [`Error::Exists`]. `initial` always has a mode.
+    /// Makes a new file, or fails with [`Error::Exists`]. A kind that the store lacks gets
+    /// [`Error::Unsupported`]. `initial` always has a mode, and may have a size. Its times must be
+    /// kept exactly, since a resent exclusive create is recognised by them.
     ///
     /// The file belongs to the caller unless `initial` says otherwise. If `dir` is set-group-id, the
     /// file gets its group, and a new directory that bit too. No umask applies.
@@ -157,17 +176,21 @@ pub trait Store: Send + Sync + 'static {
         Err(Error::ReadOnly)
     }
 
-    /// Removes a name of anything but a directory.
+    /// Removes a name of anything but a directory, which gets [`Error::IsDirectory`].
     async fn remove(&self, caller: &Caller, dir: FileId, name: &Name) -> Result<()> {
         Err(Error::ReadOnly)
     }
 
-    /// Removes an empty directory.
+    /// Removes an empty directory, or fails with [`Error::NotEmpty`] or [`Error::NotDirectory`].
     async fn remove_dir(&self, caller: &Caller, dir: FileId, name: &Name) -> Result<()> {
         Err(Error::ReadOnly)
     }
 
-    /// Moves a name atomically, with the rules and errors of `rename(2)`.
+    /// Moves a name atomically, with the rules and errors of `rename(2)`. The file keeps its id.
+    ///
+    /// A file that has the new name is replaced, under the conditions of [`remove`](Self::remove)
+    /// or, if a directory is moved, of [`remove_dir`](Self::remove_dir). If both names are of one
+    /// file, nothing happens. Moving a directory below itself is [`Error::Invalid`].
     async fn rename(
         &self,
         caller: &Caller,

@@ -13,7 +13,8 @@ pub struct Capabilities {
     pub read_only: bool,
     /// Whether [`link`](super::Store::link) works. Default: no.
     pub hard_links: bool,
-    /// Whether symbolic links work. Default: yes.
+    /// Whether symbolic links work. Default: yes. It only tells clients: a store without them
+    /// refuses them in [`create`](super::Store::create).
     pub symlinks: bool,
     /// Whether names that differ only in case are the same name. Default: no.
     pub ignores_case: bool,
@@ -21,7 +22,8 @@ pub struct Capabilities {
     pub max_links: u32,
     /// The most bytes in a name. Default, and at most: 255.
     pub max_name_len: u32,
-    /// The largest size of a file. Default, and at most: 2⁶³ − 1.
+    /// The largest size of a file. The server refuses a write or size past it, but any client can
+    /// ask for this much in one call. Default, and at most: 2⁶³ − 1.
     pub max_file_size: u64,
     /// Set by a store that can act as only one user. Every caller is then treated as that user.
     pub acts_as: Option<Caller>,
