@@ -23,13 +23,12 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use pacenfs::store::Caller;
-use proptest::collection::vec;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestError, TestRunner};
 use support::{Account, Transport};
 
 use self::site::{Kind, only_user};
-use self::step::{Step, step};
+use self::step::{Step, steps};
 use self::tally::Tally;
 use self::trial::Trial;
 
@@ -66,7 +65,7 @@ fn explore(kinds: &[Kind], only_user: Option<Caller>) {
         ..Config::default()
     };
     let (tally, failed) = (Tally::default(), RefCell::new(Vec::new()));
-    let cases = (select(&[Transport::Tcp, Transport::Udp][..]), vec(step(), 0..160));
+    let cases = (select(&[Transport::Tcp, Transport::Udp][..]), steps());
     let outcome = TestRunner::new(config).run(&cases, |(transport, steps)| {
         let mut log = Log { lines: vec![format!("over {transport:?}")], failed: &failed };
         let mut trial = Trial::start(kinds, only_user.clone(), transport, &mut log.lines, &tally);

@@ -2,6 +2,7 @@
 //! it still means something when shrinking has removed the steps before it.
 
 use pacenfs_xdr::nfs::{FileType, SetAttr, SetTime, Stable, Time};
+use proptest::collection::vec;
 use proptest::option::weighted;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -91,10 +92,13 @@ impl Draft {
         let [first, second] = &self.picks;
         let unnamed = |fits| Entry { dir: first.file(tree, fits), name: Vec::new() };
         let Entry { dir: file, name } = match self.action {
-            Action::GetAttr | Action::Access | Action::SetAttr { .. } => unnamed(|_| true),
-            Action::Read { .. } | Action::Write { .. } | Action::Commit => {
+            Action::Read { .. }
+            | Action::Write { .. }
+            | Action::Commit
+            | Action::SetAttr { attr: SetAttr { size: Some(_), .. }, .. } => {
                 unnamed(|kind| kind == Regular)
             }
+            Action::GetAttr | Action::Access | Action::SetAttr { .. } => unnamed(|_| true),
             Action::ReadLink => unnamed(|kind| kind == Symlink),
             Action::List { .. } => unnamed(|kind| kind == Directory),
             Action::Link => unnamed(|kind| kind != Directory),
@@ -119,7 +123,25 @@ impl Draft {
     }
 }
 
-pub fn step() -> impl Strategy<Value = Step> {
+pub fn steps() -> impl Strategy<Value = Vec<Step>> {
+    let run = prop_oneof![20 => step().prop_map(|step| vec![step]), 1 => edits()];
+    vec(run, 0..130).prop_map(|runs| runs.concat())
+}
+
+/// Writes, resizes and reads of one file, which single steps would seldom bring together.
+fn edits() -> impl Strategy<Value = Vec<Step>> {
+    let resize = position().prop_map(|size| Action::SetAttr {
+        attr: support::size(size as u64),
+        has_old_guard: false,
+    });
+    let actions = vec(prop_oneof![2 => write(), 2 => resize, 1 => read()], 3..9);
+    (pick(), actions).prop_map(|(pick, actions)| {
+        let draft = |action| Draft { user: None, action, picks: [pick.clone(), pick.clone()] };
+        actions.into_iter().map(draft).map(Step::Call).collect()
+    })
+}
+
+fn step() -> impl Strategy<Value = Step> {
     let draft = (weighted(0.7, 0..USERS.len()), action(), [pick(), pick()]);
     prop_oneof![
         50 => draft.prop_map(|(user, action, picks)| Step::Call(Draft { user, action, picks })),
@@ -139,17 +161,25 @@ fn action() -> impl Strategy<Value = Action> {
     let simple =
         [Action::GetAttr, Action::Access, Action::Lookup, Action::ReadLink, Action::Commit];
     let naming = [Action::Rename, Action::Rename, Action::Link, Action::Remove, Action::RmDir];
-    let write = (position(), 0..=MAX_TRANSFER, select(Stable::ALL));
     prop_oneof![
         5 => select(simple.to_vec()),
         2 => any::<bool>().prop_map(|is_plus| Action::List { is_plus }),
-        2 => (position(), 0..=MAX_TRANSFER).prop_map(|(offset, count)| Action::Read { offset, count }),
-        4 => write.prop_map(|(offset, count, stable)| Action::Write { offset, count, stable }),
+        2 => read(),
+        4 => write(),
         5 => (attributes(0.35), prop::bool::weighted(0.05))
             .prop_map(|(attr, has_old_guard)| Action::SetAttr { attr, has_old_guard }),
         10 => (new(), attributes(0.85)).prop_map(|(new, attr)| Action::Create(new, attr)),
         9 => select(naming.to_vec()),
     ]
+}
+
+fn read() -> impl Strategy<Value = Action> {
+    (position(), 0..=MAX_TRANSFER).prop_map(|(offset, count)| Action::Read { offset, count })
+}
+
+fn write() -> impl Strategy<Value = Action> {
+    (position(), 0..=MAX_TRANSFER, select(Stable::ALL))
+        .prop_map(|(offset, count, stable)| Action::Write { offset, count, stable })
 }
 
 fn new() -> impl Strategy<Value = New> {
