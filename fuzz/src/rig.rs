@@ -1,7 +1,7 @@
 //! A server without sockets, with a few files in two memory stores.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::sync::{Arc, OnceLock};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 
 use pacenfs::store::{Bytes, Caller, MemoryStore};
@@ -44,6 +44,11 @@ impl Role {
     pub const ALL: [Self; 5] =
         [Self::Tcp, Self::Udp, Self::Squashed, Self::ReadOnly, Self::Stranger];
 
+    /// Otherwise it sends datagrams.
+    pub fn is_tcp(self) -> bool {
+        matches!(self, Self::Tcp | Self::ReadOnly)
+    }
+
     fn address(self) -> IpAddr {
         Ipv4Addr::new(127, 0, 0, 1 + self as u8).into()
     }
@@ -60,9 +65,13 @@ impl Role {
     /// Made once, since that asks the kernel who owns a socket.
     fn sender(self, server: &Direct) -> Sender {
         static SENDERS: OnceLock<[Sender; Role::ALL.len()]> = OnceLock::new();
-        let make = |role: Self| match (role, SocketAddr::new(role.address(), 700)) {
-            (Self::Tcp | Self::ReadOnly, address) => server.tcp_sender(address, MAX_TRANSFER),
-            (_, address) => server.udp_sender(address, MAX_TRANSFER),
+        // The portmapper takes changes only from a socket whose owner it finds. It carries nothing.
+        static OWNED: LazyLock<UdpSocket> =
+            LazyLock::new(|| UdpSocket::bind((Role::Udp.address(), 0)).expect("a socket"));
+        let port = || OWNED.local_addr().expect("its address").port();
+        let make = |role: Self| match SocketAddr::new(role.address(), port()) {
+            address if role.is_tcp() => server.tcp_sender(address, MAX_TRANSFER),
+            address => server.udp_sender(address, MAX_TRANSFER),
         };
         SENDERS.get_or_init(|| Self::ALL.map(make))[self as usize]
     }
@@ -119,7 +128,10 @@ impl Rig {
     /// The reply to `message`, if there is one.
     pub fn send(&self, role: Role, message: &Bytes) -> Option<Vec<u8>> {
         let call = self.server.call(role.sender(&self.server), message);
-        self.wait_for(call).map(|reply| reply.to_bytes())
+        let reply = self.wait_for(call).map(|reply| reply.to_bytes());
+        // Lets the tasks that it started run, such as those that offer a lock to its waiters.
+        self.wait_for(tokio::task::yield_now());
+        reply
     }
 
     /// Runs `work` to its end.

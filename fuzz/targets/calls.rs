@@ -9,12 +9,12 @@ use pacenfs_fuzz::rig::{MAX_TRANSFER, Rig, Role};
 use pacenfs_fuzz::script::{self, Step};
 use pacenfs_fuzz::{procedures, seeds, sow, within_memory};
 use pacenfs_xdr::rpc::{Body, Header, MessageType, Outcome, ReplyStatus, Target, Xid};
-use pacenfs_xdr::{Reader, nfs, portmap};
+use pacenfs_xdr::{Reader, nfs, nlm, portmap};
 
 /// What a reply may have beside its data or entries.
 const REPLY_OVERHEAD: usize = 280;
-/// The portmapper ignores it in a datagram.
-const CALLIT: u32 = 5;
+/// CALLIT, which gets no reply when it fails.
+const BROADCAST: (u32, u32) = (portmap::PROGRAM, 5);
 /// For one call, whatever lengths and counts it claims.
 const MEMORY_LIMIT: usize = 8 * MAX_TRANSFER as usize;
 
@@ -45,15 +45,15 @@ fn run(rig: &mut Rig, step: &Step) {
 
     let mut header = Reader::new(&call);
     let (Ok(xid), Ok(MessageType::Call), Ok(target)) =
-        (header.read(), header.read(), header.read())
+        (header.read(), header.read(), header.read::<Target>())
     else {
         return assert_eq!(reply, None, "what is not a call was answered");
     };
-    let Target { program, procedure, .. } = target;
-    if reply.is_none() && (program, procedure) == (portmap::PROGRAM, CALLIT) {
-        return;
-    }
-    let reply = reply.expect("a call has a reply");
+    let Some(reply) = reply else {
+        return assert_eq!((target.program, target.procedure), BROADCAST, "a call got no reply");
+    };
+    let amplifies = target.program == portmap::PROGRAM && reply.len() > call.len();
+    assert!(step.role.is_tcp() || !amplifies, "the portmapper's reply is larger than the call");
     check_form(xid, target, &call, &reply);
     if step.role == Role::Stranger {
         assert!(rig.handles_in(&reply).is_empty(), "a stranger was given a handle");
@@ -72,6 +72,13 @@ fn is_change(target: Target) -> bool {
     let procedure = nfs::Procedure::try_from(target.procedure);
     target.program == nfs::PROGRAM
         && procedure.is_ok_and(|called| called == SetAttr || (Write..=Link).contains(&called))
+}
+
+/// The lock manager answers these without reading them.
+fn is_for_clients(target: Target) -> bool {
+    let unread = nlm::Procedure::GrantedMsg..=nlm::Procedure::UnlockRes;
+    let procedure = nlm::Procedure::try_from(target.procedure);
+    target.program == nlm::PROGRAM && procedure.is_ok_and(|called| unread.contains(&called))
 }
 
 fn check_form(xid: Xid, target: Target, call: &[u8], reply: &[u8]) {
@@ -94,8 +101,8 @@ fn check_form(xid: Xid, target: Target, call: &[u8], reply: &[u8]) {
     let mut arguments = Reader::new(call);
     arguments.read::<Header<'_>>().expect("a call that ran has a whole header");
     let is_garbage = (procedure.arguments)(arguments.rest()).is_none();
-    assert_eq!(outcome == Outcome::GarbageArguments, is_garbage);
-    if !is_garbage {
+    assert!(is_for_clients(target) || (outcome == Outcome::GarbageArguments) == is_garbage);
+    if outcome == Outcome::Success {
         let decoded = (procedure.results)(results).expect("the results decode");
         assert_eq!(decoded.encoding, results, "the results have more bytes, or odd padding");
     }

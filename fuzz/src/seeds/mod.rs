@@ -1,5 +1,8 @@
 //! Proper calls, for the fuzzer to start from.
 
+mod locks;
+mod ports;
+
 use pacenfs_xdr::nfs::*;
 use pacenfs_xdr::{Payload, mount};
 
@@ -40,7 +43,7 @@ pub fn setup() -> [Step; 5] {
 
 /// Scripts that between them call every procedure.
 pub fn scripts() -> Vec<Vec<Step>> {
-    [queries(), changes(), mounts()].concat()
+    [queries(), changes(), mounts(), ports::scripts(), locks::scripts()].concat()
 }
 
 fn queries() -> Vec<Vec<Step>> {
