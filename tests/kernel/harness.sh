@@ -112,7 +112,7 @@ in_guest() {
 boot() {
     write_init "$@"
     local options=(
-        console=ttyS0 quiet panic=-1 reboot=t random.trust_cpu=on "init=\"$WORK/init\""
+        console=ttyS0 no_timer_check quiet panic=-1 reboot=t random.trust_cpu=on "init=\"$WORK/init\""
         root=host ro rootfstype=9p "rootflags=trans=virtio,version=9p2000.L,cache=loose,msize=512000"
     )
     # Programs run faster on a plain processor than on one whose extensions are emulated too.
