@@ -55,7 +55,10 @@ compare_with_linux() {
 
 # tests_with RESULT NAME
 tests_with() {
-    sed -n "s/  *$1\$//p" "$2.log" | sort
+    local ignore=
+    # These make the character device 0:0, which overlayfs keeps for itself to mark removed files.
+    [[ ${MOUNT:-} != overlay-* ]] || ignore='/::char /d;'
+    sed -n "$ignore s/  *$1\$//p" "$2.log" | sort
 }
 
 # run_suite NAME
