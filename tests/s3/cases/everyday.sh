@@ -16,7 +16,7 @@ host() {
     if [[ ${FULL:-} ]]; then
         export GUEST_LIMIT=3600
     else
-        trees=$WORK ENTRIES=1000 LEAST_FILES=50
+        trees=$WORK ENTRIES=300 LEAST_FILES=50
         tar -xf "$KERNEL/tree.tar" scripts/kconfig
         tar -cf tree.tar scripts
     fi

@@ -38,8 +38,8 @@ const MAX_NEW_TABLES: usize = 32;
 pub(super) struct Sequence(u64);
 
 enum Engine {
-    Writer(Db),
-    Follower(DbReader),
+    Writer(Box<Db>),
+    Follower(Box<DbReader>),
 }
 
 pub(super) struct Index {
@@ -96,7 +96,7 @@ impl Index {
         let (status, engine) = if is_writer {
             let builder = Db::builder(path, bucket).with_settings(settings());
             let db = builder.with_db_cache(cache, 0).with_system_clock(clock).build().await?;
-            (db.subscribe(), Engine::Writer(db))
+            (db.subscribe(), Engine::Writer(db.into()))
         } else {
             let options =
                 DbReaderOptions { manifest_poll_interval: FOLLOW_INTERVAL, ..Default::default() };
@@ -105,7 +105,7 @@ impl Index {
                 DbReader::builder(path, bucket).with_options(options).with_wal_reader(log);
             let builder = builder.with_reader_mode(DbReaderMode::FollowLatest);
             let db = builder.with_db_cache(cache, 0).with_system_clock(clock).build().await?;
-            (db.subscribe(), Engine::Follower(db))
+            (db.subscribe(), Engine::Follower(db.into()))
         };
         Ok(Self { engine, status, flushing: Mutex::default() })
     }
