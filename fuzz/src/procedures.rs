@@ -69,7 +69,7 @@ pub const ALL: &[Procedure] = procedures![
     mount::UnmountAllArgs, mount::ExportArgs,
 
     portmap::NullArgs, portmap::SetArgs, portmap::UnsetArgs, portmap::GetPortArgs,
-    portmap::DumpArgs,
+    portmap::DumpArgs, portmap::CallItArgs<'_>,
 
     rpcbind::NullArgs, rpcbind::SetArgs<'_>, rpcbind::UnsetArgs<'_>, rpcbind::GetAddrArgs<'_>,
     rpcbind::DumpArgs, rpcbind::GetTimeArgs, rpcbind::GetVersAddrArgs<'_>,

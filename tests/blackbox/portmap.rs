@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use pacenfs_xdr::portmap::{self, GetPortArgs, Mapping, TCP, UDP};
+use pacenfs_xdr::portmap::{self, CallItArgs, GetPortArgs, Mapping, TCP, UDP};
 use pacenfs_xdr::rpc::{AuthError, Denial, Header, Outcome, Target};
 use pacenfs_xdr::rpcbind::{self, GetAddrArgs, GetAddrListArgs, GetVersAddrArgs};
 use pacenfs_xdr::{Encode, mount, nfs};
@@ -178,14 +178,25 @@ fn no_datagram_gets_a_reply_larger_than_itself() {
 #[test]
 fn no_call_is_forwarded_and_a_datagram_that_asks_for_it_gets_no_reply() {
     let site = Site::new(Backend::Memory);
-    let null_of_mount = [mount::PROGRAM, 3, 0, 0].map(u32::to_be_bytes);
+    let export_list = [mount::PROGRAM, 3, 5, 0].map(u32::to_be_bytes);
     let [tcp, udp] = [Tcp, Udp].map(|transport| site.server.client(transport));
     for version in 2..=4 {
-        let call = Call::raw(&User::none(), target(version, 5), null_of_mount.as_flattened());
+        let call = Call::raw(&User::none(), target(version, 5), export_list.as_flattened());
         let refused = Header::accepted(call.xid, Outcome::ProcedureUnavailable);
         assert_eq!(tcp.exchange(&call).header(), refused);
         udp.send(&call);
     }
     // A refusal would come at once, and so before this reply.
     assert!(udp.call(&portmap::NullArgs {}).header().is_success());
+}
+
+#[test]
+fn a_search_for_servers_is_answered() {
+    let site = Site::new(Backend::Memory);
+    let udp = site.server.client(Udp);
+    let search = |program, version| CallItArgs { program, version, procedure: 0, arguments: &[] };
+    udp.start(&search(nfs::PROGRAM, 3));
+    udp.start(&search(mount::PROGRAM, 4));
+    let found = udp.ask(&search(mount::PROGRAM, 2), |ok| (ok.port, ok.results.len()));
+    assert_eq!(found, (site.server.addr().port().into(), 0));
 }

@@ -1,5 +1,4 @@
-//! The portmapper, version 2 (RFC 1833, section 3), without CALLIT. Its later versions are
-//! [`rpcbind`](crate::rpcbind).
+//! The portmapper, version 2 (RFC 1833, section 3). Its later versions are [`rpcbind`](crate::rpcbind).
 
 use crate::List;
 
@@ -21,6 +20,7 @@ procedures! {
     2 Unset "UNSET": UnsetArgs => bool;
     3 GetPort "GETPORT": GetPortArgs => u32;
     4 Dump "DUMP": DumpArgs => List<'r, Mapping>;
+    5 CallIt "CALLIT": CallItArgs<'_> => CallItOk<'r>;
 }
 
 structs! {
@@ -36,4 +36,8 @@ structs! {
     GetPortArgs { mapping: Mapping }
     /// Asks what is registered.
     DumpArgs {}
+    /// `call_args`: asks the portmapper to make a call. It is usually broadcast.
+    CallItArgs<'a> { program: u32, version: u32, procedure: u32, arguments: &'a [u8] }
+    /// `call_result`: where that program listens, and what it answered.
+    CallItOk<'a> { port: u32, results: &'a [u8] }
 }

@@ -12,7 +12,7 @@ use std::net::{Ipv6Addr, SocketAddr};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use pacenfs_xdr::rpc::{AuthError, Denial, Header, Outcome, Target};
-use pacenfs_xdr::{ListBuilder, portmap, rpcbind};
+use pacenfs_xdr::{Decode, ListBuilder, mount, portmap, rpcbind};
 
 use self::binding::{Binding, protocol_numbered, universal};
 pub(crate) use self::system::Registrar;
@@ -36,13 +36,21 @@ pub(crate) fn is_to_be_forwarded(target: Target) -> bool {
     (target.program, target.procedure) == (portmap::PROGRAM, FORWARD)
 }
 
+/// Whether CALLIT asks for MOUNT's NULL, which is how libnfs and Kodi look for servers.
+pub(crate) fn is_search_for_servers(arguments: &[u8]) -> bool {
+    portmap::CallItArgs::from_bytes(arguments).is_ok_and(|call| {
+        (call.program, call.procedure) == (mount::PROGRAM, mount::Procedure::Null as u32)
+            && (1..=mount::VERSION).contains(&call.version)
+    })
+}
+
 impl Portmapper {
     pub fn serve_portmap(
         &self,
         procedure: portmap::Procedure,
         request: &Request<'_>,
     ) -> Result<Reply, Garbage> {
-        use portmap::Procedure::{Dump, GetPort, Null, Set, Unset};
+        use portmap::Procedure::{CallIt, Dump, GetPort, Null, Set, Unset};
         let reply = match procedure {
             Null => request.reply(&()),
             Set => request.reply(&self.register(request, Binding::from_portmap(request.decode()?))),
@@ -56,6 +64,12 @@ impl Portmapper {
                 let found = protocol_numbered(protocol)
                     .and_then(|protocol| self.nearest(request, program, version, protocol));
                 request.reply(&found.map_or(0, |it| u32::from(it.address.port())))
+            }
+            // Only a search for servers comes this far, and NULL has no results.
+            CallIt => {
+                let mountd = self.nearest(request, mount::PROGRAM, mount::VERSION, Protocol::Udp);
+                let port = mountd.map_or(0, |it| it.address.port().into());
+                request.reply(&portmap::CallItOk { port, results: &[] })
             }
             Dump => {
                 let mut list = ListBuilder::default();

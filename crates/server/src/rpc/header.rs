@@ -1,7 +1,9 @@
 //! Reading a call's header, and every RPC-level reason to refuse it (RFC 5531, section 9).
 
+use pacenfs_xdr::portmap::Procedure::CallIt;
 use pacenfs_xdr::rpc::{
-    self, AUTH_NONE, AUTH_SYS, Auth, AuthError, AuthSys, Denial, Header, MessageType, Target, Xid,
+    self, AUTH_NONE, AUTH_SYS, Auth, AuthError, AuthSys, Denial, Header, MessageType, Outcome,
+    Target, Xid,
 };
 use pacenfs_xdr::{Decode, Reader};
 
@@ -52,7 +54,13 @@ impl<'a> Parsed<'a> {
             }
             _ => return Err(bad(AuthError::RejectedCredential)),
         };
-        let procedure = programs.procedure(target, peer.local.port()).map_err(|outcome| {
+        let procedure = match programs.procedure(target, peer.local.port()) {
+            Ok(Procedure::Portmap(CallIt)) if !portmap::is_search_for_servers(reader.rest()) => {
+                Err(Outcome::ProcedureUnavailable)
+            }
+            found => found,
+        };
+        let procedure = procedure.map_err(|outcome| {
             if peer.protocol == Protocol::Udp && portmap::is_to_be_forwarded(target) {
                 return Unfit::NotACall;
             }

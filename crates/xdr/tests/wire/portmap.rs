@@ -15,4 +15,7 @@ procedures! {
     unset 2 "UNSET": |o| UnsetArgs { mapping: mapping(o) } => |o| o.bool();
     getport 3 "GETPORT": |o| GetPortArgs { mapping: mapping(o) } => |o| o.uint();
     dump 4 "DUMP": |_| DumpArgs {} => |o| o.list(mapping);
+    callit 5 "CALLIT":
+        |o| CallItArgs { program: o.uint(), version: o.uint(), procedure: o.uint(), arguments: o.bytes() }
+        => |o| CallItOk { port: o.uint(), results: o.bytes() };
 }
