@@ -1,13 +1,14 @@
 //! The checks that need more than one line, which are the same for every format.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use rustix::process::geteuid;
 
 use super::{Config, ExportConfig, Line, Report};
 use crate::Squash;
-use crate::export::MAX_PATH_LEN;
+use crate::export::{MAX_PATH_LEN, MountPath};
 
 pub(super) fn review(config: &Config, report: &mut Report) {
     if config.exports.is_empty() && !report.has_mistakes() {
@@ -30,14 +31,18 @@ fn on_line(line: Option<Line>) -> String {
 }
 
 fn check_paths(exports: &[ExportConfig], report: &mut Report) {
-    let mut taken = HashMap::new();
-    for export in exports {
+    let mut taken = BTreeMap::new();
+    for (index, export) in exports.iter().enumerate() {
         for path in export.paths() {
+            // As the server compares them: a `..` is left in the path of a directory that is missing.
+            let mounted_as = MountPath::new(path.as_os_str().as_bytes());
+            let earlier = taken.insert(mounted_as, index).filter(|&earlier| earlier != index);
             if path.as_os_str().len() > MAX_PATH_LEN {
                 let cause = format!("clients cannot mount a path of over {MAX_PATH_LEN} bytes");
                 report.mistake(export.line, cause);
-            } else if let Some(earlier) = taken.insert(path.clone(), export.line) {
-                let cause = format!("{path:?} is exported already{}", on_line(earlier));
+            } else if let Some(earlier) = earlier {
+                let cause =
+                    format!("{path:?} is exported already{}", on_line(exports[earlier].line));
                 report.mistake(export.line, cause);
             }
         }

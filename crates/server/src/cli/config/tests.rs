@@ -229,3 +229,9 @@ proptest::proptest! {
         assert!(report.mistakes().iter().all(|mistake| !mistake.contains(char::is_control)));
     }
 }
+
+#[test]
+fn two_spellings_of_one_mount_path_are_a_mistake() {
+    assert_one(mistakes("/nowhere/../x *(ro)\n/x *(ro)\n"), 2, "exported already on line 1");
+    valid("[[export]]\npath = \"/nowhere/../x\"\nmount_as = \"/x\"\n");
+}
