@@ -57,3 +57,13 @@ fn a_server_starts_again_after_a_client_has_closed_its_root() {
         trial.call(chmod(ROOT, 0o755));
     });
 }
+
+#[test]
+fn root_gets_the_handles_in_a_directory_that_is_closed_to_its_owner() {
+    replay(|trial| {
+        trial.call(request(ROOT, "file", Action::Create(New::Guarded, mode(0o644))));
+        trial.call(chmod(ROOT, 0o000));
+        trial
+            .call(Request { user: &USERS[0], ..request(ROOT, "", Action::List { is_plus: true }) });
+    });
+}

@@ -225,10 +225,14 @@ impl Tree {
 
     /// Caches no descriptor: a long listing would push out all the useful ones.
     fn describe_entry(&self, dir: &Node, name: &[u8]) -> io::Result<Attributes> {
-        let status = self.modes.true_status(|| dir.anchor.status_of(name))?;
-        let by_name = || dir.volume.identify_entry(&dir.anchor, name, &status);
-        let (id, status) = match dir.volume.holds(&status).then(by_name).flatten() {
-            Some(id) => (id, status),
+        let by_name = || {
+            let status = self.modes.true_status(|| dir.anchor.status_of(name)).ok();
+            let status = status.filter(|status| dir.volume.holds(status))?;
+            Some((dir.volume.identify_entry(&dir.anchor, name, &status)?, status))
+        };
+        let (id, status) = match by_name() {
+            Some(found) => found,
+            // This also works in a directory that is closed to its owner, as a lookup does.
             None => {
                 let reached = self.enter(&dir.anchor, dir.volume, name)?;
                 (reached.id()?, reached.status)
