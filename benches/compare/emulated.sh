@@ -23,7 +23,7 @@ host() {
     unpack_ganesha
     make_disk ext4
     attach_disk disk.raw
-    in_guest guest >guest.log || { cat guest.log && false; }
+    in_guest guest | sed '/^result /d'
     report
 }
 
@@ -46,7 +46,7 @@ report() {
         IFS='|' read -r title figure _ <<<"${LOADS[index]}"
         printf '| %s |' "$title"
         for server in "${SERVERS[@]}"; do
-            sed -n "s/^result $index $server //p" guest.log |
+            sed -n "s/^result $index $server //p" console.log |
                 jq -sj "map($figure | round) | sort | \" \(.[length / 2 | floor]) (\(first) to \(last)) |\""
         done
         echo
@@ -69,7 +69,7 @@ guest() {
                 server=${SERVERS[(round + turn) % ${#SERVERS[@]}]}
                 read -r port mount_port <<<"${ports[$server]}"
                 result=$("$PACENFS" bench "nfs://127.0.0.1:$port$WORK/disk/export" --mount-port "$mount_port" \
-                    --json --duration 500ms "${arguments[@]}")
+                    --json --duration 500ms "${arguments[@]}" 2>>server.log)
                 echo "result $index $server ${result//[$' \n']/}"
             done
         done

@@ -26,7 +26,7 @@ start_linux_server() {
     start_rpcbind
     busybox mount -t nfsd nfsd /proc/fs/nfsd
     touch /var/lib/nfs/{etab,rmtab}
-    "$LINUX_SERVER/exportfs" -i -o rw,sync,insecure,no_root_squash,no_subtree_check,fsid=1 "127.0.0.1:$(realpath "$1")"
+    "$LINUX_SERVER/exportfs" -i -o rw,sync,insecure,no_root_squash,no_subtree_check,fsid=1 "127.0.0.0/8:$(realpath "$1")"
     "$LINUX_SERVER/rpc.mountd" --foreground --port "$LINUX_MOUNT_PORT" &>>"$WORK/server.log" &
     MOUNTD_PID=$!
     "$LINUX_SERVER/rpc.nfsd" --udp --port "$LINUX_NFS_PORT" 8
