@@ -43,10 +43,14 @@ wait_until() {
 
 # start_server COMMAND...: starts a server, waits for the mount command that it prints, and sets PORT and SERVER_PID.
 start_server() {
+    launch_server "$@"
+    wait_until server_is_ready
+}
+
+launch_server() {
     : >"$WORK/server.out"
     "$@" >"$WORK/server.out" 2>>"$WORK/server.log" &
     SERVER_PID=$!
-    wait_until server_is_ready
 }
 
 server_is_ready() {

@@ -47,7 +47,7 @@ serve_from_a_file() {
     printf '%s\n' 'listen = "127.0.0.1:0"' 'state_dir = "state"' 'log_level = "trace"' 's3_credentials = "keys"' \
         's3_size_limit = "10MiB"' '[[export]]' "path = \"$BUCKET\"" >config.toml
     "$PACENFS" check config.toml | grep "^/export: $BUCKET, taking over" >/dev/null
-    AWS_SECRET_ACCESS_KEY=wrongkey start_server "$PACENFS" serve --config config.toml
+    AWS_SECRET_ACCESS_KEY=wrongkey start_bucket_server "$PACENFS" serve --config config.toml
     kill -HUP "$SERVER_PID"
     wait_until grep -q reloaded server.log
     nfs-cp random "$(url first)" >/dev/null
