@@ -66,6 +66,7 @@ mod portmap;
 mod program;
 mod rpc;
 mod server;
+mod state_folder;
 pub mod store;
 mod transport;
 #[cfg(any(test, fuzzing, feature = "unstable"))]

@@ -21,6 +21,10 @@ pub(crate) struct Client {
     pub is_own_account: bool,
 }
 
+/// The client's name is not known yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Undecided;
+
 /// A set of clients. All but [`local`](Self::local) ones are trusted to say who they are.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Clients(Set);
@@ -64,26 +68,17 @@ impl Clients {
         self.0 == Set::Local
     }
 
-    /// `None` if that depends on a host name that has yet to be looked up.
-    pub(super) fn contains_now(&self, client: &Client, lookups: &Lookups) -> Option<bool> {
-        Some(match &self.0 {
+    /// Never waits: it fails if that depends on a host name that has yet to be looked up.
+    pub(super) fn contains(&self, client: &Client, lookups: &Lookups) -> Result<bool, Undecided> {
+        Ok(match &self.0 {
             Set::Local => client.is_own_account,
             Set::Network(network) => network.contains(&client.address.ip()),
             Set::Named(pattern) => {
-                matches(pattern, lookups.host_names.known(client.address.ip())?.as_deref())
+                let name = lookups.host_names.ask(client.address.ip()).map_err(|_| Undecided)?;
+                matches(pattern, name.as_deref())
             }
             Set::Anyone => true,
         })
-    }
-
-    pub(super) async fn contains(&self, client: &Client, lookups: &Lookups) -> bool {
-        match &self.0 {
-            Set::Named(pattern) => matches(
-                pattern,
-                Box::pin(lookups.host_names.get(client.address.ip())).await.as_deref(),
-            ),
-            _ => self.contains_now(client, lookups) == Some(true),
-        }
     }
 }
 
@@ -110,17 +105,19 @@ mod tests {
     #[tokio::test]
     async fn a_pattern_matches_the_name_once_it_is_known() {
         let lookups = Lookups::with(
-            |address| address.is_ipv4().then(|| "Build7.lab.example".into()),
-            |_| [].into(),
+            |address| Ok(address.is_ipv4().then(|| "Build7.lab.example".into())),
+            |_| Ok([].into()),
         );
         let [named, nameless] = ["192.0.2.1:700", "[2001:db8::1]:700"]
             .map(|address| Client { address: address.parse().unwrap(), is_own_account: false });
         let lab = Clients::host_pattern("build[0-9].*.example").unwrap();
-        assert_eq!(lab.contains_now(&named, &lookups), None);
-        assert!(lab.contains(&named, &lookups).await);
-        assert_eq!(lab.contains_now(&named, &lookups), Some(true));
-        assert!(!Clients::host_pattern("*.lab").unwrap().contains(&named, &lookups).await);
-        assert!(!Clients::host_pattern("*").unwrap().contains(&nameless, &lookups).await);
+        for client in [&named, &nameless] {
+            assert_eq!(lab.contains(client, &lookups), Err(Undecided));
+            lookups.host_names.get(client.address.ip()).await.unwrap();
+        }
+        assert_eq!(lab.contains(&named, &lookups), Ok(true));
+        assert_eq!(Clients::host_pattern("*.lab").unwrap().contains(&named, &lookups), Ok(false));
+        assert_eq!(Clients::host_pattern("*").unwrap().contains(&nameless, &lookups), Ok(false));
     }
 
     #[test]

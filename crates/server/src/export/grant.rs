@@ -20,6 +20,8 @@ pub(crate) enum Refusal {
     UnprivilegedPort,
     #[error("the export waits for a file system to be mounted")]
     Withheld,
+    #[error("the caller's host name or groups cannot be looked up just now")]
+    TryLater,
 }
 
 /// A call's right to use an export.
@@ -37,7 +39,8 @@ impl<'a> Grant<'a> {
         claimed: Option<&'a Caller>,
         lookups: &Lookups,
     ) -> Result<Self, Refusal> {
-        let rule = export.rule_for(client, lookups).await.ok_or(Refusal::NotAllowed)?;
+        let rule = export.rule_for(client, lookups).map_err(|_| Refusal::TryLater)?;
+        let rule = rule.ok_or(Refusal::NotAllowed)?;
         if rule.is_withheld {
             return Err(Refusal::Withheld);
         }
@@ -47,7 +50,8 @@ impl<'a> Grant<'a> {
         let caller = match (&export.acts_as, claimed) {
             (Some(only_user), _) => Cow::Borrowed(only_user),
             (None, Some(user)) if rule.look_up_groups => {
-                let groups = Box::pin(lookups.groups.get(user.uid)).await;
+                let groups =
+                    Box::pin(lookups.groups.get(user.uid)).await.ok_or(Refusal::TryLater)?;
                 let user = Caller::new(user.uid, user.gid).with_groups(groups.iter().copied());
                 Cow::Owned(rule.identify(Some(&user)).into_owned())
             }

@@ -47,7 +47,7 @@ impl Table {
         let Installed { hook, exports } = self.hook.as_deref()?;
         let refusal = self.by_path(path, client, claimed).await.err();
         let is_unanswered = matches!(refusal, Some(Refusal::NotExported | Refusal::NotAllowed));
-        if !is_unanswered || !hook.clients.contains(client, &self.lookups).await {
+        if !is_unanswered || hook.clients.contains(client, &self.lookups) != Ok(true) {
             return None;
         }
         let exports = exports.upgrade()?;

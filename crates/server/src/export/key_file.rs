@@ -1,18 +1,14 @@
 //! The file that keeps an export's handle key: the only state whose loss clients would notice.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use super::handle::Key;
 use crate::Error;
+use crate::state_folder::StateFolder;
 
 const FILE_NAME: &str = "handle-key";
 const HEADING: &str = "pacenfs handle key, format 1";
-/// Another server holds the lock only while it writes a key.
-const LOCK_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(super) fn random_key() -> io::Result<Key> {
     let mut key = Key::default();
@@ -35,48 +31,21 @@ pub(super) fn load_or_create(dir: &Path) -> Result<Key, Error> {
 
 /// Of servers that start together, one publishes its key, whole, and all then read that one.
 fn create(dir: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
-    let lock = File::open(dir)?;
-    lock_patiently(&lock)?;
-    let (draft, path) = (dir.join("handle-key.new"), dir.join(FILE_NAME));
-    if path.try_exists()? {
-        return Ok(());
-    }
-    let mut file =
-        File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-    file.write_all(format!("{HEADING}\n{:032x}\n", u128::from_be_bytes(random_key()?)).as_bytes())?;
-    file.sync_all()?;
-    fs::rename(draft, path)?;
-    lock.sync_all()?;
-    tracing::info!("made a new handle key in {dir:?}; any client from before must mount again");
-    // The folders above may be new too. One that cannot be read or synced was not made here.
-    for ancestor in dir.canonicalize()?.ancestors().skip(1) {
-        if File::open(ancestor).and_then(|folder| folder.sync_all()).is_err() {
-            break;
-        }
+    let folder = StateFolder::lock(dir)?;
+    if !dir.join(FILE_NAME).try_exists()? {
+        let key = u128::from_be_bytes(random_key()?);
+        folder.replace(FILE_NAME, &format!("{HEADING}\n{key:032x}\n"))?;
+        tracing::info!("made a new handle key in {dir:?}; any client from before must mount again");
     }
     Ok(())
 }
 
-fn lock_patiently(dir: &File) -> io::Result<()> {
-    let deadline = Instant::now() + LOCK_PATIENCE;
-    loop {
-        match dir.try_lock() {
-            Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
-                std::thread::sleep(Duration::from_millis(10));
-            }
-            Err(TryLockError::WouldBlock) => {
-                let cause = "another process keeps it locked";
-                return Err(io::Error::new(io::ErrorKind::ResourceBusy, cause));
-            }
-            locked => return Ok(locked?),
-        }
-    }
-}
-
 pub(super) fn parse(contents: &[u8]) -> Option<Key> {
     let rest = str::from_utf8(contents).ok()?.strip_prefix(HEADING)?;
-    let digits = rest.strip_prefix(char::is_whitespace)?.trim();
+    key_from_hex(rest.strip_prefix(char::is_whitespace)?.trim())
+}
+
+pub(crate) fn key_from_hex(digits: &str) -> Option<Key> {
     let key = u128::from_str_radix(digits, 16).ok()?;
     // A sign in place of the first digit would be read as a zero.
     (digits.len() == 32 && !digits.starts_with('+')).then(|| key.to_be_bytes())

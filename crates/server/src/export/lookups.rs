@@ -1,109 +1,125 @@
-//! Host names and group lists. Finding them can take seconds, so it is done off the request's
-//! thread, once for all who wait, and remembered.
+//! Host names and group lists. Finding them can take seconds, so it is done on threads of its own,
+//! once for all who ask, and remembered.
 
+use std::fmt::Display;
 use std::hash::Hash;
+use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::Instant;
 
-use dashmap::DashMap;
-use tokio::sync::{OnceCell, Semaphore};
-use tokio::time::Instant;
+use parking_lot::RwLock;
+use tokio::sync::Notify;
 
-use crate::os::directory;
+use super::answers::{Answers, Outcome, Unknown};
+use crate::os::{directory, is_shortage};
 
-/// How long a change in DNS or in the user database can go unseen.
-const REMEMBERED_FOR: Duration = Duration::from_secs(60);
-/// Past this many keys, all are forgotten.
-const MAX_REMEMBERED: usize = 16_384;
 const MAX_THREADS: usize = 8;
 
+type Find<K, V> = fn(K) -> io::Result<V>;
+type HostName = Option<Arc<str>>;
+
 pub(super) struct Lookups {
-    pub host_names: Remembered<IpAddr, Option<Arc<str>>>,
-    pub groups: Remembered<u32, Arc<[u32]>>,
+    pub host_names: Arc<Remembered<IpAddr, HostName>>,
+    pub groups: Arc<Remembered<u32, Arc<[u32]>>>,
 }
 
 impl Lookups {
     pub fn new() -> Self {
         Self::with(
-            |address| directory::confirmed_host_name(address).map(Arc::from),
-            |uid| directory::groups_of(uid).into(),
+            |address| Ok(directory::confirmed_host_name(address)?.map(Arc::from)),
+            |uid| directory::groups_of(uid).map(Arc::from),
         )
     }
 
-    pub fn with(host_name: fn(IpAddr) -> Option<Arc<str>>, groups: fn(u32) -> Arc<[u32]>) -> Self {
-        Self { host_names: Remembered::new(host_name), groups: Remembered::new(groups) }
+    pub fn with(host_name: Find<IpAddr, HostName>, groups: Find<u32, Arc<[u32]>>) -> Self {
+        Self {
+            host_names: Remembered::new("the name of", host_name),
+            groups: Remembered::new("the groups of uid", groups),
+        }
     }
 }
 
 pub(super) struct Remembered<K, V> {
-    find: fn(K) -> V,
-    answers: DashMap<K, Answer<V>>,
-    threads: Semaphore,
+    subject: &'static str,
+    find: Find<K, V>,
+    state: RwLock<State<K, V>>,
+    lookup_ended: Notify,
 }
 
-struct Answer<V> {
-    asked_at: Instant,
-    value: Arc<OnceCell<V>>,
+struct State<K, V> {
+    answers: Answers<K, V>,
+    threads: usize,
 }
 
-impl<V> Answer<V> {
-    fn new() -> Self {
-        Self { asked_at: Instant::now(), value: Arc::default() }
+impl<K, V> Remembered<K, V>
+where
+    K: Copy + Display + Eq + Hash + Send + Sync + 'static,
+    V: Clone + Default + PartialEq + Send + Sync + 'static,
+{
+    fn new(subject: &'static str, find: Find<K, V>) -> Arc<Self> {
+        let state = RwLock::new(State { answers: Answers::new(), threads: 0 });
+        Arc::new(Self { subject, find, state, lookup_ended: Notify::new() })
     }
 
-    fn is_fresh(&self) -> bool {
-        self.asked_at.elapsed() < REMEMBERED_FOR
-    }
-}
-
-impl<K: Copy + Eq + Hash + Send + 'static, V: Clone + Default + Send + 'static> Remembered<K, V> {
-    fn new(find: fn(K) -> V) -> Self {
-        Self { find, answers: DashMap::new(), threads: Semaphore::new(MAX_THREADS) }
-    }
-
-    pub fn known(&self, key: K) -> Option<V> {
-        self.answers.get(&key).filter(|answer| answer.is_fresh())?.value.get().cloned()
-    }
-
-    pub async fn get(&self, key: K) -> V {
-        if let Some(value) = self.known(key) {
-            return value;
+    /// Never waits, and starts a lookup if one is due.
+    pub fn ask(self: &Arc<Self>, key: K) -> Result<V, Unknown> {
+        let now = Instant::now();
+        if let Some(value) = self.state.read().answers.settled(key, now) {
+            return Ok(value);
         }
-        let find = self.find;
-        let look_up = async || {
-            let _thread = self.threads.acquire().await;
-            tokio::task::spawn_blocking(move || find(key)).await.unwrap_or_default()
-        };
-        self.cell(key).get_or_init(look_up).await.clone()
+        let mut state = self.state.write();
+        let answer = state.answers.ask(key, now);
+        if state.answers.has_queue() && state.threads < MAX_THREADS {
+            let (thread, this) = (std::thread::Builder::new(), Arc::clone(self));
+            state.threads += thread.name("lookup".into()).spawn(move || this.work()).iter().len();
+        }
+        answer.map_err(|unknown| if state.threads == 0 { Unknown::Postponed } else { unknown })
     }
 
-    fn cell(&self, key: K) -> Arc<OnceCell<V>> {
-        if self.answers.len() >= MAX_REMEMBERED {
-            self.answers.clear();
+    /// Waits for one lookup at most.
+    pub async fn get(self: &Arc<Self>, key: K) -> Option<V> {
+        loop {
+            let ended = self.lookup_ended.notified();
+            match self.ask(key) {
+                Err(Unknown::Asked) => ended.await,
+                answer => return answer.ok(),
+            }
         }
-        let mut answer = self.answers.entry(key).or_insert_with(Answer::new);
-        if !answer.is_fresh() {
-            *answer = Answer::new();
+    }
+
+    fn work(&self) {
+        while let Some(key) = self.take_next() {
+            let outcome = (self.find)(key).map(Outcome::Found).unwrap_or_else(|error| {
+                tracing::warn!("cannot look up {} {key}: {error}", self.subject);
+                if is_shortage(&error) { Outcome::Shortage } else { Outcome::Silence }
+            });
+            self.state.write().answers.record(key, outcome, Instant::now());
+            self.lookup_ended.notify_waiters();
         }
-        Arc::clone(&answer.value)
+    }
+
+    /// `None` ends the calling thread.
+    fn take_next(&self) -> Option<K> {
+        let mut state = self.state.write();
+        let key = state.answers.next();
+        state.threads -= usize::from(key.is_none());
+        key
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::atomic::{AtomicU32, Ordering};
-
     use super::*;
 
-    #[tokio::test(start_paused = true)]
-    async fn one_lookup_serves_all_until_it_expires() {
-        static LOOKUPS: AtomicU32 = AtomicU32::new(0);
-        let remembered = Remembered::new(|key: u32| key + LOOKUPS.fetch_add(1, Ordering::Relaxed));
-        assert_eq!(tokio::join!(remembered.get(10), remembered.get(10)), (10, 10));
-        assert_eq!(remembered.known(10), Some(10));
-        tokio::time::advance(REMEMBERED_FOR).await;
-        assert_eq!(remembered.known(10), None);
-        assert_eq!(remembered.get(10).await, 11);
+    #[tokio::test]
+    async fn only_a_shortage_leaves_a_key_without_an_answer() {
+        let remembered = Remembered::new("the double of", |key: i32| match key {
+            libc::EMFILE | libc::EAGAIN => Err(io::Error::from_raw_os_error(key)),
+            _ => Ok(2 * key),
+        });
+        for (key, answer) in [(100, Some(200)), (libc::EAGAIN, Some(0)), (libc::EMFILE, None)] {
+            assert_eq!(remembered.get(key).await, answer);
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! What is served, to whom, and under which file handles.
 
+mod answers;
 mod clients;
 #[cfg(all(any(test, fuzzing), feature = "cli"))]
 pub(crate) mod fuzzing;
@@ -19,12 +20,14 @@ mod table;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub(crate) use clients::Client;
 pub use clients::Clients;
+pub(crate) use clients::{Client, Undecided};
 pub(crate) use grant::{Grant, Refusal};
 pub(crate) use handle::HandleBytes;
 pub(crate) use hook::Hook;
 pub use hook::MountRequest;
+#[cfg(feature = "s3")]
+pub(crate) use key_file::key_from_hex;
 pub(crate) use overlap::Watch;
 pub(crate) use path::MountPath;
 pub(crate) use rules::Share;

@@ -9,7 +9,7 @@ use super::handle::{HandleBytes, Signer};
 use super::idle::Notices;
 use super::lookups::Lookups;
 use super::overlap::{Overlaps, Watch};
-use super::{Client, Clients, Export, MountPath, Rule, key_file};
+use super::{Client, Clients, Export, MountPath, Rule, Undecided, key_file};
 use crate::Error;
 use crate::store::{Caller, Capabilities, FileId, Store};
 use crate::writeback::{WriteBack, Writer};
@@ -109,21 +109,17 @@ impl Served {
         })
     }
 
-    pub(super) async fn rule_for(&self, client: &Client, lookups: &Lookups) -> Option<&Rule> {
+    pub(super) fn rule_for(
+        &self,
+        client: &Client,
+        lookups: &Lookups,
+    ) -> Result<Option<&Rule>, Undecided> {
         for (clients, rule) in &self.rules {
-            if clients.contains(client, lookups).await {
-                return Some(rule);
+            if clients.contains(client, lookups)? {
+                return Ok(Some(rule));
             }
         }
-        None
-    }
-
-    /// Like `rule_for` without waiting, so a host whose name is not yet known is taken to match.
-    pub(super) fn likely_rule_for(&self, client: &Client, lookups: &Lookups) -> Option<&Rule> {
-        let mut rules = self.rules.iter();
-        rules
-            .find(|(clients, _)| clients.contains_now(client, lookups) != Some(false))
-            .map(|(_, rule)| rule)
+        Ok(None)
     }
 }
 

@@ -9,7 +9,7 @@ use super::handle::ExportId;
 use super::hook::Installed;
 use super::lookups::Lookups;
 use super::served::Served;
-use super::{Client, Grant, MountPath, Refusal, Share};
+use super::{Client, Grant, MountPath, Refusal, Share, Undecided};
 use crate::Error;
 use crate::store::{Caller, FileId};
 
@@ -80,31 +80,33 @@ impl Table {
         }
     }
 
-    pub async fn open_to(&self, client: &Client) -> Vec<&Served> {
-        let mut open = Vec::new();
-        for export in &self.listed {
-            if export.rule_for(client, &self.lookups).await.is_some() {
-                open.push(&**export);
-            }
-        }
-        open
+    pub fn open_to(&self, client: &Client) -> Vec<&Served> {
+        let all = self.listed.iter().map(|export| &**export);
+        all.filter(|export| matches!(export.rule_for(client, &self.lookups), Ok(Some(_)))).collect()
     }
 
     /// The share that a call on `handle` is scheduled with, found without waiting or checking the
     /// handle. `None` if no export at all could serve the client.
-    pub fn share_of(&self, handle: &[u8], client: &Client) -> Option<Share> {
-        let share = |export: &Arc<Served>| {
-            export.likely_rule_for(client, &self.lookups).map(|rule| rule.share)
-        };
-        let claimed = ExportId::claimed_by(handle).and_then(|id| self.by_id.get(&id));
+    pub fn share_of(&self, handle: &[u8], client: &Client) -> Result<Option<Share>, Undecided> {
+        if let Some(export) = ExportId::claimed_by(handle).and_then(|id| self.by_id.get(&id))
+            && let Some(rule) = export.rule_for(client, &self.lookups)?
+        {
+            return Ok(Some(rule.share));
+        }
+        Ok(self.knows(client)?.then(Share::default))
+    }
+
+    /// Whether any export could serve the client. Once this is decided, so is each of them.
+    pub fn knows(&self, client: &Client) -> Result<bool, Undecided> {
         // With no export left, a client is told that its handle is stale, which is the truth.
-        let is_known = || {
-            let mut hooks = self.hook.iter().map(|installed| &installed.hook.clients);
-            self.all.is_empty()
-                || hooks.any(|clients| clients.contains_now(client, &self.lookups) != Some(false))
-                || self.all.iter().any(|export| share(export).is_some())
-        };
-        claimed.and_then(share).or_else(|| is_known().then(Share::default))
+        let mut is_known = self.all.is_empty();
+        if let Some(installed) = &self.hook {
+            is_known |= installed.hook.clients.contains(client, &self.lookups)?;
+        }
+        for export in &self.all {
+            is_known |= export.rule_for(client, &self.lookups)?.is_some();
+        }
+        Ok(is_known)
     }
 
     pub async fn by_handle<'a>(

@@ -29,6 +29,7 @@ impl<'a> Named<'a> {
         let found = request.exports.by_handle(handle, request.client, request.claimed).await;
         let (grant, id) = found.map_err(|refusal| match refusal {
             Refusal::Forged | Refusal::NotExported => Status::StaleFh,
+            Refusal::TryLater => Status::DeniedNoLocks,
             _ => {
                 tracing::warn!(client = %request.client.address, "refused a lock: {refusal}");
                 Status::Failed

@@ -1,11 +1,12 @@
 //! The file that lists an export's lock holders, so that they can be told of a restart.
 
 use std::fmt::Write as _;
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, ErrorKind, Write};
+use std::fs;
+use std::io::{self, ErrorKind};
 use std::net::IpAddr;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
+
+use crate::state_folder::StateFolder;
 
 pub(super) const FILE_NAME: &str = "lock-clients";
 const HEADING: &str = "pacenfs lock clients, format 1";
@@ -38,21 +39,8 @@ impl ClientList {
 
     /// Replaces the file at one stroke, and returns when that is durable.
     pub fn save(&self, dir: &Path) -> io::Result<()> {
-        let new_folders = dir.ancestors().take_while(|folder| !folder.exists()).count();
-        DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
         // A server that is stopping may still be writing.
-        let folder = File::open(dir)?;
-        folder.lock()?;
-        let draft = dir.join(FILE_NAME).with_extension("new");
-        let mut file =
-            File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        file.write_all(self.to_text().as_bytes())?;
-        file.sync_all()?;
-        fs::rename(draft, dir.join(FILE_NAME))?;
-        folder.sync_all()?;
-        let dir = dir.canonicalize()?;
-        let mut above = dir.ancestors().skip(1).take(new_folders);
-        above.try_for_each(|folder| File::open(folder)?.sync_all())
+        StateFolder::lock(dir)?.replace(FILE_NAME, &self.to_text())
     }
 
     fn to_text(&self) -> String {

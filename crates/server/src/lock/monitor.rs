@@ -1,7 +1,6 @@
 //! Which clients of an export would have to be told of a restart, and the grace period after one.
 
 use std::collections::{BTreeMap, HashSet};
-use std::io;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -38,6 +37,7 @@ struct List {
     entries: BTreeMap<Contact, Entry>,
     version: u64,
     durable_version: u64,
+    failed_writes: u64,
 }
 
 struct Entry {
@@ -158,26 +158,30 @@ impl Monitor {
         list.version += u64::from(list.entries.len() < before);
     }
 
-    /// Newcomers that arrive during one write share the next.
+    /// Newcomers that arrive during one write share the next, or its failure, which can take long.
     async fn save_through(&self, needed: u64) -> bool {
         let is_durable = || self.list.lock().durable_version >= needed;
         let Some(dir) = self.dir.as_ref().filter(|_| !is_durable()) else { return true };
+        let failed_before = self.list.lock().failed_writes;
         let writing = Arc::clone(&self.writing).lock_owned().await;
-        if is_durable() {
-            return true;
+        if is_durable() || self.list.lock().failed_writes > failed_before {
+            return is_durable();
         }
         let (contacts, version) = {
             let list = self.list.lock();
             (list.entries.keys().copied().collect(), list.version)
         };
         let (list, to) = (ClientList { state: self.state, contacts }, dir.clone());
-        let saving = tokio::task::spawn_blocking(move || list.save(&to).map(|()| writing));
-        match saving.await.map_err(io::Error::other).flatten() {
-            Ok(_writing) => {
+        // The turn goes with the write, which outlives a call that is dropped.
+        let saving = tokio::task::spawn_blocking(move || (list.save(&to), writing));
+        let Ok((saved, _writing)) = saving.await else { return false };
+        match saved {
+            Ok(()) => {
                 self.list.lock().durable_version = version;
                 true
             }
             Err(error) => {
+                self.list.lock().failed_writes += 1;
                 let path = dir.join(FILE_NAME);
                 tracing::error!("cannot write {path:?}: {error}; new clients are refused locks");
                 false

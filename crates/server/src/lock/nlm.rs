@@ -237,7 +237,7 @@ impl<'a> Call<'a> {
         }
         // No stranger can make the server call anyone.
         if exports.by_handle(file.0, client, claimed).await.is_ok()
-            || !exports.open_to(client).await.is_empty()
+            || !exports.open_to(client).is_empty()
         {
             self.manager.callbacks.send(self.route(), callback, callbacks::Reply::Ignored, || true);
         }

@@ -24,30 +24,25 @@ pub(crate) async fn serve(
 ) -> Result<Reply, Garbage> {
     let host = request.client.address.ip();
     // Someone whom no export serves may share an address with one that is served.
-    let open = request.exports.open_to(request.client).await;
-    let is_served = !open.is_empty();
+    let is_served = || !request.exports.open_to(request.client).is_empty();
     Ok(match procedure {
         Procedure::Null => request.reply(&()),
         Procedure::Mount => mount(request, request.decode()?, mounts).await,
-        Procedure::Dump => {
-            // It tells of no path that EXPORT hides.
-            let mut entries = mounts.entries();
-            entries.retain(|entry| {
-                let path = MountPath::new(&entry.path);
-                open.iter().flat_map(|export| &export.paths).any(|top| path.below(top).is_some())
-            });
-            dump(request, entries)
-        }
+        Procedure::Dump => dump(request, mounts),
         Procedure::Unmount => {
             let path = MountPath::new(request.decode::<UnmountArgs<'_>>()?.path.0).to_bytes();
-            mounts.remove(|entry| is_served && entry.host == host && entry.path == path);
+            if is_served() {
+                mounts.remove(|entry| entry.host == host && entry.path == path);
+            }
             request.reply(&())
         }
         Procedure::UnmountAll => {
-            mounts.remove(|entry| is_served && entry.host == host);
+            if is_served() {
+                mounts.remove(|entry| entry.host == host);
+            }
             request.reply(&())
         }
-        Procedure::Export => export(request).await,
+        Procedure::Export => export(request),
     })
 }
 
@@ -62,6 +57,7 @@ enum Refused {
 impl Refused {
     fn status(&self) -> Status {
         match self {
+            Self::ByRule(Refusal::TryLater) => Status::Io,
             // One answer for both, so that strangers learn nothing of what exists.
             Self::ByRule(_) | Self::ByStore(store::Error::AccessDenied) => Status::Access,
             Self::ByStore(store::Error::NotFound | store::Error::Stale) => Status::NoEnt,
@@ -121,18 +117,25 @@ async fn find(
     Ok(grant.export.handle(dir))
 }
 
-fn dump(request: &Request<'_>, entries: Vec<list::Entry>) -> Reply {
+/// It tells of no path that EXPORT hides.
+fn dump(request: &Request<'_>, mounts: &MountList) -> Reply {
+    let open = request.exports.open_to(request.client);
+    let is_shown = |entry: &list::Entry| {
+        let path = MountPath::new(&entry.path);
+        open.iter().flat_map(|export| &export.paths).any(|top| path.below(top).is_some())
+    };
+    let entries = if open.is_empty() { Vec::new() } else { mounts.entries() };
     let mut list = BoundedList::new(request);
-    for entry in entries {
+    for entry in entries.into_iter().filter(is_shown) {
         let host = entry.host.to_string();
         list.push(&Mounted { host: Name::new(host.as_bytes()), path: Path::new(&entry.path) });
     }
     request.reply(&list.items.list::<Mounted<'_>>())
 }
 
-async fn export(request: &Request<'_>) -> Reply {
+fn export(request: &Request<'_>) -> Reply {
     let mut list = BoundedList::new(request);
-    for export in request.exports.open_to(request.client).await {
+    for export in request.exports.open_to(request.client) {
         let mut groups = ListBuilder::default();
         for (clients, _) in &export.rules {
             groups.push(&Name::new(clients.to_string().as_bytes()));

@@ -39,6 +39,7 @@ impl From<Refusal> for Status {
         match refusal {
             Refusal::Forged => Self::BadHandle,
             Refusal::NotExported => Self::Stale,
+            Refusal::TryLater => Self::Jukebox,
             Refusal::NotAllowed | Refusal::UnprivilegedPort | Refusal::Withheld => Self::Access,
         }
     }

@@ -30,7 +30,7 @@ pub(crate) use coarse_clock::coarse_milliseconds;
 pub(crate) const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
 
 /// Whether a call failed for want of descriptors or memory.
-fn is_shortage(error: &std::io::Error) -> bool {
+pub(crate) fn is_shortage(error: &std::io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::ENOBUFS))
 }
 

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use pacenfs_drc::Fingerprint;
 use pacenfs_xdr::rpc::{AuthError, Denial, Header};
-use pacenfs_xdr::{Decode, nfs, nlm, nsm};
+use pacenfs_xdr::{Decode, mount, nfs, nlm, nsm};
 
 pub(crate) use self::call::{Call, Class};
 use self::header::{Parsed, Unfit};
@@ -22,7 +22,7 @@ use self::own_account::OwnAccount;
 use self::programs::Procedure;
 pub(crate) use self::programs::{Programs, SERVED};
 use self::replies::{Replies, Seen};
-use crate::export::{Client, Exports, Share};
+use crate::export::{Client, Exports, Share, Undecided};
 use crate::metrics::{Meter, Rejection};
 use crate::program::canonical;
 pub(crate) use crate::program::{Protocol, Reply};
@@ -58,8 +58,9 @@ pub(crate) enum Admission {
     Replay(Reply),
     /// A copy of the call is queued or running, and its reply will serve both.
     Merged(Fingerprint),
-    /// The cache cannot track the call now. It must not run, but may be admitted again later.
-    Full,
+    /// The cache cannot track the call now, or its sender's name is being looked up. It must not
+    /// run, but may be admitted again.
+    Later,
     /// It is not an RPC call, or its sender cannot be told just now.
     Ignore,
 }
@@ -131,29 +132,16 @@ impl Dispatcher {
                 return Admission::Answer(header.into());
             }
         };
-        let share = match parsed.procedure {
-            // A port can change hands while its owner is remembered. Every other call needs a handle,
-            // so it is enough to look again before giving one out.
-            Procedure::Mount(_)
-                if peer.protocol == Protocol::Udp && peer.is_own_account == Some(true) =>
-            {
-                peer.is_own_account = self.own_account.owns_now(&peer);
-                Some(Share::default())
-            }
-            Procedure::Portmap(_) | Procedure::Rpcbind(_) => Some(Share::default()),
-            Procedure::Mount(_) | Procedure::Nfs(nfs::Procedure::Null) => Some(Share::default()),
-            Procedure::Nlm(nlm::Procedure::Null) | Procedure::Nsm(nsm::Procedure::Null) => {
-                Some(Share::default())
-            }
-            Procedure::Nlm(_) | Procedure::Nsm(_) => {
-                self.exports.table().share_of(&[], &peer.client())
-            }
-            Procedure::Nfs(_) => {
-                // The arguments of every other procedure begin with a handle.
-                let handle = nfs::Handle::from_bytes(parsed.arguments).unwrap_or_default();
-                self.exports.table().share_of(handle.0, &peer.client())
-            }
-        };
+        // A port can change hands while its owner is remembered. Every other call needs a handle,
+        // so it is enough to look again before giving one out.
+        if matches!(parsed.procedure, Procedure::Mount(_))
+            && peer.protocol == Protocol::Udp
+            && peer.is_own_account == Some(true)
+        {
+            peer.is_own_account = self.own_account.owns_now(&peer);
+        }
+        // It waits for its sender's name here, where a slow name server holds up no one else.
+        let Ok(share) = self.share_of(&parsed, &peer.client()) else { return Admission::Later };
         // A refusal would be final. Without an answer, the client tries again.
         if peer.is_own_account.is_none() && self.exports.table().has_local_rule() {
             return Admission::Ignore;
@@ -183,7 +171,29 @@ impl Dispatcher {
             )),
             Seen::Running => Admission::Merged(fingerprint),
             Seen::Done(reply) => Admission::Replay(reply),
-            Seen::Full => Admission::Full,
+            Seen::Full => Admission::Later,
+        }
+    }
+
+    /// `None` if the call is not for this client to make.
+    fn share_of(&self, call: &Parsed<'_>, client: &Client) -> Result<Option<Share>, Undecided> {
+        match call.procedure {
+            Procedure::Portmap(_)
+            | Procedure::Rpcbind(_)
+            | Procedure::Mount(mount::Procedure::Null)
+            | Procedure::Nfs(nfs::Procedure::Null)
+            | Procedure::Nlm(nlm::Procedure::Null)
+            | Procedure::Nsm(nsm::Procedure::Null) => Ok(Some(Share::default())),
+            // MOUNT has refusals of its own.
+            Procedure::Mount(_) => {
+                self.exports.table().knows(client).map(|_| Some(Share::default()))
+            }
+            Procedure::Nlm(_) | Procedure::Nsm(_) => self.exports.table().share_of(&[], client),
+            Procedure::Nfs(_) => {
+                // The arguments of every other procedure begin with a handle.
+                let handle = nfs::Handle::from_bytes(call.arguments).unwrap_or_default();
+                self.exports.table().share_of(handle.0, client)
+            }
         }
     }
 }

@@ -59,7 +59,7 @@ impl Direct {
         match self.0.admit(from.0, message) {
             Admission::Run(call) => Some(Reply(call.run().await)),
             Admission::Answer(reply) | Admission::Replay(reply) => Some(Reply(reply)),
-            Admission::Merged(_) | Admission::Full | Admission::Ignore => None,
+            Admission::Merged(_) | Admission::Later | Admission::Ignore => None,
         }
     }
 }

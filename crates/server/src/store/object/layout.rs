@@ -7,6 +7,7 @@ use std::ops::Bound;
 use bytes::{BufMut, Bytes};
 
 use super::chunk::{CHUNK_LEN, ChunkId, Extent, Extents, ObjectId};
+use crate::export::key_from_hex;
 use crate::store::{Attributes, Cookie, Device, FileId, FileKind, Name, Timestamp};
 
 pub(super) const MARKER: &str = "pacenfs";
@@ -47,10 +48,9 @@ impl Marker {
         let mut lines = text.lines();
         let mut field = |label| lines.next()?.strip_prefix(label);
         match field(MARKER_START).and_then(|version| version.parse().ok()) {
-            Some(VERSION) => field("handle key ")
-                .filter(|digits| digits.len() == 32)
-                .and_then(|digits| u128::from_str_radix(digits, 16).ok())
-                .map_or(Self::Foreign, |key| Self::Known(key.to_be_bytes())),
+            Some(VERSION) => {
+                field("handle key ").and_then(key_from_hex).map_or(Self::Foreign, Self::Known)
+            }
             Some(other) => Self::OtherVersion(other),
             None => Self::Foreign,
         }

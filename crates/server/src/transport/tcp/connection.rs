@@ -17,11 +17,10 @@ use socket2::SockRef;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
-use tokio_util::sync::CancellationToken;
 
 use super::Shared;
 use super::memory::Account;
-use super::newcomers::Vetted;
+use super::newcomers::Standing;
 use super::outbox::Outbox;
 use super::records::{BadRecord, Records};
 use super::resumed::Resumed;
@@ -38,7 +37,7 @@ const SHORT_READ: usize = 2 << 10;
 /// connections get their turn.
 const ROUND_BYTES: usize = 256 << 10;
 
-/// How often to ask again for memory, or for a slot in the duplicate request cache.
+/// How often to ask again for memory, or for a call to be admitted.
 const RETRY: Duration = Duration::from_millis(10);
 
 thread_local! {
@@ -87,7 +86,7 @@ pub(super) struct Connection {
     shared: Arc<Shared>,
     id: ConnectionId,
     peer: Peer,
-    vetted: Vetted,
+    standing: Arc<Standing>,
     /// Gone once it has failed. The calls already started still run, and still count.
     stream: Option<TcpStream>,
     /// How many bytes the socket must have to count as readable.
@@ -116,7 +115,7 @@ impl Connection {
         stream: TcpStream,
         peer: Peer,
         id: ConnectionId,
-        vetted: Vetted,
+        standing: Arc<Standing>,
         shared: Arc<Shared>,
     ) -> Self {
         let (mailbox, mail) = mpsc::unbounded_channel();
@@ -125,7 +124,7 @@ impl Connection {
             shared,
             id,
             peer,
-            vetted,
+            standing,
             stream: Some(stream),
             wakes_for: 1,
             reading: true,
@@ -144,13 +143,16 @@ impl Connection {
         }
     }
 
-    pub async fn serve(mut self, stop: CancellationToken) {
-        let mut stop = pin!(stop.cancelled());
+    pub async fn serve(mut self) {
+        let mut stop = pin!(self.standing.stop.clone().cancelled_owned());
         while poll_fn(|cx| {
             if !self.stopping && stop.as_mut().poll(cx).is_ready() {
                 self.stopping = true;
                 self.stop_reading();
                 self.watchdog.ignore_progress();
+                if self.standing.is_displaced() {
+                    self.fail("a newer one takes its place");
+                }
             }
             self.poll_round(cx)
         })
@@ -300,7 +302,7 @@ impl Connection {
                     return Err(Pause::Yielded);
                 }
             }
-            Admission::Full => return Err(Pause::Starved),
+            Admission::Later => return Err(Pause::Starved),
             Admission::Ignore => self.fail(BadRecord::NotACall),
         }
         self.records.pop();
@@ -331,7 +333,7 @@ impl Connection {
 
     fn start(&mut self, call: Call) {
         if call.is_from_allowed_client() {
-            self.vetted.set();
+            self.standing.vet();
         }
         let (message_len, reply_len) = (call.message_len(), call.reply_len());
         let started = Started { call: call.fingerprint(), message_len, reply_len };

@@ -31,7 +31,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::connection::{Connection, ConnectionId};
 use self::memory::Pool;
-use self::newcomers::{Newcomers, Vetted};
+use self::newcomers::{Newcomers, Standing};
 use self::quota::Quota;
 use self::redirects::Redirects;
 use super::gate::Gate;
@@ -136,22 +136,12 @@ async fn listen(listener: TcpListener, shared: Arc<Shared>, stop: CancellationTo
                 };
                 let is_full = connections.len() >= limit;
                 shared.refused.fetch_add(is_full.into(), Relaxed);
-                if !is_full || newcomers.close_oldest() {
+                // Those that have given way have no socket, but last as long as their calls.
+                if !is_full || connections.len() < 2 * limit && newcomers.displace_oldest() {
                     id = id.next();
-                    let vetted = Vetted::default();
-                    let serving = serve(
-                        stream,
-                        remote,
-                        id,
-                        vetted.clone(),
-                        shared.clone(),
-                        stop.child_token(),
-                    );
-                    newcomers.add(
-                        connections.spawn(serving.map(|()| drop(seat))),
-                        vetted,
-                        connections.len(),
-                    );
+                    let standing = newcomers.add(stop.child_token(), connections.len());
+                    let serving = serve(stream, remote, id, standing, shared.clone());
+                    connections.spawn(serving.map(|()| drop(seat)));
                 }
                 if !is_full {
                     continue;
@@ -176,12 +166,11 @@ async fn serve(
     stream: TcpStream,
     remote: SocketAddr,
     id: ConnectionId,
-    vetted: Vetted,
+    standing: Arc<Standing>,
     shared: Arc<Shared>,
-    stop: CancellationToken,
 ) {
     let Ok(local) = stream.local_addr() else { return };
     unpace_on_loopback(SockRef::from(&stream), remote.ip());
     let peer = shared.dispatcher.peer(remote, local, Protocol::Tcp, MAX_TRANSFER);
-    Connection::new(stream, peer, id, vetted, shared).serve(stop).await;
+    Connection::new(stream, peer, id, standing, shared).serve().await;
 }

@@ -3,48 +3,57 @@
 //! Anyone can open those, so when there is no room for another, the oldest of them gives way.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 
-use tokio::task::AbortHandle;
+use tokio_util::sync::CancellationToken;
 
-/// Set by a connection at its first allowed call.
-#[derive(Clone, Default)]
-pub(super) struct Vetted(Arc<AtomicBool>);
+/// How a connection stands with the listener.
+pub(super) struct Standing {
+    /// Cancelled at a shutdown, and when it must give way.
+    pub stop: CancellationToken,
+    is_vetted: AtomicBool,
+    is_displaced: AtomicBool,
+}
 
-impl Vetted {
-    pub fn set(&self) {
-        self.0.store(true, Relaxed);
+impl Standing {
+    /// At its first allowed call.
+    pub fn vet(&self) {
+        self.is_vetted.store(true, Relaxed);
+    }
+
+    pub fn is_displaced(&self) -> bool {
+        self.is_displaced.load(Relaxed)
     }
 }
 
 #[derive(Default)]
-pub(super) struct Newcomers(VecDeque<Newcomer>);
+pub(super) struct Newcomers(VecDeque<Weak<Standing>>);
 
-struct Newcomer {
-    task: AbortHandle,
-    vetted: Vetted,
-}
-
-impl Newcomer {
-    fn is_still_new(&self) -> bool {
-        !self.task.is_finished() && !self.vetted.0.load(Relaxed)
-    }
+fn if_still_new(connection: &Weak<Standing>) -> Option<Arc<Standing>> {
+    connection.upgrade().filter(|standing| !standing.is_vetted.load(Relaxed))
 }
 
 impl Newcomers {
-    /// Keeps at most twice as many entries as connections are `open`.
-    pub fn add(&mut self, task: AbortHandle, vetted: Vetted, open: usize) {
-        if self.0.len() >= 2 * open {
-            self.0.retain(Newcomer::is_still_new);
+    /// Keeps at most twice as many entries as connections are `open`, and one.
+    pub fn add(&mut self, stop: CancellationToken, open: usize) -> Arc<Standing> {
+        if self.0.len() > 2 * open {
+            self.0.retain(|connection| if_still_new(connection).is_some());
         }
-        self.0.push_back(Newcomer { task, vetted });
+        let standing = Standing { stop, is_vetted: false.into(), is_displaced: false.into() };
+        let standing = Arc::new(standing);
+        self.0.push_back(Arc::downgrade(&standing));
+        standing
     }
 
-    /// Returns whether there was one.
-    pub fn close_oldest(&mut self) -> bool {
-        let oldest = std::iter::from_fn(|| self.0.pop_front()).find(Newcomer::is_still_new);
-        oldest.inspect(|oldest| oldest.task.abort()).is_some()
+    /// Returns whether there was one. It closes itself, and so still answers for the memory of the
+    /// calls that it has started.
+    pub fn displace_oldest(&mut self) -> bool {
+        let mut queue = std::iter::from_fn(|| self.0.pop_front());
+        let Some(oldest) = queue.find_map(|next| if_still_new(&next)) else { return false };
+        oldest.is_displaced.store(true, Relaxed);
+        oldest.stop.cancel();
+        true
     }
 }

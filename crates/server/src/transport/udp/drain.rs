@@ -124,10 +124,10 @@ impl Drain {
                     self.finished.push((ticket, route, reply));
                 }
             }
-            Admission::Full if self.retries.len() < MAX_RETRIES => {
+            Admission::Later if self.retries.len() < MAX_RETRIES => {
                 self.retries.push((route, message));
             }
-            Admission::Full => self.senders.note_shed(),
+            Admission::Later => self.senders.note_shed(),
             Admission::Merged(_) | Admission::Ignore => self.senders.note_uninvited(),
         }
     }
