@@ -13,7 +13,8 @@ use super::tree::Tree;
 use super::writers::{Turn, Writer};
 use super::{LocalStore, RangeSync};
 use crate::os::fs::{self, Access};
-use crate::store::{ByteRange, FileId, Result};
+use crate::os::is_shortage;
+use crate::store::{ByteRange, Error, FileId, Result};
 
 /// Settles what `Auto` means here.
 pub(super) fn choose(method: RangeSync) -> io::Result<RangeSync> {
@@ -32,17 +33,25 @@ pub(super) fn choose(method: RangeSync) -> io::Result<RangeSync> {
 
 impl LocalStore {
     pub(super) async fn make_durable(&self, id: FileId, range: ByteRange) -> Result<()> {
-        let (node, shared) = (self.node(id).await?, Arc::clone(&self.shared));
-        let writer = self.tree().writers.get(id);
+        // The change has been made, so a shortage of descriptors must not fail its sync.
+        let node = match self.node(id).await {
+            Err(Error::TryLater) => None,
+            found => Some(found?),
+        };
+        let (writer, shared) = (self.tree().writers.get(id), Arc::clone(&self.shared));
         let turn = match &writer {
             Some(writer) => Some(writer.turn().await),
             None => None,
         };
         let commit = move || {
             let (tree, method) = (&shared.tree, shared.range_sync);
-            let synced = match (writer, &turn) {
-                (Some(writer), Some(turn)) => tree.sync_written(&node, writer, turn, range, method),
-                _ => tree.sync_unwritten(&node, range, method),
+            let synced = match (node, writer.zip(turn.as_ref())) {
+                (Some(node), Some((writer, turn))) => {
+                    tree.sync_written(&node, writer, turn, range, method)
+                }
+                (Some(node), None) => tree.sync_unwritten(&node, range, method),
+                (None, Some((writer, turn))) => writer.sync(turn),
+                (None, None) => tree.sync_all_around(id),
             };
             tree.writers.report_loss(id).and(synced.map_err(Into::into))
         };
@@ -76,6 +85,7 @@ impl Tree {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 return self.sync_unopened(node);
             }
+            Err(error) if is_shortage(&error) => return self.sync_all_around(node.id),
             opened => opened?,
         };
         // A mapping of a descriptor that cannot write would sync nothing.
@@ -102,8 +112,13 @@ impl Tree {
             }
             (key, is_covered_by_parent) = (parent, false);
         }
-        match self.opening(|| self.root.anchor.open(Access::Read)) {
-            Ok(root) if node.id.volume == 0 => fs::sync_volume(&root),
+        self.sync_all_around(node.id)
+    }
+
+    /// Syncs the file's whole file system, or more, and opens nothing.
+    fn sync_all_around(&self, id: FileId) -> io::Result<()> {
+        match &self.opened_root {
+            Some(root) if id.volume == 0 => fs::sync_volume(root),
             _ => fs::sync_everything(),
         }
     }

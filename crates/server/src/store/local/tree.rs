@@ -1,5 +1,6 @@
 //! The exported tree: from ids and names to descriptors, always starting at the root.
 
+use std::fs::File;
 use std::io;
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use super::node::{Node, Nodes};
 use super::sweeper::Bell;
 use super::volume::{Key, Volume};
 use super::writers::Writers;
-use crate::os::fs::{Anchor, Patience, Status};
+use crate::os::fs::{Access, Anchor, Patience, Status};
 use crate::store::{Error, FileId, Result};
 
 /// A file that a name or path has led to.
@@ -39,6 +40,8 @@ pub(super) type Found = (Arc<Node>, Status);
 
 pub(super) struct Tree {
     pub root: Arc<Node>,
+    /// For syncs when no descriptor is left. `None` if the server may not read the root.
+    pub opened_root: Option<File>,
     pub tuning: Tuning,
     pub index: Index,
     pub nodes: Nodes,
@@ -67,6 +70,7 @@ impl Tree {
         let id = volume.identify(&anchor, &status)?;
         let trial = anchor.beneath(b".", Patience::CachedOnly).err().map(|error| error.kind());
         Ok(Self {
+            opened_root: anchor.open(Access::Read).ok(),
             root: Arc::new(Node::new(id, status.kind, volume, anchor, Moment::NEVER)),
             tuning,
             index: Index::new(id.into(), tuning.index_bytes),
