@@ -104,9 +104,13 @@ impl LocalStore {
         if dir == tree.root.id {
             return Ok(dir);
         }
-        // Finding it afresh proves that the index is right, and that the parent is in the export.
+        // Finding it afresh proves that its path is right, and so that the parent is in the export.
         let (node, _) = self.find(dir).await?;
-        let parent = tree.index.parent(dir.into());
+        // But another directory may have taken the parent's place on that path.
+        let above =
+            tree.without_blocking(&node.volume).and_then(|_| node.anchor.status_of(c"..").ok());
+        let above = above.filter(|it| node.volume.holds(it)).map(|it| node.volume.key(it.inode));
+        let parent = tree.index.parent(dir.into()).filter(|&key| Some(key) == above);
         let cached = parent.and_then(|key| tree.nodes.get(key, Moment::now()));
         match cached.filter(|parent| parent.volume.is_native()) {
             _ if parent == Some(tree.root.key()) => Ok(tree.root.id),
