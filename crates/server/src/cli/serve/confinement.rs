@@ -65,8 +65,9 @@ fn needs(config: &Config, file: Option<&Path>) -> Vec<(PathBuf, Right)> {
     let state = state.filter(is_outside).inspect(|state| make_durably(state));
     let mut needs: Vec<_> = exports.chain(state).map(|dir| (dir, Right::Change)).collect();
     let mut read = Vec::from(OWN_PROCESS.map(PathBuf::from));
-    // Editors replace a file rather than change it.
+    // Editors replace a file rather than change it, and Kubernetes moves a link to it.
     read.extend(file.and_then(true_folder));
+    read.extend(file.and_then(|file| Some(std::path::absolute(file).ok()?.parent()?.to_owned())));
     if config.exports.iter().any(asks_name_services) {
         read.extend(NAME_SERVICES.map(PathBuf::from));
         read.extend(true_folder(Path::new("/etc/resolv.conf")));
@@ -110,6 +111,17 @@ fn is_remote(export: &ExportConfig) -> bool {
     !matches!(export.source, Source::Directory(_) | Source::Memory(_))
 }
 
+/// Adds a hint if a reload may have failed because Landlock shuts the server out of `file`.
+pub(super) fn check_file(file: &Path, settings: &Settings, report: &mut Report) {
+    if settings.landlock && File::open(file).is_err_and(is_denied) {
+        report.mistake(None, format!("if it now leads to another folder, {NEEDS_RESTART}"));
+    }
+}
+
+fn is_denied(error: std::io::Error) -> bool {
+    error.kind() == ErrorKind::PermissionDenied
+}
+
 /// Reports each export of a reload that would find the name services shut.
 pub(super) fn check_reload(config: &Config, at_start: &Config, report: &mut Report) {
     if at_start.settings.landlock && !at_start.exports.iter().any(asks_name_services) {
@@ -126,7 +138,6 @@ pub(super) fn check_directory(
     anchor: &Anchor,
     settings: &Settings,
 ) -> Result<(), String> {
-    let is_denied = |error: std::io::Error| error.kind() == ErrorKind::PermissionDenied;
     if settings.landlock && anchor.open(Access::Read).is_err_and(is_denied) {
         return Err(format!(
             "cannot read {dir:?}; if it was added or mounted since the start, {NEEDS_RESTART}"

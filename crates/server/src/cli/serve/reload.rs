@@ -102,6 +102,8 @@ impl Reloader {
                 let replaced = self.serve(exports, opened);
                 report.accept(None, replaced);
             }
+        } else {
+            confinement::check_file(&file, &self.at_start.settings, &mut report);
         }
         if report.has_mistakes() {
             report.mistakes().iter().for_each(|mistake| tracing::error!("{mistake}"));
