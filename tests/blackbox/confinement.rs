@@ -1,7 +1,7 @@
 //! Landlock, and the identities of a root server's threads.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, symlink};
 
 use pacenfs_xdr::nfs::{CreateHow, Stable};
 use support::Transport::Tcp;
@@ -22,15 +22,14 @@ fn of_threads(server: &Process, field: &str) -> Vec<String> {
 }
 
 /// `None` where there is no Landlock, which the server must then say. The guest always has it.
-fn confined() -> Option<(Site, Process)> {
-    let site = Site::new(Account::current(), A);
+fn confined(site: &Site) -> Option<Process> {
     let mut command = Account::current().pacenfs();
     command.args(["serve", "--listen", "127.0.0.1:0", "--state-dir", &site.path("state")]);
     command.arg("--config").arg(site.file());
     let mut server = Process::spawn(command);
     wait_until("it serves or exits", || !server.is_running() || server.stdout().contains('\n'));
     if server.is_running() {
-        return Some((site, server));
+        return Some(server);
     }
     let cause = if IS_PORTABLE { "only Linux has it" } else { "needs Linux 5.19" };
     assert!(server.stderr().contains(cause));
@@ -40,7 +39,8 @@ fn confined() -> Option<(Site, Process)> {
 
 #[test]
 fn under_landlock_every_kind_of_change_works_and_every_thread_is_bound() {
-    let Some((_site, server)) = confined() else { return };
+    let site = Site::new(Account::current(), A);
+    let Some(server) = confined(&site) else { return };
     let nfs = server.client(Tcp);
     let root = nfs.mount("/a").unwrap();
     let (dir, file) = (nfs.mkdir(root, "dir").unwrap(), nfs.put(root, "file", "data"));
@@ -60,7 +60,8 @@ fn under_landlock_every_kind_of_change_works_and_every_thread_is_bound() {
 
 #[test]
 fn under_landlock_a_reload_can_narrow_but_says_that_widening_needs_a_restart() {
-    let Some((site, mut server)) = confined() else { return };
+    let site = Site::new(Account::current(), A);
+    let Some(mut server) = confined(&site) else { return };
     let nfs = server.client(Tcp);
     for wider in ["[[export]]\npath = 'b'\nmount_as = '/b'\n", "look_up_groups = true\n"] {
         let log = site.reload(&mut server, &format!("{A}{wider}"));
@@ -73,6 +74,28 @@ fn under_landlock_a_reload_can_narrow_but_says_that_widening_needs_a_restart() {
     let log = site.reload(&mut server, &A.replace("'a'", "'a/inner'"));
     nfs.create(nfs.mount("/a").expect(&log), "file").unwrap();
     assert!(fs::exists(site.path("a/inner/file")).unwrap());
+}
+
+#[test]
+fn under_landlock_a_linked_configuration_may_move_within_its_folder_and_is_unread_outside() {
+    let [site, elsewhere] = [(); 2].map(|()| Site::new(Account::current(), A));
+    let text = A.replace("'a'", "'$D/a'");
+    let link_to = |target: &str| {
+        fs::remove_file(site.file()).unwrap();
+        symlink(target, site.file()).unwrap();
+        site.write(&text);
+    };
+    ["first", "second"].into_iter().for_each(|version| site.add_directory(version));
+    link_to("first/file");
+    let Some(mut server) = confined(&site) else { return };
+
+    link_to("second/file");
+    let log = site.reload(&mut server, &text.replace("'/a'", "'/b'"));
+    server.client(Tcp).mount("/b").expect(&log);
+
+    link_to(&elsewhere.path("file"));
+    let log = site.reload(&mut server, &text);
+    assert!(log.contains("Permission denied") && log.contains("needs a restart"), "{log}");
 }
 
 #[test]

@@ -4,22 +4,23 @@ use std::thread;
 use std::time::Duration;
 
 use pacenfs::PacingConfig;
-use pacenfs::store::MemoryStore;
+use pacenfs::store::{MemoryStore, Store};
+use pacenfs_xdr::mount::{MountArgs, Path};
 use pacenfs_xdr::nfs::{NullArgs, ReadArgs};
 use support::Transport::Tcp;
-use support::{TestServer, builder, export};
+use support::{Op, Spy, TestServer, builder, export, wait_until};
 
 const MIB: u32 = 1 << 20;
 
-fn server_for(connections: usize) -> TestServer {
+fn serving(store: impl Store, connections: usize) -> TestServer {
     let mut pacing = PacingConfig::default();
     pacing.tcp_connections = connections;
-    TestServer::start(builder().export(export(MemoryStore::new(8 << 20))).pacing(pacing))
+    TestServer::start(builder().export(export(store)).pacing(pacing))
 }
 
 #[test]
 fn connections_that_do_no_work_give_way_to_those_that_do() {
-    let server = server_for(3);
+    let server = serving(MemoryStore::new(8 << 20), 3);
     let (first, root) = server.mounted(Tcp);
     first.getattr(root).unwrap();
     let idlers = [(); 2].map(|()| server.client(Tcp));
@@ -38,9 +39,28 @@ fn connections_that_do_no_work_give_way_to_those_that_do() {
 }
 
 #[test]
+fn connections_that_gave_way_count_until_their_calls_end() {
+    let spy = Spy::new(MemoryStore::new(1 << 20));
+    let server = serving(spy.clone(), 2);
+    let gate = spy.hold(Op::Lookup);
+    let mounters = [1, 2, 3, 4].map(|count| {
+        let client = server.client(Tcp);
+        client.start(&MountArgs { path: Path::new(b"/export/dir") });
+        gate.wait_for(count);
+        client
+    });
+    assert!(mounters[..2].iter().all(|client| client.wire().is_closed()));
+    assert!(server.client(Tcp).wire().is_closed(), "calls could pile up without bound");
+
+    gate.release();
+    wait_until("they have ended", || server.stats().pacing.connections == 2);
+    server.client(Tcp).null();
+}
+
+#[test]
 fn a_slow_reader_does_not_hold_up_a_shutdown() {
     const CALLS: usize = 500;
-    let server = server_for(8);
+    let server = serving(MemoryStore::new(8 << 20), 8);
     let (slow, root) = server.mounted(Tcp);
     let file = slow.put(root, "file", vec![7; MIB as usize]);
     let read = ReadArgs { file: file.arg(), offset: 0, count: MIB };

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use pacenfs_xdr::mount::DumpArgs;
-use pacenfs_xdr::nfs::{GetAttrArgs, Status};
+use pacenfs_xdr::nfs::GetAttrArgs;
 use pacenfs_xdr::rpc::LAST_FRAGMENT;
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, setrlimit};
 use support::Transport::{Tcp, Udp};
@@ -15,7 +15,7 @@ use crate::config_support::client_at;
 
 const MIB: u64 = 1 << 20;
 
-fn set_limit(server: &Process, resource: Resource, limit: u64) {
+pub fn set_limit(server: &Process, resource: Resource, limit: u64) {
     let limit = Rlimit { current: Some(limit), ..getrlimit(resource) };
     prlimit(Pid::from_raw(server.pid() as i32), resource, limit).unwrap();
 }
@@ -30,9 +30,9 @@ fn capped(headroom: u64, flags: &[&str]) -> Process {
     server
 }
 
-fn descriptors(server: &Process) -> Vec<u64> {
-    let open = fs::read_dir(format!("/proc/{}/fd", server.pid())).unwrap();
-    open.map(|entry| entry.unwrap().file_name().to_str().unwrap().parse().unwrap()).collect()
+/// The first bytes of a record of 1 MiB.
+fn begun_record() -> Vec<u8> {
+    [&(LAST_FRAGMENT | MIB as u32).to_be_bytes()[..], &[0; 4096]].concat()
 }
 
 #[test]
@@ -40,15 +40,37 @@ fn a_crowd_of_half_sent_records_fits_the_memory_bound_and_is_closed() {
     let server = capped(64 * MIB, &["--tcp-total-bytes", "16MiB", "--tcp-stall-timeout", "5s"]);
     let bystander = server.client(Tcp);
     let root = bystander.mount("/memory").unwrap();
-    let begun = [&(LAST_FRAGMENT | MIB as u32).to_be_bytes()[..], &[0; 4096]].concat();
     let crowd: Vec<_> = (0..200).map(|_| server.client(Tcp)).collect();
     for client in &crowd {
-        client.wire().send_raw(&begun).unwrap();
+        client.wire().send_raw(&begun_record()).unwrap();
         bystander.getattr(root).unwrap();
     }
     assert!(crowd.iter().all(|client| client.wire().is_closed()));
     let data = pattern(MIB as usize);
     assert_eq!(bystander.contents(bystander.put(root, "file", &data)).unwrap(), data);
+}
+
+#[test]
+fn half_sent_records_give_up_their_memory_to_a_writer_long_before_their_timeout() {
+    let server = capped(64 * MIB, &["--tcp-total-bytes", "4MiB", "--tcp-stall-timeout", "3600s"]);
+    let writer = server.client(Tcp);
+    let root = writer.mount("/memory").unwrap();
+    let crowd: Vec<_> = (0..6).map(|_| server.client(Tcp)).collect();
+    for client in &crowd {
+        client.wire().send_raw(&begun_record()).unwrap();
+        writer.getattr(root).unwrap();
+    }
+    let data = pattern(MIB as usize);
+    assert_eq!(writer.contents(writer.put(root, "file", &data)).unwrap(), data);
+    assert!(crowd[0].wire().is_closed());
+}
+
+#[test]
+fn a_trickle_of_bytes_does_not_keep_a_record_open() {
+    let server = capped(32 * MIB, &["--tcp-stall-timeout", "1s"]);
+    let trickler = server.client(Tcp);
+    trickler.wire().send_raw(&begun_record()).unwrap();
+    wait_until("it is hung up on", || trickler.wire().send_raw(&[0]).is_err());
 }
 
 #[test]
@@ -91,7 +113,7 @@ fn an_address_with_all_its_connections_is_refused_and_another_is_not() {
 }
 
 #[test]
-fn an_idle_connection_is_closed_and_one_that_waits_for_the_store_is_not() {
+fn an_idle_connection_is_closed_and_one_that_calls_or_waits_for_the_store_is_not() {
     let (spy, idle_timeout) =
         (Spy::new(pacenfs::store::MemoryStore::new(MIB)), Duration::from_secs(2));
     let mut pacing = pacenfs::PacingConfig::default();
@@ -103,9 +125,15 @@ fn an_idle_connection_is_closed_and_one_that_waits_for_the_store_is_not() {
     let read = waiting.start(&pacenfs_xdr::nfs::ReadArgs { file: file.arg(), offset: 0, count: 4 });
     gate.wait_for(1);
 
-    let (started, idle) = (Instant::now(), server.client(Tcp));
-    assert!(idle.wire().is_closed());
-    assert!(started.elapsed() >= idle_timeout);
+    let (started, busy, idle) = (Instant::now(), server.client(Tcp), server.client(Tcp));
+    std::thread::scope(|scope| {
+        let closed = scope.spawn(move || idle.wire().is_closed().then(|| started.elapsed()));
+        while !closed.is_finished() || started.elapsed() < 2 * idle_timeout {
+            busy.null();
+            std::thread::sleep(idle_timeout / 40);
+        }
+        assert!(closed.join().unwrap() >= Some(idle_timeout));
+    });
     gate.release();
     assert_eq!(waiting.reply_to(&read).status(), Ok(()));
 }
@@ -130,47 +158,11 @@ fn five_thousand_connections_from_loopback_are_served_by_default() {
 }
 
 #[test]
-fn more_clients_than_the_tables_hold_are_all_served() {
+fn more_clients_than_the_mount_list_holds_can_all_mount() {
     let server = capped(32 * MIB, &["--allow", "127.0.0.0/8"]);
     for number in 0..4200 {
         let source = SocketAddr::from((Ipv4Addr::from_bits(0x7f01_0001 + number), 0));
         Client::connect_from(source, server.addr(), Udp).mount("/memory").unwrap();
     }
     assert_eq!(server.client(Tcp).ask(&DumpArgs {}, |mounts| mounts.iter().count()), 4096);
-}
-
-#[test]
-fn a_server_short_of_descriptors_makes_clients_wait_and_refuses_no_one() {
-    let dir = Account::current().temp_dir();
-    let flags = [dir.path().to_str().unwrap(), "--no-root-squash"];
-    let server = Process::serve(Account::current(), flags);
-    let client = server.client(Tcp);
-    let root = client.mount(dir.path().canonicalize().unwrap().to_str().unwrap()).unwrap();
-    let open = descriptors(&server);
-    let file = client.create(root, "file").unwrap();
-    client.write(file, 0, "uncommitted").unwrap();
-    wait_until("idle files are closed", || descriptors(&server).len() <= open.len());
-
-    // One is left: enough to accept a connection, but not to ask who owns it.
-    wait_until("a client that cannot be told is hung up on", || {
-        let open = descriptors(&server);
-        let free = (0..u64::MAX).find(|number| !open.contains(number)).unwrap();
-        set_limit(&server, Resource::Nofile, free + 1);
-        let unknown = server.client(Tcp);
-        unknown.start(&GetAttrArgs { object: root.arg() });
-        let reply = unknown.wire().receive(DEADLINE).map(Reply);
-        // A refusal would fail the client's call for good.
-        reply.inspect(|reply| assert!(reply.header().is_success())).is_err()
-    });
-
-    set_limit(&server, Resource::Nofile, 3);
-    assert_eq!(client.create(root, "other"), Err(Status::Jukebox));
-    assert_eq!(client.contents(file), Err(Status::Jukebox));
-    let latecomer = server.client(Tcp);
-    let call = latecomer.start(&GetAttrArgs { object: root.arg() });
-
-    set_limit(&server, Resource::Nofile, 256);
-    assert_eq!(latecomer.reply_to(&call).status(), Ok(()));
-    client.commit(file, 0, 0).unwrap();
-    assert_eq!(client.contents(file).unwrap(), b"uncommitted");
 }

@@ -46,5 +46,6 @@ mod resends;
 mod rpc;
 mod rules;
 mod serve;
+mod shortage;
 mod site;
 mod state;

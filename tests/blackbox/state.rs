@@ -4,10 +4,13 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 
 use pacenfs_xdr::nfs::Status;
+use pacenfs_xdr::nlm;
 use support::Transport::Tcp;
 use support::*;
 
 use crate::config_support::Site;
+use crate::locks_mock::Machine;
+use crate::locks_support::{ALL, Kind, Locker};
 
 const CONFIG: &str = "state_dir = 'state'\n[[export]]\npath = 'a'\nmount_as = '/a'\n";
 
@@ -60,7 +63,7 @@ fn losing_the_state_directory_costs_a_new_mount_after_the_next_start_and_no_data
 }
 
 #[test]
-fn a_lock_on_the_state_directory_matters_only_for_a_new_key_and_is_reported() {
+fn a_lock_on_the_state_directory_stops_a_start_only_if_a_key_must_be_made() {
     let (site, file, key) = used_site();
     let folder = File::open(key.parent().unwrap()).unwrap();
     folder.lock().unwrap();
@@ -68,4 +71,23 @@ fn a_lock_on_the_state_directory_matters_only_for_a_new_key_and_is_reported() {
     fs::remove_file(&key).unwrap();
     let message = refusal(&site);
     assert!(message.contains("locked") && message.lines().count() == 1, "{message}");
+}
+
+#[test]
+fn a_lock_on_the_state_directory_refuses_a_new_client_its_lock_for_as_long_as_it_lasts() {
+    let ((site, file, key), ([machine], port)) = (used_site(), Machine::several());
+    let server = site.serve(&[
+        "--allow",
+        "127.0.0.0/8",
+        "--no-root-squash",
+        "--callback-port",
+        &port.to_string(),
+    ]);
+    let locker = Locker::new(&machine, server.addr(), Tcp, file);
+    let folder = File::open(key.parent().unwrap()).unwrap();
+    folder.lock().unwrap();
+    assert_eq!(locker.lock(Kind::Read, ALL), nlm::Status::DeniedNoLocks);
+    assert!(server.stderr().contains("keeps its folder locked"), "{}", server.stderr());
+    folder.unlock().unwrap();
+    locker.take(Kind::Read, ALL);
 }

@@ -48,6 +48,18 @@ async fn parent_sees_a_move_on_the_disk_at_once() {
 }
 
 #[tokio::test]
+async fn parent_sees_another_directory_take_the_place_of_the_old_one() {
+    let it = Fixture::new(retentive());
+    it.plant("a/d/f");
+    let dir = it.id("a/d").await;
+    it.move_on_disk("a", "old");
+    it.plant("a/f");
+    it.move_on_disk("old/d", "a/d");
+    let parent = it.local.parent(&it.caller, dir).await.unwrap();
+    assert_eq!(parent.inode, fs::metadata(it.path("a")).unwrap().ino());
+}
+
+#[tokio::test]
 async fn one_walk_finds_every_id_after_a_restart() {
     for tuning in every_way() {
         let it = Fixture::new(tuning);

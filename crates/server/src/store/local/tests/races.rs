@@ -133,13 +133,10 @@ async fn a_directory_that_keeps_turning_into_a_symlink_never_leads_outside() {
         let (sub, deep) = (it.id("d/sub").await, it.id("d/sub/f").await);
         symlink("../outside", it.path("d.link")).unwrap();
         let client = Prober { it: &it, outside: &outside };
-        let mut rounds = 0_u32..;
         while_swapping(&it, &["d"], async || {
-            // The paths of these lead through the name that is swapped. Each miss costs a search.
-            if rounds.next().is_some_and(|round| round.is_multiple_of(32)) {
-                client.use_as_file(deep).await;
-                client.use_as_directory(sub).await;
-            }
+            // The paths of these lead through the name that is swapped.
+            client.use_as_file(deep).await;
+            client.use_as_directory(sub).await;
             let found = client.look_up(it.root, "d").await;
             if let Some(Attributes { id, .. }) = found {
                 client.use_as_directory(id).await;
@@ -187,10 +184,15 @@ async fn a_new_files_attributes_never_go_to_a_symlink_that_takes_its_name() {
     });
     let modified = Some(SetTime::To(Timestamp { seconds: 1000, nanoseconds: 0 }));
     let initial = SetAttributes { modified, size: Some(1), ..with_mode(0o777) };
-    for kind in [NewFile::Regular, NewFile::Directory, NewFile::Fifo].into_iter().cycle().take(600)
-    {
+    let mut kinds = [NewFile::Regular, NewFile::Directory, NewFile::Fifo].into_iter().cycle();
+    let (mut rounds, mut usurped) = (0..600, 0);
+    let deadline = Instant::now() + Duration::from_secs(300);
+    while rounds.next().is_some() || usurped < MEETINGS {
+        assert!(Instant::now() < deadline, "the name was taken only {usurped} times");
+        let kind = kinds.next().unwrap();
         let made = it.local.create(&it.caller, it.root, &name("new"), kind, &initial).await;
         assert!(!made.is_ok_and(|made| outside.contains_key(&made.id.inode)));
+        usurped += usize::from(it.path("new").is_symlink());
         let _ = fs::remove_dir(it.path("new")).or_else(|_| fs::remove_file(it.path("new")));
     }
     is_done.store(true, SeqCst);
