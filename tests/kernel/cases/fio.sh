@@ -66,5 +66,8 @@ write_and_verify() {
     reads=$(calls_sent "$READ")
     fio --eta=never jobs.fio >fio.log 2>&1 || die "$MOUNT: $(head -n 30 fio.log)"
     expect_equal "$MOUNT: jobs that read their data back" "$(grep -c '^ *read: IOPS' fio.log)" 5
-    say "$MOUNT: 5 jobs verified $((MEBIBYTES_EACH * SCALE)) MiB each, with $(($(calls_sent "$READ") - reads)) READ calls"
+    reads=$(($(calls_sent "$READ") - reads))
+    # For each MiB the direct job makes 64, and every other at least one.
+    ((reads >= (64 + 4) * MEBIBYTES_EACH * SCALE)) || die "$MOUNT: with $reads READ calls, the client's cache was verified"
+    say "$MOUNT: 5 jobs verified $((MEBIBYTES_EACH * SCALE)) MiB each, with $reads READ calls"
 }

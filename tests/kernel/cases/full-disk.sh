@@ -25,9 +25,12 @@ guest() {
         die "20 MiB were acknowledged on a disk of 16"
     fi
     grep -q 'No space left' complaint || die "the writer was told: $(<complaint)"
+    cannot_make_folders_for_long
+    kill_server
+    serve_disk root --landlock
     forget_cached_files
     cmp original nfs/kept/file
-    say "a full disk fails the writer, and what was there is whole"
+    say "a full disk fails writers, and what was there is whole after a restart"
 
     refuses_to_start_without_room_for_a_key
     rm nfs/filler
@@ -39,6 +42,16 @@ guest() {
     stop_server
 }
 
+# Each takes a block, and a few may be left.
+cannot_make_folders_for_long() {
+    local number=0
+    while mkdir "nfs/folder-$number" 2>complaint; do
+        ((++number < 2000)) || die "a full disk took $number folders"
+    done
+    grep -q 'No space left' complaint || die "mkdir was told: $(<complaint)"
+    [[ ! -e disk/export/folder-$number ]] || die "the folder that was refused is there"
+}
+
 refuses_to_start_without_room_for_a_key() {
     mkdir small
     mount -t tmpfs -o size=4k tmpfs small
@@ -47,5 +60,5 @@ refuses_to_start_without_room_for_a_key() {
         die "a server started without its key"
     fi
     grep -q 'state directory.*No space left' complaint || die "the server said: $(<complaint)"
-    expect_equal "keys left behind" "$(find small -name handle-key)" ""
+    expect_equal "keys left behind" "$(find small -name 'handle-key*')" ""
 }

@@ -8,6 +8,7 @@ source "$HERE/stores.sh"
 source "$HERE/linux-server.sh"
 
 USUAL_MOUNTS='ext4-udp memory-tcp'
+PASS_ON_LINUX=382
 # What no NFSv3 server can pass with this client.
 CANNOT_PASS=(
     # The client keeps an open file that is removed under another name, so it still has a link.
@@ -43,6 +44,7 @@ END
     start_linux_server ext4/linux
     mount_linux_server tcp ext4/linux
     run_suite linux
+    expect_equal "tests that pass on Linux" "$(tests_with ok linux | wc -l)" "$PASS_ON_LINUX"
     unmount_nfs
     stop_linux_server
     on_each_mount compare_with_linux

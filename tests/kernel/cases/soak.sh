@@ -4,6 +4,9 @@
 #
 #   SOAK_SECONDS=N   how long     KILL_EVERY=N   the seconds between SIGKILLs
 
+# In seconds, on average. A client that is slower was stuck for much of the time.
+SLOWEST_ROUND=30
+
 variants() { echo mixed; }
 
 host() {
@@ -15,16 +18,17 @@ host() {
 machine() {
     GUEST_LIMIT=$((GUEST_LIMIT + 2 * $1))
     trap '[[ ! -e qemu.pid ]] || kill "$(<qemu.pid)"' TERM
-    in_guest guest "$2" &
+    in_guest guest "$2" "$1" &
     wait $!
 }
 
+# guest PORT SECONDS
 guest() {
     local transport clients=() client
     for transport in tcp udp; do
         # A mount keeps working under the next, through the folder that its client is in.
         mount_nfs "$transport" "$HOST" "$1" nosharecache,lookupcache=positive
-        (cd nfs && write_and_compare "$transport") &
+        (cd nfs && write_and_compare "$transport" $((1 + $2 / SLOWEST_ROUND))) &
         clients+=($!)
         wait_until test -e "nfs/linux-$transport-0"
     done
@@ -40,7 +44,7 @@ guest() {
 # is slow under emulation.
 write_and_compare() {
     perl -MFcntl -e '
-        my ($transport) = @ARGV;
+        my ($transport, $fewest_rounds) = @ARGV;
         my (@expected, $round, $bytes);
         sub compare {
             my ($name, $expected) = @_;
@@ -59,5 +63,6 @@ write_and_compare() {
         }
         compare("linux-$transport-$_", $expected[$_]) for 0 .. $#expected;
         printf "Linux on %s wrote and compared %d files, %d MiB\n", $transport, $round, $bytes >> 20;
-    ' "$1"
+        $round >= $fewest_rounds or die "that is fewer than $fewest_rounds";
+    ' "$@"
 }

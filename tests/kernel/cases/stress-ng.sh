@@ -48,11 +48,11 @@ stress() {
     for stressor; do
         grep -qE "\] $stressor +[1-9][0-9]* " stress.log || die "$MOUNT: $stressor did nothing: $(<stress.log)"
     done
-    wait_until folders_are_empty
-    expect_equal "$MOUNT: folders left" "$(find nfs -mindepth 1 | wc -l)" "$(grep -c "$early_rmdir" stress.log || true)"
+    local left folder
+    left=$(ls -A nfs)
+    expect_equal "$MOUNT: folders left" "$(wc -w <<<"$left")" "$(grep -c "$early_rmdir" stress.log || true)"
+    for folder in $left; do
+        wait_until rmdir "nfs/$folder"
+    done
     say "$MOUNT: $# stressors passed"
-}
-
-folders_are_empty() {
-    [[ -z $(find nfs -mindepth 2) ]]
 }

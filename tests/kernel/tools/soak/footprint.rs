@@ -2,8 +2,6 @@
 
 use std::{fmt, fs};
 
-/// With fewer samples, a life is still warming up when it ends.
-const FEWEST_SAMPLES: usize = 120;
 /// The growth that counts as flat, from the middle third of a life to its last.
 const FLAT_WITHIN_A_LIFE: Footprint = Footprint { kibibytes: 512, descriptors: 8 };
 /// The same from the earlier lives to the later ones, whose allocators settle differently.
@@ -66,13 +64,12 @@ pub struct Life {
 }
 
 impl Life {
-    /// None if it was too short to tell.
-    pub fn of(samples: &[Footprint]) -> Option<Self> {
+    pub fn of(samples: &[Footprint]) -> Self {
         let third = samples.len() / 3;
-        (samples.len() >= FEWEST_SAMPLES).then(|| Self {
+        Self {
             middle: Footprint::median(samples[third..2 * third].iter().copied()),
             last: Footprint::median(samples[2 * third..].iter().copied()),
-        })
+        }
     }
 }
 
@@ -84,8 +81,8 @@ impl fmt::Display for Life {
 
 /// A leak shows in every life and noise does not, so the median life is judged.
 pub fn judge(lives: &[Life]) -> Result<String, String> {
-    if lives.len() < 2 {
-        return Ok("growth was not judged: that takes two kills, 30 seconds apart".into());
+    if lives.is_empty() {
+        return Ok("growth was not judged: that takes 30 seconds between kills".into());
     }
     let level = |lives: &[Life]| Footprint::median(lives.iter().map(|life| life.last));
     let (earlier, later) = lives.split_at(lives.len() / 2);

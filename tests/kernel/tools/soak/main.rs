@@ -30,6 +30,8 @@ use worker::{Habit, Worker};
 /// The cache's pages count as memory only once used, so the default size would fill for minutes.
 const CACHE_ENTRIES: &str = "4096";
 const SAMPLE_EVERY: Duration = Duration::from_millis(200);
+/// A shorter one is still warming up when it ends.
+const SHORTEST_JUDGED_LIFE: Duration = Duration::from_secs(30);
 /// For this long before a kill the clients do not pause, so that it meets calls in flight.
 const RUSH: Duration = Duration::from_millis(300);
 
@@ -60,8 +62,16 @@ fn soak(kills: u64, between_kills: Duration, command: &[String]) {
     let (orders, restarts) = (Arc::<Orders>::default(), Arc::<Restarts>::default());
     let mut clients = start_clients(&server, &export, &orders, &restarts);
 
+    // The last life ends in no kill, so that what it has leaked is still there to be counted.
     let mut lives = Vec::new();
-    for kill in 1..=kills {
+    for number in 0..=kills {
+        if number > 0 {
+            orders.rush.store(true, SeqCst);
+            thread::sleep(RUSH);
+            assert_logged_no_fault(&server);
+            server = restarts.during(|| server.restart());
+            orders.rush.store(false, SeqCst);
+        }
         let (start, mut samples) = (Instant::now(), Vec::new());
         while start.elapsed() + RUSH < between_kills {
             assert!(server.is_running(), "the server ended by itself");
@@ -70,13 +80,9 @@ fn soak(kills: u64, between_kills: Duration, command: &[String]) {
             samples.push(Footprint::of(server.pid()));
             thread::sleep(SAMPLE_EVERY);
         }
-        orders.rush.store(true, SeqCst);
-        thread::sleep(RUSH);
-        assert_logged_no_fault(&server);
-        server = restarts.during(|| server.restart());
-        orders.rush.store(false, SeqCst);
-        if let Some(life) = Life::of(&samples) {
-            println!("before kill {kill}: {life}");
+        if between_kills >= SHORTEST_JUDGED_LIFE {
+            let life = Life::of(&samples);
+            println!("after {number} kills: {life}");
             lives.push(life);
         }
     }
