@@ -28,15 +28,13 @@ host() {
 }
 
 # Unpacked, since installing it would start a daemon on the host.
-unpack_ganesha() (
+unpack_ganesha() {
     need_packages libacl1 libblkid1 libdbus-1-3 libkrb5-3 libnfsidmap1 libntirpc4.3 liburcu8 libwbclient0
     [[ ! -d $GANESHA ]] || return 0
-    mkdir -p peers "${GANESHA%/*}"
-    cd peers || exit
-    apt-get -qq -o APT::Sandbox::User=root download nfs-ganesha nfs-ganesha-vfs
-    for package in *.deb; do dpkg-deb --extract "$package" unpacked; done
-    mv unpacked "$GANESHA"
-)
+    mkdir -p "${GANESHA%/*}"
+    unpack_packages peers nfs-ganesha nfs-ganesha-vfs
+    mv peers "$GANESHA"
+}
 
 report() {
     echo "| load | ${SERVERS[*]/%/ |}"

@@ -11,19 +11,17 @@ need_nfs_utils() {
     unpack_programs "$NFS_UTILS" nfs-common rpcbind
 }
 
-# unpack_programs FOLDER PACKAGE...: fills it once with their programs. Installing would start daemons on the host.
+# unpack_programs FOLDER PACKAGE...: fills it once with their programs.
 unpack_programs() (
     exec 9>"$1.lock"
     flock 9
     [[ ! -d $1 ]] || return 0
-    local scratch package download=(apt-get -qq -o APT::Sandbox::User=root download "${@:2}")
+    local scratch
     scratch=$(mktemp -d)
-    cd "$scratch" || exit
-    "${download[@]}" || { apt-get -qq update && "${download[@]}"; }
-    for package in *.deb; do dpkg-deb --extract "$package" .; done
+    unpack_packages "$scratch" "${@:2}"
     mkdir -p "$1.new"
     # /usr/sbin/rpcinfo is a link to /usr/bin.
-    find . -path '*sbin/*' ! -type d -exec cp --dereference --preserve=mode -t "$1.new" {} +
+    find "$scratch" -path '*sbin/*' ! -type d -exec cp --dereference --preserve=mode -t "$1.new" {} +
     mv "$1.new" "$1"
     rm -rf "$scratch"
 )

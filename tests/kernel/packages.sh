@@ -25,3 +25,13 @@ need_packages() {
     "${apt[@]}" update >&2 || echo "apt-get update failed; trying the package lists as they are" >&2
     "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null || die "apt-get failed; $remedy"
 }
+
+# unpack_packages FOLDER PACKAGE...: puts their files there. Installing them would start daemons.
+unpack_packages() (
+    local package download=(apt-get -qq -o APT::Sandbox::User=root download "${@:2}")
+    mkdir -p "$1"
+    cd "$1" || exit
+    "${download[@]}" || { apt-get -qq update && "${download[@]}"; }
+    for package in *.deb; do dpkg-deb --extract "$package" .; done
+    rm ./*.deb
+)
