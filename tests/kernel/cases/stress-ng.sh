@@ -50,8 +50,8 @@ stress() {
     done
     local left folder
     left=$(ls -A nfs)
-    expect_equal "$MOUNT: folders left" "$(wc -w <<<"$left")" "$(grep -c "$early_rmdir" stress.log || true)"
     for folder in $left; do
+        grep -qF "rmdir 'nfs/$folder' failed" stress.log || die "$MOUNT: $folder was left behind"
         wait_until rmdir "nfs/$folder"
     done
     say "$MOUNT: $# stressors passed"
