@@ -4,14 +4,16 @@ use std::fs;
 use std::io::ErrorKind;
 use std::time::Duration;
 
-use pacenfs_xdr::mount::{MountArgs, Path};
+use pacenfs_xdr::mount::{DumpArgs, MountArgs, Path};
 use pacenfs_xdr::nfs::{GetAttrArgs, Status};
 use rustix::process::Resource;
 use support::Transport::{Tcp, Udp};
 use support::*;
 
-use crate::config_support::{client_at, serve};
+use crate::config_support::{Site, client_at, serve};
 use crate::limits::set_limit;
+use crate::locks_mock::Machine;
+use crate::locks_support::{ALL, Locker};
 
 const A: &str = "[[export]]\npath = 'a'\nmount_as = '/a'\nsquash = 'none'\n";
 const PLENTY: u64 = 256;
@@ -91,4 +93,32 @@ fn a_host_whose_name_cannot_be_read_does_not_get_the_rule_for_others() {
     set_limit(&server, Resource::Nofile, PLENTY);
     client.reply_to(&mount);
     assert_eq!(client.create(client.mount("/a").unwrap(), "file"), Err(Status::RoFs));
+}
+
+#[test]
+fn a_name_or_groups_that_cannot_be_read_do_not_hold_up_an_unlock() {
+    let ([machine], port) = Machine::several();
+    let by_address = "allow = '127.0.0.0/8'\nlook_up_groups = true\n";
+    let by_name = "[[export]]\npath = 'b'\nmount_as = '/b'\nallow = '*.invalid'\n";
+    let site =
+        Site::new(Account::current(), &format!("callback_port = {port}\n{A}{by_address}{by_name}"));
+    let server = site.serve(&[]);
+    let client = server.client(Tcp);
+    let file = client.create(client.mount("/a").unwrap(), "file").unwrap();
+    let mut locker = Locker::new(&machine, server.addr(), Udp, file);
+    locker.rpc = locker.rpc.acting_as(User::new(4001, 4001));
+    leave_descriptors(&server, 0);
+    locker.unlock(ALL);
+}
+
+#[test]
+fn a_host_that_waits_for_its_name_leaves_room_for_another_to_wait() {
+    let (_site, server) = serve(&format!("{A}allow = ['*.invalid', '*']"));
+    let [eager, other] = [1, 2].map(|host| client_at(host, &server, Udp));
+    leave_descriptors(&server, 0);
+    (0..70).for_each(|_| drop(eager.start(&DumpArgs {})));
+    let call = other.start(&DumpArgs {});
+    client_at(3, &server, Udp).null();
+    set_limit(&server, Resource::Nofile, PLENTY);
+    other.reply_to(&call);
 }

@@ -8,10 +8,12 @@ use std::time::{Duration, Instant};
 const REFRESH_AFTER: Duration = Duration::from_secs(60);
 /// One that has gone unused for this long may be far out of date, so its next user waits.
 const USABLE_FOR: Duration = Duration::from_secs(120);
+/// After this long unused it is not even fallen back on: the address may be another host's by now.
+const KEPT_FOR: Duration = Duration::from_secs(3600);
 const RETRY_SILENCE_AFTER: Duration = Duration::from_secs(10);
 const RETRY_SHORTAGE_AFTER: Duration = Duration::from_millis(200);
 const MAX_REMEMBERED: usize = 16_384;
-/// Of keys that have no answer to use meanwhile.
+/// Of keys that have had no name.
 const MAX_QUEUED: usize = 256;
 
 /// How a lookup ended. A `V::default()` means that the key has no name, or no groups.
@@ -34,62 +36,97 @@ pub(super) enum Unknown {
 struct Entry<V> {
     /// And when the lookup that gave or kept it ended.
     last: Option<(V, Instant)>,
-    /// `None` from when it is queued until its lookup ends.
-    due: Option<Instant>,
+    phase: Phase,
 }
 
-impl<V> Entry<V> {
+enum Phase {
+    Resting {
+        due: Instant,
+    },
+    /// An answer that was usable when its refresh was queued stays so, however long that takes.
+    Asked {
+        is_usable: bool,
+    },
+}
+
+impl<V: Clone> Entry<V> {
     fn usable(&self, now: Instant) -> Option<&V> {
-        self.last.as_ref().filter(|(_, at)| now < *at + USABLE_FOR).map(|(value, _)| value)
+        let (value, at) = self.last.as_ref()?;
+        match self.phase {
+            Phase::Resting { .. } => now < *at + USABLE_FOR,
+            Phase::Asked { is_usable } => is_usable,
+        }
+        .then_some(value)
+    }
+
+    fn answer(&self, now: Instant) -> Result<V, Unknown> {
+        let unknown = if self.is_asked() { Unknown::Asked } else { Unknown::Postponed };
+        self.usable(now).cloned().ok_or(unknown)
+    }
+
+    fn is_asked(&self) -> bool {
+        matches!(self.phase, Phase::Asked { .. })
     }
 
     fn is_due(&self, now: Instant) -> bool {
-        self.due.is_some_and(|due| due <= now)
+        matches!(self.phase, Phase::Resting { due } if due <= now)
     }
 }
 
 pub(super) struct Answers<K, V> {
     entries: HashMap<K, Entry<V>>,
-    queue: VecDeque<K>,
+    /// Two queues that take turns, since strangers can fill one, and seldom have names.
+    named: VecDeque<K>,
+    others: VecDeque<K>,
+    is_turn_of_named: bool,
 }
 
 impl<K: Copy + Eq + Hash, V: Clone + Default + PartialEq> Answers<K, V> {
     pub fn new() -> Self {
-        Self { entries: HashMap::new(), queue: VecDeque::new() }
+        let (named, others) = Default::default();
+        Self { entries: HashMap::new(), named, others, is_turn_of_named: false }
     }
 
-    /// The answer, if [`Self::ask`] would give it and change nothing.
-    pub fn settled(&self, key: K, now: Instant) -> Option<V> {
-        self.entries.get(&key).filter(|entry| !entry.is_due(now))?.usable(now).cloned()
+    /// What [`Self::ask`] would give, if it would change nothing.
+    pub fn settled(&self, key: K, now: Instant) -> Option<Result<V, Unknown>> {
+        Some(self.entries.get(&key).filter(|entry| !entry.is_due(now))?.answer(now))
     }
 
     /// Queues a lookup if one is due.
     pub fn ask(&mut self, key: K, now: Instant) -> Result<V, Unknown> {
-        let has_room = self.queue.len() < MAX_QUEUED;
+        let has_room = self.others.len() < MAX_QUEUED;
         if !self.entries.contains_key(&key) {
             if !has_room {
                 return Err(Unknown::Postponed);
             }
             self.make_room(now);
         }
-        let entry = self.entries.entry(key).or_insert(Entry { last: None, due: Some(now) });
-        let is_named = entry.last.as_ref().is_some_and(|(value, _)| *value != V::default());
-        if entry.is_due(now) && (is_named || has_room) {
-            entry.due = None;
-            // Strangers can fill the queue, and seldom have names.
-            if is_named { self.queue.push_front(key) } else { self.queue.push_back(key) }
+        let unasked = Entry { last: None, phase: Phase::Resting { due: now } };
+        let entry = self.entries.entry(key).or_insert(unasked);
+        if entry.is_due(now) {
+            entry.last.take_if(|(_, at)| *at + KEPT_FOR <= now);
+            let is_named = entry.last.as_ref().is_some_and(|(value, _)| *value != V::default());
+            let is_usable = entry.usable(now).is_some();
+            match is_named {
+                true if is_usable => self.named.push_back(key),
+                true => self.named.push_front(key),
+                false if has_room => self.others.push_back(key),
+                false => return entry.answer(now),
+            }
+            entry.phase = Phase::Asked { is_usable };
         }
-        let unknown = if entry.due.is_none() { Unknown::Asked } else { Unknown::Postponed };
-        entry.usable(now).cloned().ok_or(unknown)
+        entry.answer(now)
     }
 
     pub fn has_queue(&self) -> bool {
-        !self.queue.is_empty()
+        !self.named.is_empty() || !self.others.is_empty()
     }
 
     /// The key to look up. Its outcome must be recorded.
     pub fn next(&mut self) -> Option<K> {
-        self.queue.pop_front()
+        self.is_turn_of_named ^= true;
+        let named = if self.is_turn_of_named { self.named.pop_front() } else { None };
+        named.or_else(|| self.others.pop_front()).or_else(|| self.named.pop_front())
     }
 
     pub fn record(&mut self, key: K, outcome: Outcome<V>, now: Instant) {
@@ -100,7 +137,8 @@ impl<K: Copy + Eq + Hash, V: Clone + Default + PartialEq> Answers<K, V> {
             Outcome::Silence => (Some(last.unwrap_or_default()), RETRY_SILENCE_AFTER),
             Outcome::Shortage => (last, RETRY_SHORTAGE_AFTER),
         };
-        *entry = Entry { last: value.map(|value| (value, now)), due: Some(now + pause) };
+        let phase = Phase::Resting { due: now + pause };
+        *entry = Entry { last: value.map(|value| (value, now)), phase };
     }
 
     /// Forgets the keys that are nameless or out of use, and if that is too few, all.
@@ -108,9 +146,9 @@ impl<K: Copy + Eq + Hash, V: Clone + Default + PartialEq> Answers<K, V> {
         if self.entries.len() >= MAX_REMEMBERED {
             let is_valued =
                 |entry: &Entry<V>| entry.usable(now).is_some_and(|it| *it != V::default());
-            self.entries.retain(|_, entry| entry.due.is_none() || is_valued(entry));
+            self.entries.retain(|_, entry| entry.is_asked() || is_valued(entry));
             if self.entries.len() > MAX_REMEMBERED / 4 * 3 {
-                self.entries.retain(|_, entry| entry.due.is_none());
+                self.entries.retain(|_, entry| entry.is_asked());
             }
         }
     }
@@ -132,7 +170,7 @@ mod tests {
         let (mut answers, start) = (Answers::new(), Instant::now());
         assert_eq!(answers.ask(1, start), Err(Unknown::Asked));
         look_up(&mut answers, 1, Outcome::Found(7), start);
-        assert_eq!((answers.settled(1, start), answers.next()), (Some(7), None));
+        assert_eq!((answers.settled(1, start), answers.next()), (Some(Ok(7)), None));
 
         let later = start + REFRESH_AFTER;
         assert_eq!((answers.settled(1, later), answers.ask(1, later)), (None, Ok(7)));
@@ -174,7 +212,36 @@ mod tests {
 
         let is_asked = |key: &usize| answers.ask(*key, now) == Err(Unknown::Asked);
         assert_eq!((3 * MAX_REMEMBERED..).take(1000).filter(is_asked).count(), MAX_QUEUED);
-        assert_eq!((answers.ask(0, now + REFRESH_AFTER), answers.next()), (Ok(7), Some(0)));
+        assert_eq!(answers.ask(0, now + REFRESH_AFTER), Ok(7));
+        assert!([answers.next(), answers.next()].contains(&Some(0)));
+    }
+
+    #[test]
+    fn an_outage_stops_no_busy_host_and_leaves_turns_for_a_new_one() {
+        const HOSTS: usize = 100;
+        let (mut answers, mut now) = (Answers::new(), Instant::now());
+        (0..HOSTS).for_each(|key| look_up(&mut answers, key, Outcome::Found(7), now));
+        now += REFRESH_AFTER;
+        let mut looked_up = Vec::new();
+        while looked_up.len() <= HOSTS {
+            assert!((0..HOSTS).all(|key| answers.ask(key, now) == Ok(7)));
+            if looked_up.len() == 50 {
+                assert_eq!(answers.ask(HOSTS, now), Err(Unknown::Asked));
+            }
+            looked_up.extend(answers.next());
+            now += Duration::from_secs(10);
+            answers.record(looked_up[looked_up.len() - 1], Outcome::Silence, now);
+        }
+        assert!(looked_up[50..52].contains(&HOSTS));
+        assert!((0..HOSTS).all(|key| looked_up.contains(&key)));
+    }
+
+    #[test]
+    fn silence_does_not_bring_back_a_name_from_long_ago() {
+        let (mut answers, start) = (Answers::new(), Instant::now());
+        look_up(&mut answers, 1, Outcome::Found(7), start);
+        look_up(&mut answers, 1, Outcome::Silence, start + KEPT_FOR);
+        assert_eq!(answers.ask(1, start + KEPT_FOR), Ok(0));
     }
 
     #[test]

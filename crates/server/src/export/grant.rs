@@ -39,8 +39,13 @@ impl<'a> Grant<'a> {
         claimed: Option<&'a Caller>,
         lookups: &Lookups,
     ) -> Result<Self, Refusal> {
-        let rule = export.rule_for(client, lookups).map_err(|_| Refusal::TryLater)?;
-        let rule = rule.ok_or(Refusal::NotAllowed)?;
+        let mut rule = export.rule_for(client, lookups);
+        // Only a client that some other export serves is admitted before its name is known.
+        if rule.is_err() {
+            Box::pin(lookups.host_names.get(client.address.ip())).await;
+            rule = export.rule_for(client, lookups);
+        }
+        let rule = rule.map_err(|_| Refusal::TryLater)?.ok_or(Refusal::NotAllowed)?;
         if rule.is_withheld {
             return Err(Refusal::Withheld);
         }

@@ -65,8 +65,16 @@ where
     /// Never waits, and starts a lookup if one is due.
     pub fn ask(self: &Arc<Self>, key: K) -> Result<V, Unknown> {
         let now = Instant::now();
-        if let Some(value) = self.state.read().answers.settled(key, now) {
-            return Ok(value);
+        let settled = {
+            let state = self.state.read();
+            // Without a thread, what is queued needs one to be started.
+            state
+                .answers
+                .settled(key, now)
+                .filter(|_| state.threads > 0 || !state.answers.has_queue())
+        };
+        if let Some(answer) = settled {
+            return answer;
         }
         let mut state = self.state.write();
         let answer = state.answers.ask(key, now);

@@ -93,20 +93,28 @@ impl Table {
         {
             return Ok(Some(rule.share));
         }
-        Ok(self.knows(client)?.then(Share::default))
+        // With no export left, a client is told that its handle is stale, which is the truth.
+        let mut otherwise = Ok(self.all.is_empty().then(Share::default));
+        for verdict in self.verdicts(client) {
+            match verdict {
+                Ok(true) => return Ok(Some(Share::default())),
+                Ok(false) => {}
+                Err(undecided) => otherwise = Err(undecided),
+            }
+        }
+        otherwise
     }
 
-    /// Whether any export could serve the client. Once this is decided, so is each of them.
-    pub fn knows(&self, client: &Client) -> Result<bool, Undecided> {
-        // With no export left, a client is told that its handle is stale, which is the truth.
-        let mut is_known = self.all.is_empty();
-        if let Some(installed) = &self.hook {
-            is_known |= installed.hook.clients.contains(client, &self.lookups)?;
-        }
-        for export in &self.all {
-            is_known |= export.rule_for(client, &self.lookups)?.is_some();
-        }
-        Ok(is_known)
+    /// Succeeds if no export waits for the client's name.
+    pub fn decide_all(&self, client: &Client) -> Result<(), Undecided> {
+        self.verdicts(client).try_for_each(|verdict| verdict.map(drop))
+    }
+
+    /// Whether the hook, and each export, could serve the client.
+    fn verdicts(&self, client: &Client) -> impl Iterator<Item = Result<bool, Undecided>> {
+        let hook = self.hook.iter().map(|it| it.hook.clients.contains(client, &self.lookups));
+        let rules = self.all.iter().map(|export| export.rule_for(client, &self.lookups));
+        hook.chain(rules.map(|rule| Ok(rule?.is_some())))
     }
 
     pub async fn by_handle<'a>(

@@ -9,7 +9,7 @@ use super::turn::Turn;
 use super::{Manager, status_of};
 use crate::export::{Grant, HandleBytes, Refusal};
 use crate::program::Request;
-use crate::store::{FileId, LockKind};
+use crate::store::{Caller, FileId, LockKind};
 
 /// A file that the caller's export rule lets it name. It may have been removed.
 pub(super) struct Named<'a> {
@@ -26,7 +26,25 @@ impl<'a> Named<'a> {
         request: &Request<'a>,
         handle: &[u8],
     ) -> Result<Self, Status> {
-        let found = request.exports.by_handle(handle, request.client, request.claimed).await;
+        Self::for_caller(manager, request, handle, request.claimed).await
+    }
+
+    /// For a call that needs no permission, and so must not fail for want of the caller's groups.
+    pub async fn anonymously(
+        manager: &'a Arc<Manager>,
+        request: &Request<'a>,
+        handle: &[u8],
+    ) -> Result<Self, Status> {
+        Self::for_caller(manager, request, handle, None).await
+    }
+
+    async fn for_caller(
+        manager: &'a Arc<Manager>,
+        request: &Request<'a>,
+        handle: &[u8],
+        claimed: Option<&'a Caller>,
+    ) -> Result<Self, Status> {
+        let found = request.exports.by_handle(handle, request.client, claimed).await;
         let (grant, id) = found.map_err(|refusal| match refusal {
             Refusal::Forged | Refusal::NotExported => Status::StaleFh,
             Refusal::TryLater => Status::DeniedNoLocks,

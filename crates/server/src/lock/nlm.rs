@@ -159,7 +159,7 @@ impl<'a> Call<'a> {
     async fn cancel(&self, args: &CancelArgs<'_>) -> Result<Status, Status> {
         let claim = self.claim(&args.lock, args.exclusive)?;
         let mut turn =
-            Named::new(self.manager, self.request, args.lock.file.0).await?.turn().await?;
+            Named::anonymously(self.manager, self.request, args.lock.file.0).await?.turn().await?;
         self.check_new(&turn)?;
         Ok(self.record(turn.cancel(&claim).await))
     }
@@ -168,7 +168,7 @@ impl<'a> Call<'a> {
     async fn unlock(&self, args: &UnlockArgs<'_>) -> Result<Status, Status> {
         let Claim { owner, range, .. } = self.claim(&args.lock, false)?;
         let mut turn =
-            Named::new(self.manager, self.request, args.lock.file.0).await?.turn().await?;
+            Named::anonymously(self.manager, self.request, args.lock.file.0).await?.turn().await?;
         self.check_new(&turn)?;
         Ok(self.record(turn.unlock(&owner, &range).await))
     }
@@ -195,7 +195,7 @@ impl<'a> Call<'a> {
         let Some((id, is_accepted)) = waking::verdict_of_res(cookie.0, status) else { return };
         let file = self.manager.table.lock().file_of_offer(self.request.client.address.ip(), id);
         if let Some(file) = file
-            && Named::new(self.manager, self.request, &file).await.is_ok()
+            && Named::anonymously(self.manager, self.request, &file).await.is_ok()
         {
             self.manager.end_offer(file, id, is_accepted).await;
         }

@@ -186,7 +186,7 @@ impl Dispatcher {
             | Procedure::Nsm(nsm::Procedure::Null) => Ok(Some(Share::default())),
             // MOUNT has refusals of its own.
             Procedure::Mount(_) => {
-                self.exports.table().knows(client).map(|_| Some(Share::default()))
+                self.exports.table().decide_all(client).map(|()| Some(Share::default()))
             }
             Procedure::Nlm(_) | Procedure::Nsm(_) => self.exports.table().share_of(&[], client),
             Procedure::Nfs(_) => {

@@ -67,7 +67,7 @@ fn needs(config: &Config, file: Option<&Path>) -> Vec<(PathBuf, Right)> {
     let mut read = Vec::from(OWN_PROCESS.map(PathBuf::from));
     // Editors replace a file rather than change it, and Kubernetes moves a link to it.
     read.extend(file.and_then(true_folder));
-    read.extend(file.and_then(|file| Some(std::path::absolute(file).ok()?.parent()?.to_owned())));
+    read.extend(file.and_then(given_folder));
     if config.exports.iter().any(asks_name_services) {
         read.extend(NAME_SERVICES.map(PathBuf::from));
         read.extend(true_folder(Path::new("/etc/resolv.conf")));
@@ -97,6 +97,12 @@ fn make_durably(dir: &Path) {
 
 fn true_folder(file: &Path) -> Option<PathBuf> {
     resolve_existing(file).parent().map(Path::to_owned)
+}
+
+/// Not for `/dev/stdin`, which would let the disks be read.
+fn given_folder(file: &Path) -> Option<PathBuf> {
+    let folder = resolve_existing(std::path::absolute(file).ok()?.parent()?);
+    (folder != Path::new("/dev")).then_some(folder)
 }
 
 fn asks_name_services(export: &ExportConfig) -> bool {
@@ -144,4 +150,15 @@ pub(super) fn check_directory(
         ));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_configuration_on_standard_input_does_not_open_up_the_devices() {
+        let folders = ["/dev/stdin", "/nowhere/file"].map(|file| given_folder(Path::new(file)));
+        assert_eq!(folders, [None, Some("/nowhere".into())]);
+    }
 }

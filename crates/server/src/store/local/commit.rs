@@ -35,7 +35,7 @@ impl LocalStore {
     pub(super) async fn make_durable(&self, id: FileId, range: ByteRange) -> Result<()> {
         // The change has been made, so a shortage of descriptors must not fail its sync.
         let node = match self.node(id).await {
-            Err(Error::TryLater) => None,
+            Err(Error::TryLater) if self.tree().is_covered_by_root(id) => None,
             found => Some(found?),
         };
         let (writer, shared) = (self.tree().writers.get(id), Arc::clone(&self.shared));
@@ -85,7 +85,9 @@ impl Tree {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 return self.sync_unopened(node);
             }
-            Err(error) if is_shortage(&error) => return self.sync_all_around(node.id),
+            Err(error) if is_shortage(&error) && self.is_covered_by_root(node.id) => {
+                return self.sync_all_around(node.id);
+            }
             opened => opened?,
         };
         // A mapping of a descriptor that cannot write would sync nothing.
@@ -113,6 +115,11 @@ impl Tree {
             (key, is_covered_by_parent) = (parent, false);
         }
         self.sync_all_around(node.id)
+    }
+
+    /// Whether [`Self::sync_all_around`] is as good as syncing the file. FUSE may ignore it.
+    fn is_covered_by_root(&self, id: FileId) -> bool {
+        id.volume == 0 && self.root.volume.is_local() && self.opened_root.is_some()
     }
 
     /// Syncs the file's whole file system, or more, and opens nothing.

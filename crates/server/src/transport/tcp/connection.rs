@@ -39,6 +39,8 @@ const ROUND_BYTES: usize = 256 << 10;
 
 /// How often to ask again for memory, or for a call to be admitted.
 const RETRY: Duration = Duration::from_millis(10);
+/// A call that is put off again and again waits for a name server, which can take many seconds.
+const SLOWEST_RETRY: Duration = Duration::from_millis(250);
 
 thread_local! {
     /// Shared by the connections of a thread, so that an idle one holds no read buffer.
@@ -106,6 +108,7 @@ pub(super) struct Connection {
     mail: mpsc::UnboundedReceiver<Mail>,
     account: Account,
     retry: Alarm,
+    retry_after: Duration,
     watchdog: Watchdog,
     idle: IdleTimer,
 }
@@ -138,6 +141,7 @@ impl Connection {
             mailbox: Some(mailbox),
             mail,
             retry: Alarm::default(),
+            retry_after: RETRY,
             watchdog: Watchdog::default(),
             idle: IdleTimer::default(),
         }
@@ -193,7 +197,7 @@ impl Connection {
         if (made_room || pause == Pause::Yielded) && (has_input || self.is_readable(cx)) {
             return Poll::Ready(true);
         }
-        if pause == Pause::Starved && self.retry.rings(RETRY, cx) {
+        if pause == Pause::Starved && self.retry.rings(self.retry_after, cx) {
             return Poll::Ready(true);
         }
         if self.has_stalled(pause, cx) {
@@ -302,10 +306,14 @@ impl Connection {
                     return Err(Pause::Yielded);
                 }
             }
-            Admission::Later => return Err(Pause::Starved),
+            Admission::Later => {
+                self.retry_after = SLOWEST_RETRY.min(self.retry_after * 5 / 4);
+                return Err(Pause::Starved);
+            }
             Admission::Ignore => self.fail(BadRecord::NotACall),
         }
         self.records.pop();
+        self.retry_after = RETRY;
         self.idle.note_call();
         self.watchdog.note_progress();
         Ok(())

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -21,8 +22,9 @@ use crate::transport::gate::{Gate, Unfinished};
 /// them into the fair queues, which is quick enough to keep up with a flood.
 const BACKLOG: usize = 1 << 20;
 
-/// Messages that may wait for a slot in the duplicate request cache.
+/// Messages that may wait for a slot in the duplicate request cache, or for their sender's name.
 const MAX_RETRIES: usize = 64;
+const MAX_RETRIES_OF_A_HOST: usize = 16;
 
 pub(super) struct Drain {
     shared: Arc<Shared>,
@@ -124,12 +126,15 @@ impl Drain {
                     self.finished.push((ticket, route, reply));
                 }
             }
-            Admission::Later if self.retries.len() < MAX_RETRIES => {
-                self.retries.push((route, message));
-            }
+            Admission::Later if self.may_retry(remote.ip()) => self.retries.push((route, message)),
             Admission::Later => self.senders.note_shed(),
             Admission::Merged(_) | Admission::Ignore => self.senders.note_uninvited(),
         }
+    }
+
+    fn may_retry(&self, host: IpAddr) -> bool {
+        let its_own = self.retries.iter().filter(|(route, _)| route.remote.ip() == host);
+        self.retries.len() < MAX_RETRIES && its_own.count() < MAX_RETRIES_OF_A_HOST
     }
 
     fn tick(&mut self, now: Instant) {
