@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# A file system whose inode numbers do not last gets a warning at the start, and others get none.
+# A file system whose inode numbers do not last gets a warning at the start, and others get none. On one without
+# generations, a new directory does not get the number of one that was just removed.
 
 variants() { echo overlay; }
 
@@ -30,6 +31,22 @@ guest() {
     forget_cached_files
     [[ $(stat -c %i apart/merged) != "$before" ]] || die "the overlay's inode numbers last after all"
     say "only the overlay whose inode numbers change was warned of"
+
+    start_server "$PACENFS" serve same/above --state-dir state --no-root-squash
+    grep -q 'no generation numbers' server.log || die "this kernel's overlay has generations"
+    mount_nfs tcp 127.0.0.1 "$PORT"
+    mkdir nfs/first
+    before=$(stat -c %i nfs/first)
+    rmdir nfs/first
+    mkdir nfs/second
+    [[ $(stat -c %i nfs/second) != "$before" ]] || die "a new directory got a removed one's number"
+    wait_until holds_nothing_removed
+    unmount_nfs
+    stop_server
+}
+
+holds_nothing_removed() {
+    [[ -z $(find "/proc/$SERVER_PID/fd" -lname '*(deleted)') ]]
 }
 
 warnings() {

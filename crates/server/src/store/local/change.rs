@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use rustix::fs::FileType;
 
 use super::Shared;
+use super::clock::Moment;
 use super::node::Node;
 use super::tree::{Reached, worth};
 use crate::os::fs::{Anchor, TimeChange};
@@ -53,7 +54,7 @@ impl Shared {
             Error::Exists => Error::NotEmpty,
             error => error,
         })?;
-        self.note_unlinked(&file, dir, name);
+        self.note_unlinked(file, dir, name);
         Ok(())
     }
 
@@ -86,7 +87,7 @@ impl Shared {
             worth(&moved.status),
         );
         if let Some(replaced) = replaced {
-            self.note_unlinked(&replaced, to, new_name);
+            self.note_unlinked(replaced, to, new_name);
         }
         Ok(())
     }
@@ -105,7 +106,7 @@ impl Shared {
     }
 
     /// Brings the caches up to date after `file` has lost `name` in `dir`.
-    fn note_unlinked(&self, file: &Reached, dir: &Node, name: &[u8]) {
+    fn note_unlinked(&self, file: Reached, dir: &Node, name: &[u8]) {
         let tree = &self.tree;
         // Only the link count is proof: the file may have other names, or have been swapped.
         let is_gone = file.anchor.status().is_ok_and(|now| file.volume.has_removed(&now));
@@ -118,6 +119,10 @@ impl Shared {
                     tree.writers.close_if_clean(writer);
                 }
             }
+        }
+        if is_gone && file.status.is_dir() && file.volume.reuses_ids() {
+            tree.departed.hold(file.anchor, Moment::now());
+            tree.bell.ring();
         }
     }
 }

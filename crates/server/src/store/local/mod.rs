@@ -12,6 +12,7 @@ mod commit;
 mod config;
 mod create;
 mod data;
+mod departed;
 mod index;
 mod locks;
 mod modes;

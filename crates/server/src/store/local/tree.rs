@@ -9,6 +9,7 @@ use parking_lot::RwLock;
 
 use super::clock::Moment;
 use super::config::Tuning;
+use super::departed::Departed;
 use super::index::{Index, Worth};
 use super::modes::Modes;
 use super::node::{Node, Nodes};
@@ -46,6 +47,7 @@ pub(super) struct Tree {
     pub index: Index,
     pub nodes: Nodes,
     pub writers: Writers,
+    pub departed: Departed<Anchor>,
     pub modes: Modes,
     pub bell: Bell,
     /// Whether the kernel has `openat2` and `RESOLVE_CACHED`: Linux 5.12 or later.
@@ -76,6 +78,7 @@ impl Tree {
             index: Index::new(id.into(), tuning.index_bytes),
             nodes: Nodes::new(tuning.nodes, &tuning.usage.nodes),
             writers: Writers::new(tuning.writers, &tuning.usage.writers),
+            departed: Departed::new(tuning.nodes / 4),
             modes: Modes::new(only_user),
             bell: Bell::default(),
             has_openat2: tuning.use_openat2
@@ -101,6 +104,7 @@ impl Tree {
         match open() {
             Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
                 self.nodes.evict(|_| true);
+                self.departed.release(|_| true);
                 self.writers.settle_and_close(self.writers.unused(|_| true));
                 open()
             }

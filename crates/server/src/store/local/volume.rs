@@ -97,13 +97,18 @@ impl Volume {
         let (volume, family) = (self.id, self.family);
         if !inodes_last(family, status.inode, || FileSystem::listed_inode(top).ok().flatten()) {
             tracing::warn!(volume, ?family, "inode numbers may not last here, nor will handles");
-        } else if self.generations == Generations::Missing && family != Family::Apple {
+        } else if self.reuses_ids() {
             tracing::warn!(
                 volume,
                 ?family,
                 "no generation numbers here: a removed file's handle may come to mean a new file"
             );
         }
+    }
+
+    /// Whether a new file can get a removed one's id.
+    pub(super) fn reuses_ids(&self) -> bool {
+        self.generations == Generations::Missing && self.family != Family::Apple
     }
 
     /// Whether a file that was reached from one of this volume's directories is on it too.
