@@ -1,11 +1,12 @@
-//! TCP records, as the server and the client cut them, against a parser that has the whole stream.
+//! TCP records, as the server, the client and the lock manager cut them, against a parser that has
+//! the whole stream.
 //!
 //! The first bytes give the sizes of the reads. In the rest, two escapes stand for long runs, so
 //! that a short input can reach the limits.
 
 #![no_main]
 
-use pacenfs::unstable::parsers::{ServerRecords, client_records};
+use pacenfs::unstable::parsers::{ServerRecords, client_records, take_callback_record};
 use pacenfs_fuzz::{sow, within_memory};
 use pacenfs_xdr::rpc::LAST_FRAGMENT;
 
@@ -27,6 +28,9 @@ struct Limits {
 
 const SERVER: Limits = Limits { shortest: 8, longest: (1 << 20) + 4096, fragments: 4096 };
 const CLIENT: Limits = Limits { shortest: 0, longest: 2 << 20, fragments: usize::MAX };
+/// The lock manager limits the bytes that it holds, and not their records.
+const CALLBACKS: Limits = Limits { shortest: 0, longest: usize::MAX, fragments: usize::MAX };
+const CALLBACK_BYTES: usize = 4096;
 
 libfuzzer_sys::fuzz_target!(init: sow("records", seeds()), |input| {
     let Some((sizes, rest)) = input.split_first_chunk::<4>() else { return };
@@ -36,6 +40,8 @@ libfuzzer_sys::fuzz_target!(init: sow("records", seeds()), |input| {
     let expected = cut(&stream, &CLIENT);
     let found = client_records(reads(&stream, sizes));
     assert!(found == (expected.records, expected.is_refused), "the client cut it otherwise");
+
+    check_callbacks(&stream[..stream.len().min(CALLBACK_BYTES)], sizes);
 });
 
 fn expand(mut input: &[u8]) -> Vec<u8> {
@@ -119,6 +125,21 @@ fn check_server<'a>(stream: &[u8], reads: impl Iterator<Item = &'a [u8]>) {
     assert_eq!(records.len(), 0, "records are missing");
     assert_eq!(outcome.is_err(), expected.is_refused, "{outcome:?}");
     assert!(outcome.is_err() || server.is_mid_record() == expected.is_mid_record);
+}
+
+fn check_callbacks(stream: &[u8], sizes: &[u8; 4]) {
+    let expected = cut(stream, &CALLBACKS);
+    let (mut received, mut records) = (Vec::new(), expected.records.iter());
+    within_memory(64 + 8 * stream.len(), || {
+        for read in reads(stream, sizes) {
+            received.extend_from_slice(read);
+            while let Some(record) = take_callback_record(&mut received) {
+                assert_eq!(records.next(), Some(&record), "the lock manager cut it otherwise");
+            }
+        }
+    });
+    assert_eq!(records.len(), 0, "the lock manager missed records");
+    assert!(stream.ends_with(&received) && received.is_empty() != expected.is_mid_record);
 }
 
 fn seeds() -> Vec<Vec<u8>> {

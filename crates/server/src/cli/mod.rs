@@ -16,9 +16,15 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-#[cfg(any(test, fuzzing))]
-pub(crate) use self::config::fuzzing;
 use self::failure::Failure;
+
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing {
+    pub use super::bench::fuzzing::*;
+    pub use super::config::fuzzing::*;
+    pub use super::metrics::fuzzing::*;
+    pub use super::top::fuzzing::*;
+}
 
 /// A user-space NFSv3 server that needs no root and no rpcbind.
 #[derive(Parser)]

@@ -134,7 +134,7 @@ impl Channel {
     }
 }
 
-fn take_record(received: &mut Vec<u8>) -> Option<Vec<u8>> {
+pub(super) fn take_record(received: &mut Vec<u8>) -> Option<Vec<u8>> {
     let (mut record, mut rest) = (Vec::new(), &received[..]);
     loop {
         let (mark, after) = rest.split_first_chunk()?;

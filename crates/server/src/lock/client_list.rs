@@ -43,7 +43,7 @@ impl ClientList {
         StateFolder::lock(dir)?.replace(FILE_NAME, &self.to_text())
     }
 
-    fn to_text(&self) -> String {
+    pub fn to_text(&self) -> String {
         let mut text = format!("{HEADING}\nstate {}\n", self.state);
         for Contact { client, server } in &self.contacts {
             let _ = writeln!(text, "{client} {server}");
@@ -51,7 +51,7 @@ impl ClientList {
         text + LAST_LINE + "\n"
     }
 
-    fn parse(contents: &[u8]) -> Option<Self> {
+    pub fn parse(contents: &[u8]) -> Option<Self> {
         let mut lines = str::from_utf8(contents).ok()?.lines();
         if (lines.next()?, lines.next_back()?) != (HEADING, LAST_LINE) {
             return None;

@@ -10,6 +10,8 @@ mod channel;
 mod claim;
 mod client_list;
 mod config;
+#[cfg(all(any(test, fuzzing), feature = "cli"))]
+pub(crate) mod fuzzing;
 mod mirror;
 mod monitor;
 mod nlm;

@@ -100,7 +100,7 @@ pub(super) fn universal(address: SocketAddr) -> String {
     format!("{}.{high}.{low}", address.ip())
 }
 
-fn parse_universal(text: &[u8]) -> Option<SocketAddr> {
+pub(super) fn parse_universal(text: &[u8]) -> Option<SocketAddr> {
     let mut parts = str::from_utf8(text).ok()?.rsplitn(3, '.');
     let port = u16::from_le_bytes([parts.next()?.parse().ok()?, parts.next()?.parse().ok()?]);
     Some(SocketAddr::new(parts.next()?.parse().ok()?, port))

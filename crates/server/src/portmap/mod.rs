@@ -4,6 +4,8 @@
 //! no call is ever forwarded.
 
 mod binding;
+#[cfg(all(any(test, fuzzing), feature = "cli"))]
+pub(crate) mod fuzzing;
 mod registration;
 mod system;
 mod table;

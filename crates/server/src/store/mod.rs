@@ -43,6 +43,13 @@ pub use types::{
 };
 pub use wrapper::Wrapper;
 
+#[cfg(all(any(test, fuzzing), feature = "cli"))]
+pub(crate) mod fuzzing {
+    pub use super::local::fuzzing::*;
+    #[cfg(feature = "s3")]
+    pub use super::object::fuzzing::*;
+}
+
 /// A tree of files. Six methods make a read-only store; the rest have defaults.
 ///
 /// A writable store adds [`create`](Self::create), [`write`](Self::write),

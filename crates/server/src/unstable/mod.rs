@@ -11,5 +11,10 @@ pub mod parsers {
     pub use crate::cli::fuzzing::*;
     pub use crate::client::fuzzing::*;
     pub use crate::export::fuzzing::*;
+    pub use crate::lock::fuzzing::*;
+    #[cfg(not(portable))]
+    pub use crate::os::socket_owner::fuzzing::*;
+    pub use crate::portmap::fuzzing::*;
+    pub use crate::store::fuzzing::*;
     pub use crate::transport::fuzzing::*;
 }

@@ -13,7 +13,7 @@ pub(super) fn socket_drops(server: SocketAddr) -> Option<u64> {
     drops_in(&tables.concat(), server.port())
 }
 
-fn drops_in(table: &str, port: u16) -> Option<u64> {
+pub(super) fn drops_in(table: &str, port: u16) -> Option<u64> {
     let port = format!(":{port:04X}");
     let drops_of = |line: &str| {
         let mut fields = line.split_whitespace();

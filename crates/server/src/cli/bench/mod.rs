@@ -5,6 +5,8 @@
 
 mod console;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 mod kernel;
 mod load;
 mod model;

@@ -93,7 +93,7 @@ fn a_url_is_a_bucket_only_in_a_build_that_can_serve_it() {
 }
 
 #[cfg(feature = "s3")]
-mod library {
+pub(super) mod library {
     use std::path::Path;
 
     use crate::store::{BucketConfig, BucketCredentials};
@@ -127,7 +127,7 @@ mod library {
     }
 
     /// Lines before any `[profile]` belong to all. No error quotes the file.
-    fn parse_keys(text: &str, profile: &str) -> Result<BucketCredentials, String> {
+    pub fn parse_keys(text: &str, profile: &str) -> Result<BucketCredentials, String> {
         let (mut is_wanted, mut values) = (true, std::collections::HashMap::new());
         for line in text.lines().map(str::trim) {
             if let Some((name, _)) = line.strip_prefix('[').and_then(|rest| rest.split_once(']')) {

@@ -1,10 +1,11 @@
-//! The readers of configuration and exports files, for the fuzz targets.
+//! The readers of configuration, exports and credentials files and of the mount table, for the
+//! fuzz targets.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 
-use super::{Loader, Origin, Overrides, Report, describe, text};
+use super::{Loader, MountTable, Origin, Overrides, Report, describe, text};
 use crate::{Clients, Rule};
 
 /// The name that findings give the file. Relative paths start beside it, where nothing is.
@@ -57,4 +58,21 @@ fn resolver(name: &str) -> io::Result<Vec<IpAddr>> {
         0 => Err(io::ErrorKind::NotFound.into()),
         count => Ok((1..=count).map(|host| Ipv4Addr::new(192, 0, 2, host).into()).collect()),
     }
+}
+
+/// The number and the mount point of each mount in `/proc/self/mountinfo`.
+pub fn parse_mount_table(table: &[u8]) -> Vec<(u64, PathBuf)> {
+    MountTable::parse(table).0
+}
+
+/// A bucket's URL in the form that tells one export's from another's.
+#[cfg(feature = "s3")]
+pub fn parse_bucket_url(url: &str) -> Option<Result<String, String>> {
+    Some(super::BucketUrl::parse(Path::new(url))?.map(|url| url.as_str().into()))
+}
+
+/// The default profile's keys in a credentials file that holds `bytes`.
+#[cfg(feature = "s3")]
+pub fn read_credentials(bytes: &[u8]) -> Result<crate::store::BucketCredentials, String> {
+    super::bucket::library::parse_keys(&String::from_utf8_lossy(bytes), "default")
 }

@@ -21,7 +21,7 @@ impl MountId {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct MountTable(Mounts);
+pub(crate) struct MountTable(pub(super) Mounts);
 
 impl MountTable {
     pub fn read() -> io::Result<Self> {

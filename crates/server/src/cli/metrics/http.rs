@@ -91,14 +91,14 @@ async fn exchange(
     timeout(PATIENCE, exchange).await?.map(drop)
 }
 
-enum Request {
+pub(super) enum Request {
     Get(String),
     Head(String),
     /// With the status that says why.
     Bad(&'static str),
 }
 
-async fn read_request(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Request> {
+pub(super) async fn read_request(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Request> {
     let (mut bytes, mut stream) = (Vec::with_capacity(1024), stream.take(MAX_REQUEST_LEN as u64));
     while stream.read_buf(&mut bytes).await? > 0 {
         let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];

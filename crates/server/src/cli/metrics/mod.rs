@@ -1,6 +1,8 @@
 //! `--metrics`: Prometheus text, a health check, and the figures that `top` shows.
 
 mod figures;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 mod http;
 mod prometheus;
 pub(super) mod snapshot;

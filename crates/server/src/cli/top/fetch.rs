@@ -79,7 +79,7 @@ impl Source {
     }
 }
 
-fn parse(bytes: &[u8]) -> io::Result<Snapshot> {
+pub(super) fn parse(bytes: &[u8]) -> io::Result<Snapshot> {
     let mut headers = [httparse::EMPTY_HEADER; 64];
     let mut response = httparse::Response::new(&mut headers);
     match (response.parse(bytes), response.code) {

@@ -2,6 +2,8 @@
 
 mod diagnosis;
 mod fetch;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 mod report;
 mod screen;
 mod view;

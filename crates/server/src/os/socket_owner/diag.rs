@@ -40,7 +40,7 @@ fn ask(request: &[u8], reply: &mut [u8]) -> io::Result<usize> {
     Ok(rustix::net::recv(&socket, reply, RecvFlags::DONTWAIT)?.0)
 }
 
-fn parse(reply: &[u8]) -> Option<Listed> {
+pub(super) fn parse(reply: &[u8]) -> Option<Listed> {
     if u16::from_ne_bytes(field(reply, TYPE_AT)?) != SOCK_DIAG_BY_FAMILY {
         return None;
     }

@@ -4,7 +4,9 @@
 
 #[cfg(not(portable))]
 mod diag;
-#[cfg(any(target_vendor = "apple", test))]
+#[cfg(all(any(test, fuzzing), feature = "cli", not(portable)))]
+pub(crate) mod fuzzing;
+#[cfg(any(target_vendor = "apple", test, all(fuzzing, feature = "cli", not(portable))))]
 mod pcb_list;
 #[cfg(not(target_vendor = "apple"))]
 mod proc_table;

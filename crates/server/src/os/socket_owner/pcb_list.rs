@@ -68,7 +68,7 @@ fn fetch(protocol: Protocol) -> Option<Vec<u8>> {
     Some(list)
 }
 
-fn rows(mut list: &[u8], protocol: Protocol) -> impl Iterator<Item = Row> {
+pub(super) fn rows(mut list: &[u8], protocol: Protocol) -> impl Iterator<Item = Row> {
     let records = std::iter::from_fn(|| {
         let length = (word(list, 0)? as usize).next_multiple_of(8).max(8);
         let record;

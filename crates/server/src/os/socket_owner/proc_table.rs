@@ -22,7 +22,7 @@ pub(super) fn find(
     Ok(table::find(text.lines().filter_map(parse_row), protocol, client, server))
 }
 
-fn parse_row(row: &str) -> Option<Row> {
+pub(super) fn parse_row(row: &str) -> Option<Row> {
     let columns: Vec<_> = row.split_whitespace().collect();
     let [_, own, peer, _, _, _, _, uid, _, inode, ..] = columns[..] else {
         return None;

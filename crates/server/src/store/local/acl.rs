@@ -41,7 +41,7 @@ pub(super) fn may_apply(caller: &Caller, file: &Attributes) -> bool {
 }
 
 /// When a file has a list, its mode holds the mask in place of the group's rights.
-fn apply(acl: Option<&[u8]>, caller: &Caller, file: &Attributes) -> Result<Permissions> {
+pub(super) fn apply(acl: Option<&[u8]>, caller: &Caller, file: &Attributes) -> Result<Permissions> {
     let Some(acl) = acl else { return Ok(caller.permissions_by_mode(file)) };
     let (entries, _) = acl.strip_prefix(&VERSION).ok_or(Error::Io)?.as_chunks::<8>();
     let (mut as_user, mut as_member) = (None, None);

@@ -13,6 +13,8 @@ mod config;
 mod create;
 mod data;
 mod departed;
+#[cfg(all(any(test, fuzzing), feature = "cli"))]
+pub(crate) mod fuzzing;
 mod index;
 mod locks;
 mod modes;

@@ -10,6 +10,8 @@ mod change;
 mod chunk;
 mod config;
 mod error;
+#[cfg(all(any(test, fuzzing), feature = "cli"))]
+pub(crate) mod fuzzing;
 mod index;
 mod layout;
 mod log_reader;

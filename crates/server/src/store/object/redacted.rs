@@ -60,7 +60,7 @@ pub(super) fn cause_of(error: &Error) -> String {
     error.source().map_or_else(|| error.to_string(), ToString::to_string)
 }
 
-fn summarize(error: &(dyn StdError + 'static)) -> String {
+pub(super) fn summarize(error: &(dyn StdError + 'static)) -> String {
     let text = error.to_string();
     let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split_once("</Code>"));
     let code = code.map(|(code, _)| code).filter(|code| code.chars().all(char::is_alphanumeric));
