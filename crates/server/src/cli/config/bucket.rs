@@ -93,18 +93,16 @@ fn a_url_is_a_bucket_only_in_a_build_that_can_serve_it() {
 }
 
 #[cfg(feature = "s3")]
-pub(super) mod library {
-    use std::path::Path;
-
+mod library {
+    use crate::cli::config::credentials;
     use crate::store::{BucketConfig, BucketCredentials};
 
     impl super::BucketFlags {
         /// Reads the file of credentials, if there is one.
         pub fn to_config(&self, read_only: bool) -> Result<BucketConfig, String> {
             let credentials = match &self.s3_credentials {
-                Some(file) => {
-                    read_keys(file).map_err(|cause| format!("no keys in {file:?}: {cause}"))?
-                }
+                Some(file) => credentials::read(file)
+                    .map_err(|cause| format!("no keys in {file:?}: {cause}"))?,
                 None if self.s3_instance_role => BucketCredentials::InstanceRole,
                 None => BucketCredentials::Environment,
             };
@@ -119,39 +117,6 @@ pub(super) mod library {
                 keep_deleted: self.s3_keep_deleted,
             })
         }
-    }
-
-    fn read_keys(file: &Path) -> Result<BucketCredentials, String> {
-        let text = std::fs::read_to_string(file).map_err(|error| error.to_string())?;
-        parse_keys(&text, &std::env::var("AWS_PROFILE").unwrap_or_else(|_| "default".into()))
-    }
-
-    /// Lines before any `[profile]` belong to all. No error quotes the file.
-    pub fn parse_keys(text: &str, profile: &str) -> Result<BucketCredentials, String> {
-        let (mut is_wanted, mut values) = (true, std::collections::HashMap::new());
-        for line in text.lines().map(str::trim) {
-            if let Some((name, _)) = line.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
-                is_wanted = name.trim() == profile;
-            } else if let Some((key, value)) = line.split_once('=').filter(|_| is_wanted) {
-                values.insert(key.trim().to_ascii_lowercase(), value.trim().to_owned());
-            }
-        }
-        let mut take =
-            |key: &str| values.remove(key).ok_or_else(|| format!("[{profile}] lacks {key}"));
-        Ok(BucketCredentials::Keys {
-            id: take("aws_access_key_id")?,
-            secret: take("aws_secret_access_key")?,
-            token: take("aws_session_token").ok(),
-        })
-    }
-
-    #[test]
-    fn keys_come_from_one_profile() {
-        let text = "[other]\naws_session_token = t\n[default]\r\n# aws_access_key_id = old\n\
-                    aws_access_key_id = id\r\nAWS_SECRET_ACCESS_KEY=a=b\n";
-        let keys = BucketCredentials::Keys { id: "id".into(), secret: "a=b".into(), token: None };
-        assert_eq!(parse_keys(text, "default"), Ok(keys));
-        assert_eq!(parse_keys(text, "other"), Err("[other] lacks aws_access_key_id".into()));
     }
 
     #[test]

@@ -74,5 +74,5 @@ pub fn parse_bucket_url(url: &str) -> Option<Result<String, String>> {
 /// The default profile's keys in a credentials file that holds `bytes`.
 #[cfg(feature = "s3")]
 pub fn read_credentials(bytes: &[u8]) -> Result<crate::store::BucketCredentials, String> {
-    super::bucket::library::parse_keys(&String::from_utf8_lossy(bytes), "default")
+    super::credentials::parse(&text::decode(bytes), "default")
 }

@@ -1,6 +1,8 @@
 //! What to serve and how: from a TOML file, an exports file or flags, checked and in one form.
 
 mod bucket;
+#[cfg(feature = "s3")]
+mod credentials;
 mod describe;
 mod export;
 mod exports_file;

@@ -60,20 +60,34 @@ pub(super) fn cause_of(error: &Error) -> String {
     error.source().map_or_else(|| error.to_string(), ToString::to_string)
 }
 
+/// The words after which `object_store` quotes a reply, and what is said instead. `None` stands
+/// for the status that follows them.
+const QUOTES: [(&str, Option<&str>); 6] = [
+    ("status code: ", None),
+    ("error response: ", Some("an error reply")),
+    ("request failed for key ", Some("an error reply")),
+    ("Got invalid ", Some("a malformed reply")),
+    ("Invalid CreateSessionOutput ", Some("a malformed reply")),
+    ("<", Some("an error reply")),
+];
+
 pub(super) fn summarize(error: &(dyn StdError + 'static)) -> String {
     let text = error.to_string();
-    let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split_once("</Code>"));
-    let code = code.map(|(code, _)| code).filter(|code| code.chars().all(char::is_alphanumeric));
-    let code = code.map(|code| format!(" ({code:.64})")).unwrap_or_default();
-    if let Some((_, rest)) = text.split_once("status code: ") {
-        return format!("{}{code}", rest.split(':').next().unwrap_or_default());
-    }
-    if text.contains("error response: ") || text.contains('<') {
-        return format!("an error reply{code}");
-    }
-    std::iter::successors(Some(error), |&error| error.source())
-        .last()
-        .map_or(text, ToString::to_string)
+    // Only the first counts: any other is part of the reply.
+    let quotes =
+        QUOTES.iter().filter_map(|&(words, summary)| Some((text.split_once(words)?, summary)));
+    let Some(((_, reply), summary)) = quotes.min_by_key(|((before, _), _)| before.len()) else {
+        let causes = std::iter::successors(Some(error), |&error| error.source());
+        return causes.last().map_or(text, ToString::to_string);
+    };
+    let summary = summary.or(reply.split(':').next()).unwrap_or_default();
+    code_in(&text).map_or_else(|| summary.into(), |code| format!("{summary} ({code:.64})"))
+}
+
+fn code_in(reply: &str) -> Option<&str> {
+    let between = |(start, end)| Some(reply.split_once(start)?.1.split_once(end)?.0);
+    let code = [("<Code>", "</Code>"), ("(code: ", ")")].into_iter().find_map(between);
+    code.filter(|code| code.chars().all(char::is_alphanumeric))
 }
 
 pub(super) struct Redacted<T>(pub T, pub Failures);
@@ -189,6 +203,20 @@ mod tests {
                 Failures::Returned.redact(Error::PermissionDenied { path: "p".into(), source });
             assert_eq!(cause_of(&error), kept);
             assert!(!format!("{error} {error:?}").contains("AKIA1"));
+        }
+    }
+
+    #[test]
+    fn no_kind_of_reply_is_quoted_whatever_it_says() {
+        for (error, kept) in [
+            ("Server returned error response: status code: 500, token AKIA1", "an error reply"),
+            ("Got invalid list response: unknown variant `AKIA1`", "a malformed reply"),
+            (
+                "DeleteObjects request failed for key a: AKIA1 may not (code: AccessDenied)",
+                "an error reply (AccessDenied)",
+            ),
+        ] {
+            assert_eq!(summarize(&std::io::Error::other(error)), kept);
         }
     }
 }
