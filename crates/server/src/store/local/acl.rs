@@ -48,7 +48,7 @@ pub(super) fn apply(acl: Option<&[u8]>, caller: &Caller, file: &Attributes) -> R
     for &[tag_low, tag_high, rights, _, id @ ..] in entries {
         let (rights, id) = (u32::from(rights), u32::from_le_bytes(id));
         match u16::from_le_bytes([tag_low, tag_high]) {
-            NAMED_USER if id == caller.uid => as_user = Some(rights),
+            NAMED_USER if id == caller.uid => as_user = as_user.or(Some(rights)),
             OWNING_GROUP if caller.is_in_group(file.gid) => *as_member.get_or_insert(0) |= rights,
             NAMED_GROUP if caller.is_in_group(id) => *as_member.get_or_insert(0) |= rights,
             _ => {}
@@ -56,4 +56,15 @@ pub(super) fn apply(acl: Option<&[u8]>, caller: &Caller, file: &Attributes) -> R
     }
     let masked = as_user.or(as_member).map(|rights| rights & file.mode >> 3);
     Ok(Permissions::from_bits(masked.unwrap_or(file.mode)))
+}
+
+#[test]
+fn the_first_of_two_entries_for_a_user_counts_as_in_the_kernel() {
+    use crate::store::{FileId, FileKind};
+
+    let mut file = Attributes::new(FileId::new(1), FileKind::Regular);
+    file.mode = 0o670;
+    let entries = [0, 7].map(|rights| [NAMED_USER as u8, 0, rights, 0, 9, 0, 0, 0]);
+    let acl = [&VERSION, entries.as_flattened()].concat();
+    assert_eq!(apply(Some(&acl), &Caller::new(9, 9), &file), Ok(Permissions::from_bits(0)));
 }

@@ -24,9 +24,10 @@ pub(crate) fn parse_url(url: &str) -> Result<(&str, Path), BucketError> {
     if !bucket.starts_with(char::is_alphanumeric) || !bucket.chars().all(is_allowed) {
         return Err(invalid(", with a bucket's name of letters, digits, dots and hyphens"));
     }
-    let bad_prefix =
-        |_| invalid(", with a prefix that has no //, . or .. and no control character");
-    Ok((bucket, Path::parse(prefix).map_err(bad_prefix)?))
+    let bad_prefix = || invalid(", with a prefix that has no //, . or .. and no control character");
+    // A slash in front would be dropped, and one place would have two URLs.
+    let path = Path::parse(prefix).ok().filter(|_| !prefix.starts_with('/'));
+    Ok((bucket, path.ok_or_else(bad_prefix)?))
 }
 
 pub(super) fn connect(
@@ -133,7 +134,7 @@ mod tests {
         assert_eq!(parse_url("s3://b-1.x/a/b/"), Ok(("b-1.x", "a/b".into())));
         assert_eq!(parse_url("s3://b"), Ok(("b", Path::default())));
         for bad in
-            ["s3://", "s3:///a", "s3://../a", "s3://k:s@b/a", "s3://b/a//b", "s3://b/../a", "b"]
+            "s3:// s3:///a s3://../a s3://k:s@b/a s3://b/a//b s3://b//a s3://b/../a b".split(' ')
         {
             assert!(matches!(parse_url(bad), Err(BucketError::Invalid(_))), "{bad}");
         }
