@@ -34,7 +34,7 @@ guest() {
 
     start_server "$PACENFS" serve same/above --state-dir state --no-root-squash
     grep -q 'no generation numbers' server.log || die "this kernel's overlay has generations"
-    mount_nfs tcp 127.0.0.1 "$PORT"
+    EXPORT=/above mount_nfs tcp 127.0.0.1 "$PORT"
     mkdir nfs/first
     before=$(stat -c %i nfs/first)
     rmdir nfs/first
