@@ -113,6 +113,29 @@ fn an_address_with_all_its_connections_is_refused_and_another_is_not() {
 }
 
 #[test]
+fn a_connection_past_the_total_is_refused_and_the_others_go_on() {
+    let server = capped(32 * MIB, &["--tcp-connections", "8"]);
+    let root = server.client(Udp).mount("/memory").unwrap();
+    let admitted = [(); 8].map(|()| {
+        let client = server.client(Tcp);
+        client.getattr(root).unwrap();
+        client
+    });
+    assert!((0..500).all(|_| server.client(Tcp).wire().is_closed()));
+    assert!(admitted.iter().all(|client| client.getattr(root).is_ok()));
+}
+
+#[test]
+fn more_udp_clients_than_are_tracked_are_all_served() {
+    let server = capped(8 * MIB, &["--allow", "127.0.0.0/8", "--udp-total-bytes", "1MiB"]);
+    let root = server.client(Udp).mount("/memory").unwrap();
+    for number in 0..30_000 {
+        let source = SocketAddr::from((Ipv4Addr::from_bits(0x7f01_0001 + number), 0));
+        Client::connect_from(source, server.addr(), Udp).getattr(root).unwrap();
+    }
+}
+
+#[test]
 fn an_idle_connection_is_closed_and_one_that_calls_or_waits_for_the_store_is_not() {
     let (spy, idle_timeout) =
         (Spy::new(pacenfs::store::MemoryStore::new(MIB)), Duration::from_secs(2));

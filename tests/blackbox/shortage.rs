@@ -4,8 +4,9 @@ use std::fs;
 use std::io::ErrorKind;
 use std::time::Duration;
 
-use pacenfs_xdr::mount::{DumpArgs, MountArgs, Path};
+use pacenfs_xdr::mount::{MountArgs, Path};
 use pacenfs_xdr::nfs::{GetAttrArgs, Status};
+use pacenfs_xdr::nlm::{self, ShareArgs, UnlockArgs, UnshareArgs};
 use rustix::process::Resource;
 use support::Transport::{Tcp, Udp};
 use support::*;
@@ -109,16 +110,28 @@ fn a_name_or_groups_that_cannot_be_read_do_not_hold_up_an_unlock() {
     locker.rpc = locker.rpc.acting_as(User::new(4001, 4001));
     leave_descriptors(&server, 0);
     locker.unlock(ALL);
+    let ShareArgs { cookie, share, reclaim } = locker.share_args(1, 0);
+    let status = locker.rpc.ask(&UnshareArgs { cookie, share, reclaim }, |results| results.status);
+    assert_eq!(status, nlm::Status::Granted);
 }
 
 #[test]
-fn a_host_that_waits_for_its_name_leaves_room_for_another_to_wait() {
-    let (_site, server) = serve(&format!("{A}allow = ['*.invalid', '*']"));
-    let [eager, other] = [1, 2].map(|host| client_at(host, &server, Udp));
+fn a_lock_call_waits_for_the_name_that_its_export_needs_though_another_needs_none() {
+    let by_name = "[[export]]\npath = 'b'\nmount_as = '/b'\nallow = 'localh*'\nsquash = 'none'\n";
+    let text = format!("state_dir = 'state'\n{A}allow = '127.0.0.1'\n{by_name}");
+    let (site, mut server) = serve(&text);
+    let client = server.client(Udp);
+    let file = client.create(client.mount("/b").unwrap(), "file").unwrap();
+    // A new server has not looked the name up yet.
+    server.kill();
+    let server = site.serve(&[]);
+    let ([machine], _) = Machine::several();
+    let locker = Locker::new(&machine, server.addr(), Udp, file);
+    let client = client_at(1, &server, Udp);
     leave_descriptors(&server, 0);
-    (0..70).for_each(|_| drop(eager.start(&DumpArgs {})));
-    let call = other.start(&DumpArgs {});
-    client_at(3, &server, Udp).null();
+    let unlock = client.start(&locker.unlock_args(ALL));
+    assert!(client.wire().receive(Duration::from_secs(1)).is_err(), "it was refused for good");
+
     set_limit(&server, Resource::Nofile, PLENTY);
-    other.reply_to(&call);
+    assert_eq!(client.reply_to(&unlock).results::<UnlockArgs<'_>>().status, nlm::Status::Granted);
 }

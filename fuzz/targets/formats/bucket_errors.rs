@@ -5,13 +5,14 @@ use pacenfs::unstable::parsers::redact_error;
 use crate::{Format, texts};
 
 /// What `object_store` writes before it quotes a reply, and what may be said of that error.
-const OPENINGS: [(&str, &str); 4] = [
+const OPENINGS: [(&str, &str); 5] = [
     (
         "Error performing GET - Server returned non-2xx status code: 403 Forbidden: ",
         "403 Forbidden",
     ),
     ("Error performing PUT - Server returned error response: ", "an error reply"),
     ("DeleteObjects request failed for key data/1: ", "an error reply"),
+    ("Invalid AssumeRoleWithWebIdentity response: ", "a malformed reply"),
     ("Got invalid list response: ", "a malformed reply"),
 ];
 const REPLIES: [&str; 3] = [

@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # A disk fills up under a server that Landlock confines. Writers are told, nothing is lost, and it works again once
-# there is room. A server that cannot store its key says so.
+# there is room. A server that cannot store its key says so, and so does one that is to widen its
+# confinement.
 
 variants() { echo tcp; }
 
@@ -39,6 +40,18 @@ guest() {
     cmp original disk/export/later
     say "writes work again once there is room"
     unmount_nfs
+    stop_server
+
+    refuses_to_add_an_export
+}
+
+refuses_to_add_an_export() {
+    mkdir config another
+    printf "[[export]]\npath = '%s'\n" "$WORK/disk/export" >config/server.toml
+    start_server "$PACENFS" serve --config config/server.toml --state-dir disk/state --landlock
+    printf "[[export]]\npath = '%s'\n" "$WORK/another" >>config/server.toml
+    kill -HUP "$SERVER_PID"
+    wait_until grep -q 'needs a restart' server.log
     stop_server
 }
 

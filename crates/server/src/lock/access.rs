@@ -16,54 +16,30 @@ pub(super) struct Named<'a> {
     pub site: Arc<Site>,
     pub handle: HandleBytes,
     manager: &'a Arc<Manager>,
-    grant: Grant<'a>,
+    request: &'a Request<'a>,
     id: FileId,
 }
 
 impl<'a> Named<'a> {
+    /// It does not wait for the caller's groups, so calls reach the file in the order they came.
     pub async fn new(
         manager: &'a Arc<Manager>,
-        request: &Request<'a>,
+        request: &'a Request<'a>,
         handle: &[u8],
     ) -> Result<Self, Status> {
-        Self::for_caller(manager, request, handle, request.claimed).await
-    }
-
-    /// For a call that needs no permission, and so must not fail for want of the caller's groups.
-    pub async fn anonymously(
-        manager: &'a Arc<Manager>,
-        request: &Request<'a>,
-        handle: &[u8],
-    ) -> Result<Self, Status> {
-        Self::for_caller(manager, request, handle, None).await
-    }
-
-    async fn for_caller(
-        manager: &'a Arc<Manager>,
-        request: &Request<'a>,
-        handle: &[u8],
-        claimed: Option<&'a Caller>,
-    ) -> Result<Self, Status> {
-        let found = request.exports.by_handle(handle, request.client, claimed).await;
-        let (grant, id) = found.map_err(|refusal| match refusal {
-            Refusal::Forged | Refusal::NotExported => Status::StaleFh,
-            Refusal::TryLater => Status::DeniedNoLocks,
-            _ => {
-                tracing::warn!(client = %request.client.address, "refused a lock: {refusal}");
-                Status::Failed
-            }
-        })?;
-        let site = manager.site(grant.export).await?;
-        Ok(Self { site, handle: grant.export.handle(id), manager, grant, id })
+        let (Grant { export, .. }, id) = grant(request, handle, None).await?;
+        let site = manager.site(export).await?;
+        Ok(Self { site, handle: export.handle(id), manager, request, id })
     }
 
     /// As in POSIX, an exclusive lock is for those who may write. The owner is always let in, as
     /// for READ and WRITE: it may have opened the file before changing its mode.
     pub async fn permit(&self, kind: LockKind) -> Result<(), Status> {
-        if kind == LockKind::Exclusive && self.grant.rule.read_only {
+        let (grant, _) = grant(self.request, &self.handle, self.request.claimed).await?;
+        if kind == LockKind::Exclusive && grant.rule.read_only {
             return Err(Status::RoFs);
         }
-        let (store, caller) = (&self.site.store, &*self.grant.caller);
+        let (store, caller) = (&self.site.store, &*grant.caller);
         let file = store.attributes(caller, self.id).await.map_err(status_of)?;
         if caller.is_root() || caller.uid == file.uid {
             return Ok(());
@@ -77,4 +53,20 @@ impl<'a> Named<'a> {
     pub async fn turn(&self) -> Result<Turn, Status> {
         self.manager.turn(&self.site, self.handle, self.id).await
     }
+}
+
+async fn grant<'a>(
+    request: &Request<'a>,
+    handle: &[u8],
+    claimed: Option<&'a Caller>,
+) -> Result<(Grant<'a>, FileId), Status> {
+    let found = request.exports.by_handle(handle, request.client, claimed).await;
+    found.map_err(|refusal| match refusal {
+        Refusal::Forged | Refusal::NotExported => Status::StaleFh,
+        Refusal::TryLater => Status::DeniedNoLocks,
+        _ => {
+            tracing::warn!(client = %request.client.address, "refused a lock: {refusal}");
+            Status::Failed
+        }
+    })
 }

@@ -34,7 +34,7 @@ use parking_lot::Mutex;
 
 use self::callbacks::Callbacks;
 pub use self::config::{LockConfig, LockStats};
-pub(crate) use self::nlm::must_run_once;
+pub(crate) use self::nlm::{file_of, must_run_once};
 pub(crate) use self::ports::LocalPorts;
 use self::ports::Ports;
 use self::recent::Recent;

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use pacenfs_xdr::Opaque;
 use pacenfs_xdr::nlm::{
     CancelArgs, CancelResArgs, Cookie, FreeAllArgs, GrantedArgs, Holder, Lock, LockArgs,
     LockResArgs, NetObj, Procedure, Res, SHARE_READ, SHARE_WRITE, ShareArgs, ShareRes, Status,
     TestArgs, TestRes, TestResArgs, TestStatus, UnlockArgs, UnlockResArgs,
 };
 use pacenfs_xdr::rpc::Arguments;
+use pacenfs_xdr::{Decode, Opaque};
 
 use super::access::Named;
 use super::callbacks::{self, Route};
@@ -26,6 +26,20 @@ use crate::store::LockKind;
 pub(crate) fn must_run_once(procedure: Procedure) -> bool {
     use Procedure::{Cancel, FreeAll, Lock, NmLock, Share, Unlock, Unshare};
     matches!(procedure, Lock | NmLock | Cancel | Unlock | Share | Unshare | FreeAll)
+}
+
+/// The handle that a call is about, if it has one.
+pub(crate) fn file_of(procedure: Procedure, arguments: &[u8]) -> Option<&[u8]> {
+    use Procedure as P;
+    let file = match procedure {
+        P::Test | P::TestMsg => TestArgs::from_bytes(arguments).ok()?.lock.file,
+        P::Lock | P::LockMsg | P::NmLock => LockArgs::from_bytes(arguments).ok()?.lock.file,
+        P::Cancel | P::CancelMsg => CancelArgs::from_bytes(arguments).ok()?.lock.file,
+        P::Unlock | P::UnlockMsg => UnlockArgs::from_bytes(arguments).ok()?.lock.file,
+        P::Share | P::Unshare => ShareArgs::from_bytes(arguments).ok()?.share.file,
+        _ => return None,
+    };
+    Some(file.0)
 }
 
 struct Call<'a> {
@@ -159,7 +173,7 @@ impl<'a> Call<'a> {
     async fn cancel(&self, args: &CancelArgs<'_>) -> Result<Status, Status> {
         let claim = self.claim(&args.lock, args.exclusive)?;
         let mut turn =
-            Named::anonymously(self.manager, self.request, args.lock.file.0).await?.turn().await?;
+            Named::new(self.manager, self.request, args.lock.file.0).await?.turn().await?;
         self.check_new(&turn)?;
         Ok(self.record(turn.cancel(&claim).await))
     }
@@ -168,7 +182,7 @@ impl<'a> Call<'a> {
     async fn unlock(&self, args: &UnlockArgs<'_>) -> Result<Status, Status> {
         let Claim { owner, range, .. } = self.claim(&args.lock, false)?;
         let mut turn =
-            Named::anonymously(self.manager, self.request, args.lock.file.0).await?.turn().await?;
+            Named::new(self.manager, self.request, args.lock.file.0).await?.turn().await?;
         self.check_new(&turn)?;
         Ok(self.record(turn.unlock(&owner, &range).await))
     }
@@ -195,7 +209,7 @@ impl<'a> Call<'a> {
         let Some((id, is_accepted)) = waking::verdict_of_res(cookie.0, status) else { return };
         let file = self.manager.table.lock().file_of_offer(self.request.client.address.ip(), id);
         if let Some(file) = file
-            && Named::anonymously(self.manager, self.request, &file).await.is_ok()
+            && Named::new(self.manager, self.request, &file).await.is_ok()
         {
             self.manager.end_offer(file, id, is_accepted).await;
         }
@@ -231,12 +245,12 @@ impl<'a> Call<'a> {
         results: &(impl pacenfs_xdr::Encode + Sync),
         callback: &(impl Arguments + Sync),
     ) -> Reply {
-        let Request { exports, client, claimed, .. } = *self.request;
+        let Request { exports, client, .. } = *self.request;
         if self.message.is_none() && self.procedure != Procedure::TestMsg {
             return self.request.reply(results);
         }
         // No stranger can make the server call anyone.
-        if exports.by_handle(file.0, client, claimed).await.is_ok()
+        if exports.by_handle(file.0, client, None).await.is_ok()
             || !exports.open_to(client).is_empty()
         {
             self.manager.callbacks.send(self.route(), callback, callbacks::Reply::Ignored, || true);

@@ -188,7 +188,11 @@ impl Dispatcher {
             Procedure::Mount(_) => {
                 self.exports.table().decide_all(client).map(|()| Some(Share::default()))
             }
-            Procedure::Nlm(_) | Procedure::Nsm(_) => self.exports.table().share_of(&[], client),
+            Procedure::Nlm(procedure) => {
+                let handle = crate::lock::file_of(procedure, call.arguments).unwrap_or_default();
+                Ok(self.exports.table().share_of(handle, client)?.map(|_| Share::default()))
+            }
+            Procedure::Nsm(_) => self.exports.table().share_of(&[], client),
             Procedure::Nfs(_) => {
                 // The arguments of every other procedure begin with a handle.
                 let handle = nfs::Handle::from_bytes(call.arguments).unwrap_or_default();

@@ -65,9 +65,7 @@ fn needs(config: &Config, file: Option<&Path>) -> Vec<(PathBuf, Right)> {
     let state = state.filter(is_outside).inspect(|state| make_durably(state));
     let mut needs: Vec<_> = exports.chain(state).map(|dir| (dir, Right::Change)).collect();
     let mut read = Vec::from(OWN_PROCESS.map(PathBuf::from));
-    // Editors replace a file rather than change it, and Kubernetes moves a link to it.
-    read.extend(file.and_then(true_folder));
-    read.extend(file.and_then(given_folder));
+    read.extend(file.into_iter().flat_map(config_folders));
     if config.exports.iter().any(asks_name_services) {
         read.extend(NAME_SERVICES.map(PathBuf::from));
         read.extend(true_folder(Path::new("/etc/resolv.conf")));
@@ -99,10 +97,11 @@ fn true_folder(file: &Path) -> Option<PathBuf> {
     resolve_existing(file).parent().map(Path::to_owned)
 }
 
-/// Not for `/dev/stdin`, which would let the disks be read.
-fn given_folder(file: &Path) -> Option<PathBuf> {
-    let folder = resolve_existing(std::path::absolute(file).ok()?.parent()?);
-    (folder != Path::new("/dev")).then_some(folder)
+/// Editors replace a file rather than change it, and Kubernetes moves a link to it.
+fn config_folders(file: &Path) -> Vec<PathBuf> {
+    let given = std::path::absolute(file).ok().and_then(|file| file.parent().map(resolve_existing));
+    // For `/dev/stdin` that would let the disks be read.
+    true_folder(file).into_iter().chain(given).filter(|dir| dir != Path::new("/dev")).collect()
 }
 
 fn asks_name_services(export: &ExportConfig) -> bool {
@@ -158,7 +157,8 @@ mod tests {
 
     #[test]
     fn a_configuration_on_standard_input_does_not_open_up_the_devices() {
-        let folders = ["/dev/stdin", "/nowhere/file"].map(|file| given_folder(Path::new(file)));
-        assert_eq!(folders, [None, Some("/nowhere".into())]);
+        // Like a pipe on standard input, it resolves to nothing outside `/dev`.
+        assert_eq!(config_folders(Path::new("/dev/null")), [Path::new(""); 0]);
+        assert_eq!(config_folders(Path::new("/nowhere/file")), [Path::new("/nowhere"); 2]);
     }
 }

@@ -34,11 +34,12 @@ pub(super) fn choose(method: RangeSync) -> io::Result<RangeSync> {
 impl LocalStore {
     pub(super) async fn make_durable(&self, id: FileId, range: ByteRange) -> Result<()> {
         // The change has been made, so a shortage of descriptors must not fail its sync.
-        let node = match self.node(id).await {
-            Err(Error::TryLater) if self.tree().is_covered_by_root(id) => None,
+        let found = self.node(id).await;
+        let (writer, shared) = (self.tree().writers.get(id), Arc::clone(&self.shared));
+        let node = match found {
+            Err(Error::TryLater) if writer.is_some() || self.tree().is_covered_by_root(id) => None,
             found => Some(found?),
         };
-        let (writer, shared) = (self.tree().writers.get(id), Arc::clone(&self.shared));
         let turn = match &writer {
             Some(writer) => Some(writer.turn().await),
             None => None,

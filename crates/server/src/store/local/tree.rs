@@ -78,7 +78,7 @@ impl Tree {
             index: Index::new(id.into(), tuning.index_bytes),
             nodes: Nodes::new(tuning.nodes, &tuning.usage.nodes),
             writers: Writers::new(tuning.writers, &tuning.usage.writers),
-            departed: Departed::new(tuning.nodes / 4),
+            departed: Departed::new(tuning.nodes / 4, &tuning.usage.departed),
             modes: Modes::new(only_user),
             bell: Bell::default(),
             has_openat2: tuning.use_openat2

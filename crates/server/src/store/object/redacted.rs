@@ -62,12 +62,13 @@ pub(super) fn cause_of(error: &Error) -> String {
 
 /// The words after which `object_store` quotes a reply, and what is said instead. `None` stands
 /// for the status that follows them.
-const QUOTES: [(&str, Option<&str>); 6] = [
+const QUOTES: [(&str, Option<&str>); 7] = [
     ("status code: ", None),
     ("error response: ", Some("an error reply")),
     ("request failed for key ", Some("an error reply")),
     ("Got invalid ", Some("a malformed reply")),
     ("Invalid CreateSessionOutput ", Some("a malformed reply")),
+    ("Invalid AssumeRoleWithWebIdentity ", Some("a malformed reply")),
     ("<", Some("an error reply")),
 ];
 
@@ -210,6 +211,7 @@ mod tests {
     fn no_kind_of_reply_is_quoted_whatever_it_says() {
         for (error, kept) in [
             ("Server returned error response: status code: 500, token AKIA1", "an error reply"),
+            ("Invalid AssumeRoleWithWebIdentity response: AKIA1", "a malformed reply"),
             ("Got invalid list response: unknown variant `AKIA1`", "a malformed reply"),
             (
                 "DeleteObjects request failed for key a: AKIA1 may not (code: AccessDenied)",

@@ -133,8 +133,7 @@ impl Drain {
     }
 
     fn may_retry(&self, host: IpAddr) -> bool {
-        let its_own = self.retries.iter().filter(|(route, _)| route.remote.ip() == host);
-        self.retries.len() < MAX_RETRIES && its_own.count() < MAX_RETRIES_OF_A_HOST
+        may_join(self.retries.iter().map(|(route, _)| route.remote.ip()), host)
     }
 
     fn tick(&mut self, now: Instant) {
@@ -222,4 +221,23 @@ impl Drain {
 fn answer<C>(senders: &mut Senders<C, (Route, Reply)>, finished: Finished, now: Instant) {
     let (ticket, route, reply) = finished;
     senders.answer(ticket, reply.head.len() + reply.payload.len(), (route, reply), now);
+}
+
+/// Whether `host` may add a message to those of the hosts that are `waiting`.
+fn may_join(waiting: impl ExactSizeIterator<Item = IpAddr>, host: IpAddr) -> bool {
+    waiting.len() < MAX_RETRIES
+        && waiting.filter(|&other| other == host).count() < MAX_RETRIES_OF_A_HOST
+}
+
+#[test]
+fn a_host_that_waits_leaves_room_for_others_to_wait() {
+    let mut waiting = Vec::new();
+    let places = [1, 2, 3, 4, 5].map(|host| {
+        let (host, before) = (IpAddr::from([192, 0, 2, host]), waiting.len());
+        while may_join(waiting.iter().copied(), host) {
+            waiting.push(host);
+        }
+        waiting.len() - before
+    });
+    assert_eq!(places, [16, 16, 16, 16, 0]);
 }
