@@ -15,7 +15,7 @@ declare -A OPERATIONS=(
     [utime]=2
 )
 # These make thousands of calls at the least, which is slow under emulation. They run only when named.
-SLOW=(chdir copy-file dentry filename iomix link symlink)
+SLOW=(link symlink)
 # The defaults are for large disks.
 SIZES=(
     --chdir-dirs 64 --copy-file-bytes 128M --dentries 16 --dir-dirs 64 --dirdeep-inodes 64 --hdd-bytes 2M

@@ -158,7 +158,7 @@ mod tests {
     #[test]
     fn a_configuration_on_standard_input_does_not_open_up_the_devices() {
         // Like a pipe on standard input, it resolves to nothing outside `/dev`.
-        assert_eq!(config_folders(Path::new("/dev/null")), [Path::new(""); 0]);
+        assert_eq!(config_folders(Path::new("/dev/null")), Vec::<PathBuf>::new());
         assert_eq!(config_folders(Path::new("/nowhere/file")), [Path::new("/nowhere"); 2]);
     }
 }
