@@ -16,7 +16,7 @@ declare -A OPERATIONS=(
 )
 # These make thousands of calls at the least, which is slow under emulation. They run only when named.
 SLOW=(link symlink)
-# The defaults are for large disks.
+# The defaults are for large disks. These go first: a stressor ignores what follows the next stressor.
 SIZES=(
     --chdir-dirs 64 --copy-file-bytes 128M --dentries 16 --dir-dirs 64 --dirdeep-inodes 64 --hdd-bytes 2M
     --iomix-bytes 1M --msync-bytes 1M --readahead-bytes 1M --seek-size 4M --filename-opts posix
@@ -41,7 +41,7 @@ stress() {
     # Some stressors report a failure and still exit with 0. One kind is let pass: the client keeps an open file that is
     # removed under another name until its reads ahead have ended, which can be after the stressor's rmdir.
     local early_rmdir="rmdir 'nfs/[^/]*' failed, errno=39"
-    if ! stress-ng "${options[@]}" "${SIZES[@]}" --verify --metrics-brief --temp-path nfs >stress.log 2>&1 ||
+    if ! stress-ng "${SIZES[@]}" "${options[@]}" --verify --metrics-brief --temp-path nfs >stress.log 2>&1 ||
         grep -qE '^stress-ng: (fail|error)' <(grep -v "$early_rmdir" stress.log); then
         die "$MOUNT: $(<stress.log)"
     fi
