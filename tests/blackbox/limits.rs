@@ -62,7 +62,9 @@ fn half_sent_records_give_up_their_memory_to_a_writer_long_before_their_timeout(
     }
     let data = pattern(MIB as usize);
     assert_eq!(writer.contents(writer.put(root, "file", &data)).unwrap(), data);
-    assert!(crowd[0].wire().is_closed());
+    // Three fit in the memory. Which of them are left depends on the order in which they were read.
+    let is_closed = |client: &&Client| client.wire().send_raw(&[0]).is_err();
+    wait_until("the others are hung up on", || crowd.iter().filter(is_closed).count() >= 3);
 }
 
 #[test]
