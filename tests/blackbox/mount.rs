@@ -6,7 +6,7 @@ use pacenfs::store::MemoryStore;
 use pacenfs::{Clients, Export};
 use pacenfs_xdr::mount::*;
 use pacenfs_xdr::{nfs, rpc};
-use support::Transport::Tcp;
+use support::Transport::{Tcp, Udp};
 use support::{Client, EXPORT, TestServer, Transport, builder, export};
 
 use crate::site::{Backend, MEMORY_LIMIT, Site, everywhere, unsquashed};
@@ -117,6 +117,48 @@ fn dump_shows_only_mounts_of_exports_that_the_caller_may_mount() {
     insider.mount("/private").and(insider.mount("/export")).unwrap();
     assert_eq!(dump(&insider), ["127.0.0.9:/export", "127.0.0.9:/private"]);
     assert_eq!(dump(&outsider), ["127.0.0.9:/export"]);
+}
+
+/// Over UDP, `args` gets what TCP gets or else an error. Returns whether it was the list.
+fn is_listed_over_udp(server: &TestServer, args: &impl rpc::Arguments, padding: usize) -> bool {
+    let (tcp, udp) = (server.client(Tcp), server.client(Udp));
+    let mut call = udp.prepare(args);
+    call.bytes.resize(call.bytes.len() + padding, 0);
+    let (whole, reply) = (tcp.exchange(&call), udp.exchange(&call));
+    assert!(reply.0.len() <= 10 * call.bytes.len(), "{} bytes", reply.0.len());
+    if reply.0 != whole.0 {
+        assert_eq!(reply.header(), rpc::Header::accepted(call.xid, rpc::Outcome::SystemError));
+        assert!(whole.0.len() > (10 * call.bytes.len()).min(32 << 10), "it would have fitted");
+    }
+    reply.0 == whole.0
+}
+
+#[test]
+fn over_udp_a_list_past_ten_times_the_call_is_an_error() {
+    let server = TestServer::of(MemoryStore::new(MEMORY_LIMIT));
+    let (client, mut listed) = (server.client(Tcp), Vec::new());
+    for number in 0..60 {
+        let path = format!("/team{number}");
+        server.exports().add(Export::new(&path, MemoryStore::new(MEMORY_LIMIT))).unwrap();
+        client.mount(&path).unwrap();
+        let dump = is_listed_over_udp(&server, &DumpArgs {}, 0);
+        listed.push([dump, is_listed_over_udp(&server, &ExportArgs {}, 0)]);
+    }
+    assert_eq!((listed[0], listed[59]), ([true; 2], [false; 2]));
+}
+
+#[test]
+fn a_list_longer_than_a_transfer_is_whole_over_tcp_and_an_error_over_udp() {
+    const PATHS: usize = 1500;
+    let paths: Vec<_> = (0..PATHS).map(|number| format!("/{number:01000}")).collect();
+    let export = Export::new(&paths[0], MemoryStore::new(MEMORY_LIMIT));
+    let server = TestServer::start(builder().export(paths.iter().fold(export, Export::alias)));
+    let client = server.client(Tcp);
+    assert!(paths.iter().all(|path| client.mount(path).is_ok()));
+    assert_eq!(dump(&client).len(), PATHS);
+    assert_eq!(client.ask(&ExportArgs {}, |list| list.iter().count()), PATHS);
+    assert!(!is_listed_over_udp(&server, &DumpArgs {}, 8000));
+    assert!(!is_listed_over_udp(&server, &ExportArgs {}, 8000));
 }
 
 #[test]

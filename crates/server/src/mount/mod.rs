@@ -2,13 +2,12 @@
 //! differ only in the reply to MNT. Boot loaders call those, and some clients do to unmount.
 
 mod list;
+mod listing;
 
-use pacenfs_xdr::mount::{
-    Exported, MountArgs, MountOk, Mounted, Name, Path, Procedure, Status, UnmountArgs, VERSION,
-};
+use pacenfs_xdr::Words;
+use pacenfs_xdr::mount::{MountArgs, MountOk, Procedure, Status, UnmountArgs, VERSION};
 use pacenfs_xdr::nfs::Handle;
 use pacenfs_xdr::rpc::{AUTH_NONE, AUTH_SYS};
-use pacenfs_xdr::{Encode, ListBuilder, Words};
 
 pub(crate) use self::list::MountList;
 use crate::export::{HandleBytes, MountPath, Refusal, Table};
@@ -28,7 +27,7 @@ pub(crate) async fn serve(
     Ok(match procedure {
         Procedure::Null => request.reply(&()),
         Procedure::Mount => mount(request, request.decode()?, mounts).await,
-        Procedure::Dump => dump(request, mounts),
+        Procedure::Dump => listing::dump(request, mounts),
         Procedure::Unmount => {
             let path = MountPath::new(request.decode::<UnmountArgs<'_>>()?.path.0).to_bytes();
             if is_served() {
@@ -42,7 +41,7 @@ pub(crate) async fn serve(
             }
             request.reply(&())
         }
-        Procedure::Export => export(request),
+        Procedure::Export => listing::export(request),
     })
 }
 
@@ -115,53 +114,4 @@ async fn find(
         dir = child.id;
     }
     Ok(grant.export.handle(dir))
-}
-
-/// It tells of no path that EXPORT hides.
-fn dump(request: &Request<'_>, mounts: &MountList) -> Reply {
-    let open = request.exports.open_to(request.client);
-    let is_shown = |entry: &list::Entry| {
-        let path = MountPath::new(&entry.path);
-        open.iter().flat_map(|export| &export.paths).any(|top| path.below(top).is_some())
-    };
-    let entries = if open.is_empty() { Vec::new() } else { mounts.entries() };
-    let mut list = BoundedList::new(request);
-    for entry in entries.into_iter().filter(is_shown) {
-        let host = entry.host.to_string();
-        list.push(&Mounted { host: Name::new(host.as_bytes()), path: Path::new(&entry.path) });
-    }
-    request.reply(&list.items.list::<Mounted<'_>>())
-}
-
-fn export(request: &Request<'_>) -> Reply {
-    let mut list = BoundedList::new(request);
-    for export in request.exports.open_to(request.client) {
-        let mut groups = ListBuilder::default();
-        for (clients, _) in &export.rules {
-            groups.push(&Name::new(clients.to_string().as_bytes()));
-        }
-        for path in &export.paths {
-            list.push(&Exported { path: Path::new(&path.to_bytes()), groups: groups.list() });
-        }
-    }
-    request.reply(&list.items.list::<Exported<'_>>())
-}
-
-/// A list that leaves out what the transport could not carry.
-struct BoundedList {
-    items: ListBuilder,
-    room: usize,
-}
-
-impl BoundedList {
-    fn new(request: &Request<'_>) -> Self {
-        Self { items: ListBuilder::default(), room: request.max_transfer as usize }
-    }
-
-    fn push(&mut self, item: &impl Encode) {
-        if let Some(room) = self.room.checked_sub(ListBuilder::cost_of(item)) {
-            self.room = room;
-            self.items.push(item);
-        }
-    }
 }

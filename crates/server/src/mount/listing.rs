@@ -1,0 +1,53 @@
+//! The replies to DUMP and EXPORT. Each is the whole list or an error, since a client cannot tell
+//! a shortened list from a whole one.
+
+use pacenfs_xdr::ListBuilder;
+use pacenfs_xdr::mount::{Exported, Mounted, Name, Path};
+use pacenfs_xdr::rpc::{Header, Outcome};
+
+use super::list::{Entry, MountList};
+use crate::export::MountPath;
+use crate::program::{Protocol, Reply, Request};
+
+/// These calls need no handle, and the source of a datagram can be forged.
+const MAX_AMPLIFICATION: usize = 10;
+
+/// It tells of no path that EXPORT hides.
+pub(super) fn dump(request: &Request<'_>, mounts: &MountList) -> Reply {
+    let open = request.exports.open_to(request.client);
+    let is_shown = |entry: &Entry| {
+        let path = MountPath::new(&entry.path);
+        open.iter().flat_map(|export| &export.paths).any(|top| path.below(top).is_some())
+    };
+    let entries = if open.is_empty() { Vec::new() } else { mounts.entries() };
+    let mut list = ListBuilder::default();
+    for entry in entries.into_iter().filter(is_shown) {
+        let host = entry.host.to_string();
+        list.push(&Mounted { host: Name::new(host.as_bytes()), path: Path::new(&entry.path) });
+    }
+    unless_too_long(request, request.reply(&list.list::<Mounted<'_>>()))
+}
+
+pub(super) fn export(request: &Request<'_>) -> Reply {
+    let mut list = ListBuilder::default();
+    for export in request.exports.open_to(request.client) {
+        let mut groups = ListBuilder::default();
+        for (clients, _) in &export.rules {
+            groups.push(&Name::new(clients.to_string().as_bytes()));
+        }
+        for path in &export.paths {
+            list.push(&Exported { path: Path::new(&path.to_bytes()), groups: groups.list() });
+        }
+    }
+    unless_too_long(request, request.reply(&list.list::<Exported<'_>>()))
+}
+
+fn unless_too_long(request: &Request<'_>, reply: Reply) -> Reply {
+    let room = (MAX_AMPLIFICATION * request.message.len()).min(request.max_transfer as usize);
+    if request.protocol == Protocol::Tcp || reply.head.len() <= room {
+        return reply;
+    }
+    let client = request.client.address;
+    tracing::debug!(%client, "refused a list that is too long for UDP; TCP gets all of it");
+    Header::accepted(request.xid, Outcome::SystemError).into()
+}
