@@ -45,6 +45,10 @@ impl Backing {
             (None, Some(dir)) => key_file::load_or_create(dir)?,
             (None, None) => key_file::random_key().map_err(Error::Start)?,
         };
+        if let Some(dir) = &export.state_dir {
+            let opened = export.store.open_state(dir);
+            opened.map_err(|source| Error::StateDir { path: dir.clone(), source })?;
+        }
         let given = Arc::clone(&export.store);
         let store = match capabilities.idle_after {
             Some(idle_after) => notices.watch(&given, idle_after),

@@ -24,6 +24,9 @@ pub mod suite;
 mod types;
 mod wrapper;
 
+use std::io;
+use std::path::Path;
+
 pub use async_trait::async_trait;
 pub use bytes::Bytes;
 
@@ -86,6 +89,13 @@ pub trait Store: Send + Sync + 'static {
     /// What this store can do. Asked once.
     fn capabilities(&self) -> Capabilities {
         Capabilities::default()
+    }
+
+    /// Offers the export's [state directory](crate::Export::state_dir), before the store is served.
+    /// A store may keep files of its own there, and may block to read them. An error refuses the
+    /// export.
+    fn open_state(&self, dir: &Path) -> io::Result<()> {
+        Ok(())
     }
 
     /// A file's current attributes, or [`Error::Stale`] if it is gone.

@@ -89,6 +89,7 @@ forward! {
     at_once {
         fn root() -> FileId;
         fn capabilities() -> Capabilities;
+        fn open_state(dir: &Path) -> io::Result<()>;
         fn read_ahead(id: FileId, range: ByteRange);
         fn write_behind(id: FileId, range: ByteRange);
     }

@@ -48,7 +48,7 @@ impl Shared {
     }
 
     pub(super) fn remove(&self, dir: &Node, name: &[u8], is_directory: bool) -> Result<()> {
-        let file = self.tree.enter(&dir.anchor, dir.volume, name)?;
+        let file = self.tree.enter(dir.as_dir(), name)?;
         let remove = || dir.anchor.remove(name, is_directory);
         self.tree.modes.changing(&[&dir.anchor], remove).map_err(|error| match error.into() {
             Error::Exists => Error::NotEmpty,
@@ -64,8 +64,8 @@ impl Shared {
         (to, new_name): (&Node, &[u8]),
     ) -> Result<()> {
         let tree = &self.tree;
-        let moved = tree.enter(&from.anchor, from.volume, name)?;
-        let replaced = tree.enter(&to.anchor, to.volume, new_name).ok();
+        let moved = tree.enter(from.as_dir(), name)?;
+        let replaced = tree.enter(to.as_dir(), new_name).ok();
         let count_move =
             || self.search.directory_moves.fetch_add(moved.status.is_dir().into(), SeqCst);
         // A directory that moves has its `..` rewritten.

@@ -108,7 +108,7 @@ impl Creation<'_> {
     fn name_made(&self, mut made: Made) -> Result<Made> {
         let tree = &self.shared.tree;
         // An anchor from before the link would never learn the name, nor follow it when it moves.
-        match tree.enter(&self.dir.anchor, self.dir.volume, self.name) {
+        match tree.enter(self.dir.as_dir(), self.name) {
             Ok(named) if named.key() == made.reached.key() => made.reached = named,
             _ => made.reached.status = tree.status(&made.reached.anchor)?,
         }
@@ -116,7 +116,7 @@ impl Creation<'_> {
     }
 
     fn make_other(&self, blueprint: &Blueprint) -> Result<Made> {
-        let (dir, name, mode) = (&self.dir.anchor, self.name, self.mode());
+        let (name, mode) = (self.name, self.mode());
         let kind = self.in_dir(|dir| match blueprint {
             Blueprint::Symlink(target) => {
                 dir.make_symlink(name, target).map(|()| FileType::Symlink)
@@ -127,7 +127,7 @@ impl Creation<'_> {
             _ => dir.make_directory(name, mode).map(|()| FileType::Directory),
         })?;
         let undo = |_: &Error| self.undo(kind == FileType::Directory);
-        match self.shared.tree.enter(dir, self.dir.volume, name).map_err(Error::from) {
+        match self.shared.tree.enter(self.dir.as_dir(), name).map_err(Error::from) {
             Ok(reached) if reached.status.kind == kind => {
                 self.adjust(reached, None).inspect_err(undo)
             }

@@ -195,6 +195,11 @@ impl Store for LocalStore {
         self.capabilities.clone()
     }
 
+    fn open_state(&self, dir: &Path) -> io::Result<()> {
+        self.tree().state_dir.get_or_init(|| dir.into());
+        Ok(())
+    }
+
     async fn attributes(&self, _: &Caller, id: FileId) -> Result<Attributes> {
         self.attributes_of(id).await
     }

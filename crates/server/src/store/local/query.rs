@@ -92,7 +92,7 @@ impl LocalStore {
         }
         let name = name.clone();
         Box::pin(self.read_off_thread(move |tree| {
-            let reached = tree.enter(&dir.anchor, dir.volume, name.as_bytes())?;
+            let reached = tree.enter(dir.as_dir(), name.as_bytes())?;
             let (node, status) = tree.adopt_entry(&dir, name.as_bytes(), reached)?;
             Ok(describe(node.id, &status))
         }))
@@ -238,7 +238,7 @@ impl Tree {
             Some(found) => found,
             // This also works in a directory that is closed to its owner, as a lookup does.
             None => {
-                let reached = self.enter(&dir.anchor, dir.volume, name)?;
+                let reached = self.enter(dir.as_dir(), name)?;
                 (reached.id()?, reached.status)
             }
         };

@@ -2,7 +2,8 @@
 
 use std::fs::File;
 use std::io;
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 use parking_lot::RwLock;
@@ -26,7 +27,25 @@ pub(super) struct Reached {
     pub volume: Volume,
 }
 
+/// A directory whose entries are to be opened.
+#[derive(Clone, Copy)]
+pub(super) struct Dir<'a> {
+    pub anchor: &'a Anchor,
+    pub volume: Volume,
+    pub key: Key,
+}
+
+impl Node {
+    pub(super) fn as_dir(&self) -> Dir<'_> {
+        Dir { anchor: &self.anchor, volume: self.volume, key: self.key() }
+    }
+}
+
 impl Reached {
+    pub(super) fn as_dir(&self) -> Dir<'_> {
+        Dir { anchor: &self.anchor, volume: self.volume, key: self.key() }
+    }
+
     pub(super) fn key(&self) -> Key {
         self.volume.key(self.status.inode)
     }
@@ -43,6 +62,8 @@ pub(super) struct Tree {
     pub root: Arc<Node>,
     /// For syncs when no descriptor is left. `None` if the server may not read the root.
     pub opened_root: Option<File>,
+    /// The export's own, once the server has offered it.
+    pub state_dir: OnceLock<PathBuf>,
     pub tuning: Tuning,
     pub index: Index,
     pub nodes: Nodes,
@@ -74,6 +95,7 @@ impl Tree {
         Ok(Self {
             opened_root: anchor.open(Access::Read).ok(),
             root: Arc::new(Node::new(id, status.kind, volume, anchor, Moment::NEVER)),
+            state_dir: OnceLock::new(),
             tuning,
             index: Index::new(id.into(), tuning.index_bytes),
             nodes: Nodes::new(tuning.nodes, &tuning.usage.nodes),
@@ -209,7 +231,7 @@ impl Tree {
         let anchor = self.opening(|| self.root.anchor.again())?;
         let mut at = Reached { status: self.status(&anchor)?, anchor, volume: self.root.volume };
         for name in route.split(|byte| *byte == b'/').filter(|name| !name.is_empty()) {
-            let next = match self.enter(&at.anchor, at.volume, name) {
+            let next = match self.enter(at.as_dir(), name) {
                 Err(error) if leads_nowhere(&error) => return Ok(None),
                 next => next?,
             };
@@ -219,9 +241,10 @@ impl Tree {
         Ok(Some(at))
     }
 
-    /// Opens the entry `name` of `dir`, which is on `volume`.
-    pub(super) fn enter(&self, dir: &Anchor, volume: Volume, name: &[u8]) -> io::Result<Reached> {
-        let anchor = self.opening(|| self.modes.child(dir, name))?;
+    /// Opens the entry `name` of `dir`.
+    pub(super) fn enter(&self, dir: Dir<'_>, name: &[u8]) -> io::Result<Reached> {
+        let volume = dir.volume;
+        let anchor = self.opening(|| self.modes.child(dir.anchor, name))?;
         let status = self.status(&anchor)?;
         let volume = if volume.holds(&status) {
             volume
@@ -229,7 +252,7 @@ impl Tree {
             self.root.volume
         } else {
             let use_handles = self.tuning.use_kernel_handles;
-            let place = (volume.key(dir.status()?.inode), name);
+            let place = (dir.key, name);
             let nested = self.opening(|| Volume::nested(&anchor, &status, place, use_handles))?;
             if self.nested_volumes.write().insert(nested.id, nested).is_none() {
                 nested.warn_of_weak_ids(&anchor, &status);

@@ -181,7 +181,7 @@ impl<'a, 'b> Walk<'a, 'b> {
         let tree = &self.shared.tree;
         let (mut key, mut is_dir) = (dir.volume.key(entry.inode), false);
         if opens_all || matches!(entry.kind, FileType::Directory | FileType::Unknown) {
-            let entered = tree.enter(&dir.anchor, dir.volume, entry.name);
+            let entered = tree.enter(dir.as_dir(), entry.name);
             if let Some(reached) = self.tolerate(entered) {
                 (key, is_dir) = (reached.key(), reached.status.is_dir());
             }
