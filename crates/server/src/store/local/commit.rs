@@ -69,10 +69,17 @@ impl Tree {
         range: ByteRange,
         method: RangeSync,
     ) -> io::Result<()> {
-        if let Some(synced) = sync_range(&writer.file, range, method) {
-            return synced;
-        }
-        writer.sync(turn)?;
+        writer.sync_by(turn, range, |file| {
+            let ranged = if writer.is_parked && method == RangeSync::Msync {
+                // A mapping must be of a descriptor that can write. That one may miss an error.
+                let writing = node.anchor.open(Access::ReadWrite).ok();
+                let synced = writing.and_then(|it| sync_range(node, &it, range, method));
+                synced.map(|synced| fs::take_write_error(file).and(synced))
+            } else {
+                sync_range(node, file, range, method)
+            };
+            ranged.unwrap_or_else(|| file.sync_all())
+        })?;
         self.release_program(node, writer);
         Ok(())
     }
@@ -83,6 +90,14 @@ impl Tree {
             return self.sync_unopened(node);
         }
         let file = match self.opening(|| self.modes.open(&node.anchor, Access::Read)) {
+            // FUSE hears only of syncs of the file itself.
+            Err(error)
+                if error.kind() == io::ErrorKind::PermissionDenied
+                    && node.kind == FileType::RegularFile
+                    && !node.volume.is_local() =>
+            {
+                self.opening(|| node.anchor.open(Access::Write))?
+            }
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 return self.sync_unopened(node);
             }
@@ -94,7 +109,7 @@ impl Tree {
         // A mapping of a descriptor that cannot write would sync nothing.
         let is_ranged = method == RangeSync::IoUring && node.kind == FileType::RegularFile;
         is_ranged
-            .then(|| sync_range(&file, range, method))
+            .then(|| sync_range(node, &file, range, method))
             .flatten()
             .unwrap_or_else(|| file.sync_all())
     }
@@ -111,7 +126,11 @@ impl Tree {
             if let Ok(Some(dir)) = self.follow(&route, parent)
                 && let Ok(dir) = self.opening(|| dir.anchor.open(Access::Read))
             {
-                return if is_covered_by_parent { dir.sync_all() } else { fs::sync_volume(&dir) };
+                if !is_covered_by_parent {
+                    fs::sync_volume(&dir)?;
+                }
+                let is_done = !is_covered_by_parent && node.volume.is_local();
+                return if is_done { Ok(()) } else { dir.sync_all() };
             }
             (key, is_covered_by_parent) = (parent, false);
         }
@@ -133,7 +152,16 @@ impl Tree {
 }
 
 /// `None` if only a sync of the whole file will do.
-fn sync_range(file: &File, range: ByteRange, method: RangeSync) -> Option<io::Result<()>> {
+fn sync_range(
+    node: &Node,
+    file: &File,
+    range: ByteRange,
+    method: RangeSync,
+) -> Option<io::Result<()>> {
+    // FUSE knows no ranges, and may map a file behind its daemon's back.
+    if !node.volume.is_local() {
+        return None;
+    }
     i64::try_from(range.end).ok()?;
     let length = NonZeroU32::new(range.len().try_into().ok()?)?;
     match method {

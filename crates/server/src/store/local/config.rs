@@ -45,6 +45,9 @@ pub(super) struct Tuning {
     pub node_idle: Duration,
     /// Short, because a program cannot be run while it is open for writing.
     pub writer_idle: Duration,
+    /// How long an idle file's unsynced data is watched for write errors before it is waited for.
+    /// By then the kernel has written it out.
+    pub dirty_idle: Duration,
     /// The least time for which a search's "not found" stands.
     pub absence: Duration,
     pub use_openat2: bool,
@@ -64,6 +67,7 @@ impl Default for Tuning {
             trust: Duration::from_millis(500),
             node_idle: Duration::from_secs(2),
             writer_idle: Duration::from_millis(750),
+            dirty_idle: Duration::from_secs(60),
             absence: Duration::from_secs(2),
             use_openat2: true,
             use_kernel_handles: true,

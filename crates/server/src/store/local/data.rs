@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use super::LocalStore;
 use super::node::Node;
 use super::tree::Tree;
-use super::writers::Writer;
+use super::writers::{Turn, Writer};
 use crate::os::fs::{self, Access, Patience, WriteSync};
 use crate::store::{ByteRange, Caller, Error, FileId, Result, Stability, Written};
 
@@ -59,16 +59,16 @@ impl LocalStore {
         let data: SmallVec<[Bytes; 1]> = data.into();
         let count = if in_memory || stability == Stability::Unstable {
             let write = move || {
-                let is_long = data.iter().map(Bytes::len).sum::<usize>() >= LONG_WRITE;
-                let _alone = is_long.then(|| writer.long_write.lock());
-                writer.write_unstably(|file| write_unsynced(file, offset, &data))
+                let length = data.iter().map(Bytes::len).sum::<usize>();
+                let _alone = (length >= LONG_WRITE).then(|| writer.long_write.lock());
+                let range = ByteRange::at(offset, length as u64);
+                writer.write_unstably(range, |file| write_unsynced(file, offset, &data))
             };
             self.shared.changes.run(identity, write).await?
         } else {
             let (shared, turn) = (Arc::clone(&self.shared), writer.turn().await);
             let write = move || {
-                let _turn = turn;
-                let written = shared.tree.write_stably(&writer, offset, &data, stability);
+                let written = shared.tree.write_stably(&writer, &turn, offset, &data, stability);
                 shared.tree.release_program(&node, writer);
                 written
             };
@@ -80,7 +80,7 @@ impl LocalStore {
     /// The descriptor for writing `node`, opened with the server's own rights.
     pub(super) async fn writer(&self, node: Arc<Node>) -> Result<Arc<Writer>> {
         require_regular(&node)?;
-        if let Some(writer) = self.tree().writers.get(node.id) {
+        if let Some(writer) = self.tree().writers.get(node.id).filter(|it| !it.is_parked) {
             return Ok(writer);
         }
         let shared = Arc::clone(&self.shared);
@@ -119,7 +119,7 @@ impl Tree {
     }
 
     fn writer(&self, node: &Node) -> io::Result<Arc<Writer>> {
-        if let Some(writer) = self.writers.get(node.id) {
+        if let Some(writer) = self.writers.get(node.id).filter(|it| !it.is_parked) {
             return Ok(writer);
         }
         // Only a ranged sync by mapping needs to read, and it has a fallback.
@@ -148,16 +148,24 @@ impl Tree {
     pub(super) fn write_stably(
         &self,
         writer: &Writer,
+        turn: &Turn,
         offset: u64,
         data: &[Bytes],
         stability: Stability,
     ) -> Result<usize> {
-        let sync = if stability == Stability::Data {
-            WriteSync::Data
-        } else {
-            WriteSync::DataAndAttributes
+        let sync = match stability {
+            // A file system that passes writes on may drop the flag, as FUSE with direct I/O does.
+            _ if !writer.volume.is_native() => WriteSync::Nothing,
+            Stability::Data => WriteSync::Data,
+            _ => WriteSync::DataAndAttributes,
         };
-        let (count, failure) = write_pieces(&writer.file, offset, data, sync);
+        let (mut count, mut failure) = write_pieces(&writer.file, offset, data, sync);
+        if sync == WriteSync::Nothing
+            && count > 0
+            && let Err(error) = writer.sync(turn)
+        {
+            (count, failure) = (0, Some(error.into()));
+        }
         // Its sync may have consumed the error of an earlier, unstable write.
         if let Some(error @ (Error::Io | Error::NoSpace | Error::QuotaExceeded)) = failure
             && writer.is_dirty()

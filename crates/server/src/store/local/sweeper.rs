@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::Shared;
 use super::clock::Moment;
+use super::tree::Tree;
 
 const PERIOD: Duration = Duration::from_millis(250);
 
@@ -55,6 +56,9 @@ fn sweep(shared: &Arc<Shared>) {
     if !dirty.is_empty() {
         let job = Arc::clone(shared);
         // If it is refused, the next sweep tries again.
-        let _ = shared.hints.start(move || job.tree.writers.settle_and_close(dirty));
+        let _ = shared.hints.start(move || {
+            let Tree { writers, tuning, .. } = &job.tree;
+            writers.rest(dirty, |used| used.plus(tuning.dirty_idle) <= now);
+        });
     }
 }

@@ -2,13 +2,17 @@
 //!
 //! The kernel reports a failed writeback once, and only surely to a descriptor that was open at
 //! the time. So syncs of a file take turns, and a descriptor is asked for errors before it closes.
+//!
+//! A descriptor that can write keeps a program from being run. So an idle file with unsynced data
+//! is parked: a descriptor that only reads takes over, and the data stays in the kernel's cache.
 
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use dashmap::DashMap;
+use dashmap::{DashMap, Entry};
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use parking_lot::Mutex;
@@ -17,8 +21,8 @@ use tokio::sync::OwnedMutexGuard;
 use super::clock::{Moment, SharedMoment};
 use super::usage::Counted;
 use super::volume::Volume;
-use crate::os::fs::{finish_writeback, start_writeback};
-use crate::store::{Error, FileId, Result};
+use crate::os::fs::{finish_writeback, reopen_to_read, start_writeback, take_write_error};
+use crate::store::{ByteRange, Error, FileId, Result};
 
 /// How many descriptors are closed at once to make room.
 const EVICTION_BATCH: usize = 32;
@@ -30,13 +34,15 @@ pub(super) type Turn = OwnedMutexGuard<()>;
 pub(super) struct Writer {
     pub id: FileId,
     pub file: File,
-    volume: Volume,
+    /// Whether `file` can only read.
+    pub is_parked: bool,
+    pub volume: Volume,
     turn: Arc<tokio::sync::Mutex<()>>,
     /// Held through a long write. The kernel takes a file's writes one at a time too, but spins
     /// while it waits. This lock sleeps, and lets the thread that has it go straight on to the next.
     pub long_write: std::sync::Mutex<()>,
-    /// Whether it wrote data whose fate is not yet known.
-    dirty: AtomicBool,
+    /// Spans the data that it wrote and whose fate is not yet known.
+    dirty: Mutex<Option<ByteRange>>,
     unfinished_writes: AtomicUsize,
     used: SharedMoment,
     _counted: Counted,
@@ -47,35 +53,59 @@ impl Writer {
         Arc::clone(&self.turn).lock_owned().await
     }
 
-    /// Runs `write`, which does not sync.
-    pub(super) fn write_unstably<T>(&self, write: impl FnOnce(&File) -> T) -> T {
+    /// Runs `write`, which changes `range` and does not sync.
+    pub(super) fn write_unstably<T>(&self, range: ByteRange, write: impl FnOnce(&File) -> T) -> T {
         self.unfinished_writes.fetch_add(1, SeqCst);
         let written = write(&self.file);
-        self.note_dirty();
+        self.note_dirty(range);
         self.unfinished_writes.fetch_sub(1, SeqCst);
         written
     }
 
-    fn note_dirty(&self) {
-        self.dirty.store(!self.volume.is_in_memory(), SeqCst);
+    fn note_dirty(&self, range: ByteRange) {
+        if !self.volume.is_in_memory() {
+            let mut dirty = self.dirty.lock();
+            let ByteRange { start, end } = dirty.unwrap_or(range);
+            *dirty = Some(ByteRange { start: start.min(range.start), end: end.max(range.end) });
+        }
     }
 
     pub(super) fn is_dirty(&self) -> bool {
-        self.unfinished_writes.load(SeqCst) > 0 || self.dirty.load(SeqCst)
+        self.unfinished_writes.load(SeqCst) > 0 || self.dirty.lock().is_some()
     }
 
     /// Syncs the whole file.
-    pub(super) fn sync(&self, _: &Turn) -> io::Result<()> {
-        self.dirty.store(false, SeqCst);
-        self.file.sync_all().inspect_err(|_| self.note_dirty())
+    pub(super) fn sync(&self, turn: &Turn) -> io::Result<()> {
+        self.sync_by(turn, ByteRange::ALL, File::sync_all)
+    }
+
+    /// Runs `sync`, which covers at least `range`.
+    pub(super) fn sync_by(
+        &self,
+        _: &Turn,
+        range: ByteRange,
+        sync: impl FnOnce(&File) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let mut dirty = self.dirty.lock();
+        if let Some(span) = dirty.take_if(|span| (range.start..range.end).contains(&span.start)) {
+            *dirty = Some(ByteRange { start: range.end, ..span }).filter(|rest| !rest.is_empty());
+        }
+        drop(dirty);
+        sync(&self.file).inspect_err(|_| self.note_dirty(range))
+    }
+
+    fn succeeding(self, old: &Self) -> Arc<Self> {
+        let dirty = Mutex::new(*old.dirty.lock());
+        Arc::new(Self { turn: Arc::clone(&old.turn), dirty, ..self })
     }
 
     /// Waits for the data to be written out. A later commit still has to sync it.
     fn settle(&self, _: &Turn) -> io::Result<()> {
-        match self.dirty.swap(false, SeqCst) {
-            false => Ok(()),
-            true if self.volume.is_native() => finish_writeback(&self.file),
-            true => self.file.sync_data(),
+        let dirty = self.dirty.lock().take();
+        match dirty {
+            None => Ok(()),
+            Some(_) if self.volume.is_native() => finish_writeback(&self.file),
+            Some(_) => self.file.sync_data(),
         }
     }
 }
@@ -109,25 +139,81 @@ impl Writers {
         self.open.get(&id).map(|writer| Arc::clone(&writer))
     }
 
-    /// Keeps `file`, unless another thread was quicker. Making room may block.
+    /// Keeps `file`, which can write, unless another thread was quicker. This may block.
     pub(super) fn insert(&self, id: FileId, volume: Volume, file: File) -> Arc<Writer> {
         if self.in_process.load(SeqCst) >= self.capacity {
             self.make_room();
         }
-        let entry = self.open.entry(id).or_insert_with(|| {
-            Arc::new(Writer {
-                id,
-                file,
-                volume,
-                turn: Arc::default(),
-                long_write: std::sync::Mutex::default(),
-                dirty: AtomicBool::new(false),
-                unfinished_writes: AtomicUsize::new(0),
-                used: SharedMoment::new(Moment::now()),
-                _counted: Counted::within(self.in_process),
-            })
+        let new = self.writer(id, volume, file);
+        loop {
+            let parked = match self.open.entry(id) {
+                Entry::Vacant(vacant) => return Arc::clone(&vacant.insert(Arc::new(new))),
+                Entry::Occupied(held) if held.get().is_parked => Arc::clone(held.get()),
+                Entry::Occupied(held) => return Arc::clone(held.get()),
+            };
+            let turn = Arc::clone(&parked.turn).blocking_lock_owned();
+            self.collect_error(&parked, &turn);
+            if let Some(mut held) = self.open.get_mut(&id).filter(|it| Arc::ptr_eq(it, &parked)) {
+                *held = new.succeeding(&parked);
+                return Arc::clone(&held);
+            }
+        }
+    }
+
+    fn writer(&self, id: FileId, volume: Volume, file: File) -> Writer {
+        Writer {
+            id,
+            file,
+            is_parked: false,
+            volume,
+            turn: Arc::default(),
+            long_write: std::sync::Mutex::default(),
+            dirty: Mutex::new(None),
+            unfinished_writes: AtomicUsize::new(0),
+            used: SharedMoment::new(Moment::now()),
+            _counted: Counted::within(self.in_process),
+        }
+    }
+
+    /// For a descriptor whose successor is open already, and so learns of every later error.
+    fn collect_error(&self, writer: &Writer, _: &Turn) {
+        if let Err(error) = take_write_error(&writer.file) {
+            self.note_loss(writer.id, error.into());
+        }
+    }
+
+    /// Parks idle, dirty `writers`. It writes out only those whose last use `is_long_ago`, and
+    /// programs that cannot be parked. This may block.
+    pub(super) fn rest(&self, mut writers: Vec<Arc<Writer>>, is_long_ago: impl Fn(Moment) -> bool) {
+        writers.retain(|writer| {
+            let Ok(file) = writer.file.metadata() else { return true };
+            if file.nlink() == 0 && writer.volume.is_local() {
+                self.discard(writer.id);
+                return false;
+            }
+            is_long_ago(writer.used.get())
+                || !writer.is_parked && self.park(writer).is_err() && file.mode() & 0o111 != 0
         });
-        Arc::clone(&entry)
+        self.settle_and_close(writers);
+    }
+
+    /// Does nothing if `writer` has come into use again.
+    fn park(&self, writer: &Arc<Writer>) -> io::Result<()> {
+        // Elsewhere only a sync reports errors, and closing may write the file out.
+        if !writer.volume.is_native() {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        let Ok(turn) = Arc::clone(&writer.turn).try_lock_owned() else { return Ok(()) };
+        let parked = Writer {
+            is_parked: true,
+            used: SharedMoment::new(writer.used.get()),
+            ..self.writer(writer.id, writer.volume, reopen_to_read(&writer.file)?)
+        };
+        self.collect_error(writer, &turn);
+        if let Some(mut held) = self.open.get_mut(&writer.id).filter(|it| is_alone(it, writer)) {
+            *held = parked.succeeding(writer);
+        }
+        Ok(())
     }
 
     fn make_room(&self) {
@@ -165,10 +251,7 @@ impl Writers {
 
     /// Closes `writer` if it has nothing to report and nobody else holds it.
     pub(super) fn close_if_clean(&self, writer: Arc<Writer>) {
-        let is_done = |_: &FileId, held: &Arc<Writer>| {
-            Arc::ptr_eq(held, &writer) && Arc::strong_count(held) == 2 && !held.is_dirty()
-        };
-        self.open.remove_if(&writer.id, is_done);
+        self.open.remove_if(&writer.id, |_, held| is_alone(held, &writer) && !held.is_dirty());
     }
 
     /// Forgets a file that was removed, whose data no longer matters.
@@ -197,4 +280,9 @@ impl Writers {
         let mut losses = self.losses.lock();
         losses.by_file.remove(&id).or_else(|| losses.overflow.take()).map_or(Ok(()), Err)
     }
+}
+
+/// Whether the table's entry is `writer`, and nobody else holds it.
+fn is_alone(held: &Arc<Writer>, writer: &Arc<Writer>) -> bool {
+    Arc::ptr_eq(held, writer) && Arc::strong_count(held) == 2
 }

@@ -34,7 +34,7 @@ impl Anchor {
     }
 
     /// The file that `fd` refers to.
-    fn of(fd: impl AsFd) -> io::Result<Self> {
+    pub(super) fn of(fd: impl AsFd) -> io::Result<Self> {
         Ok(Self(fs::open(MagicLink::to(fd).path(), ANCHOR, Mode::empty())?))
     }
 

@@ -8,7 +8,8 @@ use std::os::fd::AsRawFd;
 use rustix::fs::{self, Advice};
 use rustix::io::{Errno, ReadWriteFlags, retry_on_intr};
 
-use crate::os::fs::{Patience, WriteSync};
+use super::Anchor;
+use crate::os::fs::{Access, Patience, WriteSync};
 
 /// Appends up to `count` bytes from `offset` to `buffer`, and returns how many. A file system that
 /// cannot promise not to wait fails a cached read with `EOPNOTSUPP`.
@@ -57,6 +58,11 @@ pub(crate) fn write_at(
     Ok(retry_on_intr(|| rustix::io::pwritev2(file, pieces, offset, flags))?)
 }
 
+/// Another descriptor of `file`, which can only read.
+pub(crate) fn reopen_to_read(file: &File) -> io::Result<File> {
+    Anchor::of(file)?.open(Access::Read)
+}
+
 /// Asks the kernel to fetch a range into its cache.
 pub(crate) fn advise_read(file: &File, offset: u64, length: NonZeroU64) -> io::Result<()> {
     Ok(fs::fadvise(file, offset, Some(length), Advice::WillNeed)?)
@@ -74,6 +80,12 @@ pub(crate) fn start_writeback(file: &File, offset: u64, length: u64) -> io::Resu
 pub(crate) fn finish_writeback(file: &File) -> io::Result<()> {
     let wait = libc::SYNC_FILE_RANGE_WAIT_BEFORE | libc::SYNC_FILE_RANGE_WAIT_AFTER;
     write_back(file, 0, 0, libc::SYNC_FILE_RANGE_WRITE | wait)
+}
+
+/// Reports any write error since the last report, and sends nothing to the disk.
+pub(crate) fn take_write_error(file: &File) -> io::Result<()> {
+    // Errors are kept for the whole file, so a range that has no data to wait for will do.
+    write_back(file, i64::MAX - 1, 1, libc::SYNC_FILE_RANGE_WAIT_BEFORE)
 }
 
 fn write_back(file: &File, offset: i64, length: i64, flags: libc::c_uint) -> io::Result<()> {

@@ -65,6 +65,15 @@ pub(crate) fn finish_writeback(file: &File) -> io::Result<()> {
     Ok(retry_on_intr(|| rustix::fs::fsync(file))?)
 }
 
+/// Only a sync reports write errors here.
+pub(crate) fn take_write_error(file: &File) -> io::Result<()> {
+    finish_writeback(file)
+}
+
+pub(crate) fn reopen_to_read(_: &File) -> io::Result<File> {
+    unsupported()
+}
+
 pub(crate) fn check_ring() -> io::Result<()> {
     unsupported()
 }

@@ -9,8 +9,8 @@ mod status;
 
 pub(crate) use anchor::Anchor;
 pub(crate) use data::{
-    advise_read, check_ring, finish_writeback, read_at, start_writeback, sync_by_mapping,
-    sync_by_ring, sync_everything, write_at,
+    advise_read, check_ring, finish_writeback, read_at, reopen_to_read, start_writeback,
+    sync_by_mapping, sync_by_ring, sync_everything, take_write_error, write_at,
 };
 pub(crate) use entries::Entries;
 

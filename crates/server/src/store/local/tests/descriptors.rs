@@ -16,7 +16,8 @@ async fn use_many_files(it: &Fixture, count: usize) {
 #[tokio::test]
 async fn idle_descriptors_are_closed_and_again_after_the_next_use() {
     let brief = Duration::from_millis(10);
-    let it = Fixture::new(Tuning { node_idle: brief, writer_idle: brief, ..usual() });
+    let tuning = Tuning { node_idle: brief, writer_idle: brief, dirty_idle: brief, ..usual() };
+    let it = Fixture::new(tuning);
     let file = it.file("f").await;
     for _ in 0..2 {
         it.write(file, 0, b"data").await.unwrap();
@@ -25,6 +26,21 @@ async fn idle_descriptors_are_closed_and_again_after_the_next_use() {
         // Long enough for the sweeper to fall asleep for good.
         tokio::time::sleep(Duration::from_millis(300)).await;
     }
+}
+
+#[tokio::test]
+async fn unsynced_data_holds_a_descriptor_only_until_it_is_committed_or_removed() {
+    let brief = Duration::from_millis(10);
+    let tuning = Tuning { node_idle: brief, writer_idle: brief, dirty_idle: FOR_EVER, ..usual() };
+    let it = Fixture::new(tuning);
+    let (kept, removed) = (it.file("kept").await, it.file("removed").await);
+    it.write(removed, 0, b"data").await.unwrap();
+    it.write(kept, 4096, &[7; 8192]).await.unwrap();
+    for start in [4096, 8192] {
+        it.local.commit(&it.caller, kept, ByteRange::at(start, 4096)).await.unwrap();
+    }
+    fs::remove_file(it.path("removed")).unwrap();
+    eventually("all are closed", async || it.open_descriptors() == 0).await;
 }
 
 #[tokio::test]
@@ -117,7 +133,7 @@ async fn threads_sleep_when_idle_and_end_with_the_store() {
     if !has_own_process() {
         return;
     }
-    let it = Fixture::new(Tuning { node_idle: Duration::ZERO, ..usual() });
+    let it = Fixture::new(Tuning { node_idle: Duration::ZERO, dirty_idle: Duration::ZERO, ..usual() });
     use_many_files(&it, 3).await;
     it.local.commit(&it.caller, it.root, ByteRange::ALL).await.unwrap();
     assert_eq!(it.try_stat(FileId::new(0)).await, Err(Error::Stale));

@@ -28,7 +28,7 @@ fn break_writer(it: &Fixture, file: FileId, broken: fs::File) {
     let tree = it.local.tree();
     let mut on_disk = tree.root.volume;
     on_disk.family = crate::os::fs::Family::Ext;
-    tree.writers.insert(file, on_disk, broken).write_unstably(|_| {});
+    tree.writers.insert(file, on_disk, broken).write_unstably(ByteRange::ALL, |_| {});
     tree.bell.ring();
 }
 
@@ -46,11 +46,79 @@ async fn assert_next_commit_fails_once(it: &Fixture, file: FileId) {
 
 #[tokio::test]
 async fn an_error_outlives_an_idle_descriptor() {
-    let it = Fixture::new(Tuning { writer_idle: Duration::ZERO, ..usual() });
+    let it =
+        Fixture::new(Tuning { writer_idle: Duration::ZERO, dirty_idle: Duration::ZERO, ..usual() });
     let file = it.planted("f").await;
     break_writer(&it, file, pipe());
     eventually("it is closed", async || it.local.tree().writers.is_empty()).await;
     assert_next_commit_fails_once(&it, file).await;
+}
+
+#[cfg(not(portable))]
+async fn until_parked(it: &Fixture, file: FileId) {
+    let writer = || it.local.tree().writers.peek(file).expect("it was not written out and closed");
+    eventually("it is parked", async || writer().is_parked).await;
+    assert!(writer().is_dirty());
+}
+
+#[cfg(not(portable))]
+#[tokio::test]
+async fn an_idle_program_stays_unsynced_and_can_be_run_written_and_committed() {
+    // A child that another test has forked would hold the descriptor for a moment.
+    if !has_own_process() {
+        return;
+    }
+    for range_sync in [RangeSync::Auto, RangeSync::Msync] {
+        let tuning = Tuning { writer_idle: Duration::from_millis(50), ..retentive() };
+        let tuning = Tuning { dirty_idle: FOR_EVER, ..tuning };
+        let it = Fixture::within(tempfile::tempdir().unwrap(), LocalConfig { range_sync }, tuning);
+        let volume = it.local.tree().root.volume;
+        if !volume.is_native() || volume.is_in_memory() {
+            return;
+        }
+        let program = it.file("program").await;
+        for code in [7, 8] {
+            it.write(program, 0, format!("#!/bin/sh\nexit {code}\n").as_bytes()).await.unwrap();
+            until_parked(&it, program).await;
+            let run = || std::process::Command::new(it.path("program")).status().ok();
+            eventually("it runs", async || run().and_then(|it| it.code()) == Some(code)).await;
+        }
+        it.local.commit(&it.caller, program, ByteRange::at(0, 99)).await.unwrap();
+        eventually("it is closed", async || it.local.tree().writers.is_empty()).await;
+    }
+}
+
+#[cfg(not(portable))]
+#[tokio::test]
+async fn an_error_outlives_parking_and_the_next_write() {
+    let it = Fixture::new(Tuning { writer_idle: Duration::ZERO, dirty_idle: FOR_EVER, ..usual() });
+    let (file, writers) = (it.planted("f").await, &it.local.tree().writers);
+    break_writer(&it, file, pipe());
+    until_parked(&it, file).await;
+    assert_eq!(writers.report_loss(file), Err(Error::Io), "the first descriptor's");
+    it.write(file, 0, b"data").await.unwrap();
+    assert_eq!(it.local.commit(&it.caller, file, ByteRange::ALL).await, Err(Error::Io));
+    assert_eq!(it.local.commit(&it.caller, file, ByteRange::ALL).await, Ok(()));
+}
+
+#[tokio::test]
+async fn a_stable_write_is_followed_by_a_sync_where_its_flag_may_be_dropped() {
+    use crate::os::fs::Family;
+
+    let it = Fixture::new(retentive());
+    let (file, tree) = (it.planted("f").await, it.local.tree());
+    for family in [Family::Fuse, Family::Overlay, Family::Unknown] {
+        let mut volume = tree.root.volume;
+        volume.family = family;
+        // It takes any write, whatever its flags, and fails every sync.
+        let writer = tree.writers.insert(file, volume, fs::File::create("/dev/null").unwrap());
+        for stability in [Stability::Data, Stability::File] {
+            let written =
+                tree.write_stably(&writer, &writer.turn().await, 0, &["x".into()], stability);
+            assert_eq!(written, Err(Error::Invalid), "{family:?}");
+        }
+        tree.writers.discard(file);
+    }
 }
 
 #[tokio::test]
@@ -69,7 +137,8 @@ async fn an_error_that_a_stable_write_may_have_consumed_fails_the_next_commit() 
     break_writer(&it, file, pipe());
     let (tree, data) = (it.local.tree(), [Bytes::from_static(b"x")]);
     let writer = tree.writers.peek(file).unwrap();
-    assert_eq!(tree.write_stably(&writer, 0, &data, Stability::Data), Err(Error::Io));
+    let turn = writer.turn().await;
+    assert_eq!(tree.write_stably(&writer, &turn, 0, &data, Stability::Data), Err(Error::Io));
     assert_eq!(tree.writers.report_loss(file), Err(Error::Io));
 }
 
