@@ -133,7 +133,8 @@ async fn threads_sleep_when_idle_and_end_with_the_store() {
     if !has_own_process() {
         return;
     }
-    let it = Fixture::new(Tuning { node_idle: Duration::ZERO, dirty_idle: Duration::ZERO, ..usual() });
+    let it =
+        Fixture::new(Tuning { node_idle: Duration::ZERO, dirty_idle: Duration::ZERO, ..usual() });
     use_many_files(&it, 3).await;
     it.local.commit(&it.caller, it.root, ByteRange::ALL).await.unwrap();
     assert_eq!(it.try_stat(FileId::new(0)).await, Err(Error::Stale));
