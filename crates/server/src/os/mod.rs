@@ -5,6 +5,7 @@
 #![allow(unsafe_code, reason = "this is the one module that may use it")]
 
 mod bell;
+pub(crate) mod child;
 mod coarse_clock;
 #[cfg_attr(not(feature = "cli"), allow(unused, reason = "parts serve only the load generator"))]
 pub(crate) mod connected_udp;

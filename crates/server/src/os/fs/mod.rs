@@ -14,6 +14,7 @@ pub(crate) use handle::{HandleKind, KernelHandle};
 pub(crate) use linux::*;
 #[cfg(portable)]
 pub(crate) use portable::*;
+pub(crate) use rustix::fs::Access as Right;
 pub(crate) use types::{Access, Entry, Patience, Status, Time, TimeChange, WriteSync};
 
 pub(crate) use super::descriptors::descriptor_limit;

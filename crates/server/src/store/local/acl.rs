@@ -1,42 +1,25 @@
-//! POSIX access control lists, as acl(5) applies them.
+//! POSIX access control lists, as acl(5) applies them, for when the kernel cannot be asked: about a
+//! caller whom the server cannot become, or about a program on a `noexec` mount.
 
-use parking_lot::RwLock;
-
-use super::clock::has_settled;
 use crate::os::fs::Anchor;
-use crate::store::{Attributes, Caller, Error, Permissions, Result, Timestamp};
+use crate::store::{Attributes, Caller, Error, Permissions, Result};
 
 const VERSION: [u8; 4] = 2u32.to_le_bytes();
 const NAMED_USER: u16 = 0x02;
 const OWNING_GROUP: u16 = 0x04;
 const NAMED_GROUP: u16 = 0x08;
 
-/// A file's list or its lack of one, good until the file's change time moves.
-#[derive(Default)]
-pub(super) struct AclCache(RwLock<Option<(Timestamp, Option<Vec<u8>>)>>);
-
-impl AclCache {
-    pub(super) fn permissions(
-        &self,
-        anchor: &Anchor,
-        caller: &Caller,
-        file: &Attributes,
-    ) -> Result<Permissions> {
-        if let Some((_, acl)) = self.0.read().as_ref().filter(|(at, _)| *at == file.changed) {
-            return apply(acl.as_deref(), caller, file);
-        }
-        let will_keep = has_settled((file.changed.seconds, file.changed.nanoseconds));
-        let acl = anchor.access_acl()?;
-        let permissions = apply(acl.as_deref(), caller, file);
-        if will_keep {
-            *self.0.write() = Some((file.changed, acl));
-        }
-        permissions
-    }
+pub(super) fn permissions(
+    anchor: &Anchor,
+    caller: &Caller,
+    file: &Attributes,
+) -> Result<Permissions> {
+    let acl = if may_apply(caller, file) { anchor.access_acl()? } else { None };
+    apply(acl.as_deref(), caller, file)
 }
 
 /// Whether a list could change the answer. Like the kernel, this ignores one whose mask is empty.
-pub(super) fn may_apply(caller: &Caller, file: &Attributes) -> bool {
+fn may_apply(caller: &Caller, file: &Attributes) -> bool {
     !caller.is_root() && caller.uid != file.uid && file.mode & 0o070 != 0
 }
 

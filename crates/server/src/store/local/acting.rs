@@ -110,14 +110,32 @@ impl Acting {
 
     /// Runs `work` with the server's own rights, and then goes back to the caller's.
     pub(super) fn as_server<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
-        let caller = match ROLE.with_borrow(Role::clone) {
-            Role::Caller(caller) => Some(caller),
-            Role::Server | Role::Unknown => None,
-        };
-        self.switch(None)?;
-        let result = work();
-        self.switch(caller.as_ref())?;
-        Ok(result)
+        self.as_user(None, work)
+    }
+
+    /// Runs `work` as `identity`, on any thread, and then makes the thread who it was.
+    pub(super) fn as_user<T>(
+        &self,
+        identity: Option<&Caller>,
+        work: impl FnOnce() -> T,
+    ) -> Result<T> {
+        let before = present_caller();
+        let result = self.switch(identity).map(|()| work());
+        self.switch(before.as_ref())?;
+        result
+    }
+
+    /// The user that this thread is.
+    pub(super) fn present_uid(&self) -> u32 {
+        present_caller().map_or(self.server.uid, |caller| caller.uid)
+    }
+}
+
+/// The caller that this thread acts as, if it is not the server.
+pub(super) fn present_caller() -> Option<Caller> {
+    match ROLE.with_borrow(Role::clone) {
+        Role::Caller(caller) => Some(caller),
+        Role::Server | Role::Unknown => None,
     }
 }
 

@@ -29,8 +29,7 @@ impl Shared {
         }
         // After the owner, because a new one clears the set-user-id and set-group-id bits.
         if let Some(mode) = change.mode.filter(|_| kind != FileType::Symlink) {
-            let _no_loans = self.tree.modes.hold();
-            anchor.set_mode(mode & 0o7777)?;
+            self.tree.modes.set(anchor, mode & 0o7777)?;
         }
         let set_times = || anchor.set_times(encode(change.accessed), encode(change.modified));
         match (change.accessed, change.modified) {

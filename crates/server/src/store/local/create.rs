@@ -7,10 +7,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use rustix::fs::FileType;
 
 use super::Shared;
+use super::modes::chmod_drops_group_bit;
 use super::node::Node;
 use super::query::describe;
 use super::tree::Reached;
-use crate::os::fs::{Anchor, Status};
+use crate::os::fs::{Anchor, Family, Status};
 use crate::store::{Attributes, Device, Error, NewFile, Result, SetAttributes};
 
 const SET_GROUP_ID: u32 = 0o2000;
@@ -155,10 +156,33 @@ impl Creation<'_> {
             if let Some(mode) = change.mode.take_if(|_| keeps_group_bit) {
                 self.shared.acting.as_server(|| reached.anchor.set_mode(mode))??;
             }
-            self.shared.apply((&reached.anchor, made.kind), writing.as_ref(), &change)?;
+            self.apply(&reached, writing.as_ref(), change)?;
             reached.status = self.shared.tree.status(&reached.anchor)?;
         }
+        self.shared.tree.modes.note_given(&reached.status);
         Ok(Made { reached, writing, was_adjusted })
+    }
+
+    /// Like `open` and `mkdir`, this does not fail for an owner or a mode that the file system has
+    /// no place for. On FAT a new file is not even its maker's to change.
+    fn apply(&self, made: &Reached, writing: Option<&File>, change: SetAttributes) -> Result<()> {
+        let (Shared { acting, .. }, none) = (self.shared, SetAttributes::default());
+        let apply = |part| self.shared.apply((&made.anchor, made.status.kind), writing, &part);
+        let has_fixed_owner =
+            made.volume.family == Family::Fat || made.status.uid != acting.present_uid();
+        let tolerate = |applied| match applied {
+            Err(Error::NotPermitted | Error::AccessDenied) if has_fixed_owner => Ok(()),
+            Err(Error::Unsupported) => Ok(()),
+            applied => applied,
+        };
+        let SetAttributes { size, uid, gid, mode, accessed, modified } = change;
+        apply(SetAttributes { size, ..none })?;
+        tolerate(apply(SetAttributes { uid, gid, ..none }))?;
+        tolerate(apply(SetAttributes { mode, ..none }))?;
+        let set_times = || apply(SetAttributes { accessed, modified, ..none });
+        // Only a descriptor proves that this is the file that the caller has made.
+        let is_helped = has_fixed_owner && writing.is_some();
+        tolerate(if is_helped { acting.as_server(set_times)? } else { set_times() })
     }
 
     fn mode_to_set(&self, made: &Status, clears_set_ids: bool) -> Result<Option<u32>> {
@@ -167,6 +191,11 @@ impl Creation<'_> {
         // A default access control list takes the umask's place, and has the last word.
         if (mode ^ made.mode) & 0o777 != 0 && self.dir.anchor.has_default_acl()? {
             mode = mode & !0o777 | made.mode & 0o777;
+        }
+        // What the umask took matters less than the bit that the directory has inherited.
+        let is_ordinary_user = self.shared.acting.only_user().is_some();
+        if is_ordinary_user && inherited != 0 && chmod_drops_group_bit(made)? {
+            return Ok(None);
         }
         let is_right = mode == made.mode && !(clears_set_ids && mode & 0o6000 != 0);
         Ok(Some(mode).filter(|_| !is_right && made.kind != FileType::Symlink))

@@ -9,10 +9,11 @@ use bytes::Bytes;
 use rustix::fs::FileType;
 use smallvec::SmallVec;
 
-use super::LocalStore;
+use super::modes::is_denial;
 use super::node::Node;
 use super::tree::Tree;
 use super::writers::{Turn, Writer};
+use super::{LocalStore, Shared, acting};
 use crate::os::fs::{self, Access, Patience, WriteSync};
 use crate::store::{ByteRange, Caller, Error, FileId, Result, Stability, Written};
 
@@ -51,7 +52,7 @@ impl LocalStore {
     ) -> Result<Written> {
         let (node, identity) = (self.node(id).await?, self.shared.acting.identity_for(caller)?);
         let in_memory = node.volume.is_in_memory();
-        let writer = self.writer(Arc::clone(&node)).await?;
+        let writer = self.writer(caller, Arc::clone(&node)).await?;
         if in_memory && identity.is_none() {
             let count = write_unsynced(&writer.file, offset, data)?;
             return Ok(Written { count, stability });
@@ -77,14 +78,22 @@ impl LocalStore {
         Ok(Written { count, stability })
     }
 
-    /// The descriptor for writing `node`, opened with the server's own rights.
-    pub(super) async fn writer(&self, node: Arc<Node>) -> Result<Arc<Writer>> {
+    /// The descriptor for writing `node`, which callers share.
+    pub(super) async fn writer(&self, caller: &Caller, node: Arc<Node>) -> Result<Arc<Writer>> {
         require_regular(&node)?;
-        if let Some(writer) = self.tree().writers.get(node.id).filter(|it| !it.is_parked) {
-            return Ok(writer);
+        // A FUSE daemon may decide only when a file is opened, so there each caller opens it.
+        let is_local = node.volume.is_local();
+        let opener = if is_local { None } else { self.shared.acting.identity_for(caller)? };
+        let is_ready = |writer: &Arc<Writer>| {
+            !writer.is_parked && opener.as_ref().is_none_or(|it| writer.was_opened_by(it))
+        };
+        if let Some(writer) = self.tree().writers.get(node.id).filter(is_ready) {
+            // The kernel lets an open descriptor go on, and this one may be another caller's.
+            let is_protected = is_local && node.anchor.is_protected()?;
+            return if is_protected { Err(Error::NotPermitted) } else { Ok(writer) };
         }
         let shared = Arc::clone(&self.shared);
-        self.shared.changes.run(None, move || Ok(shared.tree.writer(&node)?)).await
+        self.shared.changes.run(opener, move || shared.open_writer(&node)).await
     }
 
     pub(super) fn hint_read(&self, id: FileId, range: ByteRange) {
@@ -113,6 +122,22 @@ impl LocalStore {
     }
 }
 
+impl Shared {
+    /// Opens `node` as whoever this thread is. The owner is let in whatever the mode.
+    fn open_writer(&self, node: &Node) -> Result<Arc<Writer>> {
+        let tree = &self.tree;
+        let Some(caller) = acting::present_caller() else { return Ok(tree.writer(node)?) };
+        match tree.open_to_write(node) {
+            Err(error) if is_denial(&error) && tree.status(&node.anchor)?.uid == caller.uid => {
+                let writer = self.acting.as_server(|| tree.writer(node))??;
+                writer.note_opener(caller);
+                Ok(writer)
+            }
+            opened => Ok(tree.keep_writer(node, opened?)),
+        }
+    }
+}
+
 impl Tree {
     fn reader<'a>(&self, node: &'a Node) -> io::Result<&'a File> {
         reader(node, || self.opening(|| self.modes.open(&node.anchor, Access::Read)))
@@ -122,18 +147,28 @@ impl Tree {
         if let Some(writer) = self.writers.get(node.id).filter(|it| !it.is_parked) {
             return Ok(writer);
         }
-        // Only a ranged sync by mapping needs to read, and it has a fallback.
-        let file = match self.opening(|| self.modes.open(&node.anchor, Access::ReadWrite)) {
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                self.opening(|| node.anchor.open(Access::Write))?
+        let file = match self.open_to_write(node) {
+            Err(error) if is_denial(&error) => {
+                self.opening(|| self.modes.open(&node.anchor, Access::ReadWrite))?
             }
             opened => opened?,
         };
         Ok(self.keep_writer(node, file))
     }
 
+    fn open_to_write(&self, node: &Node) -> io::Result<File> {
+        // Only a ranged sync by mapping needs to read, and it has a fallback.
+        match self.opening(|| node.anchor.open(Access::ReadWrite)) {
+            Err(error) if is_denial(&error) => self.opening(|| node.anchor.open(Access::Write)),
+            opened => opened,
+        }
+    }
+
     pub(super) fn keep_writer(&self, node: &Node, file: File) -> Arc<Writer> {
         let writer = self.writers.insert(node.id, node.volume, file);
+        if let Some(caller) = acting::present_caller().filter(|_| !node.volume.is_local()) {
+            writer.note_opener(caller);
+        }
         self.bell.ring();
         writer
     }

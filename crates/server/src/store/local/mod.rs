@@ -16,11 +16,13 @@ mod departed;
 #[cfg(all(any(test, fuzzing), feature = "cli"))]
 pub(crate) mod fuzzing;
 mod index;
+mod loans;
 mod locks;
 mod modes;
 mod node;
 mod pool;
 mod query;
+mod rights;
 mod search;
 mod sweeper;
 #[cfg(test)]
@@ -197,7 +199,7 @@ impl Store for LocalStore {
 
     fn open_state(&self, dir: &Path) -> io::Result<()> {
         self.tree().state_dir.get_or_init(|| dir.into());
-        Ok(())
+        self.tree().modes.open_record(dir, &self.tree().root.anchor)
     }
 
     async fn attributes(&self, _: &Caller, id: FileId) -> Result<Attributes> {
@@ -240,7 +242,7 @@ impl Store for LocalStore {
     ) -> Result<()> {
         let (node, change) = (self.node(id).await?, *change);
         let writer = match change.size {
-            Some(_) => Some(self.writer(Arc::clone(&node)).await?),
+            Some(_) => Some(self.writer(caller, Arc::clone(&node)).await?),
             None => None,
         };
         self.change_as(caller, move |shared| {

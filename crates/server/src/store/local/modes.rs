@@ -1,38 +1,93 @@
-//! Letting an ordinary user use their own file whatever its mode, by lending it a bit or two.
+//! Letting an ordinary user use their own file whatever its mode.
+//!
+//! Within a user namespace the kernel allows that. Where there is none, the file is lent a bit or
+//! two for one call. No `chmod` is conditional, so a loan can overwrite another program's at the
+//! same instant. Loans are therefore made only where clients cannot do without them.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io;
+use std::path::Path;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use parking_lot::{Mutex, MutexGuard};
+use foldhash::HashMap;
+use parking_lot::Mutex;
 
-use crate::os::fs::{Access, Anchor, Status};
+use super::loans::{Loan, Record};
+use crate::os::child::{self, UserNamespace};
+use crate::os::fs::{Access, Anchor, Status, Time};
+use crate::os::{identity, is_shortage};
+use crate::store::Timestamp;
 
 const OWNER_READS: u32 = 0o400;
 const OWNER_WRITES: u32 = 0o200;
 const OWNER_SEARCHES: u32 = Anchor::BITS_TO_SEARCH;
+const SET_GROUP_ID: u32 = 0o2000;
+/// At least so many of the latest modes that clients gave are remembered, and at most twice that.
+const REMEMBERED_MODES: usize = 1 << 15;
 
-/// The bits that a file has been given beyond its true mode.
-#[derive(Clone, Copy)]
-struct Loan {
-    device: u64,
-    inode: u64,
-    bits: u32,
+/// The modes that clients gave, by device and inode number, if they shut out the owner.
+#[derive(Default)]
+struct GivenModes {
+    newer: HashMap<(u64, u64), u32>,
+    older: HashMap<(u64, u64), u32>,
+}
+
+impl GivenModes {
+    fn insert(&mut self, file: &Status) {
+        if self.newer.len() >= REMEMBERED_MODES {
+            self.older = std::mem::take(&mut self.newer);
+        }
+        self.newer.insert((file.device, file.inode), file.mode);
+    }
+
+    /// Forgets `file`, and says whether it still has the mode that it was given.
+    fn take(&mut self, file: &Status) -> bool {
+        let key = (file.device, file.inode);
+        let older = self.older.remove(&key);
+        self.newer.remove(&key).or(older) == Some(file.mode)
+    }
 }
 
 pub(super) struct Modes {
-    /// Whose files may borrow bits. Root needs none.
+    /// The ordinary user that the server runs as. Root needs none of this.
     owner: Option<u32>,
+    started: Time,
+    /// `None` where the system allows none.
+    pub namespace: OnceLock<Option<UserNamespace>>,
+    record: OnceLock<Record>,
+    given: Mutex<GivenModes>,
     /// Held through a loan, and through each real change of mode.
     turn: Mutex<()>,
-    loans: Mutex<Vec<Loan>>,
+    /// With their files' devices.
+    loans: Mutex<Vec<(u64, Loan)>>,
     /// Counts the starts and ends of lending, so it is odd meanwhile.
     sequence: AtomicU64,
 }
 
 impl Modes {
     pub(super) fn new(owner: Option<u32>) -> Self {
-        Self { owner, turn: Mutex::new(()), loans: Mutex::default(), sequence: AtomicU64::new(0) }
+        let now = Timestamp::now();
+        Self {
+            owner,
+            started: (now.seconds, now.nanoseconds),
+            namespace: OnceLock::new(),
+            record: OnceLock::new(),
+            given: Mutex::default(),
+            turn: Mutex::new(()),
+            loans: Mutex::default(),
+            sequence: AtomicU64::new(0),
+        }
+    }
+
+    /// Takes back what a crash left on loan below `root`, and records later loans in `state_dir`.
+    pub(super) fn open_record(&self, state_dir: &Path, root: &Anchor) -> io::Result<()> {
+        let _no_loans = self.turn.lock();
+        if self.record.get().is_none() {
+            let _ = self.record.set(Record::recover(state_dir, root.again()?)?);
+        }
+        Ok(())
     }
 
     /// What `stat` gives, without any bits on loan. It takes a lock only around a loan.
@@ -44,10 +99,8 @@ impl Modes {
         }
         let loans = self.loans.lock();
         let mut status = stat()?;
-        for loan in loans.iter().filter(|it| (it.device, it.inode) == (status.device, status.inode))
-        {
-            status.mode &= !loan.bits;
-        }
+        let held = loans.iter().find(|(on, loan)| *on == status.device && loan.is_held_by(&status));
+        status.mode &= !held.map_or(0, |(_, loan)| loan.bits);
         Ok(status)
     }
 
@@ -55,27 +108,40 @@ impl Modes {
     pub(super) fn status(&self, file: &Anchor) -> io::Result<Status> {
         let stat = || self.true_status(|| file.status());
         match stat() {
-            Err(error) if !Anchor::FOLLOWS_FILE && error.raw_os_error() == Some(libc::EACCES) => {
-                self.lending(&[&file.needed_parent().ok_or(error)?], OWNER_SEARCHES, stat)
+            Err(error) if !Anchor::FOLLOWS_FILE && is_denial(&error) => {
+                self.overriding(&[&file.needed_parent().ok_or(error)?], OWNER_SEARCHES, stat)
             }
             status => status,
         }
     }
 
-    /// Keeps loans away while a mode is really changed.
-    pub(super) fn hold(&self) -> Option<MutexGuard<'_, ()>> {
-        self.owner.map(|_| self.turn.lock())
+    /// Really changes the mode of `file`, for a client.
+    pub(super) fn set(&self, file: &Anchor, mode: u32) -> io::Result<()> {
+        let Some(_no_loans) = self.owner.map(|_| self.turn.lock()) else {
+            return file.set_mode(mode);
+        };
+        file.set_mode(mode)?;
+        file.status().iter().for_each(|status| self.note_given(status));
+        Ok(())
+    }
+
+    /// Notes that `file` has its mode from a client.
+    pub(super) fn note_given(&self, file: &Status) {
+        let open = if file.is_dir() { 0o700 } else { 0o600 };
+        if self.owner == Some(file.uid) && open & !file.mode != 0 {
+            self.given.lock().insert(file);
+        }
     }
 
     /// Opens `file`, even if its mode shuts out its owner. This may block.
     pub(super) fn open(&self, file: &Anchor, access: Access) -> io::Result<File> {
         let needed = if access == Access::Read { OWNER_READS } else { OWNER_READS | OWNER_WRITES };
-        match self.lending(&[file], needed, || file.open(access)) {
+        match self.overriding(&[file], needed, || file.open(access)) {
             // Where opening goes by name, a directory must let itself be searched.
-            Err(error) if !Anchor::FOLLOWS_FILE && error.raw_os_error() == Some(libc::EACCES) => {
+            Err(error) if !Anchor::FOLLOWS_FILE && is_denial(&error) => {
                 let parent = file.needed_parent();
                 let files: Vec<_> = parent.iter().chain([file]).collect();
-                self.lending(&files, needed | OWNER_SEARCHES, || file.open(access))
+                self.overriding(&files, needed | OWNER_SEARCHES, || file.open(access))
             }
             opened => opened,
         }
@@ -84,7 +150,7 @@ impl Modes {
     /// The entry `name` of `dir`, even if its mode shuts out its owner. A handle has to work
     /// whatever the modes of the directories above its file. This may block.
     pub(super) fn child(&self, dir: &Anchor, name: &[u8]) -> io::Result<Anchor> {
-        self.lending(&[dir], OWNER_SEARCHES, || dir.child(name))
+        self.overriding(&[dir], OWNER_SEARCHES, || dir.child(name))
     }
 
     /// Runs `change`, even if the modes of `directories` forbid their owner to write. Run by root,
@@ -94,44 +160,135 @@ impl Modes {
         directories: &[&Anchor],
         change: impl Fn() -> io::Result<T>,
     ) -> io::Result<T> {
-        self.lending(directories, OWNER_WRITES | OWNER_SEARCHES, change)
+        self.overriding(directories, OWNER_WRITES | OWNER_SEARCHES, change)
     }
 
-    /// Runs `attempt`, and if it is denied, once more with the `needed` bits set on `files`.
-    fn lending<T>(
+    /// Runs `attempt`, and if it is denied, again as if `files` had the `needed` bits.
+    fn overriding<T>(
         &self,
         files: &[&Anchor],
         needed: u32,
         attempt: impl Fn() -> io::Result<T>,
     ) -> io::Result<T> {
         match attempt() {
-            Err(error) if error.raw_os_error() == Some(libc::EACCES) && self.owner.is_some() => {}
+            Err(error) if is_denial(&error) && self.owner.is_some() => {}
             result => return result,
         }
-        let _turn = self.hold();
-        let mut borrowers = Vec::new();
-        for file in files {
-            let Status { device, inode, uid, mode, .. } = file.status()?;
-            if self.owner == Some(uid) && needed & !mode != 0 {
-                borrowers.push((file, mode, Loan { device, inode, bits: needed & !mode }));
+        let is_own = |file: &&Anchor| file.status().is_ok_and(|it| self.owner == Some(it.uid));
+        if files.iter().any(is_own)
+            && let Some(namespace) = self.namespace()
+        {
+            match namespace.run(&attempt) {
+                // A file of another group than the server's own is as closed there as here.
+                Ok(Err(error)) if is_denial(&error) => {}
+                Ok(result) => return result,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => return Err(error),
+                Err(_) => {}
             }
         }
-        self.announce(borrowers.iter().map(|(_, _, loan)| *loan).collect());
-        let lent = borrowers.iter().try_for_each(|(file, mode, _)| file.set_mode(mode | needed));
-        let result = lent.and_then(|()| attempt());
-        let mut restored = Ok(());
-        for (file, mode, loan) in borrowers {
-            // A write may have cleared the set-user-id bit meanwhile.
-            let mode = file.status().map_or(mode, |now| now.mode & !loan.bits);
-            restored = restored.and(file.set_mode(mode));
-        }
-        self.announce(Vec::new());
-        result.and_then(|value| restored.map(|()| value))
+        self.lending(files, needed, attempt)
     }
 
-    fn announce(&self, loans: Vec<Loan>) {
+    fn namespace(&self) -> Option<&UserNamespace> {
+        if let Some(known) = self.namespace.get() {
+            return known.as_ref();
+        }
+        match UserNamespace::new() {
+            Err(error) if is_shortage(&error) || error.kind() == io::ErrorKind::WouldBlock => None,
+            made => self.namespace.get_or_init(|| made.ok()).as_ref(),
+        }
+    }
+
+    /// Runs `attempt` with the `needed` bits set on those of `files` that may borrow them.
+    fn lending<T>(
+        &self,
+        files: &[&Anchor],
+        needed: u32,
+        attempt: impl Fn() -> io::Result<T>,
+    ) -> io::Result<T> {
+        let _turn = self.turn.lock();
+        let (mut loans, mut announced) = (Vec::new(), Vec::new());
+        for &file in files {
+            let status = file.status()?;
+            // A rename within one directory names it twice.
+            if announced.iter().any(|(_, loan): &(u64, Loan)| loan.inode == status.inode) {
+                continue;
+            }
+            if needed & !status.mode != 0 && self.may_borrow(&status, needed & OWNER_WRITES != 0)? {
+                let loan =
+                    Loan { inode: status.inode, mode: status.mode, bits: needed & !status.mode };
+                loans.push((file, loan));
+                announced.push((status.device, loan));
+            }
+        }
+        if loans.is_empty() {
+            return attempt();
+        }
+        let record = self.record.get().filter(|record| {
+            let written = record.write(&loans);
+            written
+                .inspect_err(|error| tracing::warn!("cannot record a lent mode: {error}"))
+                .is_ok()
+        });
+        let lent = Cell::new(0);
+        let take_back = || {
+            let each = loans[..lent.get()].iter().rev().map(|(file, loan)| loan.take_back(file));
+            each.fold(Ok(()), io::Result::and)
+        };
+        let lend = |(file, loan): &(&Anchor, Loan)| {
+            // Another program has had the time of a sync to set another mode.
+            if file.status()?.mode != loan.mode {
+                return Err(io::Error::from_raw_os_error(libc::EAGAIN));
+            }
+            lent.set(lent.get() + 1);
+            file.set_mode(loan.mode | loan.bits)
+        };
+        let whole = || (loans.iter().try_for_each(lend).and_then(|()| attempt()), take_back());
+        self.announce(announced);
+        // A child takes the bits back even if the server is killed, and needs no record for that.
+        let (result, taken_back) = match child::run(whole) {
+            Ok(outcome) => outcome,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => (Err(error), take_back()),
+            Err(_) => whole(),
+        };
+        self.announce(Vec::new());
+        if let Some(Err(error)) = record.filter(|_| taken_back.is_ok()).map(Record::clear) {
+            tracing::warn!("cannot clear the record of lent modes: {error}");
+        }
+        result.and_then(|value| taken_back.map(|()| value))
+    }
+
+    /// To be looked at, a file borrows only if a client gave it its mode, so nothing does on a
+    /// read-only server. A change also gets bits where a client may be in the middle of its work: on
+    /// a file that it may have open, and on a directory that is as it was before a restart.
+    fn may_borrow(&self, file: &Status, is_change: bool) -> io::Result<bool> {
+        if self.owner != Some(file.uid) || chmod_drops_group_bit(file)? {
+            return Ok(false);
+        }
+        let mut given = self.given.lock();
+        let may = given.take(file) || is_change && (!file.is_dir() || file.changed < self.started);
+        if may {
+            given.insert(file);
+        }
+        Ok(may)
+    }
+
+    fn announce(&self, loans: Vec<(u64, Loan)>) {
         let mut present = self.loans.lock();
         *present = loans;
         self.sequence.fetch_add(1, SeqCst);
     }
+}
+
+/// The kernel clears set-group-id at any `chmod` by an ordinary user outside the file's group.
+pub(super) fn chmod_drops_group_bit(file: &Status) -> io::Result<bool> {
+    if file.mode & SET_GROUP_ID == 0 {
+        return Ok(false);
+    }
+    let (_, gid, groups) = identity::current()?;
+    Ok(gid != file.gid && !groups.contains(&file.gid))
+}
+
+pub(super) fn is_denial(error: &io::Error) -> bool {
+    error.raw_os_error() == Some(libc::EACCES)
 }

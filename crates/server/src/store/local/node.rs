@@ -9,8 +9,8 @@ use foldhash::fast::RandomState;
 use parking_lot::RwLock;
 use rustix::fs::FileType;
 
-use super::acl::AclCache;
 use super::clock::{Moment, SharedMoment};
+use super::rights::AccessCache;
 use super::usage::Counted;
 use super::volume::{Key, Volume};
 use crate::os::fs::Anchor;
@@ -29,7 +29,7 @@ pub(super) struct Node {
     pub trusted_until: SharedMoment,
     /// Never used for writing, and never consumes the writing descriptor's errors.
     pub reader: OnceLock<File>,
-    pub acl: AclCache,
+    pub access: AccessCache,
     /// Set on a new file that a sync of its directory would cover completely.
     pub is_as_created: AtomicBool,
     used: SharedMoment,
@@ -52,7 +52,7 @@ impl Node {
             anchor,
             trusted_until: SharedMoment::new(trusted_until),
             reader: OnceLock::new(),
-            acl: AclCache::default(),
+            access: AccessCache::default(),
             is_as_created: AtomicBool::new(false),
             used: SharedMoment::new(Moment::now()),
             name_tag: AtomicU64::new(0),

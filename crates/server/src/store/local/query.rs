@@ -9,11 +9,11 @@ use rustix::fs::FileType;
 use super::clock::Moment;
 use super::node::Node;
 use super::tree::{Found, Reached, Tree};
-use super::{LocalStore, acl, search};
+use super::{LocalStore, search};
 use crate::os::fs::{Access, Entries, Entry, FileSystem, Status, Time};
 use crate::store::{
-    Attributes, Caller, Cookie, Device, DirEntry, DirPage, Error, FileId, FileKind, Listing, Name,
-    Permissions, Result, Space, Timestamp,
+    Attributes, Cookie, Device, DirEntry, DirPage, Error, FileId, FileKind, Listing, Name, Result,
+    Space, Timestamp,
 };
 
 /// What the kernel needs for an entry with a name of ordinary length.
@@ -53,7 +53,7 @@ impl LocalStore {
     }
 
     /// Runs `work`, which needs nothing but what the kernel keeps for an open file.
-    async fn with_node<T: Send + 'static>(
+    pub(super) async fn with_node<T: Send + 'static>(
         &self,
         node: Arc<Node>,
         work: impl FnOnce(&Tree, &Node) -> Result<T> + Send + 'static,
@@ -117,19 +117,6 @@ impl LocalStore {
             Some(parent) => Ok(parent.id),
             None => self.read_off_thread(move |tree| tree.identify_parent(&node)).await,
         }
-    }
-
-    pub(super) async fn permissions_on(
-        &self,
-        caller: &Caller,
-        file: &Attributes,
-    ) -> Result<Permissions> {
-        if !acl::may_apply(caller, file) || file.kind == FileKind::Symlink {
-            return Ok(caller.permissions_by_mode(file));
-        }
-        let (node, caller, file) = (self.node(file.id).await?, caller.clone(), *file);
-        self.with_node(node, move |_, node| node.acl.permissions(&node.anchor, &caller, &file))
-            .await
     }
 
     pub(super) async fn list(&self, dir: FileId, listing: Listing) -> Result<DirPage> {

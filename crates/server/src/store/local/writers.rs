@@ -22,10 +22,11 @@ use super::clock::{Moment, SharedMoment};
 use super::usage::Counted;
 use super::volume::Volume;
 use crate::os::fs::{finish_writeback, reopen_to_read, start_writeback, take_write_error};
-use crate::store::{ByteRange, Error, FileId, Result};
+use crate::store::{ByteRange, Caller, Error, FileId, Result};
 
 /// How many descriptors are closed at once to make room.
 const EVICTION_BATCH: usize = 32;
+const MAX_OPENERS: usize = 8;
 const MAX_LOSSES: usize = 1 << 16;
 
 /// The right to sync a file, and so to consume its write errors.
@@ -41,6 +42,8 @@ pub(super) struct Writer {
     /// Held through a long write. The kernel takes a file's writes one at a time too, but spins
     /// while it waits. This lock sleeps, and lets the thread that has it go straight on to the next.
     pub long_write: std::sync::Mutex<()>,
+    /// The latest callers whom the file system has let open the file, where it may decide only then.
+    openers: Mutex<Vec<Caller>>,
     /// Spans the data that it wrote and whose fate is not yet known.
     dirty: Mutex<Option<ByteRange>>,
     unfinished_writes: AtomicUsize,
@@ -51,6 +54,16 @@ pub(super) struct Writer {
 impl Writer {
     pub(super) async fn turn(&self) -> Turn {
         Arc::clone(&self.turn).lock_owned().await
+    }
+
+    pub(super) fn was_opened_by(&self, caller: &Caller) -> bool {
+        self.openers.lock().contains(caller)
+    }
+
+    pub(super) fn note_opener(&self, caller: Caller) {
+        let mut openers = self.openers.lock();
+        openers.truncate(MAX_OPENERS - 1);
+        openers.insert(0, caller);
     }
 
     /// Runs `write`, which changes `range` and does not sync.
@@ -168,6 +181,7 @@ impl Writers {
             volume,
             turn: Arc::default(),
             long_write: std::sync::Mutex::default(),
+            openers: Mutex::default(),
             dirty: Mutex::new(None),
             unfinished_writes: AtomicUsize::new(0),
             used: SharedMoment::new(Moment::now()),

@@ -212,16 +212,16 @@ impl AsFd for Anchor {
 
 /// A descriptor's path under `/proc`, for calls that refuse an `O_PATH` descriptor. Following it
 /// ends at the very file, even when that is a symbolic link.
-struct MagicLink([u8; 32]);
+pub(super) struct MagicLink([u8; 32]);
 
 impl MagicLink {
-    fn to(fd: impl AsFd) -> Self {
+    pub(super) fn to(fd: impl AsFd) -> Self {
         let mut path = [0; 32];
         write!(&mut path[..], "/proc/self/fd/{}", fd.as_fd().as_raw_fd()).expect("any number fits");
         Self(path)
     }
 
-    fn path(&self) -> &CStr {
+    pub(super) fn path(&self) -> &CStr {
         CStr::from_bytes_until_nul(&self.0).expect("zeros follow the path")
     }
 }

@@ -4,6 +4,7 @@ mod anchor;
 mod data;
 mod entries;
 mod range_sync;
+mod rights;
 mod status;
 
 pub(crate) use anchor::Anchor;

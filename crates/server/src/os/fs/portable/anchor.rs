@@ -70,19 +70,7 @@ impl Anchor {
     /// The directory at `path`, which may be reached through symbolic links.
     pub(crate) fn directory(path: &Path) -> io::Result<Self> {
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        let open = || fs::open(path, flags, Mode::empty());
-        let dir = match open() {
-            // A client may have closed it to its owner, and needs the server to undo that.
-            Err(Errno::ACCESS) if !rustix::process::geteuid().is_root() => {
-                let mode = Mode::from_raw_mode(fs::stat(path)?.st_mode as _);
-                fs::chmod(path, mode | Mode::RUSR).map_err(|_| Errno::ACCESS)?;
-                let opened = open();
-                fs::chmod(path, mode)?;
-                opened
-            }
-            opened => opened,
-        };
-        Self::holding(Arc::new(dir?.into()), None)
+        Self::holding(Arc::new(fs::open(path, flags, Mode::empty())?.into()), None)
     }
 
     fn holding(file: Arc<File>, place: Option<Place>) -> io::Result<Self> {

@@ -5,6 +5,7 @@ mod anchor;
 mod data;
 mod entries;
 mod names;
+mod rights;
 mod status;
 
 pub(crate) use anchor::Anchor;

@@ -1,22 +1,11 @@
-//! Acting as the caller, standing in as an ordinary user, and access control lists.
+//! Acting as the caller, and access control lists.
 
 use futures_util::future::join_all;
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
 use super::*;
-use crate::os::fs::Access;
 use crate::os::identity;
-use crate::store::local::tree::Tree;
-use crate::store::{ByteRange, Caller, Error, NewFile, SetTime};
-
-/// Makes this thread, and those that it starts, an ordinary user's.
-fn leave_root() {
-    if rustix::process::geteuid().is_root() {
-        identity::set_further_groups(&[]).unwrap();
-        identity::set_group(65_534).unwrap();
-        identity::set_user(65_534).unwrap();
-    }
-}
+use crate::store::{Caller, Error, NewFile, SetTime};
 
 fn as_root() -> Fixture {
     assert!(rustix::process::geteuid().is_root(), "this test needs root");
@@ -27,88 +16,6 @@ fn as_root() -> Fixture {
 
 async fn create_as(it: &Fixture, caller: &Caller, text: &str) -> Result<Attributes> {
     it.local.create(caller, it.root, &name(text), NewFile::Regular, &with_mode(0o666)).await
-}
-
-#[tokio::test]
-async fn an_ordinary_user_uses_its_files_whatever_their_mode() {
-    leave_root();
-    let it = Fixture::new(usual());
-    assert_eq!(it.local.capabilities().acts_as.unwrap().uid, rustix::process::geteuid().as_raw());
-    let (file, dir) = (it.planted("d/f").await, it.id("d").await);
-    it.chmod_on_disk("d/f", 0);
-    it.chmod_on_disk("d", 0o100);
-    it.local.commit(&it.caller, file, ByteRange::ALL).await.unwrap();
-    it.local.commit(&it.caller, dir, ByteRange::ALL).await.unwrap();
-    it.write(file, 0, b"new data").await.unwrap();
-    it.resize(file, 3).await;
-    assert_eq!(it.text(file).await, "new");
-    assert_eq!((it.mode_on_disk("d"), it.mode_on_disk("d/f")), (0o100, 0));
-    it.chmod_on_disk("d", 0o700);
-}
-
-#[tokio::test]
-async fn an_ordinary_user_changes_its_read_only_directories() {
-    leave_root();
-    let it = Fixture::new(usual());
-    let (file, dir) = (it.planted("d/f").await, it.id("d").await);
-    it.chmod_on_disk("d", 0o500);
-    let inner =
-        it.local.create(&it.caller, dir, &name("e"), NewFile::Directory, &with_mode(0o555)).await;
-    it.make(dir, "g", NewFile::Regular).await.unwrap();
-    it.local.link(&it.caller, file, inner.unwrap().id, &name("h")).await.unwrap();
-    it.rename((dir, "f"), (dir, "i")).await.unwrap();
-    it.rename((dir, "e"), (it.root, "e")).await.unwrap();
-    it.remove(dir, "g").await.unwrap();
-    assert_eq!((it.mode_on_disk("d"), it.mode_on_disk("e")), (0o500, 0o555));
-    assert_eq!((it.id("e/h").await, it.id("d/i").await), (file, file));
-    ["d", "e"].into_iter().for_each(|dir| it.chmod_on_disk(dir, 0o700));
-}
-
-#[tokio::test]
-async fn lent_bits_are_never_seen_and_never_undo_a_real_change() {
-    leave_root();
-    let it = Fixture::new(retentive());
-    let file = it.planted("f").await;
-    it.chmod_on_disk("f", 0);
-    let borrow = async {
-        loop {
-            let node = it.local.node(file).await.unwrap();
-            let open = move |tree: &Tree| {
-                Ok((0..20)
-                    .try_for_each(|_| tree.modes.open(&node.anchor, Access::Read).map(drop))?)
-            };
-            it.local.read_off_thread(open).await.unwrap();
-        }
-    };
-    let watch = async {
-        for mode in (0..500).map(|n| n % 8) {
-            it.local.set_attributes(&it.caller, file, &with_mode(mode)).await.unwrap();
-            for _ in 0..20 {
-                assert_eq!(it.stat(file).await.mode, mode);
-            }
-        }
-    };
-    tokio::select! {
-        () = borrow => {}
-        () = watch => {}
-    }
-}
-
-#[tokio::test]
-async fn ids_work_below_an_ordinary_users_closed_directories() {
-    leave_root();
-    let it = Fixture::new(Tuning { absence: FOR_EVER, ..distrustful() });
-    let file = it.planted("d/e/f").await;
-    it.chmod_on_disk("d/e", 0o600);
-    it.chmod_on_disk("d", 0);
-    it.write(file, 0, b"D").await.unwrap();
-    it.local.commit(&it.caller, file, ByteRange::ALL).await.unwrap();
-    let it = it.restart(|_| {});
-    assert_eq!(it.text(file).await, "D/e/f");
-    for (dir, mode) in [("d", 0), ("d/e", 0o600)] {
-        assert_eq!(it.mode_on_disk(dir), mode);
-        it.chmod_on_disk(dir, 0o700);
-    }
 }
 
 /// Entries of tag, rights and id, as the kernel takes them.

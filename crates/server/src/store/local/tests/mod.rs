@@ -7,6 +7,7 @@ mod durability;
 mod fast_path;
 mod identity;
 mod ids;
+mod modes;
 mod pool;
 #[cfg(portable)]
 mod portable;
