@@ -36,7 +36,7 @@ impl Rig {
         let export = export.allow(Clients::anyone(), Rule::default().squash(Squash::None));
         let server = runtime.block_on(async { Direct::new(vec![export], DRC_ENTRIES) });
         let server = server.expect("the server");
-        let sender = server.tcp_sender((Ipv4Addr::LOCALHOST, 700).into(), 1 << 20);
+        let sender = server.tcp_sender((Ipv4Addr::new(192, 0, 2, 1), 700).into(), 1 << 20);
         Self { server, sender, runtime }
     }
 

@@ -95,7 +95,8 @@ impl Rig {
         let export = |path, store: &Arc<MemoryStore>| {
             let rules = Role::ALL.iter().filter_map(|role| Some((role.address(), role.rule()?)));
             rules.fold(Export::shared(path, store.clone()), |export, (address, rule)| {
-                export.allow(Clients::network(address.into()), rule)
+                // No sender has a socket whose owner could vouch for it.
+                export.allow(Clients::network(address.into()), rule.privileged_port(false))
             })
         };
         let single = export("/one", &stores[1]).act_as(Caller::new(1000, 1000));

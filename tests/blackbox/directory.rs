@@ -121,10 +121,12 @@ fn a_program_copied_in_soon_runs_on_the_server() {
 #[test]
 fn an_ordinary_users_server_acts_as_that_user_and_lets_chown_pass() {
     let account = Account::ordinary();
-    let Served { server, root, .. } = &serve_as(account);
+    let top = account.temp_dir();
+    let server = Process::serve(account, [top.path(), "--allow=127.0.0.1".as_ref()]);
+    let root = server.client(Tcp).mount(top.path().as_os_str().as_bytes()).unwrap();
     for (index, user) in [User::root(), User::new(7, 8), User::none()].into_iter().enumerate() {
         let nfs = server.client(Tcp).acting_as(user);
-        let dir = nfs.mkdir(*root, index.to_string()).unwrap();
+        let dir = nfs.mkdir(root, index.to_string()).unwrap();
         write_like_git(&nfs, dir);
         let file = nfs.create(dir, "copied").unwrap();
         assert_eq!(nfs.setattr(file, owned(5, 6, 0o600)).unwrap().after.unwrap().mode, 0o600);

@@ -3,6 +3,7 @@
 // So that lints take the helpers for test code too.
 #![cfg(test)]
 
+mod accounts;
 mod attributes;
 mod bench;
 mod bench_scenarios;
@@ -20,6 +21,7 @@ mod durability;
 mod durability_faults;
 mod durability_write_back;
 mod embedding;
+mod guests;
 mod handles;
 mod limits;
 mod listing;

@@ -16,7 +16,9 @@ use crate::limits::set_limit;
 use crate::locks_mock::Machine;
 use crate::locks_support::{ALL, Locker};
 
-const A: &str = "[[export]]\npath = 'a'\nmount_as = '/a'\nsquash = 'none'\n";
+/// `insecure` spares a rule for addresses the check of who owns a socket, which takes a descriptor.
+const A: &str = "[[export]]\npath = 'a'\nmount_as = '/a'\nsquash = 'none'\ninsecure = true\n";
+const B: &str = "[[export]]\npath = 'b'\nmount_as = '/b'\nsquash = 'none'\ninsecure = true\n";
 const PLENTY: u64 = 256;
 
 fn descriptors(server: &Process) -> Vec<u64> {
@@ -100,7 +102,7 @@ fn a_host_whose_name_cannot_be_read_does_not_get_the_rule_for_others() {
 fn a_name_or_groups_that_cannot_be_read_do_not_hold_up_an_unlock() {
     let ([machine], port) = Machine::several();
     let by_address = "allow = '127.0.0.0/8'\nlook_up_groups = true\n";
-    let by_name = "[[export]]\npath = 'b'\nmount_as = '/b'\nallow = '*.invalid'\n";
+    let by_name = format!("{B}allow = '*.invalid'\n");
     let site =
         Site::new(Account::current(), &format!("callback_port = {port}\n{A}{by_address}{by_name}"));
     let server = site.serve(&[]);
@@ -117,7 +119,7 @@ fn a_name_or_groups_that_cannot_be_read_do_not_hold_up_an_unlock() {
 
 #[test]
 fn a_lock_call_waits_for_the_name_that_its_export_needs_though_another_needs_none() {
-    let by_name = "[[export]]\npath = 'b'\nmount_as = '/b'\nallow = 'localh*'\nsquash = 'none'\n";
+    let by_name = format!("{B}allow = 'localh*'\n");
     let text = format!("state_dir = 'state'\n{A}allow = '127.0.0.1'\n{by_name}");
     let (site, mut server) = serve(&text);
     let client = server.client(Udp);

@@ -68,6 +68,15 @@ pub enum Error {
         /// The later export's path.
         path: String,
     },
+    /// [`Export::act_as`](crate::Export::act_as) names a user that the store cannot act as.
+    #[error("{path} cannot act as the user asked for: its store acts only as uid {uid}")]
+    #[non_exhaustive]
+    ActAs {
+        /// The export's path.
+        path: String,
+        /// The store's user.
+        uid: u32,
+    },
     /// A pattern of host names is malformed.
     #[error("{pattern:?} is not a pattern of host names: {reason}")]
     #[non_exhaustive]

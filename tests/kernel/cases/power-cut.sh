@@ -52,7 +52,7 @@ guest() {
     if [[ $2 == never ]]; then
         start_server "$PACENFS_TOOLS/faulty-server" never-syncs adaptive disk/export disk/state 10.0.2.15:2049
     else
-        serve_disk root --listen 10.0.2.15:2049 --allow "$HOST/32" --range-sync "$2" "${@:3}"
+        serve_disk root --listen 10.0.2.15:2049 --allow "$HOST/32" --insecure --range-sync "$2" "${@:3}"
     fi
     echo 'guest is serving'
     wait "$SERVER_PID"

@@ -36,7 +36,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
     };
 
     let clients = Clients::network(IpNet::new(address.ip(), 24)?.trunc());
-    let rule = Rule::default().squash(Squash::None);
+    // Calls from the host come through QEMU's NAT, from high ports.
+    let rule = Rule::default().squash(Squash::None).privileged_port(false);
     let export = Export::new("/export", store).state_dir(state_dir).allow(clients, rule);
     let server = Server::builder().listen(address).pacing(pacing).export(export).start().await?;
     let mut terminate = signal(SignalKind::terminate())?;

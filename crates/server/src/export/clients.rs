@@ -1,7 +1,7 @@
 //! Which clients a rule is for.
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use glob::{MatchOptions, Pattern};
 use ipnet::IpNet;
@@ -17,15 +17,35 @@ const MAX_PATTERN_LEN: usize = 255;
 pub(crate) struct Client {
     /// With an IPv4 address as such, even if it reached an IPv6 socket.
     pub address: SocketAddr,
-    /// Whether the socket is on this machine and belongs to root or to the server's own user.
-    pub is_own_account: bool,
+    pub account: Account,
+}
+
+/// Who owns the calling socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Account {
+    /// The user that the server runs as, who may be root.
+    Own,
+    /// Root, where the server is someone else's. The kernel's client counts as root.
+    Root,
+    Other(u32),
+    /// It is on this machine, but no owner vouches for it.
+    Unknown,
+    /// It is not on loopback, so only its port speaks for it.
+    Remote,
+}
+
+impl Account {
+    /// Whether it could do the server's work without the server.
+    pub fn is_trusted(self) -> bool {
+        matches!(self, Self::Own | Self::Root)
+    }
 }
 
 /// The client's name is not known yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Undecided;
 
-/// A set of clients. All but [`local`](Self::local) ones are trusted to say who they are.
+/// A set of clients. Their [`Rule`](super::Rule) decides which of their calls are believed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Clients(Set);
 
@@ -68,10 +88,22 @@ impl Clients {
         self.0 == Set::Local
     }
 
+    /// Whether it can have callers on loopback who are not [`local`](Self::local) ones.
+    pub(super) fn may_have_other_accounts(&self) -> bool {
+        let loopback: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
+        match &self.0 {
+            Set::Local => false,
+            Set::Network(network) => {
+                network.addr().is_loopback() || loopback.iter().any(|ip| network.contains(ip))
+            }
+            Set::Named(_) | Set::Anyone => true,
+        }
+    }
+
     /// Never waits: it fails if that depends on a host name that has yet to be looked up.
     pub(super) fn contains(&self, client: &Client, lookups: &Lookups) -> Result<bool, Undecided> {
         Ok(match &self.0 {
-            Set::Local => client.is_own_account,
+            Set::Local => client.account.is_trusted(),
             Set::Network(network) => network.contains(&client.address.ip()),
             Set::Named(pattern) => {
                 let name = lookups.host_names.ask(client.address.ip()).map_err(|_| Undecided)?;
@@ -109,7 +141,7 @@ mod tests {
             |_| Ok([].into()),
         );
         let [named, nameless] = ["192.0.2.1:700", "[2001:db8::1]:700"]
-            .map(|address| Client { address: address.parse().unwrap(), is_own_account: false });
+            .map(|address| Client { address: address.parse().unwrap(), account: Account::Remote });
         let lab = Clients::host_pattern("build[0-9].*.example").unwrap();
         for client in [&named, &nameless] {
             assert_eq!(lab.contains(client, &lookups), Err(Undecided));

@@ -2,11 +2,15 @@
 
 use std::borrow::Cow;
 
+use super::guest::Guest;
 use super::lookups::Lookups;
 use super::served::Served;
-use super::{Client, Rule};
-use crate::os::FIRST_UNPRIVILEGED_PORT;
-use crate::store::{Attributes, Caller};
+use super::trust::Trust;
+use super::{Account, Client, Rule};
+use crate::store::{self, Attributes, Caller, FileId};
+
+const INSECURE: &str = "let any user claim any uid with --insecure (`insecure = true` in TOML, \
+                        `insecure` in an exports file)";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Refusal {
@@ -16,8 +20,13 @@ pub(crate) enum Refusal {
     NotExported,
     #[error("no rule of the export allows this client")]
     NotAllowed,
-    #[error("the export's rule requires a source port below 1024")]
+    #[error(
+        "the export's rule requires a source port below 1024; call as root (on macOS, mount with \
+         resvport), or {INSECURE}"
+    )]
     UnprivilegedPort,
+    #[error("cannot tell which local account is calling; call 127.0.0.1 over TCP, or {INSECURE}")]
+    UnknownAccount,
     #[error("the export waits for a file system to be mounted")]
     Withheld,
     #[error("the caller's host name or groups cannot be looked up just now")]
@@ -28,8 +37,12 @@ pub(crate) enum Refusal {
 pub(crate) struct Grant<'a> {
     pub export: &'a Served,
     pub rule: &'a Rule,
+    /// Whom the store acts as.
     pub caller: Cow<'a, Caller>,
+    /// Set if the call has fewer rights than that. Boxed, since it is rare and grants are moved.
+    pub guest: Option<Box<Guest<'a>>>,
     claimed: Option<&'a Caller>,
+    trust: Trust,
 }
 
 impl<'a> Grant<'a> {
@@ -49,25 +62,43 @@ impl<'a> Grant<'a> {
         if rule.is_withheld {
             return Err(Refusal::Withheld);
         }
-        if rule.privileged_port && client.address.port() >= FIRST_UNPRIVILEGED_PORT {
-            return Err(Refusal::UnprivilegedPort);
-        }
-        let caller = match (&export.acts_as, claimed) {
-            (Some(only_user), _) => Cow::Borrowed(only_user),
-            (None, Some(user)) if rule.look_up_groups => {
-                let groups =
-                    Box::pin(lookups.groups.get(user.uid)).await.ok_or(Refusal::TryLater)?;
-                let user = Caller::new(user.uid, user.gid).with_groups(groups.iter().copied());
-                Cow::Owned(rule.identify(Some(&user)).into_owned())
-            }
-            (None, _) => rule.identify(claimed),
+        let trust = rule.trust(client, export.acts_as.is_some())?;
+        let Some(host) = &export.acts_as else {
+            let caller = identify(rule, trust, claimed, lookups).await?;
+            return Ok(Self { export, rule, caller, guest: None, claimed, trust });
         };
-        Ok(Self { export, rule, caller, claimed })
+        // Root's mount carries the calls of every account here, each under its true uid.
+        let is_host = |user: &Caller| [0, host.uid, export.server_uid].contains(&user.uid);
+        let is_other_account =
+            rule.is_local && client.account == Account::Root && !claimed.is_some_and(is_host);
+        let mut guest = None;
+        if is_other_account || rule.squashes_explicitly(claimed) {
+            let identity = identify(rule, trust, claimed, lookups).await?.into_owned();
+            guest = Some(Box::new(Guest { identity, host, creators: &export.creators }));
+        }
+        Ok(Self { export, rule, caller: Cow::Borrowed(host), guest, claimed, trust })
+    }
+
+    /// Whether a mount may lead through `dir`. The client's root, who is usually squashed, may mount
+    /// whatever the modes say, but one who is not known to be root may not.
+    pub async fn may_mount_through(&self, dir: FileId) -> store::Result<bool> {
+        if self.trust == Trust::Claim {
+            return Ok(true);
+        }
+        let store = &self.export.store;
+        let dir = store.attributes(&self.caller, dir).await?;
+        let caller = self.guest.as_ref().map_or(&*self.caller, |guest| &guest.identity);
+        if caller.is_root() || caller.uid == dir.uid {
+            return Ok(caller.permissions_by_mode(&dir).execute);
+        }
+        Ok(store.permissions(caller, &dir).await?.execute)
     }
 
     /// The client's root is calling, and the store can act only as some other user.
     pub fn stands_in_for_root(&self) -> bool {
-        self.export.acts_as.is_some() && self.claimed.is_some_and(Caller::is_root)
+        self.export.acts_as.is_some()
+            && self.claimed.is_some_and(Caller::is_root)
+            && self.guest.as_ref().is_none_or(|guest| guest.identity.uid == self.caller.uid)
     }
 
     /// The user and group that this caller is told own `file`.
@@ -76,7 +107,35 @@ impl<'a> Grant<'a> {
             (Some(user), Some(claimed)) if self.rule.owned_by_caller && file.uid == user.uid => {
                 (claimed.uid, claimed.gid)
             }
-            _ => (file.uid, file.gid),
+            // A client judges a sticky directory by itself.
+            _ => match self.guest.as_ref().filter(|guest| guest.has_created(file)) {
+                Some(guest) => (guest.identity.uid, file.gid),
+                None => (file.uid, file.gid),
+            },
         }
     }
+}
+
+/// Who a call is from, with its groups, after squashing.
+async fn identify<'a>(
+    rule: &'a Rule,
+    trust: Trust,
+    claimed: Option<&'a Caller>,
+    lookups: &Lookups,
+) -> Result<Cow<'a, Caller>, Refusal> {
+    let (uid, claimed_gid) = match (trust, claimed) {
+        (Trust::Anonymous, _) | (_, None) => return Ok(rule.identify(None)),
+        (Trust::Claim, _) if !rule.look_up_groups => return Ok(rule.identify(claimed)),
+        (Trust::Claim, Some(user)) => (user.uid, user.gid),
+        (Trust::Account(uid), Some(user)) => (uid, user.gid),
+    };
+    let groups = Box::pin(lookups.groups.get(uid)).await.ok_or(Refusal::TryLater)?;
+    // The primary group comes first, and an account that the user database lacks has none.
+    let gid = if trust == Trust::Claim || groups.contains(&claimed_gid) {
+        claimed_gid
+    } else {
+        groups.first().copied().unwrap_or(rule.anonymous_gid())
+    };
+    let user = Caller::new(uid, gid).with_groups(groups.iter().copied());
+    Ok(Cow::Owned(rule.identify(Some(&user)).into_owned()))
 }

@@ -5,6 +5,7 @@ mod clients;
 #[cfg(all(any(test, fuzzing), feature = "cli"))]
 pub(crate) mod fuzzing;
 mod grant;
+mod guest;
 mod handle;
 mod hook;
 mod idle;
@@ -16,12 +17,13 @@ mod rules;
 mod served;
 mod set;
 mod table;
+mod trust;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use clients::Clients;
-pub(crate) use clients::{Client, Undecided};
+pub(crate) use clients::{Account, Client, Undecided};
 pub(crate) use grant::{Grant, Refusal};
 pub(crate) use handle::HandleBytes;
 pub(crate) use hook::Hook;
@@ -30,6 +32,8 @@ pub use hook::MountRequest;
 pub(crate) use key_file::key_from_hex;
 pub(crate) use overlap::Watch;
 pub(crate) use path::MountPath;
+#[cfg(feature = "cli")]
+pub(crate) use rules::Ports;
 pub(crate) use rules::Share;
 pub use rules::{Rule, Squash};
 #[cfg(feature = "cli")]
@@ -91,7 +95,9 @@ impl Export {
         self
     }
 
-    /// Treats every caller as `user`, as if the store could act as no one else.
+    /// Treats every caller as `user`, as if the store could act as no one else. See
+    /// [`Capabilities::acts_as`](crate::store::Capabilities::acts_as) for who gets fewer rights. The
+    /// export is refused if its store can act only as some other user.
     pub fn act_as(mut self, user: Caller) -> Self {
         self.acts_as = Some(user);
         self

@@ -23,19 +23,41 @@ pub enum Squash {
     All,
 }
 
+/// The source ports that calls may come from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Ports {
+    /// Only those below 1024, like `secure` in exports(5).
+    Privileged,
+    /// A low one where a false uid would gain something and nothing else proves the true one.
+    #[default]
+    AsNeeded,
+    /// All, and every call is believed, like `insecure`.
+    Any,
+}
+
 /// How some clients are served. The default is read-write and durable, with root squashed.
+///
+/// By default another machine must call from a port below 1024, which its ordinary users cannot, so
+/// that they cannot claim each other's uids. A read-only rule serves other ports as the anonymous
+/// user. A rule that squashes everyone, and an export that acts as one user, serve any port. On
+/// loopback, root and the server's own account are believed from any port, and every other account
+/// acts as itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Rule {
     pub(crate) read_only: bool,
     pub(crate) sync: bool,
-    pub(super) privileged_port: bool,
+    pub(super) ports: Ports,
     pub(super) look_up_groups: bool,
     pub(super) owned_by_caller: bool,
     /// Refuses the clients, where having no rule for them would pass them on to an export above.
     pub(crate) is_withheld: bool,
     pub(crate) share: Share,
-    squash: Squash,
+    /// Its clients are [`Clients::local`](super::Clients::local).
+    pub(super) is_local: bool,
+    pub(super) squash: Squash,
+    /// Squashing was asked for and is no mere default, so it binds a store of one user too.
+    is_squash_explicit: bool,
     anonymous: Caller,
 }
 
@@ -64,12 +86,14 @@ impl Default for Rule {
         Self {
             read_only: false,
             sync: true,
-            privileged_port: false,
+            ports: Ports::default(),
             look_up_groups: false,
             owned_by_caller: false,
             is_withheld: false,
             share: Share::default(),
+            is_local: false,
             squash: Squash::default(),
+            is_squash_explicit: false,
             anonymous: Caller::new(ANONYMOUS_ID, ANONYMOUS_ID),
         }
     }
@@ -87,19 +111,25 @@ impl Rule {
         Self { sync, ..self }
     }
 
-    /// Chooses who becomes anonymous.
+    /// Chooses who becomes anonymous. Where an export acts as one user, root is squashed only if
+    /// this or [`anonymous`](Self::anonymous) asks for it, and a squashed caller may do what both
+    /// that user and the anonymous one may.
     pub fn squash(self, squash: Squash) -> Self {
-        Self { squash, ..self }
+        let is_squash_explicit = self.is_squash_explicit || squash != Squash::None;
+        Self { squash, is_squash_explicit, ..self }
     }
 
     /// The identity of squashed callers and of calls without credentials. Default: 65534 for both.
     pub fn anonymous(self, uid: u32, gid: u32) -> Self {
-        Self { anonymous: Caller::new(uid, gid), ..self }
+        let [uid, gid] = [uid, gid].map(|id| if id == NO_ID { ANONYMOUS_ID } else { id });
+        Self { anonymous: Caller::new(uid, gid), is_squash_explicit: true, ..self }
     }
 
-    /// Refuses calls from ports above 1023, which any user of a client machine can send.
+    /// Replaces the [default](Self). With `true`, refuses every call from a port above 1023, like
+    /// `secure` in exports(5). With `false`, believes every call, like `insecure`: any user of a
+    /// client machine can then act as any other.
     pub fn privileged_port(self, privileged_port: bool) -> Self {
-        Self { privileged_port, ..self }
+        Self { ports: if privileged_port { Ports::Privileged } else { Ports::Any }, ..self }
     }
 
     /// Takes a caller's further groups from this machine's user database instead of from the call,
@@ -130,6 +160,20 @@ impl Rule {
     pub fn max_calls_per_second(mut self, calls: NonZeroU32) -> Self {
         self.share.calls_per_second = Some(calls);
         self
+    }
+
+    pub(super) fn anonymous_gid(&self) -> u32 {
+        self.anonymous.gid
+    }
+
+    /// Whether someone asked that this caller be anonymous.
+    pub(super) fn squashes_explicitly(&self, claimed: Option<&Caller>) -> bool {
+        self.is_squash_explicit
+            && claimed.is_none_or(|user| match self.squash {
+                Squash::None => false,
+                Squash::Root => user.is_root(),
+                Squash::All => true,
+            })
     }
 
     /// Who a call that claims to be from `claimed` acts as.
@@ -171,6 +215,8 @@ mod tests {
     fn the_id_that_means_unchanged_is_always_anonymous() {
         let claimed = Caller::new(NO_ID, NO_ID).with_groups([NO_ID]);
         assert_eq!(identity(Squash::None, Some(claimed)), Caller::new(7, 8).with_groups([8]));
+        let nobody = Caller::new(ANONYMOUS_ID, ANONYMOUS_ID);
+        assert_eq!(*Rule::default().anonymous(NO_ID, NO_ID).identify(None), nobody);
     }
 
     #[test]

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::guest::Creators;
 use super::handle::{HandleBytes, Signer};
 use super::idle::Notices;
 use super::lookups::Lookups;
@@ -29,6 +30,7 @@ pub(crate) struct Backing {
     /// Held from the check of a guarded SETATTR to its change, so that of two, one fails.
     pub guard_lock: tokio::sync::Mutex<()>,
     pub(super) signer: Signer,
+    pub(super) creators: Creators,
     overlaps: Overlaps,
 }
 
@@ -62,6 +64,7 @@ impl Backing {
             state_dir: export.state_dir.clone(),
             guard_lock: tokio::sync::Mutex::default(),
             signer: Signer::new(&key),
+            creators: Creators::default(),
             overlaps: Overlaps::new(),
         })
     }
@@ -83,6 +86,7 @@ pub(crate) struct Served {
     pub(super) backing: Arc<Backing>,
     /// The one user that every caller is treated as, if any.
     pub acts_as: Option<Caller>,
+    pub(super) server_uid: u32,
     pub paths: Vec<MountPath>,
     pub rules: Vec<(Clients, Rule)>,
     pub(super) is_hook_only: bool,
@@ -101,16 +105,28 @@ impl Served {
         if rules.is_empty() {
             rules.push((Clients::local(), Rule::default()));
         }
-        for (_, rule) in &mut rules {
+        if let (Some(asked), Some(only)) = (&acts_as, &backing.capabilities.acts_as)
+            && asked.uid != only.uid
+        {
+            return Err(Error::ActAs { path: paths[0].to_string(), uid: only.uid });
+        }
+        for (clients, rule) in &mut rules {
+            rule.is_local = clients.is_local();
             rule.read_only |= backing.capabilities.read_only;
         }
         Ok(Self {
-            acts_as: backing.capabilities.acts_as.clone().or(acts_as),
+            acts_as: acts_as.or_else(|| backing.capabilities.acts_as.clone()),
+            server_uid: rustix::process::geteuid().as_raw(),
             backing,
             paths,
             rules,
             is_hook_only,
         })
+    }
+
+    pub(super) fn tells_accounts_apart(&self) -> bool {
+        self.acts_as.is_none()
+            && self.rules.iter().any(|(clients, rule)| rule.tells_accounts_apart(clients))
     }
 
     pub(super) fn rule_for(

@@ -9,7 +9,7 @@ use super::handle::ExportId;
 use super::hook::Installed;
 use super::lookups::Lookups;
 use super::served::Served;
-use super::{Client, Grant, MountPath, Refusal, Share, Undecided};
+use super::{Client, Clients, Grant, MountPath, Refusal, Share, Undecided};
 use crate::Error;
 use crate::store::{Caller, FileId};
 
@@ -19,16 +19,18 @@ pub(crate) struct Table {
     listed: Vec<Arc<Served>>,
     by_id: HashMap<ExportId, Arc<Served>>,
     has_local_rule: bool,
+    tells_accounts_apart: bool,
     pub(super) lookups: Arc<Lookups>,
     pub(super) hook: Option<Arc<Installed>>,
 }
 
 impl Table {
     pub(super) fn empty(lookups: Arc<Lookups>, hook: Option<Arc<Installed>>) -> Self {
-        let has_local_rule =
-            hook.as_ref().is_some_and(|installed| installed.hook.clients.is_local());
+        let of_hook = hook.as_ref().map(|installed| &installed.hook.clients);
+        let has_local_rule = of_hook.is_some_and(Clients::is_local);
+        let tells_accounts_apart = of_hook.is_some_and(Clients::may_have_other_accounts);
         let (all, listed, by_id) = Default::default();
-        Self { all, listed, by_id, has_local_rule, lookups, hook }
+        Self { all, listed, by_id, has_local_rule, tells_accounts_apart, lookups, hook }
     }
 
     /// Good only for finding a path in `export`.
@@ -51,6 +53,7 @@ impl Table {
                 return Err(Error::SharedKey { path: export.paths[0].to_string() });
             }
             new.has_local_rule |= export.rules.iter().any(|(clients, _)| clients.is_local());
+            new.tells_accounts_apart |= export.tells_accounts_apart();
         }
         Ok(Self { all, ..new })
     }
@@ -63,14 +66,19 @@ impl Table {
         self.all.iter().map(|export| &**export)
     }
 
-    /// Whether any rule depends on who owns the calling socket.
+    /// Whether any rule serves other accounts of this machine, each as itself.
+    pub fn tells_accounts_apart(&self) -> bool {
+        self.tells_accounts_apart
+    }
+
+    /// Whether any rule is for root and the server's own account alone.
     pub fn has_local_rule(&self) -> bool {
         self.has_local_rule
     }
 
     /// What to add to the log when no rule allows `client`, if the default rule may be why.
     pub fn local_rule_hint(&self, client: &Client) -> &'static str {
-        if !self.has_local_rule || client.is_own_account {
+        if !self.has_local_rule || client.account.is_trusted() {
             ""
         } else if client.address.ip().is_loopback() {
             "; by default only root and the server's own account are served, and --allow 127.0.0.1 \

@@ -9,7 +9,7 @@ use super::turn::Turn;
 use super::{Manager, status_of};
 use crate::export::{Grant, HandleBytes, Refusal};
 use crate::program::Request;
-use crate::store::{Caller, FileId, LockKind};
+use crate::store::{Caller, FileId, LockKind, Permissions};
 
 /// A file that the caller's export rule lets it name. It may have been removed.
 pub(super) struct Named<'a> {
@@ -41,10 +41,14 @@ impl<'a> Named<'a> {
         }
         let (store, caller) = (&self.site.store, &*grant.caller);
         let file = store.attributes(caller, self.id).await.map_err(status_of)?;
-        if caller.is_root() || caller.uid == file.uid {
-            return Ok(());
+        let mut may = if caller.is_root() || caller.uid == file.uid {
+            Permissions::from_bits(0o6)
+        } else {
+            store.permissions(caller, &file).await.map_err(status_of)?
+        };
+        if let Some(guest) = grant.guest.as_ref().filter(|guest| !guest.controls(&file)) {
+            may = guest.limit(may, &**store, &file).await.map_err(status_of)?;
         }
-        let may = store.permissions(caller, &file).await.map_err(status_of)?;
         let is_allowed = may.write || (kind == LockKind::Shared && may.read);
         // `Denied` would say that someone else has the lock.
         if is_allowed { Ok(()) } else { Err(Status::Failed) }

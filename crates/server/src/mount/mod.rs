@@ -97,7 +97,6 @@ async fn mount(request: &Request<'_>, args: MountArgs<'_>, mounts: &MountList) -
     }
 }
 
-/// Modes are not checked on the way down: mounts are made by root, who is usually squashed.
 async fn find(
     request: &Request<'_>,
     exports: &Table,
@@ -107,6 +106,9 @@ async fn find(
     let store = &grant.export.store;
     let mut dir = store.root();
     for name in names {
+        if !grant.may_mount_through(dir).await? {
+            return Err(store::Error::AccessDenied.into());
+        }
         let child = store.lookup(&grant.caller, dir, &store::Name::new(name)?).await?;
         if !child.is_dir() {
             return Err(store::Error::NotDirectory.into());

@@ -62,7 +62,8 @@ pub(super) async fn apply(
 
 /// Comes before any change of data, so that no one can put their code into a set-id program.
 pub(super) async fn clear_set_ids(via: &Object<'_>, file: &Attributes) -> Result<(), Status> {
-    let mode = permission::mode_without_set_ids(file).filter(|_| !via.caller().is_root());
+    let is_root = via.caller().is_root() && via.grant.guest.is_none();
+    let mode = permission::mode_without_set_ids(file).filter(|_| !is_root);
     // A single user cannot change the mode of another's file; the kernel then clears the bits.
     if mode.is_none() || (via.is_single_user() && via.caller().uid != file.uid) {
         return Ok(());

@@ -40,7 +40,10 @@ impl From<Refusal> for Status {
             Refusal::Forged => Self::BadHandle,
             Refusal::NotExported => Self::Stale,
             Refusal::TryLater => Self::Jukebox,
-            Refusal::NotAllowed | Refusal::UnprivilegedPort | Refusal::Withheld => Self::Access,
+            Refusal::NotAllowed
+            | Refusal::UnprivilegedPort
+            | Refusal::UnknownAccount
+            | Refusal::Withheld => Self::Access,
         }
     }
 }

@@ -108,7 +108,11 @@ async fn make(dir: &Changing<'_>, name: &[u8], order: Order<'_>) -> Result<Attri
         let initial = dir.permit_initial(order.file.kind(), asked)?;
         match dir.store().create(dir.caller(), dir.id(), &name, order.file, &initial).await {
             Err(store::Error::Exists) if !matches!(order.if_taken, IfTaken::Fail) => {}
-            made => return Ok(made?),
+            made => {
+                let made = made?;
+                dir.grant.guest.iter().for_each(|guest| guest.note_created(made.id));
+                return Ok(made);
+            }
         }
     }
     let existing = match dir.child(&name).await {

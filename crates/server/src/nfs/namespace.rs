@@ -125,6 +125,7 @@ pub(super) async fn link(request: &Request<'_>, args: LinkArgs<'_>) -> Outcome<L
         if file.attributes.is_dir() {
             return Err(Status::IsDir);
         }
+        file.require_link().await?;
         dir.store().link(dir.caller(), file.id(), dir.id(), &name).await?;
         match file.attributes.kind {
             FileKind::Regular => dir.sync(&[file.id(), dir.id()]).await,

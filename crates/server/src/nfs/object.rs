@@ -5,7 +5,7 @@ use std::ops::Deref;
 use pacenfs_xdr::nfs::{Attr, Failure, Handle, Status, Wcc};
 
 use super::convert;
-use crate::export::{Grant, Watch};
+use crate::export::{Grant, Refusal, Watch};
 use crate::program::Request;
 use crate::store::{self, Attributes, Caller, FileId, Name, Store};
 
@@ -17,8 +17,7 @@ pub(super) struct Object<'a> {
 
 impl<'a> Object<'a> {
     pub async fn open(request: &Request<'a>, handle: Handle<'_>) -> Result<Self, Status> {
-        let (grant, id) =
-            request.exports.by_handle(handle.0, request.client, request.claimed).await?;
+        let (grant, id) = grant(request, handle).await?;
         let attributes = attributes_of(&grant, id).await?;
         Ok(Self { grant, attributes })
     }
@@ -77,6 +76,18 @@ impl<'a> Object<'a> {
     }
 }
 
+async fn grant<'a>(
+    request: &Request<'a>,
+    handle: Handle<'_>,
+) -> Result<(Grant<'a>, FileId), Refusal> {
+    let found = request.exports.by_handle(handle.0, request.client, request.claimed).await;
+    // A mount that outlives a change of rules sends no MNT, whose refusal would name the remedy.
+    if let Err(refusal @ (Refusal::UnprivilegedPort | Refusal::UnknownAccount)) = &found {
+        tracing::warn!(client = %request.client.address, "refused a call: {refusal}");
+    }
+    found
+}
+
 async fn attributes_of(grant: &Grant<'_>, id: FileId) -> Result<Attributes, Status> {
     match grant.export.store.attributes(&grant.caller, id).await {
         // To a client, a handle whose file is gone is stale, whatever the store calls it.
@@ -93,8 +104,7 @@ pub(super) struct Changing<'a> {
 
 impl<'a> Changing<'a> {
     pub async fn open(request: &Request<'a>, handle: Handle<'_>) -> Result<Self, Status> {
-        let (grant, id) =
-            request.exports.by_handle(handle.0, request.client, request.claimed).await?;
+        let (grant, id) = grant(request, handle).await?;
         let watch = grant.export.watch(id);
         let attributes = attributes_of(&grant, id).await?;
         Ok(Self { object: Object { grant, attributes }, watch })

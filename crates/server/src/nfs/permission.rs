@@ -23,7 +23,8 @@ pub(super) fn mode_without_set_ids(file: &Attributes) -> Option<u32> {
 
 impl Object<'_> {
     fn controls(&self, file: &Attributes) -> bool {
-        self.caller().is_root() || self.caller().uid == file.uid
+        (self.caller().is_root() || self.caller().uid == file.uid)
+            && self.grant.guest.as_ref().is_none_or(|guest| guest.controls(file))
     }
 
     /// The store can act as only one user, whoever calls.
@@ -36,7 +37,17 @@ impl Object<'_> {
     }
 
     async fn permissions_on(&self, file: &Attributes) -> Result<Permissions, Status> {
-        if self.controls(file) {
+        let may = self.callers_permissions(file).await?;
+        match &self.grant.guest {
+            Some(guest) if !self.grant.stands_in_for_root() || !self.controls(file) => {
+                Ok(guest.limit(may, self.store(), file).await?)
+            }
+            _ => Ok(may),
+        }
+    }
+
+    async fn callers_permissions(&self, file: &Attributes) -> Result<Permissions, Status> {
+        if self.caller().is_root() || self.caller().uid == file.uid {
             // Run by root, `tar` fills a directory without first opening it to its owner.
             let is_open = file.is_dir() && self.grant.stands_in_for_root();
             let by_mode = self.caller().permissions_by_mode(file);
@@ -71,7 +82,8 @@ impl Object<'_> {
 
     /// A call that names `file` has not opened it before, so its mode binds the owner too.
     pub async fn require_write_by_name(&self, file: &Attributes) -> Result<(), Status> {
-        let is_allowed = self.grant.stands_in_for_root() || self.permissions_on(file).await?.write;
+        let is_exempt = self.grant.stands_in_for_root() && self.grant.guest.is_none();
+        let is_allowed = is_exempt || self.permissions_on(file).await?.write;
         require(is_allowed, Status::Access)
     }
 
@@ -102,12 +114,29 @@ impl Object<'_> {
         require(!moved.is_dir() || self.permissions_on(moved).await?.write, Status::Access)
     }
 
+    /// As with Linux's `protected_hardlinks`, a guest cannot pin a file that is not its to change.
+    pub async fn require_link(&self) -> Result<(), Status> {
+        if self.grant.guest.is_none() || self.controls(&self.attributes) {
+            return Ok(());
+        }
+        let may = self.permissions().await?;
+        require(may.read && may.write, Status::Perm)
+    }
+
     /// Checks a change to `file`, and returns what is to be made of it.
     pub async fn permit_change(
         &self,
         file: &Attributes,
         asked: SetAttributes,
     ) -> Result<SetAttributes, Status> {
+        let asked = match &self.grant.guest {
+            Some(guest) => {
+                let changes_owners = asked.uid.is_some() || asked.gid.is_some();
+                require(!changes_owners || self.controls(file), Status::Perm)?;
+                guest.limit_attributes(file.kind, asked)
+            }
+            None => asked,
+        };
         let mut change = self.permit_owners(file, asked)?;
         let times = [change.accessed, change.modified];
         let sets_exact_time = times.iter().any(|time| matches!(time, Some(SetTime::To(_))));
@@ -156,7 +185,9 @@ impl Object<'_> {
     ) -> Result<SetAttributes, Status> {
         let (caller, dir) = (self.caller(), &self.attributes);
         let is_device = matches!(kind, FileKind::BlockDevice | FileKind::CharDevice);
-        require(!is_device || caller.is_root(), Status::Perm)?;
+        let guest = self.grant.guest.as_ref();
+        require(!is_device || (caller.is_root() && guest.is_none()), Status::Perm)?;
+        let asked = guest.map_or(asked, |guest| guest.limit_attributes(kind, asked));
         let size = asked.size.filter(|&size| kind == FileKind::Regular && size > 0);
         require(size.unwrap_or(0) <= self.grant.export.capabilities.max_file_size, Status::FBig)?;
 

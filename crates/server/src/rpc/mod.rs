@@ -1,8 +1,8 @@
 //! ONC RPC: from a message to its reply, through the duplicate request cache.
 
+mod accounts;
 mod call;
 mod header;
-mod own_account;
 mod programs;
 mod record;
 mod replies;
@@ -16,13 +16,13 @@ use pacenfs_drc::Fingerprint;
 use pacenfs_xdr::rpc::{AuthError, Denial, Header};
 use pacenfs_xdr::{Decode, mount, nfs, nlm, nsm};
 
+use self::accounts::Accounts;
 pub(crate) use self::call::{Call, Class};
 use self::header::{Parsed, Unfit};
-use self::own_account::OwnAccount;
 use self::programs::Procedure;
 pub(crate) use self::programs::{Programs, SERVED};
 use self::replies::{Replies, Seen};
-use crate::export::{Client, Exports, Share, Undecided};
+use crate::export::{Account, Client, Exports, Share, Table, Undecided};
 use crate::metrics::{Meter, Rejection};
 use crate::program::canonical;
 pub(crate) use crate::program::{Protocol, Reply};
@@ -35,14 +35,14 @@ pub(crate) struct Peer {
     protocol: Protocol,
     max_transfer: u32,
     /// `None` if that could not be found out, for want of a descriptor.
-    is_own_account: Option<bool>,
+    account: Option<Account>,
 }
 
 impl Peer {
     fn client(&self) -> Client {
         Client {
             address: canonical(self.remote),
-            is_own_account: self.is_own_account == Some(true),
+            account: self.account.unwrap_or(Account::Unknown),
         }
     }
 }
@@ -69,20 +69,14 @@ pub(crate) struct Dispatcher {
     exports: Exports,
     programs: Programs,
     replies: Replies,
-    own_account: OwnAccount,
+    accounts: Accounts,
     meter: Meter,
 }
 
 impl Dispatcher {
     pub fn new(exports: Exports, programs: Programs, drc_entries: usize) -> io::Result<Self> {
         let replies = Replies::new(drc_entries)?;
-        Ok(Self {
-            exports,
-            programs,
-            replies,
-            own_account: OwnAccount::new(),
-            meter: record::meter(),
-        })
+        Ok(Self { exports, programs, replies, accounts: Accounts::new(), meter: record::meter() })
     }
 
     pub fn exports(&self) -> &Exports {
@@ -112,13 +106,8 @@ impl Dispatcher {
         protocol: Protocol,
         max_transfer: u32,
     ) -> Peer {
-        let mut peer = Peer { remote, local, protocol, max_transfer, is_own_account: Some(false) };
-        // A connection is asked about only once, and may outlive the present rules.
-        let matters = protocol == Protocol::Tcp || self.exports.table().has_local_rule();
-        if matters {
-            peer.is_own_account = self.own_account.owns(&peer);
-        }
-        peer
+        let peer = Peer { remote, local, protocol, max_transfer, account: None };
+        Peer { account: self.accounts.of(&peer, &self.exports.table()), ..peer }
     }
 
     /// Decides what becomes of a message, before it is queued. It never blocks.
@@ -134,16 +123,18 @@ impl Dispatcher {
         };
         // A port can change hands while its owner is remembered. Every other call needs a handle,
         // so it is enough to look again before giving one out.
-        if matches!(parsed.procedure, Procedure::Mount(_))
+        let is_loopback = peer.remote.ip().to_canonical().is_loopback();
+        if is_loopback
             && peer.protocol == Protocol::Udp
-            && peer.is_own_account == Some(true)
+            && matches!(parsed.procedure, Procedure::Mount(_))
         {
-            peer.is_own_account = self.own_account.owns_now(&peer);
+            peer.account = self.accounts.of_receiver(&peer);
         }
         // It waits for its sender's name here, where a slow name server holds up no one else.
         let Ok(share) = self.share_of(&parsed, &peer.client()) else { return Admission::Later };
         // A refusal would be final. Without an answer, the client tries again.
-        if peer.is_own_account.is_none() && self.exports.table().has_local_rule() {
+        let needs_account = |table: &Table| table.has_local_rule() || table.tells_accounts_apart();
+        if peer.account.is_none() && (!is_loopback || needs_account(&self.exports.table())) {
             return Admission::Ignore;
         }
         // Strangers are turned away here, where they can fill neither the cache nor a queue.

@@ -72,7 +72,7 @@ impl Replies {
         };
         // An account that takes over another's port must not be merged with its MNT.
         let vouched =
-            peer.is_own_account == Some(true) && matches!(call.procedure, Procedure::Mount(_));
+            peer.client().account.is_trusted() && matches!(call.procedure, Procedure::Mount(_));
         let sender =
             u32::from(peer.remote.port()) << 16 | (peer.protocol as u32) << 1 | u32::from(vouched);
         let words = [

@@ -26,6 +26,10 @@ pub struct Capabilities {
     /// ask for this much in one call. Default, and at most: 2⁶³ − 1.
     pub max_file_size: u64,
     /// Set by a store that can act as only one user. Every caller is then treated as that user.
+    ///
+    /// The server also holds two kinds of caller to what the modes allow them: those whom a rule is
+    /// told to [squash](crate::Rule::squash), and, where root mounts an ordinary user's server as a
+    /// [local](crate::Clients::local) client, this machine's other accounts.
     pub acts_as: Option<Caller>,
     /// The secret that signs file handles, for a store that keeps it with its files, or whose files
     /// last no longer than it does. Otherwise the server keeps one in its state directory.

@@ -27,7 +27,8 @@ pub struct Sender(Peer);
 pub struct Reply(rpc::Reply);
 
 impl Direct {
-    /// No sender has a socket, so [`Clients::local`](crate::Clients::local) matches none.
+    /// No sender has a socket, so [`Clients::local`](crate::Clients::local) matches none, and
+    /// a default rule believes none on loopback.
     pub fn new(exports: Vec<Export>, drc_entries: usize) -> Result<Self, Error> {
         let write_back = WriteBack::new(WriteBackConfig::default()).map_err(Error::Start)?;
         let exports = Exports::open(exports, None, write_back)?;
@@ -87,7 +88,7 @@ mod tests {
         let export = Export::new("/m", MemoryStore::new(0));
         let server = Direct::new(vec![export.allow(Clients::anyone(), Rule::default())], 16);
         let server = server.unwrap();
-        let from = server.udp_sender((Ipv4Addr::LOCALHOST, 700).into(), 8192);
+        let from = server.udp_sender((Ipv4Addr::new(192, 0, 2, 1), 700).into(), 8192);
         let header = Header::call(Xid(7), Target::of::<MountArgs<'_>>(), Auth::default());
         let call = [header.to_bytes(), MountArgs { path: Path::new(b"/m") }.to_bytes()].concat();
 

@@ -222,6 +222,9 @@ fn mount(target: &Target) -> Result<Vec<u8>, Error> {
     let mut connection = connect_to_mount(target).doing(&action)?;
     match connection.call(&mount::MountArgs { path: mount::Path::new(&target.path) }) {
         Ok(Ok(mounted)) => Ok(mounted.handle.0.to_vec()),
+        Ok(Err(mount::Status::Access)) => {
+            Err("MNT3ERR_ACCESS; the export must allow this machine, and be `insecure`".to_owned())
+        }
         Ok(Err(status)) => Err(format!("MNT3ERR_{status:?}").to_uppercase()),
         Err(client::Error::NotRun(pacenfs_xdr::rpc::Outcome::ProgramUnavailable)) => {
             Err("MOUNT is not on that port; give its own with --mount-port".to_owned())

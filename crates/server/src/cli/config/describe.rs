@@ -2,9 +2,13 @@
 
 use std::path::Path;
 
-use super::{Config, ExportConfig, Format, Options, Source};
+use super::{Config, ExportConfig, Format, Hosts, Options, Source};
 use crate::Squash;
 use crate::cli::units::format_size;
+use crate::export::Ports;
+
+const WITHOUT_ROOT: &str = "\nA server without root acts as its own user. A client gets fewer rights \
+    only where the file itself squashes it, or if it is another account on a local mount.";
 
 pub(crate) fn describe(config: &Config) -> String {
     let address = config.address();
@@ -29,6 +33,9 @@ pub(crate) fn describe(config: &Config) -> String {
             "\nA client gets the first of an export's rules that it matches. {order}"
         ));
     }
+    if !rustix::process::geteuid().is_root() {
+        lines.push(WITHOUT_ROOT.into());
+    }
     lines.join("\n") + "\n"
 }
 
@@ -50,6 +57,9 @@ fn describe_export(export: &ExportConfig) -> Vec<String> {
     for rule in &export.rules {
         lines.push(format!("  for {}:", rule.hosts));
         lines.push(format!("    {}", describe_options(&rule.options).join("; ")));
+        if rule.hosts != Hosts::Local {
+            lines.extend(describe_trust(&rule.hosts, &rule.options).map(|it| format!("    {it}")));
+        }
     }
     lines
 }
@@ -59,6 +69,22 @@ fn show(path: &Path) -> String {
     let plain =
         path.to_str().filter(|text| !text.contains(char::is_control) && !text.ends_with(' '));
     plain.map_or_else(|| format!("{path:?}"), String::from)
+}
+
+/// Whose uid a server that root runs believes, where the options do not say it already.
+fn describe_trust(hosts: &Hosts, options: &Options) -> Option<&'static str> {
+    Some(match options.ports {
+        _ if options.squash == Squash::All => return None,
+        Ports::Privileged => return None,
+        Ports::Any => "any user there can claim any uid, from any port",
+        Ports::AsNeeded if hosts.is_loopback() => {
+            "other accounts act as themselves, if root runs the server"
+        }
+        Ports::AsNeeded if options.read_only => "calls from ports above 1023 are anonymous",
+        Ports::AsNeeded => {
+            "other machines must call from ports below 1024, if root runs the server"
+        }
+    })
 }
 
 fn describe_options(options: &Options) -> Vec<String> {
@@ -74,7 +100,7 @@ fn describe_options(options: &Options) -> Vec<String> {
         Squash::All => format!("everyone acts as {anonymous}"),
     };
     let further = [
-        options.privileged_port.then(|| "only from ports below 1024".into()),
+        (options.ports == Ports::Privileged).then(|| "only from ports below 1024".into()),
         options.look_up_groups.then(|| "groups are looked up on the server".into()),
         options.owned_by_caller.then(|| "files appear to be the caller's".into()),
         (options.weight.get() > 1).then(|| format!("weight {}", options.weight)),

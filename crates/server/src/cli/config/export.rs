@@ -4,6 +4,7 @@ use std::num::{NonZeroU32, NonZeroU64};
 use std::path::{Path, PathBuf};
 
 use super::{BucketUrl, Hosts, Line};
+use crate::export::Ports;
 use crate::{Clients, Rule, Squash};
 
 /// `nobody` and `nogroup`, as in exports(5).
@@ -115,7 +116,9 @@ pub(crate) struct Options {
     pub squash: Squash,
     pub anonymous_uid: u32,
     pub anonymous_gid: u32,
-    pub privileged_port: bool,
+    /// One of those three was written down, so it binds a server without root too.
+    pub is_squash_explicit: bool,
+    pub ports: Ports,
     pub look_up_groups: bool,
     pub owned_by_caller: bool,
     pub weight: NonZeroU32,
@@ -131,7 +134,8 @@ impl Default for Options {
             squash: Squash::Root,
             anonymous_uid: ANONYMOUS_ID,
             anonymous_gid: ANONYMOUS_ID,
-            privileged_port: false,
+            is_squash_explicit: false,
+            ports: Ports::AsNeeded,
             look_up_groups: false,
             owned_by_caller: false,
             weight: NonZeroU32::MIN,
@@ -146,12 +150,18 @@ impl Options {
         let rule = Rule::default()
             .read_only(self.read_only)
             .sync(self.sync)
-            .squash(self.squash)
-            .anonymous(self.anonymous_uid, self.anonymous_gid)
-            .privileged_port(self.privileged_port)
             .look_up_groups(self.look_up_groups)
             .owned_by_caller(self.owned_by_caller)
             .weight(self.weight);
+        let rule = match self.squash {
+            Squash::Root if !self.is_squash_explicit => rule,
+            Squash::None if !self.is_squash_explicit => rule.squash(Squash::None),
+            squash => rule.squash(squash).anonymous(self.anonymous_uid, self.anonymous_gid),
+        };
+        let rule = match self.ports {
+            Ports::AsNeeded => rule,
+            ports => rule.privileged_port(ports == Ports::Privileged),
+        };
         let rule = self.max_bytes_per_second.into_iter().fold(rule, Rule::max_bytes_per_second);
         self.max_calls_per_second.into_iter().fold(rule, Rule::max_calls_per_second)
     }

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use super::settings::Given;
 use super::{ClientRule, ExportConfig, Hosts};
+use crate::export::Ports;
 use crate::{IpNet, Squash};
 
 #[derive(clap::Args, Clone, Debug, Default)]
@@ -19,6 +20,10 @@ pub(crate) struct Overrides {
     /// Let a client's root act as root, not as nobody
     #[arg(long)]
     no_root_squash: bool,
+
+    /// Believe a call's uid from any port, so that any user of a client can act as any other
+    #[arg(long)]
+    insecure: bool,
 
     /// Reply before changes are durable: faster, but a power cut loses data
     #[arg(long = "async")]
@@ -47,6 +52,9 @@ impl Overrides {
         for ClientRule { options, .. } in &mut export.rules {
             options.read_only |= self.read_only;
             options.sync &= !self.is_async;
+            if self.insecure {
+                options.ports = Ports::Any;
+            }
             if self.no_root_squash && options.squash == Squash::Root {
                 options.squash = Squash::None;
             }

@@ -7,7 +7,6 @@ use std::path::PathBuf;
 use rustix::process::geteuid;
 
 use super::{Config, ExportConfig, Line, Report};
-use crate::Squash;
 use crate::export::{MAX_PATH_LEN, MountPath};
 
 pub(super) fn review(config: &Config, report: &mut Report) {
@@ -79,9 +78,6 @@ fn warn_of_idle_options(export: &ExportConfig, report: &mut Report) {
     for rule in &export.rules {
         if user.is_root() && rule.options.owned_by_caller {
             report.warn(rule.line, "`owned_by_caller` has no effect on a server that root runs");
-        } else if !user.is_root() && rule.options.squash == Squash::All {
-            let effect = format!("every client acts as uid {}", user.as_raw());
-            report.warn(rule.line, format!("only root's server can squash; in this one {effect}"));
         }
     }
 }

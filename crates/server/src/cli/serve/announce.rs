@@ -5,8 +5,9 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
 use crate::Squash;
-use crate::cli::config::{Config, ExportConfig, Format};
+use crate::cli::config::{Config, ExportConfig, Format, Hosts};
 use crate::discovery::Found;
+use crate::export::Ports;
 
 pub(super) fn print(config: &Config, address: SocketAddr, found: Found) {
     let paths: Vec<_> = config.exports.iter().map(ExportConfig::name).collect();
@@ -16,7 +17,11 @@ pub(super) fn print(config: &Config, address: SocketAddr, found: Found) {
         text +=
             "That is every address, since the file names other machines; --listen chooses one.\n";
     }
-    let needs_low_port = config.rules().any(|rule| rule.options.privileged_port);
+    let needs_low_port = config.rules().any(|rule| match rule.options.ports {
+        Ports::Privileged => true,
+        Ports::AsNeeded => rule.hosts != Hosts::Local,
+        Ports::Any => false,
+    });
     text += &format!("\n{}", mount_commands(&paths[0], address, found, needs_low_port));
     if paths.len() > 1 {
         text += "The other exports are mounted in the same way.\n";

@@ -107,7 +107,11 @@ fn config_folders(file: &Path) -> Vec<PathBuf> {
 fn asks_name_services(export: &ExportConfig) -> bool {
     let asks = |rule: &ClientRule| {
         let has_name = matches!(&rule.hosts, Hosts::Name(name, _) if name != "localhost");
-        has_name || matches!(rule.hosts, Hosts::Pattern(_)) || rule.options.look_up_groups
+        // An account that acts as itself gets its groups from the user database.
+        let has_accounts = rustix::process::geteuid().is_root()
+            && rule.to_library().iter().any(|(clients, rule)| rule.tells_accounts_apart(clients));
+        let has_groups = rule.options.look_up_groups || has_accounts;
+        has_name || matches!(rule.hosts, Hosts::Pattern(_)) || has_groups
     };
     is_remote(export) || export.rules.iter().any(asks)
 }

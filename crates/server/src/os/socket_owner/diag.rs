@@ -18,6 +18,7 @@ const NO_COOKIE: u64 = u64::MAX;
 /// Offsets in a reply: `nlmsghdr`, then `inet_diag_msg`.
 const TYPE_AT: usize = 4;
 const PEER_PORT_AT: usize = 22;
+const OWN_ADDRESS_AT: usize = 24;
 const UID_AT: usize = 80;
 const INODE_AT: usize = 84;
 
@@ -48,6 +49,7 @@ pub(super) fn parse(reply: &[u8]) -> Option<Listed> {
         uid: u32::from_ne_bytes(field(reply, UID_AT)?),
         is_open: u32::from_ne_bytes(field(reply, INODE_AT)?) != 0,
         peer_port: u16::from_be_bytes(field(reply, PEER_PORT_AT)?),
+        is_wildcard: field(reply, OWN_ADDRESS_AT)? == [0; 16],
     })
 }
 

@@ -1,4 +1,4 @@
-//! Which user owns the socket at the other end of a loopback conversation.
+//! Which user owns the socket at the other end of a conversation within this machine.
 //!
 //! An error is a passing shortage, such as of descriptors, and says nothing about the owner.
 
@@ -13,7 +13,7 @@ mod proc_table;
 mod table;
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, UdpSocket};
 
 use socket2::{Domain, Socket, Type};
 
@@ -37,6 +37,8 @@ struct Listed {
     is_open: bool,
     /// Zero if it is not connected.
     peer_port: u16,
+    /// It is bound to every address, so no other socket has its port.
+    is_wildcard: bool,
 }
 
 /// The owner of the open socket that is connected from `client` to `server`.
@@ -54,6 +56,28 @@ pub(crate) fn of_udp(client: SocketAddr, server: SocketAddr) -> io::Result<Optio
     // Anyone could send from a port that some daemon of root's shares, and close before we look.
     let is_open_to_all = socket.peer_port == 0 && !is_reserved && can_share(client)?;
     Ok((!is_open_to_all).then_some(socket.uid))
+}
+
+/// Like [`of_udp`], for a port that any account may bind. No socket counts that merely listens on
+/// one address: anyone can bind its port on a second address, and send from there under the first.
+pub(crate) fn of_udp_sender(client: SocketAddr, server: SocketAddr) -> io::Result<Option<u32>> {
+    let Some(socket) = find(Protocol::Udp, client, server)? else { return Ok(None) };
+    let is_sender = socket.peer_port != 0 || (socket.is_wildcard && !can_share(client)?);
+    Ok(is_sender.then_some(socket.uid))
+}
+
+/// The lowest port that any account may bind, or 0 if that is not known. Containers often have 0.
+pub(crate) fn first_open_port() -> u16 {
+    let text = std::fs::read_to_string("/proc/sys/net/ipv4/ip_unprivileged_port_start");
+    text.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0)
+}
+
+/// Whether `address` is one of this machine's.
+pub(crate) fn is_own_address(mut address: SocketAddr) -> io::Result<bool> {
+    address.set_port(0);
+    // With `ip_nonlocal_bind` the bind succeeds for any address. Connecting sends nothing.
+    let bound = UdpSocket::bind(address).and_then(|socket| socket.connect(socket.local_addr()?));
+    Ok(unless_lasting(bound)?.is_some())
 }
 
 fn can_share(address: SocketAddr) -> io::Result<bool> {
@@ -80,7 +104,7 @@ fn unless_lasting<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 #[cfg(test)]
 mod tests {
-    use std::net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket};
+    use std::net::{Ipv4Addr, TcpListener, TcpStream};
 
     use super::*;
 
@@ -140,6 +164,22 @@ mod tests {
             );
             drop(sender);
             assert!(soon_has_no_owner(|| of_udp(client, server).unwrap()));
+        }
+    }
+
+    #[test]
+    fn a_socket_that_listens_on_one_address_is_not_taken_for_a_sender() {
+        for (loopback, any) in [("127.0.0.1:0", "0.0.0.0:0"), ("[::1]:0", "[::]:0")] {
+            let [receiver, narrow, wide] =
+                [loopback, loopback, any].map(|address| UdpSocket::bind(address).unwrap());
+            let server = receiver.local_addr().unwrap();
+            let sender = |socket: &UdpSocket| {
+                let client = SocketAddr::new(server.ip(), socket.local_addr().unwrap().port());
+                of_udp_sender(client, server).unwrap()
+            };
+            assert_eq!([&narrow, &wide].map(sender), [None, me()]);
+            narrow.connect(server).unwrap();
+            assert_eq!(sender(&narrow), me());
         }
     }
 

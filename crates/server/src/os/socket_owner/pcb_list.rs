@@ -40,7 +40,7 @@ pub(super) fn find(
         let socket = super::unless_lasting(socket)?;
         let found = socket.and_then(|own| look_up(Protocol::Udp, own.local_addr().ok()?, server));
         if found.is_none_or(|own| own.uid != rustix::process::geteuid().as_raw()) {
-            tracing::warn!("cannot tell who owns a local socket here; allow clients by address");
+            tracing::warn!("cannot tell who owns a local socket here; use --allow and --insecure");
             return Ok(None);
         }
         IS_UNDERSTOOD.get_or_init(|| true);
@@ -96,7 +96,8 @@ fn parse_row(ends: &[u8], socket: &[u8], protocol: Protocol) -> Option<Row> {
         Some(SocketAddr::new(ip, u16::from_be_bytes(*ends.get(port_at..)?.first_chunk()?)))
     };
     let (own, peer) = (end(OWN_ADDRESS_AT, OWN_PORT_AT)?, end(PEER_ADDRESS_AT, PEER_PORT_AT)?);
-    Some((own, peer, Listed { uid: word(socket, UID_AT)?, is_open: true, peer_port: peer.port() }))
+    let (uid, is_wildcard) = (word(socket, UID_AT)?, own.ip().is_unspecified());
+    Some((own, peer, Listed { uid, is_open: true, peer_port: peer.port(), is_wildcard }))
 }
 
 fn word(record: &[u8], at: usize) -> Option<u32> {

@@ -28,11 +28,8 @@ pub(super) fn parse_row(row: &str) -> Option<Row> {
         return None;
     };
     let (own, peer) = (parse_address(own)?, parse_address(peer)?);
-    Some((
-        own,
-        peer,
-        Listed { uid: uid.parse().ok()?, is_open: inode != "0", peer_port: peer.port() },
-    ))
+    let (uid, is_wildcard) = (uid.parse().ok()?, own.ip().is_unspecified());
+    Some((own, peer, Listed { uid, is_open: inode != "0", peer_port: peer.port(), is_wildcard }))
 }
 
 /// The address is printed as 32-bit words in this machine's byte order.

@@ -6,6 +6,7 @@ use crate::Squash;
 use crate::cli::config::export::parse_id;
 use crate::cli::config::report::{expected_one_of, nearest};
 use crate::cli::config::{Line, Options, Report};
+use crate::export::Ports;
 
 /// Those that are obeyed, or that ask for what the server always does.
 #[rustfmt::skip]
@@ -50,7 +51,7 @@ pub(super) struct InForce {
 impl Default for InForce {
     fn default() -> Self {
         Self {
-            options: Options { read_only: true, privileged_port: true, ..Options::default() },
+            options: Options { read_only: true, ports: Ports::Privileged, ..Options::default() },
             root_squash: true,
             all_squash: false,
             flavors: Vec::new(),
@@ -91,10 +92,12 @@ impl InForce {
         value: Option<&str>,
     ) -> Result<Option<String>, String> {
         let id = |text| parse_id(text).map_err(|cause| format!("bad option `{option}`: {cause}"));
+        self.options.is_squash_explicit |= matches!(name, "root_squash" | "anonuid" | "anongid");
         match (name, value) {
             ("ro" | "rw", None) => self.options.read_only = name == "ro",
             ("sync" | "async", None) => self.options.sync = name == "sync",
-            ("secure" | "insecure", None) => self.options.privileged_port = name == "secure",
+            ("secure", None) => self.options.ports = Ports::Privileged,
+            ("insecure", None) => self.options.ports = Ports::Any,
             ("root_squash" | "no_root_squash", None) => self.root_squash = name == "root_squash",
             ("all_squash" | "no_all_squash", None) => self.all_squash = name == "all_squash",
             ("anonuid", Some(text)) => self.options.anonymous_uid = id(text)?,

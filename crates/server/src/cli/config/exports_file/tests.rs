@@ -2,6 +2,7 @@ use super::*;
 use crate::Squash;
 use crate::cli::config::Options;
 use crate::cli::config::tests::{assert_one, clients, mistakes, valid, warnings};
+use crate::export::Ports;
 
 /// The options of each client of `/x`.
 fn options(clients: &str) -> Vec<Options> {
@@ -15,14 +16,14 @@ fn read_only(clients: &str) -> Vec<bool> {
 #[test]
 fn the_defaults_are_those_of_the_kernels_server() {
     let [it] = &options("nas")[..] else { panic!("one rule") };
-    assert_eq!((it.read_only, it.sync, it.privileged_port), (true, true, true));
+    assert_eq!((it.read_only, it.sync, it.ports), (true, true, Ports::Privileged));
     assert_eq!((it.squash, it.anonymous_uid, it.anonymous_gid), (Squash::Root, 65534, 65534));
 }
 
 #[test]
 fn each_option_changes_its_default_and_the_last_one_wins() {
     let it = &options("nas(rw,async,insecure,no_root_squash,anonuid=7,anongid=-2)")[0];
-    assert_eq!((it.read_only, it.sync, it.privileged_port), (false, false, false));
+    assert_eq!((it.read_only, it.sync, it.ports), (false, false, Ports::Any));
     assert_eq!((it.squash, it.anonymous_uid, it.anonymous_gid), (Squash::None, 7, 4_294_967_294));
     assert_eq!(options("nas(rw,async,insecure,ro,sync,secure)"), options("nas()"));
     assert_eq!(options("nas(all_squash,no_root_squash)")[0].squash, Squash::All);

@@ -8,6 +8,7 @@ use crate::cli::config::export::parse_id;
 use crate::cli::config::report::expected_one_of;
 use crate::cli::config::{Options, Report};
 use crate::cli::units::parse_size;
+use crate::export::Ports;
 
 type Setter = fn(&mut Options, &Value<'_>) -> Result<(), String>;
 
@@ -17,7 +18,8 @@ pub(super) const KEYS: &[(&str, Setter)] = &[
     ("squash", |to, value| set(&mut to.squash, squash(&value.text()?))),
     ("anonymous_uid", |to, value| set(&mut to.anonymous_uid, parse_id(&value.text()?))),
     ("anonymous_gid", |to, value| set(&mut to.anonymous_gid, parse_id(&value.text()?))),
-    ("privileged_port", |to, value| set(&mut to.privileged_port, value.boolean())),
+    ("privileged_port", |to, value| set(&mut to.ports, value.boolean().map(privileged_port))),
+    ("insecure", insecure),
     ("look_up_groups", |to, value| set(&mut to.look_up_groups, value.boolean())),
     ("owned_by_caller", |to, value| set(&mut to.owned_by_caller, value.boolean())),
     ("weight", |to, value| set(&mut to.weight, count(&value.text()?))),
@@ -32,7 +34,30 @@ pub(super) fn read(table: &Table<'_>, mut options: Options, report: &mut Report)
             value.read(report, |value| setter(&mut options, value));
         }
     }
+    let is_true = |value: &Value<'_>| value.boolean() == Ok(true);
+    if let (Some(privileged), Some(insecure)) =
+        (table.get("privileged_port"), table.get("insecure"))
+        && is_true(&privileged) == is_true(&insecure)
+    {
+        report.mistake(insecure.line(), "`insecure` contradicts `privileged_port`; remove one");
+    }
+    options.is_squash_explicit |= table.get("squash").is_some() && options.squash != Squash::None
+        || table.get("anonymous_uid").or(table.get("anonymous_gid")).is_some();
     options
+}
+
+fn privileged_port(is_required: bool) -> Ports {
+    if is_required { Ports::Privileged } else { Ports::Any }
+}
+
+/// `false` takes back an inherited `true`, and loosens nothing.
+fn insecure(options: &mut Options, value: &Value<'_>) -> Result<(), String> {
+    if value.boolean()? {
+        options.ports = Ports::Any;
+    } else if options.ports == Ports::Any {
+        options.ports = Ports::AsNeeded;
+    }
+    Ok(())
 }
 
 fn set<T>(field: &mut T, value: Result<T, String>) -> Result<(), String> {

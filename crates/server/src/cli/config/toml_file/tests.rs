@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::cli::config::tests::{assert_one, clients, mistakes, valid, warnings};
+use crate::export::Ports;
 use crate::store::RangeSync;
 use crate::{Clients, PacingMode, Rule, Squash};
 
@@ -24,7 +25,8 @@ fn a_rule_has_its_exports_options_except_those_it_sets() {
         squash: Squash::All,
         anonymous_uid: 7,
         anonymous_gid: 8,
-        privileged_port: true,
+        is_squash_explicit: true,
+        ports: Ports::Privileged,
         look_up_groups: true,
         owned_by_caller: true,
         weight: NonZeroU32::new(16).unwrap(),
@@ -35,6 +37,22 @@ fn a_rule_has_its_exports_options_except_those_it_sets() {
     let options: Vec<_> = config.rules().map(|rule| &rule.options).collect();
     assert_eq!(options, [&own, &shared, &shared]);
     assert_eq!(config.exports[0].rules[1].hosts, Hosts::Local);
+}
+
+#[test]
+fn insecure_and_privileged_port_choose_the_ports_together() {
+    for (export, rule, ports) in [
+        ("", "", Ports::AsNeeded),
+        ("", "insecure = true", Ports::Any),
+        ("", "privileged_port = false", Ports::Any),
+        ("insecure = true", "insecure = false", Ports::AsNeeded),
+        ("insecure = true", "privileged_port = true", Ports::Privileged),
+        ("privileged_port = true", "insecure = false", Ports::Privileged),
+        ("privileged_port = true", "insecure = true", Ports::Any),
+    ] {
+        let config = valid(&format!("{EXPORT}{export}\n[[export.allow]]\nclients = '*'\n{rule}"));
+        assert_eq!(config.exports[0].rules[0].options.ports, ports, "{export}; {rule}");
+    }
 }
 
 /// No client can tell these two from a reply.
@@ -123,6 +141,7 @@ fn a_mistake_in_an_export_has_its_line_and_cause() {
         ("mount_as = 'media'", "begins with /"),
         ("mount_as = '/a/../b'", "has no .."),
         ("allow = ['10.0.0.0/8', '']", "bad client"),
+        ("allow = { clients = '*', insecure = true, privileged_port = true }", "contradicts"),
         ("allow = { clients = '*', sqash = 'all' }", "did you mean `squash`?"),
         ("[[export.allow]]\nread_only = true", "a rule needs `clients`"),
         ("path = '/y'", "duplicate key"),

@@ -1,0 +1,115 @@
+//! Callers who have fewer rights than the one user that their store acts as.
+//!
+//! Such a guest may do only what both it and that user may. The store never hears of it.
+
+use std::collections::VecDeque;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use crate::store::{self, Attributes, Caller, FileId, FileKind, Permissions, SetAttributes, Store};
+
+const SET_UID: u32 = 0o4000;
+const SET_GID: u32 = 0o2000;
+/// Past this many files, the oldest is left to the store's user.
+const MAX_CREATED: usize = 65_536;
+
+/// Which guest made which file. To the store these files are its user's, so without this list a
+/// guest could not even write to the file that it has just made.
+#[derive(Default)]
+pub(super) struct Creators(Mutex<Created>);
+
+#[derive(Default)]
+struct Created {
+    by: HashMap<FileId, u32>,
+    oldest_first: VecDeque<FileId>,
+}
+
+impl Creators {
+    fn insert(&self, file: FileId, uid: u32) {
+        let mut created = self.0.lock();
+        if created.by.insert(file, uid).is_none() {
+            created.oldest_first.push_back(file);
+        }
+        if created.by.len() > MAX_CREATED
+            && let Some(oldest) = created.oldest_first.pop_front()
+        {
+            created.by.remove(&oldest);
+        }
+    }
+
+    fn of(&self, file: FileId) -> Option<u32> {
+        self.0.lock().by.get(&file).copied()
+    }
+}
+
+pub(crate) struct Guest<'a> {
+    pub(super) identity: Caller,
+    /// The user that the store acts as.
+    pub(super) host: &'a Caller,
+    pub(super) creators: &'a Creators,
+}
+
+impl Guest<'_> {
+    pub fn note_created(&self, file: FileId) {
+        self.creators.insert(file, self.identity.uid);
+    }
+
+    pub(super) fn has_created(&self, file: &Attributes) -> bool {
+        self.creators.of(file.id) == Some(self.identity.uid)
+    }
+
+    /// Whether it has an owner's rights to `file`.
+    pub fn controls(&self, file: &Attributes) -> bool {
+        self.identity.is_root() || self.identity.uid == file.uid || self.has_created(file)
+    }
+
+    /// What is left to it of `hosts`, the rights of the store's user.
+    pub async fn limit(
+        &self,
+        hosts: Permissions,
+        store: &dyn Store,
+        file: &Attributes,
+    ) -> store::Result<Permissions> {
+        let own = if self.identity.is_root() {
+            hosts
+        } else if self.controls(file) {
+            Permissions::from_bits(file.mode >> 6)
+        } else {
+            store.permissions(&self.identity, file).await?
+        };
+        Ok(Permissions {
+            read: hosts.read && own.read,
+            write: hosts.write && own.write,
+            execute: hosts.execute && own.execute,
+        })
+    }
+
+    /// What it may ask for on a file that it controls. A set-id program would run as the host.
+    pub fn limit_attributes(&self, kind: FileKind, asked: SetAttributes) -> SetAttributes {
+        let denied = match kind {
+            FileKind::Directory => 0,
+            _ if self.identity.uid == self.host.uid => SET_GID,
+            _ => SET_UID | SET_GID,
+        };
+        SetAttributes {
+            mode: asked.mode.map(|mode| mode & !denied),
+            uid: None,
+            gid: asked.gid.filter(|&gid| self.identity.is_in_group(gid)),
+            ..asked
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_newest_files_are_remembered() {
+        let (creators, last) = (Creators::default(), MAX_CREATED as u64);
+        (0..=last).for_each(|inode| creators.insert(FileId::new(inode), 7));
+        let remembered = [0, 1, last].map(|inode| creators.of(FileId::new(inode)));
+        assert_eq!(remembered, [None, Some(7), Some(7)]);
+    }
+}
