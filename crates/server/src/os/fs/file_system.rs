@@ -110,6 +110,19 @@ impl FileSystem {
         }
     }
 
+    /// The UUID of the btrfs subvolume that begins at `top`, if that is one and may be opened.
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+    pub(crate) fn subvolume_uuid(&self, top: &Anchor) -> io::Result<Option<u128>> {
+        match self.family {
+            #[cfg(target_os = "linux")]
+            Family::Btrfs if top.status()?.is_dir() => match top.open(super::Access::Read) {
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
+                opened => Ok(btrfs_uuid(&opened?)),
+            },
+            _ => Ok(None),
+        }
+    }
+
     /// The inode number that a directory lists for `.`.
     pub(crate) fn listed_inode(directory: &Anchor) -> io::Result<Option<u64>> {
         for entry in fs::Dir::new(directory.open(super::Access::Read)?)? {
@@ -168,6 +181,23 @@ fn xfs_uuid(directory: &File) -> io::Result<u128> {
     // SAFETY: the request encodes the size of `geometry`, and the kernel writes no more than that.
     let result = unsafe { libc::ioctl(directory.as_raw_fd(), request, &raw mut geometry) };
     if result == 0 { Ok(geometry[4]) } else { Err(io::Error::last_os_error()) }
+}
+
+/// `None` before Linux 4.18.
+#[cfg(target_os = "linux")]
+fn btrfs_uuid(directory: &File) -> Option<u128> {
+    fn fetch<const SIZE: usize>(directory: &File, number: u32, at: usize) -> Option<u128> {
+        let mut answer = [0_u8; SIZE];
+        let request = libc::_IOR::<[u8; SIZE]>(0x94, number);
+        // SAFETY: the request encodes the size of `answer`, and the kernel writes no more than that.
+        let result = unsafe { libc::ioctl(directory.as_raw_fd(), request, &raw mut answer) };
+        (result == 0).then_some(u128::from_le_bytes(*answer[at..].first_chunk()?))
+    }
+    // BTRFS_IOC_GET_SUBVOL_INFO, and BTRFS_IOC_FS_INFO for a top subvolume that was made with none.
+    match fetch::<504>(directory, 60, 296)? {
+        0 => fetch::<1024>(directory, 31, 16),
+        uuid => Some(uuid),
+    }
 }
 
 /// Makes durable everything on the file system that holds `file`.

@@ -1,12 +1,10 @@
 //! Changing attributes and names. All of this runs on the store's threads, as the caller.
 
 use std::fs::File;
-use std::sync::atomic::Ordering::SeqCst;
 
 use rustix::fs::FileType;
 
 use super::Shared;
-use super::clock::Moment;
 use super::node::Node;
 use super::tree::{Reached, worth};
 use crate::os::fs::{Anchor, TimeChange};
@@ -47,6 +45,7 @@ impl Shared {
     }
 
     pub(super) fn remove(&self, dir: &Node, name: &[u8], is_directory: bool) -> Result<()> {
+        let _locked = self.tree.lock_names(&[(dir.as_dir(), name)]);
         let file = self.tree.enter(dir.as_dir(), name)?;
         let remove = || dir.anchor.remove(name, is_directory);
         self.tree.modes.changing(&[&dir.anchor], remove).map_err(|error| match error.into() {
@@ -63,18 +62,13 @@ impl Shared {
         (to, new_name): (&Node, &[u8]),
     ) -> Result<()> {
         let tree = &self.tree;
+        let _locked = tree.lock_names(&[(from.as_dir(), name), (to.as_dir(), new_name)]);
         let moved = tree.enter(from.as_dir(), name)?;
         let replaced = tree.enter(to.as_dir(), new_name).ok();
-        let count_move =
-            || self.search.directory_moves.fetch_add(moved.status.is_dir().into(), SeqCst);
         // A directory that moves has its `..` rewritten.
         let directories = [&from.anchor, &to.anchor, &moved.anchor];
         let directories = &directories[..if moved.status.is_dir() { 3 } else { 2 }];
-        count_move();
-        let renamed =
-            tree.modes.changing(directories, || from.anchor.rename(name, &to.anchor, new_name));
-        count_move();
-        renamed?;
+        tree.modes.changing(directories, || from.anchor.rename(name, &to.anchor, new_name))?;
         // Between two names of one file, a rename does nothing.
         if replaced.as_ref().is_some_and(|replaced| replaced.key() == moved.key()) {
             return Ok(());
@@ -88,16 +82,23 @@ impl Shared {
         if let Some(replaced) = replaced {
             self.note_unlinked(replaced, to, new_name);
         }
+        if let Some(id) = moved.known_id {
+            tree.record_link(id, to.as_dir(), new_name);
+            tree.record_unlink(id, (from.as_dir(), name), true);
+            tree.record_changes(id, &moved.anchor, &moved.volume);
+        }
         Ok(())
     }
 
     pub(super) fn link(&self, file: &Node, dir: &Node, name: &[u8]) -> Result<()> {
+        let _locked = self.tree.lock_names(&[(dir.as_dir(), name)]);
         let link = || dir.anchor.link(name, &file.anchor);
         self.tree.modes.changing(&[&dir.anchor], link).map_err(|error| match error.into() {
             // No name was looked up, so it is the file or the directory that has gone.
             Error::NotFound => Error::Stale,
             error => error,
         })?;
+        self.tree.record_link(file.id, dir.as_dir(), name);
         if let Ok(status) = file.anchor.status() {
             self.tree.note_entry(dir, name, file.id, &status);
         }
@@ -109,6 +110,11 @@ impl Shared {
         let tree = &self.tree;
         // Only the link count is proof: the file may have other names, or have been swapped.
         let is_gone = file.anchor.status().is_ok_and(|now| file.volume.has_removed(&now));
+        let is_gone = file.known_id.map_or(is_gone, |id| {
+            let has_other_names = !is_gone && !file.status.is_dir() && file.status.links > 1;
+            tree.record_changes(id, &file.anchor, &file.volume);
+            tree.record_unlink(id, (dir.as_dir(), name), has_other_names)
+        });
         match file.id() {
             Ok(id) if is_gone => tree.bury(id),
             id => {
@@ -118,10 +124,6 @@ impl Shared {
                     tree.writers.close_if_clean(writer);
                 }
             }
-        }
-        if is_gone && file.status.is_dir() && file.volume.reuses_ids() {
-            tree.departed.hold(file.anchor, Moment::now());
-            tree.bell.ring();
         }
     }
 }

@@ -52,5 +52,7 @@ pub(super) fn has_settled((seconds, nanoseconds): Time) -> bool {
     let now = Timestamp::now();
     let age = (i128::from(now.seconds) - i128::from(seconds)) * 1_000_000_000
         + (i128::from(now.nanoseconds) - i128::from(nanoseconds));
-    age.unsigned_abs() > 2 * FILE_CLOCK_TICK.as_nanos()
+    // FAT counts in steps of two seconds, and many others in whole ones.
+    let step = if nanoseconds == 0 { Duration::from_secs(2) } else { FILE_CLOCK_TICK };
+    age.unsigned_abs() > (step + FILE_CLOCK_TICK).as_nanos()
 }

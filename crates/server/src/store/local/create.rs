@@ -55,12 +55,14 @@ struct Made {
 
 impl Creation<'_> {
     pub(super) fn run(&self, blueprint: &Blueprint) -> Result<Attributes> {
-        let Made { reached, writing, was_adjusted } = match blueprint {
+        let tree = &self.shared.tree;
+        let _locked = tree.lock_names(&[(self.dir.as_dir(), self.name)]);
+        let Made { mut reached, writing, was_adjusted } = match blueprint {
             Blueprint::Regular => self.make_regular(),
             other => self.make_other(other),
         }
         .map_err(|error| if error == Error::NotFound { Error::Stale } else { error })?;
-        let tree = &self.shared.tree;
+        tree.record_new(self.dir.as_dir(), self.name, &mut reached)?;
         let (node, status) = tree.adopt_entry(self.dir, self.name, reached)?;
         match writing {
             Some(file) => drop(tree.keep_writer(&node, file)),
@@ -102,14 +104,14 @@ impl Creation<'_> {
     fn finish_regular(&self, file: File) -> Result<Made> {
         let tree = &self.shared.tree;
         let anchor = tree.opening(|| self.dir.anchor.made_child(self.name, &file))?;
-        let reached = Reached { status: tree.status(&anchor)?, anchor, volume: self.dir.volume };
-        self.adjust(reached, Some(file))
+        let status = tree.status(&anchor)?;
+        self.adjust(Reached::new(anchor, status, self.dir.volume), Some(file))
     }
 
     fn name_made(&self, mut made: Made) -> Result<Made> {
         let tree = &self.shared.tree;
         // An anchor from before the link would never learn the name, nor follow it when it moves.
-        match tree.enter(self.dir.as_dir(), self.name) {
+        match tree.open_entry(self.dir.as_dir(), self.name) {
             Ok(named) if named.key() == made.reached.key() => made.reached = named,
             _ => made.reached.status = tree.status(&made.reached.anchor)?,
         }
@@ -128,7 +130,7 @@ impl Creation<'_> {
             _ => dir.make_directory(name, mode).map(|()| FileType::Directory),
         })?;
         let undo = |_: &Error| self.undo(kind == FileType::Directory);
-        match self.shared.tree.enter(self.dir.as_dir(), name).map_err(Error::from) {
+        match self.shared.tree.open_entry(self.dir.as_dir(), name).map_err(Error::from) {
             Ok(reached) if reached.status.kind == kind => {
                 self.adjust(reached, None).inspect_err(undo)
             }

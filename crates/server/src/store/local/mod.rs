@@ -12,9 +12,9 @@ mod commit;
 mod config;
 mod create;
 mod data;
-mod departed;
 #[cfg(all(any(test, fuzzing), feature = "cli"))]
 pub(crate) mod fuzzing;
+mod id_table;
 mod index;
 mod loans;
 mod locks;
@@ -22,8 +22,10 @@ mod modes;
 mod node;
 mod pool;
 mod query;
+mod recording;
 mod rights;
 mod search;
+mod snapshot;
 mod sweeper;
 #[cfg(test)]
 mod tests;
@@ -157,6 +159,15 @@ impl LocalStore {
         self.shared.reads.run(None, move || work(&shared.tree)).await
     }
 
+    /// The same, for `work` that gives out ids or learns of changes to their files.
+    async fn identify_off_thread<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Tree) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let done = self.read_off_thread(work).await?;
+        self.save_ids().await.map(|()| done)
+    }
+
     /// Runs `work` as `caller`, on a thread that may block.
     async fn change_as<T: Send + 'static>(
         &self,
@@ -165,7 +176,8 @@ impl LocalStore {
     ) -> Result<T> {
         let (identity, shared) =
             (self.shared.acting.identity_for(caller)?, Arc::clone(&self.shared));
-        self.shared.changes.run(identity, move || work(&shared)).await
+        let done = self.shared.changes.run(identity, move || work(&shared)).await?;
+        self.save_ids().await.map(|()| done)
     }
 }
 
@@ -190,7 +202,7 @@ impl fmt::Debug for LocalStore {
 #[async_trait]
 impl Store for LocalStore {
     fn root(&self) -> FileId {
-        self.tree().root.id
+        self.tree().root_id()
     }
 
     fn capabilities(&self) -> Capabilities {
@@ -199,6 +211,7 @@ impl Store for LocalStore {
 
     fn open_state(&self, dir: &Path) -> io::Result<()> {
         self.tree().state_dir.get_or_init(|| dir.into());
+        self.tree().open_id_table(dir)?;
         self.tree().modes.open_record(dir, &self.tree().root.anchor)
     }
 

@@ -42,14 +42,18 @@ impl LocalStore {
         if index.is_absent(id) && index.parent(id.into()).is_none() {
             return Err(Error::Stale);
         }
-        let failure = match self.read_off_thread(move |tree| tree.locate(id)).await {
+        let failure = match self.identify_off_thread(move |tree| tree.locate(id)).await {
             Ok(Some(found)) => return Ok(found),
             Ok(None) => Error::Stale,
             // A directory on the way is closed to the server, but the file may have left it.
             Err(Error::AccessDenied) => Error::AccessDenied,
             Err(error) => return Err(error),
         };
-        if index.is_absent(id) { Err(failure) } else { search::find(&self.shared, id).await }
+        if index.is_absent(id) {
+            return Err(failure);
+        }
+        let found = search::find(&self.shared, id).await?;
+        self.save_ids().await.map(|()| found)
     }
 
     /// Runs `work`, which needs nothing but what the kernel keeps for an open file.
@@ -69,7 +73,12 @@ impl LocalStore {
             return Ok(describe(id, &self.find(id).await?.1));
         };
         let volume = node.volume;
-        let status = self.with_node(node, |tree, node| Ok(tree.status(&node.anchor)?)).await?;
+        let status = match volume.is_recorded {
+            true => {
+                Box::pin(self.identify_off_thread(move |tree| tree.recorded_status(&node))).await?
+            }
+            false => self.with_node(node, |tree, node| Ok(tree.status(&node.anchor)?)).await?,
+        };
         if volume.has_removed(&status) {
             Box::pin(self.bury_off_thread(id)).await?;
             return Err(Error::Stale);
@@ -91,7 +100,7 @@ impl LocalStore {
             return answer;
         }
         let name = name.clone();
-        Box::pin(self.read_off_thread(move |tree| {
+        Box::pin(self.identify_off_thread(move |tree| {
             let reached = tree.enter(dir.as_dir(), name.as_bytes())?;
             let (node, status) = tree.adopt_entry(&dir, name.as_bytes(), reached)?;
             Ok(describe(node.id, &status))
@@ -101,21 +110,21 @@ impl LocalStore {
 
     pub(super) async fn parent_of(&self, dir: FileId) -> Result<FileId> {
         let tree = self.tree();
-        if dir == tree.root.id {
+        if dir == tree.root_id() {
             return Ok(dir);
         }
         // Finding it afresh proves that its path is right, and so that the parent is in the export.
         let (node, _) = self.find(dir).await?;
         // But another directory may have taken the parent's place on that path.
-        let above =
-            tree.without_blocking(&node.volume).and_then(|_| node.anchor.status_of(c"..").ok());
+        let is_cheap = tree.without_blocking(&node.volume).filter(|_| !node.volume.is_recorded);
+        let above = is_cheap.and_then(|_| node.anchor.status_of(c"..").ok());
         let above = above.filter(|it| node.volume.holds(it)).map(|it| node.volume.key(it.inode));
         let parent = tree.index.parent(dir.into()).filter(|&key| Some(key) == above);
         let cached = parent.and_then(|key| tree.nodes.get(key, Moment::now()));
         match cached.filter(|parent| parent.volume.is_native()) {
             _ if parent == Some(tree.root.key()) => Ok(tree.root.id),
             Some(parent) => Ok(parent.id),
-            None => self.read_off_thread(move |tree| tree.identify_parent(&node)).await,
+            None => self.identify_off_thread(move |tree| tree.identify_parent(&node)).await,
         }
     }
 
@@ -124,7 +133,7 @@ impl LocalStore {
         if dir.kind != FileType::Directory {
             return Err(Error::NotDirectory);
         }
-        self.read_off_thread(move |tree| tree.list(&dir, listing)).await
+        self.identify_off_thread(move |tree| tree.list(&dir, listing)).await
     }
 
     pub(super) async fn link_target(&self, id: FileId) -> Result<Vec<u8>> {
@@ -153,7 +162,8 @@ impl LocalStore {
 impl Tree {
     /// Looks up `name`, if the kernel's caches know the answer.
     fn look_up_now(&self, dir: &Node, name: &[u8]) -> Option<Result<Attributes>> {
-        let (volume, patience) = (dir.volume, self.without_blocking(&dir.volume)?);
+        let volume = Some(dir.volume).filter(|volume| !volume.is_recorded)?;
+        let patience = self.without_blocking(&volume)?;
         if volume.is_native()
             && let Some(node) = self.nodes.by_name(dir.key(), name, Moment::now())
             && let Ok(status) = self.modes.true_status(|| dir.anchor.status_of(name))
@@ -171,7 +181,7 @@ impl Tree {
         };
         let status = self.status(&anchor).ok().filter(|status| volume.holds(status))?;
         let (node, status) =
-            self.adopt_entry(dir, name, Reached { anchor, status, volume }).ok()?;
+            self.adopt_entry(dir, name, Reached::new(anchor, status, volume)).ok()?;
         Some(Ok(describe(node.id, &status)))
     }
 
@@ -181,14 +191,23 @@ impl Tree {
         let route = route.ok_or(Error::TryLater)?;
         let slash = route.iter().rposition(|byte| *byte == b'/').unwrap_or(0);
         let parent = self.descend(&route[..slash])?.ok_or(Error::TryLater)?;
-        Ok(parent.id()?)
+        Ok(if parent.key() == self.root.key() { self.root_id() } else { parent.id()? })
+    }
+
+    /// The status of a file on a recorded volume. Clients ask for it after each change.
+    fn recorded_status(&self, node: &Node) -> Result<Status> {
+        let status = match self.status(&node.anchor) {
+            // That is how FUSE says that it has been removed.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(Error::Stale),
+            status => status?,
+        };
+        if self.id_table().is_outdated(node.id, &status) {
+            self.record_changes(node.id, &node.anchor, &node.volume);
+        }
+        Ok(status)
     }
 
     fn list(&self, dir: &Node, listing: Listing) -> Result<DirPage> {
-        let file = self.opening(|| self.modes.open(&dir.anchor, Access::Read))?;
-        let Some(reader) = Entries::from_offset(file, listing.after.0) else {
-            return Ok(DirPage { entries: Vec::new(), is_last: true });
-        };
         let limit = listing.limit.clamp(1, MAX_ENTRIES_PER_PAGE);
         let mut entries = Vec::with_capacity(limit.min(256));
         let visit = |entry: Entry<'_>| {
@@ -198,7 +217,16 @@ impl Tree {
             entries.extend(self.list_entry(dir, &entry, listing.with_attributes));
             ControlFlow::Continue(())
         };
-        match reader.visit((limit + 3) * TYPICAL_ENTRY_BYTES, visit) {
+        // Only ramfs is both in memory and recorded, and it counts entries on every kernel.
+        let is_ramfs = dir.volume.is_in_memory() && dir.volume.is_recorded;
+        let visited = if Entries::has_lasting_offsets(dir.volume.family) && !is_ramfs {
+            let file = self.opening(|| self.modes.open(&dir.anchor, Access::Read))?;
+            let reader = Entries::from_offset(file, listing.after.0);
+            reader.map_or(Ok(true), |it| it.visit((limit + 3) * TYPICAL_ENTRY_BYTES, visit))
+        } else {
+            self.visit_by_hash(dir, listing.after.0, visit)
+        };
+        match visited {
             Ok(is_last) => Ok(DirPage { entries, is_last }),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Err(Error::Stale),
             Err(error) => Err(error.into()),
@@ -208,8 +236,10 @@ impl Tree {
     /// Nothing for a name that NFS cannot carry.
     fn list_entry(&self, dir: &Node, entry: &Entry<'_>, with_attributes: bool) -> Option<DirEntry> {
         let (name, cookie) = (Name::new(entry.name).ok()?, Cookie(entry.next));
-        Some(match with_attributes.then(|| self.describe_entry(dir, entry.name)) {
-            Some(Ok(attributes)) => DirEntry::with_attributes(name, attributes, cookie),
+        let needs_look = with_attributes || dir.volume.is_recorded;
+        Some(match needs_look.then(|| self.describe_entry(dir, entry.name)) {
+            Some(Ok(file)) if with_attributes => DirEntry::with_attributes(name, file, cookie),
+            Some(Ok(file)) => DirEntry::new(name, file.id.inode, cookie),
             _ => DirEntry::new(name, entry.inode, cookie),
         })
     }
@@ -221,7 +251,7 @@ impl Tree {
             let status = status.filter(|status| dir.volume.holds(status))?;
             Some((dir.volume.identify_entry(&dir.anchor, name, &status)?, status))
         };
-        let (id, status) = match by_name() {
+        let (id, status) = match (!dir.volume.is_recorded).then(by_name).flatten() {
             Some(found) => found,
             // This also works in a directory that is closed to its owner, as a lookup does.
             None => {

@@ -12,13 +12,15 @@ use super::Shared;
 use super::clock::Moment;
 use super::tree::{Found, Tree};
 use super::volume::Key;
-use super::walk::Walk;
+use super::walk::{Verdict, Walk};
 use crate::store::{Error, FileId, Result};
 
 /// "Not found" stands for this many times what the walk took, so that a client that keeps trying a
 /// stale handle cannot keep the server walking.
 const ABSENCE_PER_WALK: u32 = 10;
 const LONGEST_ABSENCE: Duration = Duration::from_secs(60);
+/// The index's outdated places can form a loop.
+const MAX_DEPTH: usize = 4096;
 
 struct Waiter {
     id: FileId,
@@ -35,14 +37,25 @@ struct Queue {
     is_walking: bool,
 }
 
+impl Queue {
+    fn keep_walking(&mut self, shared: &Arc<Shared>) -> Result<()> {
+        if !self.is_walking {
+            let job = Arc::clone(shared);
+            shared.walker.start(move || walk_while_needed(&job))?;
+            self.is_walking = true;
+        }
+        Ok(())
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Search {
     queue: Mutex<Queue>,
     has_arrivals: AtomicBool,
     /// How many walks have begun.
     pub walks: AtomicU64,
-    /// Counts the starts and ends of the store's own renames of directories.
-    pub directory_moves: AtomicU64,
+    /// Whether the next walk is to see every file, for the `id_table`.
+    wants_census: AtomicBool,
 }
 
 /// Waits until a walk has found `id` or ruled it out.
@@ -50,15 +63,19 @@ pub(super) async fn find(shared: &Arc<Shared>, id: FileId) -> Result<Found> {
     let (reply, answer) = oneshot::channel();
     {
         let mut queue = shared.search.queue.lock();
-        if !queue.is_walking {
-            let job = Arc::clone(shared);
-            shared.walker.start(move || walk_while_needed(&job))?;
-            queue.is_walking = true;
-        }
+        queue.keep_walking(shared)?;
         queue.arrivals.push(Waiter { id, reply, saw_start: false, was_sighted: false });
         shared.search.has_arrivals.store(true, SeqCst);
     }
     answer.await.unwrap_or(Err(Error::TryLater))
+}
+
+/// Has a walk rid the `id_table` of the files that local programs have removed.
+pub(super) fn start_census(shared: &Arc<Shared>) {
+    let mut queue = shared.search.queue.lock();
+    shared.search.wants_census.store(true, SeqCst);
+    // If it is refused, the next walk does it.
+    let _ = queue.keep_walking(shared);
 }
 
 fn walk_while_needed(shared: &Shared) {
@@ -66,9 +83,10 @@ fn walk_while_needed(shared: &Shared) {
     let mut wanted = Wanted { tree, search, waiters: HashMap::default() };
     while !shared.is_closing() {
         wanted.admit_arrivals();
-        if wanted.is_empty() {
+        let is_census = search.wants_census.swap(false, SeqCst);
+        if wanted.is_empty() && !is_census {
             let mut queue = search.queue.lock();
-            queue.is_walking = !queue.arrivals.is_empty();
+            queue.is_walking = !queue.arrivals.is_empty() || search.wants_census.load(SeqCst);
             if !queue.is_walking {
                 return;
             }
@@ -76,9 +94,12 @@ fn walk_while_needed(shared: &Shared) {
         }
         wanted.waiters.values_mut().flatten().for_each(|waiter| waiter.saw_start = true);
         let (started, is_first) = (Instant::now(), search.walks.fetch_add(1, SeqCst) == 0);
-        let verdict = Walk::new(shared, &mut wanted, is_first).run();
+        let verdict = Walk::new(shared, &mut wanted, is_first, is_census).run();
+        if is_census && verdict.error == Error::Stale && verdict.elusive.is_empty() {
+            tree.id_table().end_census();
+        }
         let absence = (started.elapsed() * ABSENCE_PER_WALK).min(LONGEST_ABSENCE);
-        wanted.give_up(verdict, absence.max(tree.tuning.absence));
+        wanted.give_up(&verdict, absence.max(tree.tuning.absence));
     }
 }
 
@@ -123,11 +144,10 @@ impl Wanted<'_> {
         }
     }
 
-    /// Answers those who wait for `key`, which a directory has just listed at `route`.
-    pub(super) fn deliver(&mut self, key: Key, route: &[u8]) {
-        let until = self.tree.trust_from_now();
-        let reached = self.tree.descend_to(route, key).ok().flatten();
-        let Some(found) = reached.and_then(|reached| self.tree.adopt(reached, until).ok()) else {
+    /// Answers those who wait for `key`, which a directory has just listed. It is not `found` if it
+    /// moved on before it could be opened.
+    pub(super) fn deliver(&mut self, key: Key, found: Option<Found>) {
+        let Some(found) = found else {
             self.waiters.get_mut(&key).into_iter().flatten().for_each(|it| it.was_sighted = true);
             return;
         };
@@ -138,17 +158,20 @@ impl Wanted<'_> {
     }
 
     /// Answers with `verdict` those whom a whole walk has not helped.
-    fn give_up(&mut self, verdict: Error, absence: Duration) {
+    fn give_up(&mut self, verdict: &Verdict, absence: Duration) {
         let tree = self.tree;
-        self.waiters.retain(|_, waiters| {
+        self.waiters.retain(|&key, waiters| {
+            let above = std::iter::successors(Some(key), |key| tree.index.parent(*key));
+            let may_be_inside = above.take(MAX_DEPTH).any(|key| verdict.elusive.contains(&key));
             for waiter in waiters.extract_if(.., |waiter| waiter.saw_start) {
+                let is_about = waiter.was_sighted || may_be_inside;
                 let answer = match tree.locate(waiter.id) {
                     Ok(Some(found)) => Ok(found),
-                    Ok(None) if waiter.was_sighted => Err(Error::TryLater),
-                    Ok(None) => Err(verdict),
+                    Ok(None) if is_about => Err(Error::TryLater),
+                    Ok(None) => Err(verdict.error),
                     Err(error) => Err(error),
                 };
-                if verdict == Error::Stale && answer.is_err() && !waiter.was_sighted {
+                if verdict.error == Error::Stale && answer.is_err() && !is_about {
                     tree.index.note_absent(waiter.id, Moment::now().plus(absence));
                 }
                 drop(waiter.reply.send(answer));

@@ -36,7 +36,7 @@ pub(super) fn start(shared: &Arc<Shared>) -> io::Result<JoinHandle<()>> {
         while !shared.is_closing() {
             sweep(&shared);
             tree.bell.is_asleep.store(true, SeqCst);
-            if tree.nodes.is_empty() && tree.writers.is_empty() && tree.departed.is_empty() {
+            if tree.nodes.is_empty() && tree.writers.is_empty() && tree.snapshots.is_empty() {
                 thread::park();
             } else {
                 tree.bell.is_asleep.store(false, SeqCst);
@@ -49,7 +49,7 @@ pub(super) fn start(shared: &Arc<Shared>) -> io::Result<JoinHandle<()>> {
 fn sweep(shared: &Arc<Shared>) {
     let (tree, now) = (&shared.tree, Moment::now());
     tree.nodes.evict(|used| used.plus(tree.tuning.node_idle) <= now);
-    tree.departed.release(|removed| removed.plus(tree.tuning.node_idle) <= now);
+    tree.snapshots.release_idle(now);
     let idle = tree.writers.idle(|used| used.plus(tree.tuning.writer_idle) <= now);
     let (dirty, clean): (Vec<_>, _) = idle.into_iter().partition(|writer| writer.is_dirty());
     clean.into_iter().for_each(|writer| tree.writers.close_if_clean(writer));

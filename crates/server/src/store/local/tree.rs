@@ -10,10 +10,11 @@ use parking_lot::RwLock;
 
 use super::clock::Moment;
 use super::config::Tuning;
-use super::departed::Departed;
 use super::index::{Index, Worth};
 use super::modes::Modes;
 use super::node::{Node, Nodes};
+use super::recording::{RECORDED_ROOT, Recording};
+use super::snapshot::Snapshots;
 use super::sweeper::Bell;
 use super::volume::{Key, Volume};
 use super::writers::Writers;
@@ -25,6 +26,8 @@ pub(super) struct Reached {
     pub anchor: Anchor,
     pub status: Status,
     pub volume: Volume,
+    /// Its id, where its own numbers do not tell.
+    pub known_id: Option<FileId>,
 }
 
 /// A directory whose entries are to be opened.
@@ -42,16 +45,20 @@ impl Node {
 }
 
 impl Reached {
+    pub(super) fn new(anchor: Anchor, status: Status, volume: Volume) -> Self {
+        Self { anchor, status, volume, known_id: None }
+    }
+
     pub(super) fn as_dir(&self) -> Dir<'_> {
         Dir { anchor: &self.anchor, volume: self.volume, key: self.key() }
     }
 
     pub(super) fn key(&self) -> Key {
-        self.volume.key(self.status.inode)
+        self.known_id.map_or(self.volume.key(self.status.inode), Key::from)
     }
 
     pub(super) fn id(&self) -> io::Result<FileId> {
-        self.volume.identify(&self.anchor, &self.status)
+        self.known_id.map_or_else(|| self.volume.identify(&self.anchor, &self.status), Ok)
     }
 }
 
@@ -68,7 +75,8 @@ pub(super) struct Tree {
     pub index: Index,
     pub nodes: Nodes,
     pub writers: Writers,
-    pub departed: Departed<Anchor>,
+    pub recording: Recording,
+    pub snapshots: Snapshots,
     pub modes: Modes,
     pub bell: Bell,
     /// Whether the kernel has `openat2` and `RESOLVE_CACHED`: Linux 5.12 or later.
@@ -89,8 +97,9 @@ impl Tree {
             _ => anchor.status_of(c".")?,
         };
         let volume = Volume::root(&anchor, &status, tuning.use_kernel_handles)?;
-        volume.warn_of_weak_ids(&anchor, &status);
-        let id = volume.identify(&anchor, &status)?;
+        let root = Reached::new(anchor, status, volume);
+        let id = if volume.is_recorded { RECORDED_ROOT } else { root.id()? };
+        let (recording, anchor) = (Recording::new(&root)?, root.anchor);
         let trial = anchor.beneath(b".", Patience::CachedOnly).err().map(|error| error.kind());
         Ok(Self {
             opened_root: anchor.open(Access::Read).ok(),
@@ -100,7 +109,8 @@ impl Tree {
             index: Index::new(id.into(), tuning.index_bytes),
             nodes: Nodes::new(tuning.nodes, &tuning.usage.nodes),
             writers: Writers::new(tuning.writers, &tuning.usage.writers),
-            departed: Departed::new(tuning.nodes / 4, &tuning.usage.departed),
+            recording,
+            snapshots: Snapshots::default(),
             modes: Modes::new(only_user),
             bell: Bell::default(),
             has_openat2: tuning.use_openat2
@@ -126,7 +136,6 @@ impl Tree {
         match open() {
             Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
                 self.nodes.evict(|_| true);
-                self.departed.release(|_| true);
                 self.writers.settle_and_close(self.writers.unused(|_| true));
                 open()
             }
@@ -140,7 +149,7 @@ impl Tree {
 
     /// The node for `id`, if it is cached and was seen inside the export lately.
     pub(super) fn trusted(&self, id: FileId) -> Option<Arc<Node>> {
-        if id == self.root.id {
+        if id == self.root_id() {
             return Some(Arc::clone(&self.root));
         }
         let now = Moment::now();
@@ -156,7 +165,7 @@ impl Tree {
     /// Finds `id` where the index says, if the kernel's caches can confirm that.
     pub(super) fn locate_now(&self, id: FileId) -> Result<Option<Found>> {
         let reach = || {
-            let volume = self.volume(id.volume)?;
+            let volume = self.volume(id.volume).filter(|volume| !volume.is_recorded)?;
             let patience = self.without_blocking(&self.root.volume)?;
             let patience = if id.volume == 0 { patience } else { Patience::CachedOnly };
             let route = self.index.route(id.into()).filter(|_| volume.is_local())?;
@@ -194,8 +203,9 @@ impl Tree {
 
     /// Opens `route`, if it leads to `key`.
     pub(super) fn follow(&self, route: &[u8], key: Key) -> io::Result<Option<Reached>> {
-        if let Some(volume) =
-            self.volume(key.volume).filter(|_| self.has_openat2 && !route.is_empty())
+        if let Some(volume) = self
+            .volume(key.volume)
+            .filter(|it| self.has_openat2 && !it.is_recorded && !route.is_empty())
         {
             match self.opening(|| self.leap(route, key, volume, Patience::Wait)) {
                 Ok(Some(reached)) => return Ok(Some(reached)),
@@ -218,7 +228,7 @@ impl Tree {
         let anchor = self.root.anchor.beneath(route, patience)?;
         let status = self.status(&anchor)?;
         let is_right = volume.holds(&status) && volume.key(status.inode) == key;
-        Ok(is_right.then_some(Reached { anchor, status, volume }))
+        Ok(is_right.then_some(Reached::new(anchor, status, volume)))
     }
 
     /// Like [`descend`](Self::descend), if `route` leads to `key`.
@@ -229,7 +239,12 @@ impl Tree {
     /// Opens `route` one name at a time, and indexes all that it meets.
     pub(super) fn descend(&self, route: &[u8]) -> io::Result<Option<Reached>> {
         let anchor = self.opening(|| self.root.anchor.again())?;
-        let mut at = Reached { status: self.status(&anchor)?, anchor, volume: self.root.volume };
+        let mut at = Reached {
+            status: self.status(&anchor)?,
+            anchor,
+            volume: self.root.volume,
+            known_id: Some(self.root.id),
+        };
         for name in route.split(|byte| *byte == b'/').filter(|name| !name.is_empty()) {
             let next = match self.enter(at.as_dir(), name) {
                 Err(error) if leads_nowhere(&error) => return Ok(None),
@@ -243,23 +258,48 @@ impl Tree {
 
     /// Opens the entry `name` of `dir`.
     pub(super) fn enter(&self, dir: Dir<'_>, name: &[u8]) -> io::Result<Reached> {
-        let volume = dir.volume;
+        let _locked = self.lock_names(&[(dir, name)]);
+        let mut reached = self.open_entry(dir, name)?;
+        if reached.volume.is_recorded {
+            reached.known_id = self.recognize((dir, name), &reached, true)?;
+        }
+        Ok(reached)
+    }
+
+    /// Like [`enter`](Self::enter), but adds only directories to the `id_table`. A file that is not
+    /// there goes by its own number, or is `None` if another has that.
+    pub(super) fn pass(&self, dir: Dir<'_>, name: &[u8]) -> io::Result<Option<Reached>> {
+        let _locked = self.lock_names(&[(dir, name)]);
+        let mut reached = self.open_entry(dir, name)?;
+        if !reached.volume.is_recorded {
+            return Ok(Some(reached));
+        }
+        reached.known_id = self.recognize((dir, name), &reached, reached.status.is_dir())?;
+        let is_taken = || self.id_table().with(|records| records.has(reached.key()));
+        Ok((reached.known_id.is_some() || !is_taken()).then_some(reached))
+    }
+
+    /// Opens the entry `name` of `dir`, without asking the `id_table` for its id.
+    pub(super) fn open_entry(&self, dir: Dir<'_>, name: &[u8]) -> io::Result<Reached> {
         let anchor = self.opening(|| self.modes.child(dir.anchor, name))?;
-        let status = self.status(&anchor)?;
-        let volume = if volume.holds(&status) {
-            volume
-        } else if self.root.volume.is_native() && self.root.volume.holds(&status) {
-            self.root.volume
+        let (status, own) = (self.status(&anchor)?, self.root.volume);
+        // The table would take what a bind mount shows for files that have moved.
+        let volume = if dir.volume.holds(&status)
+            && !(dir.volume.is_recorded && status.is_mount_root)
+        {
+            dir.volume
+        } else if own.is_native() && !own.is_recorded && own.holds(&status) {
+            own
         } else {
+            let (place, table) = ((self.lasting_key(dir), name), self.id_table());
+            let settle = |mark, own| table.with(|records| records.volume(mark, own));
             let use_handles = self.tuning.use_kernel_handles;
-            let place = (dir.key, name);
-            let nested = self.opening(|| Volume::nested(&anchor, &status, place, use_handles))?;
-            if self.nested_volumes.write().insert(nested.id, nested).is_none() {
-                nested.warn_of_weak_ids(&anchor, &status);
-            }
+            let nested =
+                self.opening(|| dir.volume.nested((&anchor, &status), place, use_handles, settle))?;
+            self.nested_volumes.write().insert(nested.id, nested);
             nested
         };
-        Ok(Reached { anchor, status, volume })
+        Ok(Reached::new(anchor, status, volume))
     }
 
     pub(super) fn trust_from_now(&self) -> Moment {
@@ -276,10 +316,10 @@ impl Tree {
         let cached = self.nodes.get(reached.key(), Moment::now()).filter(|_| Anchor::FOLLOWS_FILE);
         // A cached descriptor keeps its inode number from being reused.
         let id = match &cached {
-            Some(node) if node.volume.is_native() => node.id,
+            Some(node) if node.volume.is_native() && reached.known_id.is_none() => node.id,
             _ => reached.id()?,
         };
-        let Reached { anchor, status, volume } = reached;
+        let Reached { anchor, status, volume, .. } = reached;
         // Elsewhere an old descriptor may lag behind the name, as after overlayfs copies a file up.
         if let Some(node) = cached.filter(|node| node.id == id && node.volume.is_native()) {
             node.trusted_until.advance(until);

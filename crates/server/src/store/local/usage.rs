@@ -7,14 +7,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 pub(super) struct Usage {
     pub nodes: AtomicUsize,
     pub writers: AtomicUsize,
-    pub departed: AtomicUsize,
 }
 
-pub(super) static PROCESS_USAGE: Usage = Usage {
-    nodes: AtomicUsize::new(0),
-    writers: AtomicUsize::new(0),
-    departed: AtomicUsize::new(0),
-};
+pub(super) static PROCESS_USAGE: Usage =
+    Usage { nodes: AtomicUsize::new(0), writers: AtomicUsize::new(0) };
 
 /// One unit of a [`Usage`], given back on drop.
 pub(super) struct Counted(&'static AtomicUsize);

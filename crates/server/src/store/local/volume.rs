@@ -28,7 +28,6 @@ impl From<FileId> for Key {
 enum Generations {
     Handle(HandleKind),
     BirthTime,
-    /// A new file with an old one's inode number cannot be told from it.
     Missing,
 }
 
@@ -37,6 +36,10 @@ enum Generations {
 pub(super) struct Volume {
     pub id: u32,
     pub family: Family,
+    /// Whether its files have their ids from the `id_table`, since its own numbers will not do.
+    pub is_recorded: bool,
+    /// The volume at the top of its mount: itself, unless it is a subvolume within one.
+    mount: u32,
     device: u64,
     generations: Generations,
 }
@@ -47,21 +50,32 @@ impl Volume {
         Self::probe(0, FileSystem::of(top)?.family, top, status, use_handles)
     }
 
-    /// The volume that begins at `top`, which has `name` in the directory `parent`.
+    /// The volume that begins at `top`, which has `name` in the directory `parent` of this one.
+    /// `settle` gives the id that was kept for a mark, or else keeps the one that it is offered.
     pub(super) fn nested(
-        top: &Anchor,
-        status: &Status,
+        &self,
+        (top, status): (&Anchor, &Status),
         (parent, name): (Key, &[u8]),
         use_handles: bool,
+        settle: impl FnOnce(u64, u32) -> u32,
     ) -> io::Result<Self> {
         let file_system = FileSystem::of(top)?;
         // A subvolume can be renamed, and has an id of its own. A mount point cannot, and its place
         // tells apart file systems that have no id, or the same one.
-        let place = (file_system.family != Family::Btrfs).then_some((parent, name));
+        let place = place_bytes(parent, name);
+        let is_btrfs = file_system.family == Family::Btrfs;
         let lasting = file_system.lasting_id(top)?;
-        let id =
-            volume_id(lasting.unwrap_or(status.born.map_or(0, birth_generation).into()), place);
-        Self::probe(id, file_system.family, top, status, use_handles)
+        let lasting = lasting.unwrap_or(status.born.map_or(0, birth_generation).into());
+        let own = volume_id(lasting, if is_btrfs { &[] } else { &place });
+        let mut volume = Self::probe(own, file_system.family, top, status, use_handles)?;
+        // What `own` is made of changes with the kernel on btrfs, and with each mount on exFAT.
+        let is_mounted = status.is_mount_root || !is_btrfs || self.family != Family::Btrfs;
+        let within = if is_mounted { place } else { self.mount.to_le_bytes().into() };
+        if let Some(uuid) = file_system.subvolume_uuid(top)?.or(volume.is_recorded.then_some(0)) {
+            volume.id = settle(mark(uuid, &within), own);
+        }
+        volume.mount = if is_mounted { volume.id } else { self.mount };
+        Ok(volume)
     }
 
     fn probe(
@@ -89,26 +103,12 @@ impl Volume {
                 Err(_) => {}
             }
         }
-        Ok(Self { id, family, device: status.device, generations })
-    }
-
-    /// Says what clients cannot count on here.
-    pub(super) fn warn_of_weak_ids(&self, top: &Anchor, status: &Status) {
-        let (volume, family) = (self.id, self.family);
-        if !inodes_last(family, status.inode, || FileSystem::listed_inode(top).ok().flatten()) {
-            tracing::warn!(volume, ?family, "inode numbers may not last here, nor will handles");
-        } else if self.reuses_ids() {
-            tracing::warn!(
-                volume,
-                ?family,
-                "no generation numbers here: a removed file's handle may come to mean a new file"
-            );
-        }
-    }
-
-    /// Whether a new file can get a removed one's id.
-    pub(super) fn reuses_ids(&self) -> bool {
-        self.generations == Generations::Missing && self.family != Family::Apple
+        let listed = || FileSystem::listed_inode(top).ok().flatten();
+        // Files that are made within one tick of the clock share a birth time.
+        let tells_files_apart =
+            matches!(generations, Generations::Handle(_)) || family == Family::Apple;
+        let is_recorded = !(tells_files_apart && inodes_last(family, status.inode, listed));
+        Ok(Self { id, family, is_recorded, mount: id, device: status.device, generations })
     }
 
     /// Whether a file that was reached from one of this volume's directories is on it too.
@@ -143,13 +143,17 @@ impl Volume {
         Key { inode, volume: self.id }
     }
 
-    /// The id of `file`.
+    /// The id that the file system's own numbers give `file`.
     pub(super) fn identify(&self, file: &Anchor, status: &Status) -> io::Result<FileId> {
-        let handle = match self.generations {
-            Generations::Handle(kind) => Some(file.handle_of(c"", kind)?),
-            _ => None,
-        };
-        Ok(self.id_from(status, handle.as_ref()))
+        Ok(self.id_from(status, self.handle(file)?.as_ref()))
+    }
+
+    /// The kernel's handle for `file`, where that lasts.
+    pub(super) fn handle(&self, file: &Anchor) -> io::Result<Option<KernelHandle>> {
+        match self.generations {
+            Generations::Handle(kind) => file.handle_of(c"", kind).map(Some),
+            _ => Ok(None),
+        }
     }
 
     /// The id of the entry `name` of `dir` without opening it, if that can be sure to describe the
@@ -199,12 +203,17 @@ fn birth_generation((seconds, nanoseconds): Time) -> u32 {
     (seconds as u32).wrapping_mul(1_000_000_007).wrapping_add(nanoseconds)
 }
 
+fn place_bytes(Key { inode, volume }: Key, name: &[u8]) -> Vec<u8> {
+    [&volume.to_le_bytes()[..], &inode.to_le_bytes(), name].concat()
+}
+
+fn mark(lasting: u128, place: &[u8]) -> u64 {
+    SipHasher13::new_with_key(&lasting.to_le_bytes()).hash(place)
+}
+
 /// Never zero, which is the export's own.
-fn volume_id(lasting: u128, place: Option<(Key, &[u8])>) -> u32 {
-    let place = place.map_or(Vec::new(), |(Key { inode, volume }, name)| {
-        [&volume.to_le_bytes()[..], &inode.to_le_bytes(), name].concat()
-    });
-    (SipHasher13::new_with_key(&lasting.to_le_bytes()).hash(&place) as u32).max(1)
+fn volume_id(lasting: u128, place: &[u8]) -> u32 {
+    (mark(lasting, place) as u32).max(1)
 }
 
 #[cfg(test)]
@@ -224,7 +233,7 @@ mod tests {
     fn ids_are_derived_as_in_the_first_release() {
         assert_eq!(handle_generation(&[0x0000_1234, 0xabcd_0001]), 0xabcd_1235);
         assert_eq!(birth_generation((1_700_000_000, 5)), 4_218_787_589);
-        assert_eq!(volume_id(7, None), 3_475_845_516);
-        assert_eq!(volume_id(7, Some((Key { inode: 2, volume: 0 }, b"disk"))), 1_171_120_168);
+        assert_eq!(volume_id(7, &[]), 3_475_845_516);
+        assert_eq!(volume_id(7, &place_bytes(Key { inode: 2, volume: 0 }, b"disk")), 1_171_120_168);
     }
 }

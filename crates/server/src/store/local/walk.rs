@@ -1,64 +1,80 @@
-//! One walk through the export, with no recursion and only a few descriptors.
+//! One search through the export, with no recursion and only a few descriptors.
 //!
-//! A file can slip from a directory that is still to be read into one that has been. But that moves
-//! the directory's change time. So after reading them all, the walk reads again those that have
-//! changed. Once none has, what it read was true at one instant.
+//! It goes from descriptor to descriptor, so a directory that moves is followed once it is open.
+//! But a file or directory can slip from a directory that is still to be read into one that has
+//! been. That moves a change time. So the walk makes further passes, which read again only the
+//! directories that have changed. If none has, what it read was true at one instant.
 
-use std::collections::VecDeque;
 use std::io;
 use std::ops::ControlFlow;
-use std::sync::atomic::Ordering::SeqCst;
-use std::thread;
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use rustix::fs::FileType;
 
 use super::Shared;
-use super::clock::{FILE_CLOCK_TICK, has_settled};
+use super::clock::has_settled;
 use super::index::Worth;
 use super::search::Wanted;
-use super::tree::{Reached, leads_nowhere};
+use super::tree::{Reached, leads_nowhere, worth};
 use super::volume::Key;
 use crate::os::fs::{Access, Entries, Entry, Time};
 use crate::store::Error;
 
 const BATCH_BYTES: usize = 64 << 10;
-/// A busy export never holds still. A file would have to dodge every one of these readings.
-const SURVEYS: usize = 4;
-const READINGS_PER_SURVEY: usize = 16;
-const TIME_PER_SURVEY: Duration = Duration::from_millis(100);
+/// A busy export never holds still. A pass in random order misses what keeps moving about one time
+/// in three, so nothing dodges this many.
+const PASSES: usize = 24;
+/// After the first pass, so that a file that is gone is stale within a minute.
+const TIME_LIMIT: Duration = Duration::from_secs(20);
+const LEAST_PASSES: usize = 4;
+/// Directories further above the present one are closed, and found again by their path.
+const OPEN_LEVELS: usize = 8;
 
-/// The last name of a path, and the position in `Walk::steps` of the path before it.
-struct Step {
-    from: Option<usize>,
+/// A directory that its parent lists.
+#[derive(Clone)]
+struct Child {
+    key: Key,
     name: Box<[u8]>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
-    Queued,
-    /// Read at this change time, or at one too recent to show a further change.
-    Read(Option<Time>),
-    /// Not where it was met, or closed to the server.
-    Lost,
+/// A directory that has been read.
+struct Listed {
+    /// Its change time then, unless that was too recent to show a further change.
+    changed: Option<Time>,
+    children: Vec<Child>,
+    last_pass: usize,
 }
 
-#[derive(Clone, Copy)]
-struct Directory {
-    /// `None` for the root.
-    step: Option<usize>,
-    state: State,
+/// A directory on the way from the root to the present one.
+struct Level {
+    place: Child,
+    open: Option<Reached>,
+    unvisited: Vec<Child>,
+}
+
+/// How a walk ended for the files that it did not find.
+pub(super) struct Verdict {
+    pub error: Error,
+    /// Directories that moved on each time before they could be opened.
+    pub elusive: HashSet<Key>,
 }
 
 pub(super) struct Walk<'a, 'b> {
     shared: &'a Shared,
     wanted: &'a mut Wanted<'b>,
-    steps: Vec<Step>,
-    directories: HashMap<Key, Directory>,
-    queue: VecDeque<Key>,
+    listed: HashMap<Key, Listed>,
+    levels: Vec<Level>,
+    pass: usize,
+    /// Whether this pass has found anything changed.
+    saw_change: bool,
+    elusive: HashSet<Key>,
+    /// Whether this pass has added to them.
+    was_eluded: bool,
     /// Whether to go on when nobody waits. After a restart, other calls are about to miss too.
     is_filling_index: bool,
+    /// Whether to go everywhere, whoever waits.
+    is_census: bool,
     /// Other file systems may be huge, slow or broken, so they are entered only if need be.
     enters_volumes: bool,
     /// An error that hid part of the export.
@@ -66,168 +82,220 @@ pub(super) struct Walk<'a, 'b> {
 }
 
 impl<'a, 'b> Walk<'a, 'b> {
-    pub(super) fn new(shared: &'a Shared, wanted: &'a mut Wanted<'b>, fill_index: bool) -> Self {
-        let root = shared.tree.root.key();
+    pub(super) fn new(
+        shared: &'a Shared,
+        wanted: &'a mut Wanted<'b>,
+        fill_index: bool,
+        is_census: bool,
+    ) -> Self {
         Self {
             shared,
-            enters_volumes: wanted.has_nested_volume(),
+            is_census,
+            enters_volumes: is_census || wanted.has_nested_volume(),
             wanted,
-            steps: Vec::new(),
-            directories: [(root, Directory { step: None, state: State::Queued })]
-                .into_iter()
-                .collect(),
-            queue: [root].into(),
+            listed: HashMap::default(),
+            levels: Vec::new(),
+            pass: 0,
+            saw_change: false,
+            elusive: HashSet::default(),
+            was_eluded: false,
             is_filling_index: fill_index,
             trouble: None,
         }
     }
 
     /// Delivers what it finds, and returns what to tell those who are left.
-    pub(super) fn run(mut self) -> Error {
-        self.read_queued();
+    pub(super) fn run(mut self) -> Verdict {
+        self.make_pass();
         self.is_filling_index = false;
-        let mut verdict = Error::TryLater;
-        for _ in 0..SURVEYS {
-            let moves = self.shared.search.directory_moves.load(SeqCst);
-            let everything: Vec<_> = self.directories.keys().copied().collect();
-            let busy = self.queue_changed(&everything);
-            if busy.is_empty() {
-                verdict = Error::Stale;
-                break;
-            }
-            self.chase(&busy);
-            // The index follows a file that the store renames, but not what is inside a directory.
-            let is_calm = self.shared.search.directory_moves.load(SeqCst) == moves;
-            verdict = if is_calm { Error::Stale } else { Error::TryLater };
+        let (started, mut whole_passes) = (Instant::now(), 0);
+        while self.saw_change
+            && !self.is_needless()
+            && whole_passes < PASSES
+            && (self.pass < LEAST_PASSES || started.elapsed() < TIME_LIMIT)
+        {
+            self.make_pass();
+            whole_passes += usize::from(!self.was_eluded);
         }
-        if self.shared.is_closing() { Error::TryLater } else { self.trouble.unwrap_or(verdict) }
+        // Those that no longer showed up were removed.
+        self.elusive.retain(|key| whole_passes < PASSES && !self.listed.contains_key(key));
+        let error = self.trouble.unwrap_or(Error::Stale);
+        Verdict {
+            error: if self.shared.is_closing() { Error::TryLater } else { error },
+            elusive: if self.saw_change { self.elusive } else { HashSet::default() },
+        }
     }
 
     fn is_needless(&self) -> bool {
-        self.wanted.is_empty() && !self.is_filling_index || self.shared.is_closing()
+        self.wanted.is_empty() && !self.is_filling_index && !self.is_census
+            || self.shared.is_closing()
     }
 
-    /// Reads `busy` directories back to back while they keep changing.
-    fn chase(&mut self, busy: &[Key]) {
-        let started = Instant::now();
-        for _ in 0..READINGS_PER_SURVEY {
-            self.read_queued();
-            if started.elapsed() > TIME_PER_SURVEY || self.queue_changed(busy).is_empty() {
-                return;
-            }
+    fn make_pass(&mut self) {
+        (self.pass, self.saw_change, self.was_eluded) = (self.pass + 1, false, false);
+        let root = self.shared.tree.descend(b"");
+        if let Some(root) = self.tolerate(root).flatten() {
+            self.visit(root, Box::default());
         }
-        // If they are only too young to judge, this lets them settle.
-        thread::sleep(FILE_CLOCK_TICK);
-        self.read_queued();
-    }
-
-    /// Which of `keys` are not as they were read. Those that are still there are queued.
-    fn queue_changed(&mut self, keys: &[Key]) -> Vec<Key> {
-        let mut changed = Vec::new();
-        for &key in keys {
-            if self.is_needless() {
-                return Vec::new();
-            }
-            let before = self.directories[&key].state;
-            let after = match self.open(key) {
-                None => State::Lost,
-                Some(dir) if before == State::Read(Some(dir.status.changed)) => before,
-                Some(_) => State::Queued,
-            };
-            if after != before {
-                self.set_state(key, after);
-                changed.push(key);
-            }
-        }
-        changed
-    }
-
-    fn set_state(&mut self, key: Key, state: State) {
-        self.directories.entry(key).and_modify(|directory| directory.state = state);
-        if state == State::Queued {
-            self.queue.push_back(key);
-        }
-    }
-
-    fn read_queued(&mut self) {
         while !self.is_needless()
-            && let Some(key) = self.queue.pop_front()
+            && let Some(level) = self.levels.last_mut()
         {
-            let state = self.open(key).map_or(State::Lost, |dir| {
-                let changed = Some(dir.status.changed).filter(|time| has_settled(*time));
-                let read = self.read(&dir);
-                self.tolerate(read);
-                State::Read(changed)
-            });
-            self.set_state(key, state);
+            match level.unvisited.pop() {
+                Some(child) => self.go_down(child),
+                None => drop(self.levels.pop()),
+            }
+        }
+        self.levels.clear();
+    }
+
+    /// Visits `child` of the present directory.
+    fn go_down(&mut self, child: Child) {
+        self.wanted.admit_arrivals();
+        let (tree, last) = (&self.shared.tree, self.levels.len() - 1);
+        let Some(dir) = self.levels[last].open.take().or_else(|| self.reopen()) else {
+            return self.note_miss(child.key);
+        };
+        let entered = tree.enter(dir.as_dir(), &child.name);
+        if entered.as_ref().is_err_and(leads_nowhere) {
+            self.note_miss(child.key);
+        }
+        let reached = self.tolerate(entered).filter(|reached| reached.status.is_dir());
+        if let Some(reached) = &reached {
+            let (key, is_mount) = (reached.key(), reached.status.is_mount_root);
+            if key != child.key && key.volume == child.key.volume && !is_mount {
+                self.note_miss(child.key);
+            }
+            self.offer(key, &dir, &child.name);
+        }
+        let above = dir.key();
+        self.levels[last].open = Some(dir);
+        // A bind mount can show a directory a second time, even below itself.
+        let is_new = |it: &Reached| {
+            self.listed.get(&it.key()).is_none_or(|listed| listed.last_pass < self.pass)
+        };
+        let Some(reached) = reached.filter(is_new) else { return };
+        self.learn(reached.key(), above, &child.name, Worth::Directory);
+        if reached.volume.id == 0 || self.enters_volumes {
+            self.visit(reached, child.name);
         }
     }
 
-    fn read(&mut self, dir: &Reached) -> io::Result<()> {
+    fn note_miss(&mut self, key: Key) {
+        self.saw_change = true;
+        if !self.listed.contains_key(&key) {
+            self.elusive.insert(key);
+            self.was_eluded = true;
+        }
+    }
+
+    /// Makes `dir` the present directory, and reads it unless it is as it was read.
+    fn visit(&mut self, dir: Reached, name: Box<[u8]>) {
+        let (key, changed) = (dir.key(), dir.status.changed);
+        let place = Child { key, name };
+        self.levels.push(Level { place, open: None, unvisited: Vec::new() });
+        let mut listed = match self.listed.remove(&key) {
+            Some(listed) if listed.changed == Some(changed) => listed,
+            _ => {
+                self.saw_change = true;
+                let changed = Some(changed).filter(|time| has_settled(*time));
+                let mut children = Vec::new();
+                let read = self.read(&dir, &mut children);
+                self.tolerate(read);
+                Listed { changed, children, last_pass: 0 }
+            }
+        };
+        listed.last_pass = self.pass;
+        let mut unvisited = listed.children.clone();
+        self.listed.insert(key, listed);
+        fastrand::shuffle(&mut unvisited);
+        // Those that were never read go first, before they can move on.
+        unvisited.sort_by_key(|child| !self.listed.contains_key(&child.key));
+        let last = self.levels.len() - 1;
+        (self.levels[last].open, self.levels[last].unvisited) = (Some(dir), unvisited);
+        if let Some(far) = last.checked_sub(OPEN_LEVELS) {
+            self.levels[far].open = None;
+        }
+    }
+
+    fn read(&mut self, dir: &Reached, children: &mut Vec<Child>) -> io::Result<()> {
         let tree = &self.shared.tree;
         let file = tree.opening(|| tree.modes.open(&dir.anchor, Access::Read))?;
         let Some(entries) = Entries::from_offset(file, 0) else { return Ok(()) };
         // A listing may not show true inode numbers, and never shows that of a mounted file.
-        let opens_all = !dir.volume.is_native() || self.wanted.has_unknown_volume();
+        let opens_all =
+            !dir.volume.is_native() || dir.volume.is_recorded || self.wanted.has_unknown_volume();
         let visit = |entry: Entry<'_>| {
             self.wanted.admit_arrivals();
-            self.meet(dir, &entry, opens_all);
+            children.extend(self.meet(dir, &entry, opens_all));
             if self.is_needless() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
         entries.visit(BATCH_BYTES, visit).map(drop)
     }
 
-    fn meet(&mut self, dir: &Reached, entry: &Entry<'_>, opens_all: bool) {
-        let tree = &self.shared.tree;
-        let (mut key, mut is_dir) = (dir.volume.key(entry.inode), false);
-        if opens_all || matches!(entry.kind, FileType::Directory | FileType::Unknown) {
-            let entered = tree.enter(dir.as_dir(), entry.name);
-            if let Some(reached) = self.tolerate(entered) {
-                (key, is_dir) = (reached.key(), reached.status.is_dir());
+    /// Returns `entry` if it is a directory.
+    fn meet(&mut self, dir: &Reached, entry: &Entry<'_>, opens_all: bool) -> Option<Child> {
+        let (mut key, mut is_dir) =
+            (dir.volume.key(entry.inode), entry.kind == FileType::Directory);
+        if opens_all || entry.kind == FileType::Unknown {
+            let passed = self.shared.tree.pass(dir.as_dir(), entry.name);
+            match self.tolerate(passed) {
+                Some(Some(reached)) => (key, is_dir) = (reached.key(), reached.status.is_dir()),
+                Some(None) => return None,
+                // The number that is listed here may be another file's in the table.
+                None if dir.volume.is_recorded => return None,
+                None => {}
             }
         }
-        if self.wanted.contains(key) {
-            let above = self.route(self.directories[&dir.key()].step);
-            self.wanted.deliver(key, &[&above, &b"/"[..], entry.name].concat());
+        self.offer(key, dir, entry.name);
+        if !is_dir {
+            self.learn(key, dir.key(), entry.name, Worth::Passed);
         }
-        let is_entered = is_dir && (key.volume == 0 || self.enters_volumes);
-        let is_new = !is_entered || self.note_directory(key, dir.key(), entry.name);
-        let worth = if is_dir { Worth::Directory } else { Worth::Passed };
-        if is_new && !tree.index.learn(key, dir.key(), entry.name, worth) {
-            self.is_filling_index = false;
-        }
+        is_dir.then(|| Child { key, name: entry.name.into() })
     }
 
-    /// Queues a directory, unless it is known by a path that still works.
-    fn note_directory(&mut self, key: Key, parent: Key, name: &[u8]) -> bool {
-        let from = self.directories[&parent].step;
-        if let Some(known) = self.directories.get(&key).copied()
-            && known.state != State::Lost
-        {
-            let step = known.step.map(|at| &self.steps[at]);
-            if step.is_some_and(|it| it.from == from && *it.name == *name)
-                || self.open(key).is_some()
-            {
-                return false;
-            }
-        }
-        let step = Some(self.steps.len());
-        self.steps.push(Step { from, name: name.into() });
-        self.directories.insert(key, Directory { step, state: State::Queued });
-        self.queue.push_back(key);
-        true
+    fn learn(&mut self, key: Key, parent: Key, name: &[u8], worth: Worth) {
+        self.is_filling_index &= self.shared.tree.index.learn(key, parent, name, worth);
     }
 
-    fn open(&mut self, key: Key) -> Option<Reached> {
-        let followed = self.shared.tree.follow(&self.route(self.directories[&key].step), key);
+    /// Delivers `key` if it is wanted. The present directory, `dir`, has shown it under `name`.
+    fn offer(&mut self, key: Key, dir: &Reached, name: &[u8]) {
+        if !self.wanted.contains(key) {
+            return;
+        }
+        let (tree, until) = (&self.shared.tree, self.shared.tree.trust_from_now());
+        let reached = tree.enter(dir.as_dir(), name).ok().filter(|reached| reached.key() == key);
+        // The directory may have left the export since it was opened.
+        let reached = reached.filter(|_| self.reopen().is_some() || self.is_below_root(dir));
+        if let Some(reached) = &reached {
+            tree.index.learn(key, dir.key(), name, worth(&reached.status));
+        }
+        self.wanted.deliver(key, reached.and_then(|reached| tree.adopt(reached, until).ok()));
+    }
+
+    /// The present directory, if the path by which it was reached still leads to it.
+    fn reopen(&mut self) -> Option<Reached> {
+        let names: Vec<&[u8]> = self.levels[1..].iter().map(|level| &*level.place.name).collect();
+        let followed = self.shared.tree.follow(&names.join(&b'/'), self.levels.last()?.place.key);
         self.tolerate(followed).flatten()
     }
 
-    fn route(&self, last: Option<usize>) -> Vec<u8> {
-        let steps = std::iter::successors(last, |at| self.steps[*at].from);
-        let mut names: Vec<&[u8]> = steps.map(|at| &*self.steps[at].name).collect();
-        names.reverse();
-        names.join(&b'/')
+    /// Goes up by `..`, which no move can outrun.
+    fn is_below_root(&self, dir: &Reached) -> bool {
+        let tree = &self.shared.tree;
+        let climb = || -> io::Result<bool> {
+            let root = tree.status(&tree.root.anchor)?;
+            let (mut anchor, mut at) = (None, (dir.status.device, dir.status.inode));
+            while at != (root.device, root.inode) {
+                let above = tree.modes.child(anchor.as_ref().unwrap_or(&dir.anchor), b"..")?;
+                let status = tree.status(&above)?;
+                if at == (status.device, status.inode) {
+                    return Ok(false);
+                }
+                (anchor, at) = (Some(above), (status.device, status.inode));
+            }
+            Ok(true)
+        };
+        climb().unwrap_or(false)
     }
 
     /// What has vanished or is closed to the server is not in the export. Other errors may pass.

@@ -3,18 +3,36 @@
 use std::fs::File;
 use std::io;
 use std::ops::ControlFlow;
+use std::sync::LazyLock;
 
 use rustix::fs::{self, RawDir, SeekFrom};
 
-use crate::os::fs::Entry;
+use crate::os::fs::{Entry, Family};
 
 /// Room for the longest entry, whatever the buffer's alignment.
 const SMALLEST_BUFFER: usize = 512;
+
+/// tmpfs got lasting offsets in Linux 6.6, but until 6.14 they could skip or repeat names.
+static IS_RECENT_KERNEL: LazyLock<bool> = LazyLock::new(|| {
+    let system = rustix::system::uname();
+    let release = system.release().to_string_lossy();
+    release.split(['.', '-']).map_while(|number| number.parse::<u32>().ok()).ge([6, 14])
+});
 
 /// An open directory.
 pub(crate) struct Entries(File);
 
 impl Entries {
+    /// Whether an offset on this kind of file system keeps its meaning while names come and go.
+    /// The others count entries.
+    pub(crate) fn has_lasting_offsets(family: Family) -> bool {
+        match family {
+            Family::Overlay | Family::Fuse | Family::Unknown => false,
+            Family::Memory => *IS_RECENT_KERNEL,
+            _ => true,
+        }
+    }
+
     /// Starts at `offset`. There is nothing at one that the file system rejects.
     pub(crate) fn from_offset(directory: File, offset: u64) -> Option<Self> {
         let reached = offset == 0 || fs::seek(&directory, SeekFrom::Start(offset)).is_ok();

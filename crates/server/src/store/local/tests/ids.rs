@@ -205,49 +205,84 @@ async fn not_found_expires() {
     eventually("the file is found", async || it.try_stat(file).await.is_ok()).await;
 }
 
-#[tokio::test]
-async fn a_walk_is_not_fooled_by_a_file_that_keeps_moving() {
-    let mut it = Fixture::new(distrustful());
-    let file = it.planted("a/box/f").await;
-    it.plant("y/z/other");
-    (0..300).for_each(|n| it.plant(&format!("m{}/{n}", n % 30)));
-    let (here, there) = (it.path("a/box"), it.path("y/z/box"));
-    let is_done = Arc::new(AtomicBool::new(false));
-    let mover = std::thread::spawn({
-        let is_done = Arc::clone(&is_done);
-        move || {
-            while !is_done.load(SeqCst) {
-                for (from, to) in [(&here, &there), (&there, &here)] {
-                    fs::rename(from, to).unwrap();
-                    std::thread::sleep(Duration::from_micros(fastrand::u64(100..1000)));
-                }
+/// Moves `name` on from each of `places` to the next, round and round, until it is dropped.
+struct Mover(Arc<AtomicBool>, Option<std::thread::JoinHandle<()>>);
+
+impl Mover {
+    fn start(it: &Fixture, places: &[String], name: &str, pause: Duration) -> Self {
+        let paths: Vec<_> = places.iter().map(|place| it.path(place).join(name)).collect();
+        let is_done = Arc::new(AtomicBool::new(false));
+        let told = Arc::clone(&is_done);
+        let run = move || {
+            let moves = paths.iter().cycle().zip(paths.iter().cycle().skip(1));
+            for (from, to) in moves.take_while(|_| !told.load(SeqCst)) {
+                fs::rename(from, to).unwrap();
+                std::thread::sleep(pause);
             }
-        }
-    });
-    for _ in 0..40 {
-        it = it.restart(|_| {});
-        assert_ne!(it.try_stat(file).await, Err(Error::Stale));
+        };
+        Self(is_done, Some(std::thread::spawn(run)))
     }
-    is_done.store(true, SeqCst);
-    mover.join().unwrap();
-    assert_eq!(it.text(file).await, "a/box/f");
+}
+
+impl Drop for Mover {
+    fn drop(&mut self) {
+        self.0.store(true, SeqCst);
+        self.1.take().unwrap().join().unwrap();
+    }
+}
+
+/// Eight directories, each with enough in it for something to slip past a walk.
+fn plant_places(it: &Fixture) -> Vec<String> {
+    (0..400).for_each(|n| fs::create_dir_all(it.path(&format!("p{}/{n}", n % 8))).unwrap());
+    (0..8).map(|n| format!("p{n}")).collect()
 }
 
 #[tokio::test]
-async fn a_removed_file_goes_stale_while_the_export_is_busy() {
+async fn a_walk_is_not_fooled_by_a_file_or_directory_that_keeps_moving() {
+    let pauses = [20, 300, 2000].map(Duration::from_micros);
+    for (path, pause) in ["p0/f", "p0/box/a/b/f"].iter().flat_map(|it| pauses.map(|p| (it, p))) {
+        let mut it = Fixture::new(distrustful());
+        let (places, file) = (plant_places(&it), it.planted(path).await);
+        let mover = Mover::start(&it, &places, path.split('/').nth(1).unwrap(), pause);
+        for _ in 0..10 {
+            it = it.restart(|_| {});
+            assert_ne!(it.try_stat(file).await, Err(Error::Stale), "{path} every {pause:?}");
+        }
+        drop(mover);
+        assert_eq!(it.text(file).await, *path);
+    }
+}
+
+#[tokio::test]
+async fn a_removed_file_goes_stale_while_other_directories_keep_changing() {
     let it = Fixture::new(distrustful());
-    let file = it.planted("f").await;
-    let it =
-        it.restart(|export| fs::rename(export.join("f"), export.join("../outside/f")).unwrap());
+    let (places, file) = (plant_places(&it), it.planted("p1/f").await);
+    it.plant("p0/box/other");
+    let it = it.restart(|export| fs::remove_file(export.join("p1/f")).unwrap());
+    let _mover = Mover::start(&it, &places, "box", Duration::from_millis(1));
     let churn = async {
         loop {
-            it.plant("busy");
-            fs::remove_file(it.path("busy")).unwrap();
-            tokio::task::yield_now().await;
+            it.plant("busy/file");
+            fs::remove_dir_all(it.path("busy")).unwrap();
+            tokio::time::sleep(Duration::from_millis(1)).await;
         }
     };
     tokio::select! {
         answer = it.try_stat(file) => assert_eq!(answer, Err(Error::Stale)),
         () = churn => {}
     }
+}
+
+#[tokio::test]
+async fn a_walk_comes_back_up_from_deep_directories() {
+    let it = Fixture::new(distrustful());
+    let mut files = Vec::new();
+    for path in (0..30).map(|depth| format!("{}side/f", "down/".repeat(depth))) {
+        files.push((it.planted(&path).await, path));
+    }
+    let it = it.restart(|_| {});
+    for (id, path) in &files {
+        assert_eq!(&it.text(*id).await, path);
+    }
+    assert_eq!(it.walks(), 1);
 }

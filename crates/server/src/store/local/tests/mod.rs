@@ -7,11 +7,13 @@ mod durability;
 mod fast_path;
 mod identity;
 mod ids;
+mod listing;
 mod modes;
 mod pool;
 #[cfg(portable)]
 mod portable;
 mod races;
+mod recorded;
 
 use std::fs;
 use std::ops::Deref;
@@ -72,8 +74,7 @@ fn retentive() -> Tuning {
 fn without_features() -> Tuning {
     Tuning {
         use_openat2: false,
-        // The fallbacks have no birth times, and rely on inode numbers that are never reused.
-        use_kernel_handles: cfg!(portable),
+        use_kernel_handles: false,
         use_unnamed_files: false,
         ..distrustful()
     }
@@ -88,6 +89,8 @@ impl Fixture {
         fs::create_dir_all(top.path().join("export")).unwrap();
         fs::create_dir_all(top.path().join("outside")).unwrap();
         let local = LocalStore::open_tuned(&top.path().join("export"), &config, tuning).unwrap();
+        fs::create_dir_all(top.path().join("state")).unwrap();
+        local.open_state(&top.path().join("state")).unwrap();
         let local = Arc::new(local);
         Self { subject: Subject::new(local.clone()), local, config, top }
     }

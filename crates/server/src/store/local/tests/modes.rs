@@ -162,8 +162,7 @@ async fn lent_bits_are_never_seen_and_never_undo_a_clients_change() {
 #[tokio::test]
 async fn the_next_start_takes_back_what_a_crash_left_on_loan() {
     let it = as_user(usual());
-    let (state, record) = (it.top.path().join("outside"), std::cell::OnceCell::new());
-    it.local.open_state(&state).unwrap();
+    let (state, record) = (it.top.path().join("state"), std::cell::OnceCell::new());
     it.plant("from/moved/f");
     it.plant("to/f");
     let mut nodes = Vec::new();
@@ -184,7 +183,6 @@ async fn the_next_start_takes_back_what_a_crash_left_on_loan() {
     let paths = ["from", "to", "to/moved"];
     paths.iter().zip([0o750, 0o755, 0o755]).for_each(|(path, mode)| it.chmod_on_disk(path, mode));
     let it = it.restart(|_| {});
-    it.local.open_state(&state).unwrap();
     assert_eq!(paths.map(|path| it.mode_on_disk(path)), [0o750, 0o555, 0o555]);
     assert_eq!(fs::read(state.join("lent-modes")).unwrap(), b"");
     paths.into_iter().for_each(|path| it.chmod_on_disk(path, 0o700));
