@@ -1,5 +1,7 @@
 //! No reply claims more than the store has made durable, and a store's errors arrive as they are.
 
+mod no_commit;
+
 use pacenfs::store::{ByteRange, Error, MemoryStore, Stability};
 use pacenfs::{Clients, Export};
 use pacenfs_xdr::nfs::*;

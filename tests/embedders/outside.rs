@@ -142,7 +142,7 @@ impl Store for Outbox {
         id: FileId,
         offset: u64,
         data: &[Bytes],
-        stability: Stability,
+        _: Stability,
     ) -> Result<Written> {
         let (mut nodes, data, start) = (self.nodes(), data.concat(), offset as usize);
         let node = nodes.get(id)?;
@@ -152,7 +152,7 @@ impl Store for Outbox {
             node.attributes.size = node.data.len() as u64;
             node.touch();
         }
-        Ok(Written::new(data.len(), stability))
+        Ok(Written::new(data.len(), Stability::File))
     }
 
     async fn create(

@@ -16,6 +16,7 @@ mod memory;
 mod name;
 #[cfg(feature = "nfsserve")]
 mod nfsserve;
+mod no_commit;
 #[cfg(feature = "s3")]
 mod object;
 mod posix;
@@ -39,6 +40,7 @@ pub use local::{LocalConfig, LocalStore, RangeSync};
 pub use locks::{FileLocks, LockKind};
 pub use memory::MemoryStore;
 pub use name::Name;
+pub(crate) use no_commit::checked_commit;
 #[cfg(feature = "s3")]
 pub use object::{BucketConfig, BucketCredentials, BucketError, BucketStore};
 pub use types::{
@@ -171,9 +173,11 @@ pub trait Store: Send + Sync + 'static {
     /// [`ByteRange::ALL`] is allowed on every kind of file, and covers all its attributes. On a
     /// directory it covers the entries, with the new symbolic links and special files among them.
     ///
-    /// The default does nothing, which is right only if every change is durable once it is made.
+    /// The default is for a store whose every change is durable once it is made, and which reports
+    /// each write as [`Stability::File`]. It does nothing. If the server needs it for a write that
+    /// was reported as less, it fails with [`Error::Io`].
     async fn commit(&self, caller: &Caller, id: FileId, range: ByteRange) -> Result<()> {
-        Ok(())
+        no_commit::default_commit(std::any::type_name::<Self>())
     }
 
     /// Makes a new file, or fails with [`Error::Exists`]. A kind that the store lacks gets

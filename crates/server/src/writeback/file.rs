@@ -43,6 +43,8 @@ pub(super) struct State {
     /// Its place among the dirty files, while it has dirty data.
     pub(super) place: Option<Place>,
     pub(super) is_being_cleaned: bool,
+    /// Whether the store has left a write for its `commit` to finish.
+    pub(super) needs_commit: bool,
     pub(super) last_failure: Option<Failure>,
     /// The error of a sync that no call waited for, kept for the next COMMIT.
     pub(super) unreported: Option<Error>,

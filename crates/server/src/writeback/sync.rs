@@ -10,7 +10,7 @@ use super::core::syncs::Request;
 use super::file::State;
 use super::guard::unpanicking;
 use super::operation::{Operation, Turn};
-use crate::store::{ByteRange, Error, Result};
+use crate::store::{ByteRange, Error, Result, checked_commit};
 
 pub(super) type SyncWaiter = oneshot::Sender<Turn<ByteRange, ()>>;
 
@@ -93,8 +93,9 @@ impl Operation {
     async fn lead_sync(&self, range: ByteRange, reason: Reason) -> Result<()> {
         let (counters, started) = (&self.shared.counters, Instant::now());
         counters.syncs.fetch_add(1, Relaxed);
-        let result =
-            unpanicking(|| self.file.store.commit(&self.caller, self.file.id, range)).await;
+        let is_needed = self.file.state.lock().needs_commit;
+        let commit = unpanicking(|| self.file.store.commit(&self.caller, self.file.id, range));
+        let result = checked_commit(is_needed, commit).await;
         counters.sync_micros.fetch_add(started.elapsed().as_micros() as u64, Relaxed);
         let mut state = self.file.state.lock();
         match result {

@@ -171,6 +171,8 @@ impl Operation {
     fn record(&self, write: &Write, outcome: Result<Written>) {
         let (mut state, bounds) = (self.file.state.lock(), &self.shared.bounds);
         let mut newly_dirty = 0;
+        state.needs_commit |=
+            outcome.is_ok_and(|written| written.stability < write.stability.max(Stability::Data));
         match outcome {
             Ok(Written { count, stability: Stability::Unstable }) => {
                 newly_dirty = state.syncs.wrote(ByteRange::at(write.range.start, count as u64));

@@ -15,8 +15,8 @@ use rustix::process::{getegid, geteuid};
 use self::node::NODE_COST;
 use self::tree::{MAX_LINKS, ROOT, Removal, Tree};
 use super::{
-    Attributes, Bytes, Caller, Capabilities, DirPage, Error, FileId, Listing, Name, NewFile,
-    Result, SetAttributes, Space, Stability, Store, Written, async_trait,
+    Attributes, ByteRange, Bytes, Caller, Capabilities, DirPage, Error, FileId, Listing, Name,
+    NewFile, Result, SetAttributes, Space, Stability, Store, Written, async_trait,
 };
 
 /// Files in memory, with all that a local file system has but access times that follow reads.
@@ -127,6 +127,11 @@ impl Store for MemoryStore {
         let count =
             self.tree.edit(id, |node| node.write(caller, offset, data, &self.tree.budget))?;
         Ok(Written { count, stability })
+    }
+
+    /// Its files are as durable as they will ever be.
+    async fn commit(&self, _: &Caller, _: FileId, _: ByteRange) -> Result<()> {
+        Ok(())
     }
 
     async fn create(

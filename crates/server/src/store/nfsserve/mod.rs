@@ -11,8 +11,8 @@ use tokio::sync::Mutex;
 
 use self::convert::{attributes, error, sattr};
 use super::{
-    Attributes, Bytes, Caller, Capabilities, Cookie, DirEntry, DirPage, Error, FileId, Listing,
-    Name, NewFile, Result, SetAttributes, Space, Stability, Store, Written, async_trait,
+    Attributes, ByteRange, Bytes, Caller, Capabilities, Cookie, DirEntry, DirPage, Error, FileId,
+    Listing, Name, NewFile, Result, SetAttributes, Space, Stability, Store, Written, async_trait,
 };
 
 /// Names that share a lock only wait for each other's creation.
@@ -215,6 +215,11 @@ impl<F: NFSFileSystem + Send + 'static> Store for NfsServeStore<F> {
             }
         }
         Ok(Written { count, stability: Stability::File })
+    }
+
+    /// Not the default, which would fail a wrapper that holds writes back and ends its commit here.
+    async fn commit(&self, _: &Caller, _: FileId, _: ByteRange) -> Result<()> {
+        Ok(())
     }
 
     async fn create(

@@ -3,7 +3,7 @@
 use futures_util::future::join_all;
 
 use super::{Subject, checks, skip};
-use crate::store::{ByteRange, Bytes, Error, NewFile, Stability};
+use crate::store::{ByteRange, Bytes, Error, NewFile, Stability, checked_commit};
 
 checks!(
     a_read_stops_at_the_end_of_the_file,
@@ -14,6 +14,7 @@ checks!(
     bytes_that_were_read_do_not_change,
     random_writes_and_resizes_agree_with_a_vector,
     concurrent_writes_all_arrive,
+    a_write_that_is_not_stable_can_be_committed,
     commit_takes_any_range_and_every_kind,
     hints_take_any_range_and_change_nothing,
     a_file_can_be_used_again_after_an_idle_notice,
@@ -112,6 +113,16 @@ async fn concurrent_writes_all_arrive(t: &Subject) {
     assert!(join_all(writes).await.into_iter().all(|count| count.unwrap() == Ok(5000)));
     let expected: Vec<u8> = (0..64).flat_map(|block| [block; 5000]).collect();
     assert!(t.read(id, 0, 1 << 20).await == expected);
+}
+
+async fn a_write_that_is_not_stable_can_be_committed(t: &Subject) {
+    let (id, data) = (t.file("f").await, [Bytes::from_static(b"data")]);
+    for asked in [Stability::Unstable, Stability::Data, Stability::File] {
+        let reached = t.store.write(&t.caller, id, 0, &data, asked).await.unwrap().stability;
+        let commit = t.store.commit(&t.caller, id, ByteRange::ALL);
+        let committed = checked_commit(reached < asked.max(Stability::Data), commit).await;
+        assert_eq!(committed, Ok(()), "a store that reports {reached:?} needs a `commit`");
+    }
 }
 
 const ODD_RANGES: [ByteRange; 8] = [
