@@ -44,6 +44,7 @@ mod pacing;
 mod permissions;
 mod portmap;
 mod records;
+mod replaced;
 mod resends;
 mod rpc;
 mod rules;

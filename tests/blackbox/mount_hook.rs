@@ -6,13 +6,18 @@ use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
-use pacenfs::store::{LocalStore, MemoryStore, Store};
+use pacenfs::store::{
+    self, Attributes, Caller, Capabilities, FileId, LocalStore, MemoryStore, Name, Store,
+    async_trait,
+};
 use pacenfs::{Clients, Export, MountRequest, Rule, Squash};
 use pacenfs_xdr::mount::{self, DumpArgs, ExportArgs, MountArgs};
 use pacenfs_xdr::nfs::Status;
 use support::Transport::{Tcp, Udp};
 use support::{Client, EXPORT, TestServer, builder, export, wait_until};
 use tokio::sync::Semaphore;
+
+use crate::locks_support::open_rule;
 
 const REFUSED: mount::Status = mount::Status::Access;
 
@@ -134,6 +139,85 @@ fn handles_outlive_a_reopened_store_and_a_restart() {
     let server = TestServer::start(builder().export(volume(top.path(), "files").hook_only()));
     assert_eq!(server.client(Tcp).contents(file).unwrap(), b"kept");
     assert_eq!(server.client(Tcp).mount("/volume"), Err(REFUSED));
+}
+
+/// One tenant's view of a store. Only the tenant at 127.0.0.2 finds any name.
+struct Tenant {
+    inner: Arc<dyn Store>,
+    is_restricted: bool,
+    own_key: Option<[u8; 16]>,
+}
+
+impl Tenant {
+    fn new(inner: Arc<dyn Store>, request: &MountRequest) -> Self {
+        let is_restricted = request.client.ip() != Ipv4Addr::new(127, 0, 0, 2);
+        Self { inner, is_restricted, own_key: None }
+    }
+}
+
+#[async_trait]
+impl store::Wrapper for Tenant {
+    fn inner(&self) -> &dyn Store {
+        &*self.inner
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        let mut capabilities = self.inner.capabilities();
+        capabilities.handle_key = self.own_key.or(capabilities.handle_key);
+        capabilities
+    }
+
+    async fn lookup(&self, caller: &Caller, dir: FileId, name: &Name) -> store::Result<Attributes> {
+        if self.is_restricted {
+            return Err(store::Error::NotFound);
+        }
+        self.inner.lookup(caller, dir, name).await
+    }
+}
+
+#[test]
+fn a_second_wrapper_under_the_same_key_is_refused_and_leaves_the_first_alone() {
+    let (files, state) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let stores: [Arc<dyn Store>; 2] =
+        [Arc::new(memory()), Arc::new(LocalStore::open(files.path()).unwrap())];
+    for store in stores {
+        let state = state.path().to_owned();
+        let server = hooked(network("127.0.0.0/24"), move |request| {
+            let export = Export::new("/volume", Tenant::new(store.clone(), &request));
+            Some(export.state_dir(&state).allow(Clients::anyone(), open_rule()))
+        });
+        let (free, restricted) = (from(2, &server), from(3, &server));
+        let root = free.mount("/volume").unwrap();
+        let secret = free.create(root, "secret").unwrap();
+        assert_eq!(restricted.mount("/volume"), Err(REFUSED));
+        assert_eq!(free.lookup(root, "secret"), Ok(secret));
+    }
+}
+
+#[test]
+fn wrappers_with_keys_of_their_own_each_get_their_own_view() {
+    let store = Arc::new(memory());
+    let server = hooked(network("127.0.0.0/24"), move |request| {
+        let tenant = Tenant::new(store.clone(), &request);
+        let own_key = Some([u8::from(tenant.is_restricted); 16]);
+        Some(Export::new("/volume", Tenant { own_key, ..tenant }))
+    });
+    let (free, restricted) = (from(2, &server), from(3, &server));
+    let root = free.mount("/volume").unwrap();
+    let secret = free.create(root, "secret").unwrap();
+    assert_eq!(
+        restricted.lookup(restricted.mount("/volume").unwrap(), "secret"),
+        Err(Status::NoEnt)
+    );
+    assert_eq!(free.lookup(root, "secret"), Ok(secret));
+}
+
+#[test]
+fn a_store_is_known_again_inside_another_arc() {
+    let store = Arc::new(memory());
+    let server = hooked(Clients::local(), move |_| Some(Export::new("/volume", store.clone())));
+    let client = server.client(Tcp);
+    assert_eq!(client.mount("/volume").unwrap(), client.mount("/volume").unwrap());
 }
 
 #[test]

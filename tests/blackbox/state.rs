@@ -1,16 +1,19 @@
-//! A state directory that is damaged, missing or locked.
+//! A state directory that is damaged, removed, or wanted by two servers.
 
-use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
+use pacenfs::store::{MemoryStore, Store, Wrapper};
+use pacenfs::{Error, Export};
 use pacenfs_xdr::nfs::Status;
 use pacenfs_xdr::nlm;
+use rustix::process::Signal;
 use support::Transport::Tcp;
 use support::*;
 
 use crate::config_support::Site;
 use crate::locks_mock::Machine;
-use crate::locks_support::{ALL, Kind, Locker};
+use crate::locks_support::{ALL, Kind, Locker, config, loopback, open_rule};
 
 const CONFIG: &str = "state_dir = 'state'\n[[export]]\npath = 'a'\nmount_as = '/a'\n";
 
@@ -46,15 +49,10 @@ fn a_damaged_key_stops_the_server_and_its_backup_brings_the_handles_back() {
 }
 
 #[test]
-fn losing_the_state_directory_costs_a_new_mount_after_the_next_start_and_no_data() {
+fn losing_the_state_directory_of_a_stopped_server_costs_a_new_mount_and_no_data() {
     let (site, file, _) = used_site();
-    let mut server = site.serve(&[]);
-    assert!(!server.stderr().contains("new handle key"));
     fs::remove_dir_all(site.path("state")).unwrap();
-    site.reload(&mut server, CONFIG);
-    assert_eq!(server.client(Tcp).contents(file).unwrap(), b"data");
-
-    let server = server.restart();
+    let server = site.serve(&[]);
     assert!(server.stderr().contains("new handle key"), "{}", server.stderr());
     let client = server.client(Tcp);
     assert_eq!(client.getattr(file), Err(Status::Stale));
@@ -62,32 +60,111 @@ fn losing_the_state_directory_costs_a_new_mount_after_the_next_start_and_no_data
     assert_eq!(client.contents(file).unwrap(), b"data");
 }
 
-#[test]
-fn a_lock_on_the_state_directory_stops_a_start_only_if_a_key_must_be_made() {
-    let (site, file, key) = used_site();
-    let folder = File::open(key.parent().unwrap()).unwrap();
-    folder.lock().unwrap();
-    assert_eq!(site.serve(&[]).client(Tcp).contents(file).unwrap(), b"data");
-    fs::remove_file(&key).unwrap();
-    let message = refusal(&site);
-    assert!(message.contains("locked") && message.lines().count() == 1, "{message}");
-}
-
-#[test]
-fn a_lock_on_the_state_directory_refuses_a_new_client_its_lock_for_as_long_as_it_lasts() {
-    let ((site, file, key), ([machine], port)) = (used_site(), Machine::several());
-    let server = site.serve(&[
+/// Serves `site` to a client machine that can be called back at `port`.
+fn serve_locks(site: &Site, port: u16) -> Process {
+    site.serve(&[
         "--allow",
         "127.0.0.0/8",
         "--no-root-squash",
         "--callback-port",
         &port.to_string(),
-    ]);
-    let locker = Locker::new(&machine, server.addr(), Tcp, file);
-    let folder = File::open(key.parent().unwrap()).unwrap();
-    folder.lock().unwrap();
-    assert_eq!(locker.lock(Kind::Read, ALL), nlm::Status::DeniedNoLocks);
-    assert!(server.stderr().contains("keeps its folder locked"), "{}", server.stderr());
-    folder.unlock().unwrap();
-    locker.take(Kind::Read, ALL);
+    ])
+}
+
+/// At one stroke, since the server may put back a file while others are still being removed.
+fn remove(path: impl AsRef<Path>) {
+    fs::rename(path, tempfile::tempdir().unwrap().path().join("removed")).unwrap();
+}
+
+#[test]
+fn what_is_removed_under_a_running_server_comes_back() {
+    let ((site, file, key), ([machine], port)) = (used_site(), Machine::several());
+    let (server, list) = (serve_locks(&site, port), key.with_file_name("lock-clients"));
+    Locker::new(&machine, server.addr(), Tcp, file).take(Kind::Write, ALL);
+    for lost in [&key, &list, key.parent().unwrap(), Path::new(&site.path("state"))] {
+        remove(lost);
+        wait_until("both files are back", || key.exists() && list.exists());
+    }
+    let server = server.restart();
+    assert_eq!(server.client(Tcp).contents(file).unwrap(), b"data");
+    let other = Locker::new(&machine, server.addr(), Tcp, file).sibling(2);
+    assert_eq!(other.lock(Kind::Write, ALL), nlm::Status::DeniedGracePeriod);
+}
+
+#[test]
+fn a_lock_or_a_stop_right_after_the_removal_saves_the_key_too() {
+    let ((site, file, _), ([machine], port)) = (used_site(), Machine::several());
+    let server = serve_locks(&site, port);
+    remove(site.path("state"));
+    Locker::new(&machine, server.addr(), Tcp, file).take(Kind::Read, ALL);
+    let mut server = server.restart();
+    remove(site.path("state"));
+    server.signal(Signal::TERM);
+    assert!(server.wait().success());
+    assert_eq!(site.serve(&[]).client(Tcp).contents(file).unwrap(), b"data");
+}
+
+/// Keeps a file in the state directory.
+struct Stateful(MemoryStore);
+
+impl Wrapper for Stateful {
+    fn inner(&self) -> &dyn Store {
+        &self.0
+    }
+
+    fn open_state(&self, dir: &Path) -> io::Result<()> {
+        fs::write(dir.join("own"), "")
+    }
+}
+
+fn stateful(path: &str, state: &Path) -> Export {
+    Export::new(path, Stateful(MemoryStore::new(1 << 20))).state_dir(state)
+}
+
+#[test]
+fn a_store_is_offered_the_directory_again() {
+    let top = tempfile::tempdir().unwrap();
+    let state = top.path().join("state");
+    let _server = TestServer::start(builder().export(stateful("/a", &state)));
+    remove(&state);
+    wait_until("the store's file is back", || state.join("own").exists());
+}
+
+#[test]
+fn two_exports_cannot_share_a_state_directory() {
+    let state = tempfile::tempdir().unwrap();
+    let server = TestServer::start(builder().export(stateful("/a", state.path())));
+    let added = server.exports().add(stateful("/b", state.path()));
+    assert!(matches!(added, Err(Error::SharedKey { .. })), "{added:?}");
+}
+
+#[test]
+fn a_second_server_on_the_same_state_is_refused() {
+    let (site, _, _) = used_site();
+    let _first = site.serve(&[]);
+    let message = refusal(&site);
+    assert!(message.contains("another server") && message.contains("--state-dir"), "{message}");
+    assert_eq!(message.lines().count(), 1, "{message}");
+}
+
+/// As when a bucket is taken over on the same machine.
+#[test]
+fn a_store_with_its_own_key_is_served_at_once_and_locked_when_the_first_server_has_gone() {
+    let (state, ([machine], port)) = (tempfile::tempdir().unwrap(), Machine::several());
+    let store = std::sync::Arc::new(MemoryStore::new(1 << 20));
+    let serve = || {
+        let export = Export::shared(EXPORT, store.clone()).state_dir(state.path());
+        TestServer::start(
+            builder().locks(config(port)).export(export.allow(loopback(), open_rule())),
+        )
+    };
+    let (first, second) = (serve(), serve());
+    let (client, root) = second.mounted(Tcp);
+    let file = client.create(root, "file").unwrap();
+    let [early, late] = [&first, &second].map(|it| Locker::new(&machine, it.addr(), Tcp, file));
+    early.take(Kind::Write, ALL);
+    assert_eq!(late.lock(Kind::Write, ALL), nlm::Status::DeniedNoLocks);
+    drop(first);
+    wait_until("it takes over the list", || second.stats().locks.exports_in_grace == 1);
+    assert_eq!(late.reclaim(Kind::Write, ALL), nlm::Status::Granted);
 }

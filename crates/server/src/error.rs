@@ -29,7 +29,7 @@ pub enum Error {
     /// The system's rpcbind does not run, does not answer, or knows another NFS server.
     #[error("cannot register with rpcbind: {0}")]
     Rpcbind(#[source] io::Error),
-    /// The handle key could not be read or written.
+    /// The state directory could not be read or written, or another server has it.
     #[error("cannot use the state directory {path:?}: {source}")]
     #[non_exhaustive]
     StateDir {
@@ -59,9 +59,10 @@ pub enum Error {
         /// The path.
         path: String,
     },
-    /// Two exports have the same handle key, so that their handles could not be told apart.
+    /// Two exports have the same handle key or state directory, and so could not be told apart.
     #[error(
-        "{path} has the handle key of another export: each needs its own store and state directory"
+        "{path} has the handle key or the state of another export: each needs its own store and \
+         state directory"
     )]
     #[non_exhaustive]
     SharedKey {

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener, UdpSocket};
 use std::sync::Arc;
 
 use crate::discovery::{Discovery, Portmap};
-use crate::export::Hook;
+use crate::export::{Hook, StateKeeper};
 use crate::lock::Locks;
 use crate::portmap::Portmapper;
 use crate::rpc::{Dispatcher, Programs, SERVED};
@@ -68,11 +68,12 @@ impl Builder {
     /// [removed](Exports::remove), since clients do not reliably unmount; while there are 4,096,
     /// new ones are refused. For restarts, see [`Export::hook_only`].
     ///
-    /// To serve a volume again with the same handles, return the same `Arc` through
-    /// [`Export::shared`], or the same paths and [`state_dir`](Export::state_dir) or
-    /// [`handle_key`](crate::store::Capabilities::handle_key). The store that is being served then
-    /// stays, under the new rules. Wrappers pass a handle key on, so a second wrapper of a store that
-    /// has one is not used.
+    /// To serve a volume again with the same handles, return the same `Arc`. A
+    /// [`LocalStore`](crate::store::LocalStore) without a wrapper may also be opened anew, with the
+    /// same paths and [`state_dir`](Export::state_dir). The store that is being served then stays,
+    /// under the new rules. Any other store with that handle key is refused, since it may show other
+    /// files. Wrappers pass a [`handle_key`](crate::store::Capabilities::handle_key) on, so give
+    /// each wrapper of one store a key or a state directory of its own.
     ///
     /// ```
     /// use std::collections::HashMap;
@@ -147,6 +148,7 @@ impl Builder {
         let address = sockets.local_addr();
         let write_back = WriteBack::new(write_back).map_err(Error::Start)?;
         let exports = Exports::open(exports, hook, Arc::clone(&write_back))?;
+        let state = StateKeeper::start(&exports);
         let portmapper = Arc::new(Portmapper::new(SERVED, address, portmap.extra_port(address)));
         let local = Arc::clone(&portmapper);
         let local_ports =
@@ -160,7 +162,7 @@ impl Builder {
                 .map_err(Error::Start)?;
         let discovery = Discovery::start(portmap, address, &dispatcher, &write_back).await?;
         locks.start().await;
-        Ok(Server { address, discovery, transport, dispatcher, write_back, locks })
+        Ok(Server { address, discovery, transport, dispatcher, write_back, locks, state })
     }
 }
 
@@ -173,6 +175,8 @@ pub struct Server {
     dispatcher: Arc<Dispatcher>,
     write_back: Arc<WriteBack>,
     locks: Locks,
+    /// Dropped last.
+    state: StateKeeper,
 }
 
 impl Server {
@@ -224,6 +228,7 @@ impl Server {
         self.transport.shutdown().await;
         let flushed = self.write_back.flush().await;
         self.locks.shutdown().await;
+        self.state.restore_now().await;
         self.dispatcher.exports().finish_notices().await;
         flushed.map_err(Error::Flush)
     }

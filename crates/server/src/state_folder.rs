@@ -1,58 +1,251 @@
-//! An export's folder in the state directory, whose files are replaced whole or not at all.
+//! An export's folder in the state directory. One server holds it at a time, replaces its files
+//! whole or not at all, and puts them back if they are removed.
 
+use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::Path;
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-/// Another server holds the lock only while it writes one file.
-const LOCK_PATIENCE: Duration = Duration::from_secs(10);
+use parking_lot::Mutex;
 
-/// The right to write there, which ends when it is dropped.
-pub(crate) struct StateFolder<'a> {
-    path: &'a Path,
-    locked: File,
+/// A server that is stopping gives up its port before its folders.
+const CLAIM_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The folders of one server. A store that replaces another shares that one's folder.
+#[derive(Default)]
+pub(crate) struct StateFolders(Mutex<HashMap<PathBuf, Weak<StateFolder>>>);
+
+impl StateFolders {
+    pub fn get(&self, path: &Path) -> Arc<StateFolder> {
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+        // Whoever goes on to use the folder learns why this failed.
+        let true_path = make(&path).and_then(|()| path.canonicalize()).unwrap_or(path.clone());
+        let mut all = self.0.lock();
+        all.retain(|_, folder| folder.strong_count() > 0);
+        all.get(&true_path).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let folder = Arc::new(StateFolder::new(path));
+            all.insert(true_path, Arc::downgrade(&folder));
+            folder
+        })
+    }
+
+    /// Leaves them to the next server, though calls that are still running may refer to them.
+    pub fn release(&self) {
+        let all: Vec<_> = self.0.lock().values().filter_map(Weak::upgrade).collect();
+        for folder in all {
+            *folder.held.lock() = Held { is_released: true, ..Held::default() };
+        }
+    }
 }
 
-impl<'a> StateFolder<'a> {
-    /// Makes the folder if it is missing.
-    pub fn lock(path: &'a Path) -> io::Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-        let (folder, deadline) = (File::open(path)?, Instant::now() + LOCK_PATIENCE);
+/// Every method but [`path`](Self::path) may wait for the disk.
+pub(crate) struct StateFolder {
+    path: PathBuf,
+    held: Mutex<Held>,
+}
+
+#[derive(Default)]
+struct Held {
+    /// The folder, with its `flock`, which needs neither room nor the right to write.
+    locked: Option<File>,
+    is_released: bool,
+    files: BTreeMap<&'static str, Kept>,
+    /// Something was lost, so the store may have to write its own files again.
+    needs_refill: bool,
+    logged_failure: Option<ErrorKind>,
+}
+
+struct Kept {
+    contents: Vec<u8>,
+    /// It tells of the running server, so a copy from a backup must not take its place.
+    is_live: bool,
+    is_outdated: bool,
+}
+
+impl StateFolder {
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, held: Mutex::default() }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Takes the folder, and waits for a while if another server has it.
+    pub fn claim(&self) -> io::Result<()> {
+        let deadline = Instant::now() + CLAIM_TIMEOUT;
         loop {
-            match folder.try_lock() {
-                Ok(()) => return Ok(Self { path, locked: folder }),
-                Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
+            match self.try_claim() {
+                Err(busy)
+                    if busy.kind() == ErrorKind::ResourceBusy && Instant::now() < deadline =>
+                {
                     std::thread::sleep(Duration::from_millis(10));
                 }
-                Err(TryLockError::WouldBlock) => {
-                    let cause = "another process keeps its folder locked";
-                    return Err(io::Error::new(io::ErrorKind::ResourceBusy, cause));
-                }
-                Err(TryLockError::Error(error)) => return Err(error),
+                claimed => return claimed,
             }
         }
     }
 
-    /// Returns when the file is durable.
-    pub fn replace(&self, name: &str, contents: &str) -> io::Result<()> {
+    /// For a store that is about to be offered the folder.
+    pub fn try_claim(&self) -> io::Result<()> {
+        let mut held = self.held.lock();
+        let is_first = held.locked.is_none();
+        self.put_back(&mut held)?;
+        held.needs_refill &= !is_first;
+        Ok(())
+    }
+
+    /// `None` if there is no such file.
+    pub fn read(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
+        self.put_back(&mut self.held.lock())?;
+        match fs::read(self.path.join(name)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            contents => contents.map(Some),
+        }
+    }
+
+    /// Returns when the file is durable. It is written again if it goes missing.
+    pub fn replace(&self, name: &'static str, contents: Vec<u8>) -> io::Result<()> {
+        let mut held = self.held.lock();
+        self.put_back(&mut held)?;
+        self.write(held.locked.as_ref(), name, &contents)?;
+        held.files.insert(name, Kept { contents, is_live: true, is_outdated: false });
+        Ok(())
+    }
+
+    /// Writes the file again if it goes missing, but never over one that someone has put there.
+    pub fn keep(&self, name: &'static str, contents: Vec<u8>) {
+        self.held.lock().files.insert(name, Kept { contents, is_live: false, is_outdated: false });
+    }
+
+    /// Puts back what is missing, and then has `refill` do the same. Says whether anything was.
+    pub fn restore(&self, refill: impl FnOnce() -> io::Result<()>) -> bool {
+        let mut held = self.held.lock();
+        let mut restored =
+            self.put_back(&mut held).map(|()| std::mem::take(&mut held.needs_refill));
+        drop(held);
+        if let Ok(true) = restored {
+            restored =
+                refill().map(|()| true).inspect_err(|_| self.held.lock().needs_refill = true);
+        }
+        let mut held = self.held.lock();
+        let failure = restored.as_ref().err().filter(|_| !held.is_released);
+        let before = std::mem::replace(&mut held.logged_failure, failure.map(io::Error::kind));
+        if let Some(error) = failure.filter(|error| before != Some(error.kind())) {
+            tracing::error!("cannot use the state directory {:?}: {error}", self.path);
+        }
+        restored.unwrap_or(false)
+    }
+
+    fn put_back(&self, held: &mut Held) -> io::Result<()> {
+        if held.is_released {
+            return Err(io::Error::other("the server has stopped"));
+        }
+        let id = |found: fs::Metadata| (found.dev(), found.ino());
+        let ours = held.locked.as_ref().map(File::metadata).transpose()?.map(id);
+        if ours.is_none() || ours != fs::metadata(&self.path).ok().map(id) {
+            held.locked = Some(lock(&self.path)?);
+            held.needs_refill = true;
+            held.files.values_mut().for_each(|file| file.is_outdated = file.is_live);
+        }
+        for (name, file) in &mut held.files {
+            let path = self.path.join(name);
+            if file.is_outdated || !path.try_exists()? {
+                held.needs_refill = true;
+                self.write(held.locked.as_ref(), name, &file.contents)?;
+                file.is_outdated = false;
+                tracing::warn!("{path:?} was removed, and has been written again");
+            }
+        }
+        Ok(())
+    }
+
+    fn write(&self, folder: Option<&File>, name: &str, contents: &[u8]) -> io::Result<()> {
         let path = self.path.join(name);
         let (draft, is_first) = (path.with_extension("new"), !path.try_exists()?);
         let publish = || {
             let mut file =
                 File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-            file.write_all(contents.as_bytes())?;
+            file.write_all(contents)?;
             file.sync_all()?;
             fs::rename(&draft, &path)
         };
         publish().inspect_err(|_| drop(fs::remove_file(&draft)))?;
-        self.locked.sync_all()?;
+        folder.map_or(Ok(()), File::sync_all)?;
         if is_first {
             // The folders above may be new too. One that cannot be read or synced was not made here.
             let sync = |folder: &Path| File::open(folder)?.sync_all();
             self.path.canonicalize()?.ancestors().skip(1).try_for_each(sync).ok();
         }
         Ok(())
+    }
+}
+
+fn make(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+fn lock(path: &Path) -> io::Result<File> {
+    make(path)?;
+    let folder = File::open(path)?;
+    match folder.try_lock() {
+        Ok(()) => Ok(folder),
+        Err(TryLockError::WouldBlock) => {
+            Err(io::Error::new(ErrorKind::ResourceBusy, "another server has it locked"))
+        }
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_server_at_a_time_has_a_folder_by_whatever_name() {
+        let top = tempfile::tempdir().unwrap();
+        let (path, link) = (top.path().join("state"), top.path().join("link"));
+        std::os::unix::fs::symlink(&path, &link).unwrap();
+        let (first, second) = (StateFolders::default(), StateFolders::default());
+        let (held, wanted) = (first.get(&path), second.get(&link));
+        held.replace("list", b"first".into()).unwrap();
+        first.get(&link).try_claim().unwrap();
+        let refused = wanted.replace("list", b"second".into()).unwrap_err();
+        assert_eq!(refused.kind(), ErrorKind::ResourceBusy);
+
+        first.release();
+        wanted.claim().unwrap();
+        assert!(held.replace("list", b"late".into()).is_err());
+        assert_eq!(wanted.read("list").unwrap().unwrap(), b"first");
+    }
+
+    #[test]
+    fn a_backup_that_is_put_in_its_place_gives_the_key_but_not_the_list() {
+        let top = tempfile::tempdir().unwrap();
+        let folder = StateFolder::new(top.path().join("state"));
+        folder.replace("list", b"live".into()).unwrap();
+        folder.keep("key", b"new".into());
+
+        fs::rename(folder.path(), top.path().join("away")).unwrap();
+        fs::create_dir(folder.path()).unwrap();
+        for name in ["key", "list"] {
+            fs::write(folder.path().join(name), "backup").unwrap();
+        }
+        assert_eq!(folder.read("key").unwrap().unwrap(), b"backup");
+        assert_eq!(folder.read("list").unwrap().unwrap(), b"live");
+    }
+
+    #[test]
+    fn the_store_is_asked_to_refill_after_each_loss_until_it_has() {
+        let top = tempfile::tempdir().unwrap();
+        let folder = StateFolder::new(top.path().join("state"));
+        folder.claim().unwrap();
+        assert!(!folder.restore(|| Ok(())));
+        fs::remove_dir(folder.path()).unwrap();
+        assert!(!folder.restore(|| Err(ErrorKind::StorageFull.into())));
+        assert_eq!([folder.restore(|| Ok(())), folder.restore(|| Ok(()))], [true, false]);
     }
 }

@@ -10,32 +10,28 @@ const REFRESH_AFTER: Duration = Duration::from_secs(60);
 const USABLE_FOR: Duration = Duration::from_secs(120);
 /// After this long unused it is not even fallen back on: the address may be another host's by now.
 const KEPT_FOR: Duration = Duration::from_secs(3600);
-const RETRY_SILENCE_AFTER: Duration = Duration::from_secs(10);
-const RETRY_SHORTAGE_AFTER: Duration = Duration::from_millis(200);
+const RETRY_REFRESH_AFTER: Duration = Duration::from_secs(10);
+/// Sooner, since calls are waiting.
+const RETRY_UNANSWERED_AFTER: Duration = Duration::from_millis(500);
+/// For this long after a failure, the next lookup is not expected to do better.
+const FAILING_FOR: Duration = Duration::from_secs(30);
 const MAX_REMEMBERED: usize = 16_384;
 /// Of keys that have had no name.
 const MAX_QUEUED: usize = 256;
-
-/// How a lookup ended. A `V::default()` means that the key has no name, or no groups.
-pub(super) enum Outcome<V> {
-    Found(V),
-    /// The service is down. The last answer stands; without one there is nothing to find, or a
-    /// network without a name server could not use the rules that follow a pattern.
-    Silence,
-    /// This process could not ask, which says nothing about the key.
-    Shortage,
-}
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Unknown {
     Asked,
     /// It cannot be asked for just now.
     Postponed,
+    /// The last lookup failed, which says nothing about the key.
+    Failing,
 }
 
 struct Entry<V> {
     /// And when the lookup that gave or kept it ended.
     last: Option<(V, Instant)>,
+    failed_at: Option<Instant>,
     phase: Phase,
 }
 
@@ -60,7 +56,11 @@ impl<V: Clone> Entry<V> {
     }
 
     fn answer(&self, now: Instant) -> Result<V, Unknown> {
-        let unknown = if self.is_asked() { Unknown::Asked } else { Unknown::Postponed };
+        let unknown = match self.failed_at {
+            Some(at) if now < at + FAILING_FOR => Unknown::Failing,
+            _ if self.is_asked() => Unknown::Asked,
+            _ => Unknown::Postponed,
+        };
         self.usable(now).cloned().ok_or(unknown)
     }
 
@@ -73,6 +73,7 @@ impl<V: Clone> Entry<V> {
     }
 }
 
+/// A `V::default()` means that the key has no name, no address or no groups.
 pub(super) struct Answers<K, V> {
     entries: HashMap<K, Entry<V>>,
     /// Two queues that take turns, since strangers can fill one, and seldom have names.
@@ -81,15 +82,15 @@ pub(super) struct Answers<K, V> {
     is_turn_of_named: bool,
 }
 
-impl<K: Copy + Eq + Hash, V: Clone + Default + PartialEq> Answers<K, V> {
+impl<K: Clone + Eq + Hash, V: Clone + Default + PartialEq> Answers<K, V> {
     pub fn new() -> Self {
         let (named, others) = Default::default();
         Self { entries: HashMap::new(), named, others, is_turn_of_named: false }
     }
 
     /// What [`Self::ask`] would give, if it would change nothing.
-    pub fn settled(&self, key: K, now: Instant) -> Option<Result<V, Unknown>> {
-        Some(self.entries.get(&key).filter(|entry| !entry.is_due(now))?.answer(now))
+    pub fn settled(&self, key: &K, now: Instant) -> Option<Result<V, Unknown>> {
+        Some(self.entries.get(key).filter(|entry| !entry.is_due(now))?.answer(now))
     }
 
     /// Queues a lookup if one is due.
@@ -101,8 +102,8 @@ impl<K: Copy + Eq + Hash, V: Clone + Default + PartialEq> Answers<K, V> {
             }
             self.make_room(now);
         }
-        let unasked = Entry { last: None, phase: Phase::Resting { due: now } };
-        let entry = self.entries.entry(key).or_insert(unasked);
+        let unasked = Entry { last: None, failed_at: None, phase: Phase::Resting { due: now } };
+        let entry = self.entries.entry(key.clone()).or_insert(unasked);
         if entry.is_due(now) {
             entry.last.take_if(|(_, at)| *at + KEPT_FOR <= now);
             let is_named = entry.last.as_ref().is_some_and(|(value, _)| *value != V::default());
@@ -129,16 +130,18 @@ impl<K: Copy + Eq + Hash, V: Clone + Default + PartialEq> Answers<K, V> {
         named.or_else(|| self.others.pop_front()).or_else(|| self.named.pop_front())
     }
 
-    pub fn record(&mut self, key: K, outcome: Outcome<V>, now: Instant) {
+    /// `found` is `None` if the lookup failed. The last answer then stands. Without one the key
+    /// stays unknown, since a guess could give a host a looser rule or cost a user its groups.
+    pub fn record(&mut self, key: K, found: Option<V>, now: Instant) {
         let Some(entry) = self.entries.get_mut(&key) else { return };
-        let last = entry.last.take().map(|(value, _)| value);
-        let (value, pause) = match outcome {
-            Outcome::Found(value) => (Some(value), REFRESH_AFTER),
-            Outcome::Silence => (Some(last.unwrap_or_default()), RETRY_SILENCE_AFTER),
-            Outcome::Shortage => (last, RETRY_SHORTAGE_AFTER),
+        let failed_at = found.is_none().then_some(now);
+        let (value, pause) = match (found, entry.last.take()) {
+            (Some(value), _) => (Some(value), REFRESH_AFTER),
+            (None, Some((last, _))) => (Some(last), RETRY_REFRESH_AFTER),
+            (None, None) => (None, RETRY_UNANSWERED_AFTER),
         };
         let phase = Phase::Resting { due: now + pause };
-        *entry = Entry { last: value.map(|value| (value, now)), phase };
+        *entry = Entry { last: value.map(|value| (value, now)), failed_at, phase };
     }
 
     /// Forgets the keys that are nameless or out of use, and if that is too few, all.
@@ -159,7 +162,7 @@ mod tests {
     use super::*;
 
     /// Asks for `key`, and ends the lookup that this queues.
-    fn look_up(answers: &mut Answers<usize, u8>, key: usize, outcome: Outcome<u8>, now: Instant) {
+    fn look_up(answers: &mut Answers<usize, u8>, key: usize, outcome: Option<u8>, now: Instant) {
         answers.ask(key, now).ok();
         assert_eq!(answers.next(), Some(key));
         answers.record(key, outcome, now);
@@ -169,12 +172,12 @@ mod tests {
     fn one_lookup_serves_all_and_goes_on_serving_while_it_is_refreshed() {
         let (mut answers, start) = (Answers::new(), Instant::now());
         assert_eq!(answers.ask(1, start), Err(Unknown::Asked));
-        look_up(&mut answers, 1, Outcome::Found(7), start);
-        assert_eq!((answers.settled(1, start), answers.next()), (Some(Ok(7)), None));
+        look_up(&mut answers, 1, Some(7), start);
+        assert_eq!((answers.settled(&1, start), answers.next()), (Some(Ok(7)), None));
 
         let later = start + REFRESH_AFTER;
-        assert_eq!((answers.settled(1, later), answers.ask(1, later)), (None, Ok(7)));
-        look_up(&mut answers, 1, Outcome::Found(8), later);
+        assert_eq!((answers.settled(&1, later), answers.ask(1, later)), (None, Ok(7)));
+        look_up(&mut answers, 1, Some(8), later);
         assert_eq!(answers.ask(1, later), Ok(8));
         assert_eq!(answers.ask(1, later + USABLE_FOR), Err(Unknown::Asked));
     }
@@ -182,32 +185,34 @@ mod tests {
     #[test]
     fn a_failed_lookup_keeps_the_last_answer_and_is_soon_made_again() {
         let (mut answers, mut now) = (Answers::new(), Instant::now());
-        look_up(&mut answers, 1, Outcome::Found(7), now);
+        look_up(&mut answers, 1, Some(7), now);
         now += USABLE_FOR;
-        for (failure, pause) in
-            [(Outcome::Silence, RETRY_SILENCE_AFTER), (Outcome::Shortage, RETRY_SHORTAGE_AFTER)]
-        {
-            look_up(&mut answers, 1, failure, now);
-            assert_eq!((answers.ask(1, now), answers.next()), (Ok(7), None));
-            now += pause;
-        }
-        look_up(&mut answers, 1, Outcome::Found(0), now);
+        look_up(&mut answers, 1, None, now);
+        assert_eq!((answers.ask(1, now), answers.next()), (Ok(7), None));
+        now += RETRY_REFRESH_AFTER;
+        look_up(&mut answers, 1, Some(0), now);
         assert_eq!(answers.ask(1, now), Ok(0));
     }
 
     #[test]
-    fn without_a_last_answer_silence_means_no_name_and_a_shortage_means_nothing() {
-        let (mut answers, now) = (Answers::new(), Instant::now());
-        look_up(&mut answers, 1, Outcome::Silence, now);
-        look_up(&mut answers, 2, Outcome::Shortage, now);
-        assert_eq!([1, 2].map(|key| answers.ask(key, now)), [Ok(0), Err(Unknown::Postponed)]);
+    fn without_a_last_answer_a_key_stays_unknown_until_a_lookup_succeeds() {
+        let (mut answers, mut now) = (Answers::new(), Instant::now());
+        for _ in 0..100 {
+            look_up(&mut answers, 1, None, now);
+            assert_eq!((answers.ask(1, now), answers.next()), (Err(Unknown::Failing), None));
+            now += RETRY_UNANSWERED_AFTER;
+        }
+        assert_eq!(answers.ask(1, now), Err(Unknown::Failing));
+        assert_eq!(answers.ask(1, now + FAILING_FOR), Err(Unknown::Asked));
+        look_up(&mut answers, 1, Some(7), now);
+        assert_eq!(answers.ask(1, now), Ok(7));
     }
 
     #[test]
     fn strangers_neither_grow_it_nor_push_out_or_delay_a_name() {
         let (mut answers, now) = (Answers::new(), Instant::now());
-        look_up(&mut answers, 0, Outcome::Found(7), now);
-        (1..3 * MAX_REMEMBERED).for_each(|key| look_up(&mut answers, key, Outcome::Found(0), now));
+        look_up(&mut answers, 0, Some(7), now);
+        (1..3 * MAX_REMEMBERED).for_each(|key| look_up(&mut answers, key, Some(0), now));
         assert!(answers.entries.len() <= MAX_REMEMBERED);
 
         let is_asked = |key: &usize| answers.ask(*key, now) == Err(Unknown::Asked);
@@ -220,7 +225,7 @@ mod tests {
     fn an_outage_stops_no_busy_host_and_leaves_turns_for_a_new_one() {
         const HOSTS: usize = 100;
         let (mut answers, mut now) = (Answers::new(), Instant::now());
-        (0..HOSTS).for_each(|key| look_up(&mut answers, key, Outcome::Found(7), now));
+        (0..HOSTS).for_each(|key| look_up(&mut answers, key, Some(7), now));
         now += REFRESH_AFTER;
         let mut looked_up = Vec::new();
         while looked_up.len() <= HOSTS {
@@ -230,24 +235,24 @@ mod tests {
             }
             looked_up.extend(answers.next());
             now += Duration::from_secs(10);
-            answers.record(looked_up[looked_up.len() - 1], Outcome::Silence, now);
+            answers.record(looked_up[looked_up.len() - 1], None, now);
         }
         assert!(looked_up[50..52].contains(&HOSTS));
         assert!((0..HOSTS).all(|key| looked_up.contains(&key)));
     }
 
     #[test]
-    fn silence_does_not_bring_back_a_name_from_long_ago() {
+    fn a_failure_does_not_bring_back_a_name_from_long_ago() {
         let (mut answers, start) = (Answers::new(), Instant::now());
-        look_up(&mut answers, 1, Outcome::Found(7), start);
-        look_up(&mut answers, 1, Outcome::Silence, start + KEPT_FOR);
-        assert_eq!(answers.ask(1, start + KEPT_FOR), Ok(0));
+        look_up(&mut answers, 1, Some(7), start);
+        look_up(&mut answers, 1, None, start + KEPT_FOR);
+        assert_eq!(answers.ask(1, start + KEPT_FOR), Err(Unknown::Failing));
     }
 
     #[test]
     fn names_alone_do_not_grow_it_either() {
         let (mut answers, now) = (Answers::new(), Instant::now());
-        (0..2 * MAX_REMEMBERED).for_each(|key| look_up(&mut answers, key, Outcome::Found(7), now));
+        (0..2 * MAX_REMEMBERED).for_each(|key| look_up(&mut answers, key, Some(7), now));
         assert!(answers.entries.len() <= MAX_REMEMBERED);
     }
 }

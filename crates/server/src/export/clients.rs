@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
 
 use glob::{MatchOptions, Pattern};
 use ipnet::IpNet;
@@ -54,6 +55,9 @@ enum Set {
     Local,
     Network(IpNet),
     Named(Pattern),
+    /// A host name that had no address when the configuration was read.
+    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
+    Host(Arc<str>),
     Anyone,
 }
 
@@ -79,6 +83,12 @@ impl Clients {
         Ok(Self(Set::Named(Pattern::new(pattern).map_err(|error| refuse(error.msg))?)))
     }
 
+    /// Whatever addresses `name` has at the time of a call.
+    #[cfg(feature = "cli")]
+    pub(crate) fn host(name: &str) -> Self {
+        Self(Set::Host(name.into()))
+    }
+
     /// Everyone who can reach the server.
     pub fn anyone() -> Self {
         Self(Set::Anyone)
@@ -96,7 +106,7 @@ impl Clients {
             Set::Network(network) => {
                 network.addr().is_loopback() || loopback.iter().any(|ip| network.contains(ip))
             }
-            Set::Named(_) | Set::Anyone => true,
+            Set::Named(_) | Set::Host(_) | Set::Anyone => true,
         }
     }
 
@@ -109,8 +119,21 @@ impl Clients {
                 let name = lookups.host_names.ask(client.address.ip()).map_err(|_| Undecided)?;
                 matches(pattern, name.as_deref())
             }
+            Set::Host(name) => {
+                let addresses = lookups.addresses.ask(Arc::clone(name)).map_err(|_| Undecided)?;
+                addresses.contains(&client.address.ip())
+            }
             Set::Anyone => true,
         })
+    }
+
+    /// Waits for the lookup that [`contains`](Self::contains) depends on.
+    pub(super) async fn look_up(&self, client: &Client, lookups: &Lookups) {
+        match &self.0 {
+            Set::Named(_) => drop(lookups.host_names.get(client.address.ip()).await),
+            Set::Host(name) => drop(lookups.addresses.get(Arc::clone(name)).await),
+            Set::Local | Set::Network(_) | Set::Anyone => {}
+        }
     }
 }
 
@@ -125,6 +148,7 @@ impl fmt::Display for Clients {
             Set::Local => formatter.write_str("localhost"),
             Set::Network(network) => network.fmt(formatter),
             Set::Named(pattern) => pattern.fmt(formatter),
+            Set::Host(name) => formatter.write_str(name),
             Set::Anyone => formatter.write_str("*"),
         }
     }

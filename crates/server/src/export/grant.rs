@@ -55,8 +55,7 @@ impl<'a> Grant<'a> {
         let mut rule = export.rule_for(client, lookups);
         // Only a client that some other export serves is admitted before its name is known.
         if rule.is_err() {
-            Box::pin(lookups.host_names.get(client.address.ip())).await;
-            rule = export.rule_for(client, lookups);
+            rule = Box::pin(export.look_up_rule(client, lookups)).await;
         }
         let rule = rule.map_err(|_| Refusal::TryLater)?.ok_or(Refusal::NotAllowed)?;
         if rule.is_withheld {

@@ -1,7 +1,6 @@
 //! The file that keeps an export's handle key: the only state whose loss clients would notice.
 
-use std::path::Path;
-use std::{fs, io};
+use std::io;
 
 use super::handle::Key;
 use crate::Error;
@@ -16,28 +15,22 @@ pub(super) fn random_key() -> io::Result<Key> {
     Ok(key)
 }
 
-/// The key in `dir`, made first if there is none. A damaged one is never replaced.
-pub(super) fn load_or_create(dir: &Path) -> Result<Key, Error> {
-    let path = dir.join(FILE_NAME);
-    let contents = match fs::read(&path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            create(dir).and_then(|()| fs::read(&path))
-        }
-        read => read,
-    };
-    let contents = contents.map_err(|source| Error::StateDir { path: dir.into(), source })?;
-    parse(&contents).ok_or(Error::DamagedKey { path })
+/// The key in `folder`, made first if there is none. A damaged one is never replaced.
+pub(super) fn load_or_create(folder: &StateFolder) -> Result<Key, Error> {
+    let contents = folder.read(FILE_NAME).and_then(|read| read.map_or_else(|| create(folder), Ok));
+    let contents =
+        contents.map_err(|source| Error::StateDir { path: folder.path().into(), source })?;
+    let key = parse(&contents).ok_or(Error::DamagedKey { path: folder.path().join(FILE_NAME) })?;
+    folder.keep(FILE_NAME, contents);
+    Ok(key)
 }
 
-/// Of servers that start together, one publishes its key, whole, and all then read that one.
-fn create(dir: &Path) -> io::Result<()> {
-    let folder = StateFolder::lock(dir)?;
-    if !dir.join(FILE_NAME).try_exists()? {
-        let key = u128::from_be_bytes(random_key()?);
-        folder.replace(FILE_NAME, &format!("{HEADING}\n{key:032x}\n"))?;
-        tracing::info!("made a new handle key in {dir:?}; any client from before must mount again");
-    }
-    Ok(())
+fn create(folder: &StateFolder) -> io::Result<Vec<u8>> {
+    let (key, dir) = (u128::from_be_bytes(random_key()?), folder.path());
+    let contents = format!("{HEADING}\n{key:032x}\n").into_bytes();
+    folder.replace(FILE_NAME, contents.clone())?;
+    tracing::info!("made a new handle key in {dir:?}; any client from before must mount again");
+    Ok(contents)
 }
 
 pub(super) fn parse(contents: &[u8]) -> Option<Key> {
@@ -53,9 +46,17 @@ pub(crate) fn key_from_hex(digits: &str) -> Option<Key> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
     use std::os::unix::fs::PermissionsExt;
+    use std::path::Path;
 
     use super::*;
+
+    fn load_or_create(dir: &Path) -> Result<Key, Error> {
+        let folder = StateFolder::new(dir.into());
+        folder.claim().unwrap();
+        super::load_or_create(&folder)
+    }
 
     #[test]
     fn a_format_1_file_opens() {

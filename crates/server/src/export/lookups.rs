@@ -1,5 +1,5 @@
-//! Host names and group lists. Finding them can take seconds, so it is done on threads of its own,
-//! once for all who ask, and remembered.
+//! Host names, addresses and group lists. Finding them can take seconds, so it is done on threads of
+//! its own, once for all who ask, and remembered.
 
 use std::fmt::Display;
 use std::hash::Hash;
@@ -11,8 +11,8 @@ use std::time::Instant;
 use parking_lot::RwLock;
 use tokio::sync::Notify;
 
-use super::answers::{Answers, Outcome, Unknown};
-use crate::os::{directory, is_shortage};
+use super::answers::{Answers, Unknown};
+use crate::os::directory;
 
 const MAX_THREADS: usize = 8;
 
@@ -21,6 +21,7 @@ type HostName = Option<Arc<str>>;
 
 pub(super) struct Lookups {
     pub host_names: Arc<Remembered<IpAddr, HostName>>,
+    pub addresses: Arc<Remembered<Arc<str>, Arc<[IpAddr]>>>,
     pub groups: Arc<Remembered<u32, Arc<[u32]>>>,
 }
 
@@ -35,6 +36,9 @@ impl Lookups {
     pub fn with(host_name: Find<IpAddr, HostName>, groups: Find<u32, Arc<[u32]>>) -> Self {
         Self {
             host_names: Remembered::new("the name of", host_name),
+            addresses: Remembered::new("the addresses of", |name| {
+                directory::addresses_of(&name).map(Arc::from)
+            }),
             groups: Remembered::new("the groups of uid", groups),
         }
     }
@@ -54,7 +58,7 @@ struct State<K, V> {
 
 impl<K, V> Remembered<K, V>
 where
-    K: Copy + Display + Eq + Hash + Send + Sync + 'static,
+    K: Clone + Display + Eq + Hash + Send + Sync + 'static,
     V: Clone + Default + PartialEq + Send + Sync + 'static,
 {
     fn new(subject: &'static str, find: Find<K, V>) -> Arc<Self> {
@@ -70,7 +74,7 @@ where
             // Without a thread, what is queued needs one to be started.
             state
                 .answers
-                .settled(key, now)
+                .settled(&key, now)
                 .filter(|_| state.threads > 0 || !state.answers.has_queue())
         };
         if let Some(answer) = settled {
@@ -85,11 +89,11 @@ where
         answer.map_err(|unknown| if state.threads == 0 { Unknown::Postponed } else { unknown })
     }
 
-    /// Waits for one lookup at most.
+    /// Waits for one lookup at most, and for none while they are failing.
     pub async fn get(self: &Arc<Self>, key: K) -> Option<V> {
         loop {
             let ended = self.lookup_ended.notified();
-            match self.ask(key) {
+            match self.ask(key.clone()) {
                 Err(Unknown::Asked) => ended.await,
                 answer => return answer.ok(),
             }
@@ -98,11 +102,10 @@ where
 
     fn work(&self) {
         while let Some(key) = self.take_next() {
-            let outcome = (self.find)(key).map(Outcome::Found).unwrap_or_else(|error| {
+            let found = (self.find)(key.clone()).inspect_err(|error| {
                 tracing::warn!("cannot look up {} {key}: {error}", self.subject);
-                if is_shortage(&error) { Outcome::Shortage } else { Outcome::Silence }
             });
-            self.state.write().answers.record(key, outcome, Instant::now());
+            self.state.write().answers.record(key, found.ok(), Instant::now());
             self.lookup_ended.notify_waiters();
         }
     }
@@ -121,12 +124,12 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn only_a_shortage_leaves_a_key_without_an_answer() {
+    async fn a_failure_of_any_kind_leaves_a_key_without_an_answer() {
         let remembered = Remembered::new("the double of", |key: i32| match key {
             libc::EMFILE | libc::EAGAIN => Err(io::Error::from_raw_os_error(key)),
             _ => Ok(2 * key),
         });
-        for (key, answer) in [(100, Some(200)), (libc::EAGAIN, Some(0)), (libc::EMFILE, None)] {
+        for (key, answer) in [(100, Some(200)), (libc::EAGAIN, None), (libc::EMFILE, None)] {
             assert_eq!(remembered.get(key).await, answer);
         }
     }

@@ -11,11 +11,13 @@ mod hook;
 mod idle;
 mod key_file;
 mod lookups;
+mod origin;
 mod overlap;
 mod path;
 mod rules;
 mod served;
 mod set;
+mod state_keeper;
 mod table;
 mod trust;
 
@@ -30,6 +32,8 @@ pub(crate) use hook::Hook;
 pub use hook::MountRequest;
 #[cfg(feature = "s3")]
 pub(crate) use key_file::key_from_hex;
+#[cfg(feature = "cli")]
+pub(crate) use origin::{Leads, Origin};
 pub(crate) use overlap::Watch;
 pub(crate) use path::MountPath;
 #[cfg(feature = "cli")]
@@ -40,6 +44,7 @@ pub use rules::{Rule, Squash};
 pub(crate) use served::MAX_PATH_LEN;
 pub(crate) use served::Served;
 pub use set::Exports;
+pub(crate) use state_keeper::StateKeeper;
 pub(crate) use table::Table;
 
 use crate::store::{Caller, Store};
@@ -53,6 +58,7 @@ pub struct Export {
     rules: Vec<(Clients, Rule)>,
     acts_as: Option<Caller>,
     is_hook_only: bool,
+    pub(crate) origin: Option<origin::Origin>,
 }
 
 impl Export {
@@ -72,6 +78,7 @@ impl Export {
             rules: Vec::new(),
             acts_as: None,
             is_hook_only: false,
+            origin: None,
         }
     }
 
@@ -84,6 +91,9 @@ impl Export {
     /// Keeps the key that signs file handles in `dir`, which is created if need be and must belong
     /// to this export alone. Without it, handles go stale when the server stops, unless the store
     /// supplies the key.
+    ///
+    /// While another server has `dir`, the export is refused. If its store supplies the key, it is
+    /// served, but grants no lock until that server stops.
     pub fn state_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.state_dir = Some(dir.into());
         self

@@ -2,16 +2,18 @@
 
 use std::ops::Deref;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use super::guest::Creators;
-use super::handle::{HandleBytes, Signer};
+use super::handle::{HandleBytes, Key, Signer};
 use super::idle::Notices;
 use super::lookups::Lookups;
+use super::origin::Origin;
 use super::overlap::{Overlaps, Watch};
 use super::{Client, Clients, Export, MountPath, Rule, Undecided, key_file};
 use crate::Error;
+use crate::state_folder::{StateFolder, StateFolders};
 use crate::store::{Caller, Capabilities, FileId, Store};
 use crate::writeback::{WriteBack, Writer};
 
@@ -26,7 +28,7 @@ pub(crate) struct Backing {
     pub(super) given: Arc<dyn Store>,
     pub writer: Writer,
     pub capabilities: Capabilities,
-    pub state_dir: Option<PathBuf>,
+    pub state: Option<Arc<StateFolder>>,
     /// Held from the check of a guarded SETATTR to its change, so that of two, one fails.
     pub guard_lock: tokio::sync::Mutex<()>,
     pub(super) signer: Signer,
@@ -38,19 +40,17 @@ impl Backing {
     /// May wait for the disk, to load or make the key.
     pub(super) fn open(
         export: &Export,
+        folders: &StateFolders,
         write_back: &Arc<WriteBack>,
         notices: &Notices,
     ) -> Result<Self, Error> {
         let capabilities = export.store.capabilities();
-        let key = match (capabilities.handle_key, &export.state_dir) {
-            (Some(key), _) => key,
-            (None, Some(dir)) => key_file::load_or_create(dir)?,
+        let state = export.state_dir.as_deref().map(|dir| folders.get(dir));
+        let key = match (&state, capabilities.handle_key) {
+            (Some(folder), own_key) => open_state(folder, &*export.store, own_key)?,
+            (None, Some(key)) => key,
             (None, None) => key_file::random_key().map_err(Error::Start)?,
         };
-        if let Some(dir) = &export.state_dir {
-            let opened = export.store.open_state(dir);
-            opened.map_err(|source| Error::StateDir { path: dir.clone(), source })?;
-        }
         let given = Arc::clone(&export.store);
         let store = match capabilities.idle_after {
             Some(idle_after) => notices.watch(&given, idle_after),
@@ -61,7 +61,7 @@ impl Backing {
             store,
             given,
             capabilities,
-            state_dir: export.state_dir.clone(),
+            state,
             guard_lock: tokio::sync::Mutex::default(),
             signer: Signer::new(&key),
             creators: Creators::default(),
@@ -82,6 +82,20 @@ impl Backing {
     }
 }
 
+/// Takes `folder`, offers it to `store`, and returns the handle key.
+fn open_state(folder: &StateFolder, store: &dyn Store, own_key: Option<Key>) -> Result<Key, Error> {
+    let unusable = |source| Error::StateDir { path: folder.path().into(), source };
+    let key = if let Some(key) = own_key {
+        // Only locks need it, and a bucket is taken over while its last server still runs.
+        folder.try_claim().ok();
+        key
+    } else {
+        folder.claim().map_err(unusable)?;
+        key_file::load_or_create(folder)?
+    };
+    store.open_state(folder.path()).map_err(unusable).map(|()| key)
+}
+
 pub(crate) struct Served {
     pub(super) backing: Arc<Backing>,
     /// The one user that every caller is treated as, if any.
@@ -90,11 +104,12 @@ pub(crate) struct Served {
     pub paths: Vec<MountPath>,
     pub rules: Vec<(Clients, Rule)>,
     pub(super) is_hook_only: bool,
+    pub(super) origin: Option<Origin>,
 }
 
 impl Served {
     pub(super) fn new(backing: Arc<Backing>, export: Export) -> Result<Self, Error> {
-        let Export { paths: given, mut rules, acts_as, is_hook_only, .. } = export;
+        let Export { paths: given, mut rules, acts_as, is_hook_only, origin, .. } = export;
         let mut paths = Vec::new();
         for path in given {
             let path = mount_path(&path).ok_or(Error::ExportPath { path: path.clone() })?;
@@ -121,6 +136,7 @@ impl Served {
             paths,
             rules,
             is_hook_only,
+            origin,
         })
     }
 
@@ -135,6 +151,21 @@ impl Served {
         lookups: &Lookups,
     ) -> Result<Option<&Rule>, Undecided> {
         for (clients, rule) in &self.rules {
+            if clients.contains(client, lookups)? {
+                return Ok(Some(rule));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Like [`rule_for`](Self::rule_for), but waits for each lookup, unless those are failing.
+    pub(super) async fn look_up_rule(
+        &self,
+        client: &Client,
+        lookups: &Lookups,
+    ) -> Result<Option<&Rule>, Undecided> {
+        for (clients, rule) in &self.rules {
+            clients.look_up(client, lookups).await;
             if clients.contains(client, lookups)? {
                 return Ok(Some(rule));
             }

@@ -14,6 +14,7 @@ use super::lookups::Lookups;
 use super::served::{Backing, Served, mount_path};
 use super::{Export, MountPath, Table};
 use crate::Error;
+use crate::state_folder::StateFolders;
 use crate::writeback::WriteBack;
 
 /// How many hook-only exports clients can bring about by mounting.
@@ -22,7 +23,8 @@ const MAX_CHOSEN: usize = 4096;
 /// The exports of a running server. Its clones refer to the same exports.
 ///
 /// A change is atomic, drops no connection, and leaves everything as it was if it fails. Calls that
-/// are running finish under the old rules. It may wait for the disk, to load or make a handle key.
+/// are running finish under the old rules. It may wait for the disk, to load or make a handle key,
+/// and for up to 10 s for another server to leave a state directory.
 #[derive(Clone)]
 pub struct Exports(Arc<Shared>);
 
@@ -37,6 +39,7 @@ struct Shared {
     removals: broadcast::Sender<MountPath>,
     changed: watch::Sender<()>,
     notices: Notices,
+    folders: Arc<StateFolders>,
     write_back: Arc<WriteBack>,
 }
 
@@ -46,6 +49,11 @@ pub(super) enum NotAdded {
     Removed,
     #[error("{MAX_CHOSEN} such exports are served already")]
     TooMany,
+    #[error(
+        "another store with its handle key is served, and may show other files; return that one's \
+         `Arc` again, or give each view its own `handle_key` or state directory"
+    )]
+    OtherView,
     #[error(transparent)]
     Unfit(#[from] Error),
 }
@@ -71,6 +79,7 @@ impl Exports {
                 removals: broadcast::Sender::new(1024),
                 changed: watch::Sender::new(()),
                 notices: Notices::default(),
+                folders: Arc::default(),
                 write_back,
             }
         }));
@@ -84,6 +93,18 @@ impl Exports {
     /// Signals each later change of the table.
     pub(crate) fn changes(&self) -> watch::Receiver<()> {
         self.0.changed.subscribe()
+    }
+
+    pub(super) fn signal_change(&self) {
+        self.0.changed.send_replace(());
+    }
+
+    pub(super) fn downgrade(&self) -> WeakExports {
+        WeakExports(Arc::downgrade(&self.0))
+    }
+
+    pub(super) fn state_folders(&self) -> Arc<StateFolders> {
+        Arc::clone(&self.0.folders)
     }
 
     /// Gives the idle notices that are owed.
@@ -155,6 +176,9 @@ impl Exports {
         };
         let mut all = old.all.clone();
         match all.iter().position(is_renewed) {
+            Some(index) if all[index].given.view() != store.view() => {
+                return Err(NotAdded::OtherView);
+            }
             Some(index) => new.backing = Arc::clone(&all.remove(index).backing),
             None if old.hook_only_count() >= MAX_CHOSEN => return Err(NotAdded::TooMany),
             None => {}
@@ -177,7 +201,7 @@ impl Exports {
 
     fn publish(&self, table: Table) {
         self.0.table.store(Arc::new(table));
-        self.0.changed.send_replace(());
+        self.signal_change();
     }
 
     fn serve(&self, export: Export, old: &Table) -> Result<Arc<Served>, Error> {
@@ -187,7 +211,10 @@ impl Exports {
     fn backing(&self, export: &Export, old: &Table) -> Result<Arc<Backing>, Error> {
         match old.all.iter().find(|served| Arc::ptr_eq(&served.given, &export.store)) {
             Some(served) => Ok(Arc::clone(&served.backing)),
-            None => Backing::open(export, &self.0.write_back, &self.0.notices).map(Arc::new),
+            None => {
+                let Shared { folders, write_back, notices, .. } = &*self.0;
+                Backing::open(export, folders, write_back, notices).map(Arc::new)
+            }
         }
     }
 }

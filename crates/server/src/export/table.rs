@@ -9,7 +9,7 @@ use super::handle::ExportId;
 use super::hook::Installed;
 use super::lookups::Lookups;
 use super::served::Served;
-use super::{Client, Clients, Grant, MountPath, Refusal, Share, Undecided};
+use super::{Client, Clients, Grant, MountPath, Refusal, Rule, Share, Undecided};
 use crate::Error;
 use crate::store::{Caller, FileId};
 
@@ -41,7 +41,7 @@ impl Table {
     /// The table that has `all` in place of this one's exports.
     pub(super) fn with(&self, all: Vec<Arc<Served>>) -> Result<Self, Error> {
         let mut new = Self::empty(Arc::clone(&self.lookups), self.hook.clone());
-        let mut paths = BTreeSet::new();
+        let (mut paths, mut folders) = (BTreeSet::new(), BTreeSet::new());
         for export in &all {
             if !export.is_hook_only {
                 if let Some(path) = export.paths.iter().find(|&path| !paths.insert(path)) {
@@ -49,7 +49,9 @@ impl Table {
                 }
                 new.listed.push(Arc::clone(export));
             }
-            if new.by_id.insert(export.signer.export(), Arc::clone(export)).is_some() {
+            if new.by_id.insert(export.signer.export(), Arc::clone(export)).is_some()
+                || export.state.as_ref().is_some_and(|it| !folders.insert(Arc::as_ptr(it)))
+            {
                 return Err(Error::SharedKey { path: export.paths[0].to_string() });
             }
             new.has_local_rule |= export.rules.iter().any(|(clients, _)| clients.is_local());
@@ -118,6 +120,49 @@ impl Table {
         self.verdicts(client).try_for_each(|verdict| verdict.map(drop))
     }
 
+    /// Succeeds if a mount of `path` waits for no name and no groups.
+    pub fn decide_mount(
+        &self,
+        path: &MountPath,
+        client: &Client,
+        claimed: Option<&Caller>,
+    ) -> Result<(), Undecided> {
+        match (self.nearest(path, client)?, claimed, &self.hook) {
+            (Some((export, rule)), Some(user), _)
+                if rule.look_up_groups && export.acts_as.is_none() =>
+            {
+                self.lookups.groups.ask(user.uid).map(drop).map_err(|_| Undecided)
+            }
+            (None, _, Some(it)) => it.hook.clients.contains(client, &self.lookups).map(drop),
+            _ => Ok(()),
+        }
+    }
+
+    /// The export that [`by_path`](Self::by_path) would choose, and its rule for the client.
+    pub(super) fn nearest(
+        &self,
+        path: &MountPath,
+        client: &Client,
+    ) -> Result<Option<(&Served, &Rule)>, Undecided> {
+        for (export, _) in self.above(path) {
+            if let Some(rule) = export.rule_for(client, &self.lookups)? {
+                return Ok(Some((export, rule)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The listed exports that hold `path`, nearest first, each with the names down from its root.
+    fn above<'p>(&self, path: &'p MountPath) -> Vec<(&Served, &'p [Vec<u8>])> {
+        let mut above = Vec::new();
+        for export in &self.listed {
+            let names = export.paths.iter().filter_map(|top| path.below(top));
+            above.extend(names.map(|names| (&**export, names)));
+        }
+        above.sort_by_key(|(_, names)| names.len());
+        above
+    }
+
     /// Whether the hook, and each export, could serve the client.
     fn verdicts(&self, client: &Client) -> impl Iterator<Item = Result<bool, Undecided>> {
         let hook = self.hook.iter().map(|it| it.hook.clients.contains(client, &self.lookups));
@@ -145,13 +190,7 @@ impl Table {
         client: &Client,
         claimed: Option<&'a Caller>,
     ) -> Result<(Grant<'a>, &'p [Vec<u8>]), Refusal> {
-        let mut above = Vec::new();
-        for export in &self.listed {
-            above.extend(
-                export.paths.iter().filter_map(|top| path.below(top)).map(|names| (export, names)),
-            );
-        }
-        above.sort_by_key(|(_, names)| names.len());
+        let above = self.above(path);
         let refusal = if above.is_empty() { Refusal::NotExported } else { Refusal::NotAllowed };
         for (export, names) in above {
             match Grant::new(export, client, claimed, &self.lookups).await {

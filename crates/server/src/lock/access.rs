@@ -67,7 +67,8 @@ async fn grant<'a>(
     let found = request.exports.by_handle(handle, request.client, claimed).await;
     found.map_err(|refusal| match refusal {
         Refusal::Forged | Refusal::NotExported => Status::StaleFh,
-        Refusal::TryLater => Status::DeniedNoLocks,
+        // The one status that clients take for "try again".
+        Refusal::TryLater => Status::DeniedGracePeriod,
         _ => {
             tracing::warn!(client = %request.client.address, "refused a lock: {refusal}");
             Status::Failed

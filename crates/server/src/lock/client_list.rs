@@ -1,10 +1,8 @@
 //! The file that lists an export's lock holders, so that they can be told of a restart.
 
 use std::fmt::Write as _;
-use std::fs;
 use std::io::{self, ErrorKind};
 use std::net::IpAddr;
-use std::path::Path;
 
 use crate::state_folder::StateFolder;
 
@@ -28,19 +26,16 @@ pub(super) struct ClientList {
 }
 
 impl ClientList {
-    pub fn load(dir: &Path) -> io::Result<Self> {
+    pub fn load(folder: &StateFolder) -> io::Result<Self> {
         let damaged =
             || io::Error::new(ErrorKind::InvalidData, "it is damaged, or from a newer pacenfs");
-        match fs::read(dir.join(FILE_NAME)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
-            contents => Self::parse(&contents?).ok_or_else(damaged),
-        }
+        let contents = folder.read(FILE_NAME)?;
+        contents.map_or_else(|| Ok(Self::default()), |it| Self::parse(&it).ok_or_else(damaged))
     }
 
     /// Replaces the file at one stroke, and returns when that is durable.
-    pub fn save(&self, dir: &Path) -> io::Result<()> {
-        // A server that is stopping may still be writing.
-        StateFolder::lock(dir)?.replace(FILE_NAME, &self.to_text())
+    pub fn save(&self, folder: &StateFolder) -> io::Result<()> {
+        folder.replace(FILE_NAME, self.to_text().into())
     }
 
     pub fn to_text(&self) -> String {
@@ -67,6 +62,8 @@ impl ClientList {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     const FORMAT_1: &str = "pacenfs lock clients, format 1\nstate 220000001\n\
@@ -79,11 +76,11 @@ mod tests {
         let contacts = [("192.0.2.7", "192.0.2.1"), ("2001:db8::7", "2001:db8::1")]
             .map(|(client, server)| (client.parse().unwrap(), server.parse().unwrap()))
             .map(|(client, server)| Contact { client, server });
-        let list = ClientList::load(dir.path()).unwrap();
+        let list = ClientList::load(&StateFolder::new(dir.path().into())).unwrap();
         assert_eq!(list, ClientList { state: 220_000_001, contacts: contacts.into() });
 
         let other = dir.path().join("new/state");
-        list.save(&other).unwrap();
+        list.save(&StateFolder::new(other.clone())).unwrap();
         assert_eq!(fs::read_to_string(other.join("lock-clients")).unwrap(), FORMAT_1);
     }
 

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::net::IpAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +10,7 @@ use tokio::sync::Notify;
 
 use super::client_list::{ClientList, Contact, FILE_NAME};
 use super::tasks::Tasks;
+use crate::state_folder::StateFolder;
 
 /// The whole list is written for each newcomer.
 const MAX_CONTACTS: usize = 16_384;
@@ -20,7 +20,7 @@ const LINGER: Duration = Duration::from_secs(5);
 
 pub(super) struct Monitor {
     /// Without a state directory there is no list.
-    dir: Option<PathBuf>,
+    dir: Option<Arc<StateFolder>>,
     state: u32,
     list: Mutex<List>,
     /// Held from the reading of the list to its arrival on the disk.
@@ -67,7 +67,7 @@ impl Monitor {
     /// Begins a grace period if there are `earlier` clients. Their tickets keep them listed, in
     /// case the server stops again before they have reclaimed.
     pub fn new(
-        dir: Option<PathBuf>,
+        dir: Option<Arc<StateFolder>>,
         state: u32,
         earlier: &[Contact],
         tasks: Tasks,
@@ -171,7 +171,7 @@ impl Monitor {
             let list = self.list.lock();
             (list.entries.keys().copied().collect(), list.version)
         };
-        let (list, to) = (ClientList { state: self.state, contacts }, dir.clone());
+        let (list, to) = (ClientList { state: self.state, contacts }, Arc::clone(dir));
         // The turn goes with the write, which outlives a call that is dropped.
         let saving = tokio::task::spawn_blocking(move || (list.save(&to), writing));
         let Ok((saved, _writing)) = saving.await else { return false };
@@ -182,7 +182,7 @@ impl Monitor {
             }
             Err(error) => {
                 self.list.lock().failed_writes += 1;
-                let path = dir.join(FILE_NAME);
+                let path = dir.path().join(FILE_NAME);
                 tracing::error!("cannot write {path:?}: {error}; new clients are refused locks");
                 false
             }
@@ -200,9 +200,10 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_client_is_listed_from_its_first_ticket_to_some_time_after_its_last() {
-        let dir = tempfile::tempdir().unwrap();
-        let listed = || ClientList::load(dir.path()).unwrap().contacts;
-        let (monitor, _) = Monitor::new(Some(dir.path().into()), 7, &[], Tasks::default());
+        let scratch = tempfile::tempdir().unwrap();
+        let dir = Arc::new(StateFolder::new(scratch.path().into()));
+        let listed = || ClientList::load(&dir).unwrap().contacts;
+        let (monitor, _) = Monitor::new(Some(dir.clone()), 7, &[], Tasks::default());
 
         let _holding = monitor.watch(contact(1)).await.unwrap();
         for _ in 0..20 {
@@ -217,13 +218,14 @@ mod tests {
 
     #[tokio::test]
     async fn only_those_who_reclaimed_are_listed_after_the_grace_period() {
-        let dir = tempfile::tempdir().unwrap();
+        let scratch = tempfile::tempdir().unwrap();
+        let dir = Arc::new(StateFolder::new(scratch.path().into()));
         let (monitor, earlier) =
-            Monitor::new(Some(dir.path().into()), 7, &[1, 2].map(contact), Tasks::default());
+            Monitor::new(Some(dir.clone()), 7, &[1, 2].map(contact), Tasks::default());
         let _reclaimed = monitor.watch(contact(2)).await.unwrap();
-        assert_eq!(ClientList::load(dir.path()).unwrap().contacts, [1, 2].map(contact));
+        assert_eq!(ClientList::load(&dir).unwrap().contacts, [1, 2].map(contact));
         monitor.end_grace(earlier).await;
         assert!(!monitor.is_in_grace());
-        assert_eq!(ClientList::load(dir.path()).unwrap().contacts, [contact(2)]);
+        assert_eq!(ClientList::load(&dir).unwrap().contacts, [contact(2)]);
     }
 }

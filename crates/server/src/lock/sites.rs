@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -19,6 +18,7 @@ use super::monitor::{Monitor, Ticket};
 use super::tasks::Tasks;
 use crate::export::Served;
 use crate::program::Protocol;
+use crate::state_folder::StateFolder;
 use crate::store::Store;
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
@@ -57,7 +57,7 @@ impl Manager {
         let served =
             table.all().filter(|export| !export.rules.iter().all(|(_, rule)| rule.is_withheld));
         let mut new: HashMap<_, _> = served
-            .map(|export| (key_of(export), (Arc::clone(&export.store), export.state_dir.clone())))
+            .map(|export| (key_of(export), (Arc::clone(&export.store), export.state.clone())))
             .collect();
         drop(table);
 
@@ -123,15 +123,19 @@ impl Manager {
 
 /// An export whose list cannot be read gets no site, and so no locks: granting one could take it
 /// from a client that still believes that it has it.
-async fn load(dir: Option<PathBuf>) -> Option<ClientList> {
+async fn load(dir: Option<Arc<StateFolder>>) -> Option<ClientList> {
     let Some(dir) = dir else { return Some(ClientList::default()) };
-    let path = dir.join(FILE_NAME);
+    let path = dir.path().join(FILE_NAME);
     let loading = tokio::task::spawn_blocking(move || ClientList::load(&dir));
     let loaded = loading.await.map_err(io::Error::other).flatten();
     let report = |error: &io::Error| {
+        let until = match error.kind() {
+            io::ErrorKind::ResourceBusy => "that server stops",
+            _ => "that file is repaired or removed; removing it forfeits the locks held before",
+        };
         tracing::error!(
             "cannot read the list of lock holders {path:?}: {error}. The export grants no lock \
-             until that file is repaired or removed; removing it forfeits the locks held before"
+             until {until}"
         );
     };
     loaded.inspect_err(report).ok()

@@ -1,6 +1,7 @@
 //! MOUNT version 3 (RFC 1813, appendix I), and versions 1 and 2 (RFC 1094, appendix A), which
 //! differ only in the reply to MNT. Boot loaders call those, and some clients do to unmount.
 
+mod admission;
 mod list;
 mod listing;
 
@@ -9,8 +10,9 @@ use pacenfs_xdr::mount::{MountArgs, MountOk, Procedure, Status, UnmountArgs, VER
 use pacenfs_xdr::nfs::Handle;
 use pacenfs_xdr::rpc::{AUTH_NONE, AUTH_SYS};
 
+pub(crate) use self::admission::decide;
 pub(crate) use self::list::MountList;
-use crate::export::{HandleBytes, MountPath, Refusal, Table};
+use crate::export::{Exports, HandleBytes, MountPath, Refusal, Table};
 use crate::program::{Garbage, Reply, Request};
 use crate::store;
 
@@ -19,6 +21,7 @@ const AUTH_FLAVORS: [[u8; 4]; 2] = [AUTH_SYS.to_be_bytes(), AUTH_NONE.to_be_byte
 pub(crate) async fn serve(
     procedure: Procedure,
     request: &Request<'_>,
+    exports: &Exports,
     mounts: &MountList,
 ) -> Result<Reply, Garbage> {
     let host = request.client.address.ip();
@@ -26,7 +29,7 @@ pub(crate) async fn serve(
     let is_served = || !request.exports.open_to(request.client).is_empty();
     Ok(match procedure {
         Procedure::Null => request.reply(&()),
-        Procedure::Mount => mount(request, request.decode()?, mounts).await,
+        Procedure::Mount => mount(request, request.decode()?, exports, mounts).await,
         Procedure::Dump => listing::dump(request, mounts),
         Procedure::Unmount => {
             let path = MountPath::new(request.decode::<UnmountArgs<'_>>()?.path.0).to_bytes();
@@ -68,10 +71,19 @@ impl Refused {
     }
 }
 
-async fn mount(request: &Request<'_>, args: MountArgs<'_>, mounts: &MountList) -> Reply {
+async fn mount(
+    request: &Request<'_>,
+    args: MountArgs<'_>,
+    exports: &Exports,
+    mounts: &MountList,
+) -> Reply {
     let (path, client) = (MountPath::new(args.path.0), request.client.address);
-    let chosen = request.exports.ask_hook(&path, request.client, request.claimed).await;
-    match find(request, chosen.as_ref().unwrap_or(request.exports), &path).await {
+    let Some(table) = exports.table_to_mount(&path, request.client).await else {
+        tracing::warn!(%client, %path, "refused a mount: the export's directory has gone");
+        return request.reply(&Status::NoEnt);
+    };
+    let chosen = table.ask_hook(&path, request.client, request.claimed).await;
+    match find(request, chosen.as_ref().unwrap_or(&table), &path).await {
         Ok(handle) => {
             tracing::debug!(%client, %path, "mounted");
             // The hook's exports are in no list: their paths may be secrets.

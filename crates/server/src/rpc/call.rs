@@ -191,7 +191,10 @@ impl Call {
         };
         match self.procedure {
             Procedure::Nfs(procedure) => nfs::serve(procedure, &request).await,
-            other => Box::pin(self.dispatcher.programs.serve(other, &request)).await,
+            other => {
+                let Dispatcher { programs, exports, .. } = &*self.dispatcher;
+                Box::pin(programs.serve(other, &request, exports)).await
+            }
         }
     }
 

@@ -176,8 +176,10 @@ impl Dispatcher {
             | Procedure::Nlm(nlm::Procedure::Null)
             | Procedure::Nsm(nsm::Procedure::Null) => Ok(Some(Share::default())),
             // MOUNT has refusals of its own.
-            Procedure::Mount(_) => {
-                self.exports.table().decide_all(client).map(|()| Some(Share::default()))
+            Procedure::Mount(procedure) => {
+                let (table, claimed) = (self.exports.table(), call.claimed.as_ref());
+                crate::mount::decide(procedure, call.arguments, &table, client, claimed)?;
+                Ok(Some(Share::default()))
             }
             Procedure::Nlm(procedure) => {
                 let handle = crate::lock::file_of(procedure, call.arguments).unwrap_or_default();

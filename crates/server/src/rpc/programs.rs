@@ -10,7 +10,7 @@ use crate::metrics::ProcedureIndex;
 use crate::mount::{self, MountList};
 use crate::portmap::Portmapper;
 use crate::program::{Garbage, Program, Reply, Request};
-use crate::{lock, nfs};
+use crate::{Exports, lock, nfs};
 
 /// The one list of what is served. Version errors, the portmapper's answers and the registration
 /// with rpcbind come from it.
@@ -71,12 +71,15 @@ impl Programs {
         &self,
         procedure: Procedure,
         request: &Request<'_>,
+        exports: &Exports,
     ) -> Result<Reply, Garbage> {
         match procedure {
             Procedure::Nfs(procedure) => nfs::serve(procedure, request).await,
             Procedure::Portmap(procedure) => self.portmapper.serve_portmap(procedure, request),
             Procedure::Rpcbind(procedure) => self.portmapper.serve_rpcbind(procedure, request),
-            Procedure::Mount(procedure) => mount::serve(procedure, request, &self.mounts).await,
+            Procedure::Mount(procedure) => {
+                mount::serve(procedure, request, exports, &self.mounts).await
+            }
             Procedure::Nlm(procedure) => self.locks.serve_nlm(procedure, request).await,
             Procedure::Nsm(procedure) => self.locks.serve_nsm(procedure, request).await,
         }

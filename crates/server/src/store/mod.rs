@@ -23,6 +23,7 @@ mod posix;
 #[cfg(any(test, feature = "suite"))]
 pub mod suite;
 mod types;
+mod view;
 mod wrapper;
 
 use std::io;
@@ -95,9 +96,14 @@ pub trait Store: Send + Sync + 'static {
 
     /// Offers the export's [state directory](crate::Export::state_dir), before the store is served.
     /// A store may keep files of its own there, and may block to read them. An error refuses the
-    /// export.
+    /// export. If the directory is removed under the running server, it is made and offered again.
     fn open_state(&self, dir: &Path) -> io::Result<()> {
         Ok(())
+    }
+
+    #[doc(hidden)]
+    fn view(&self) -> view::View {
+        view::View::of(self)
     }
 
     /// A file's current attributes, or [`Error::Stale`] if it is gone.

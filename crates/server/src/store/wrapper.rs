@@ -69,6 +69,10 @@ macro_rules! forward {
         }
 
         impl<S: Store + ?Sized> Store for Arc<S> {
+            fn view(&self) -> view::View {
+                S::view(self)
+            }
+
             $(fn $plain(&self, $($plain_arg: $plain_type),*) $(-> $value)? {
                 S::$plain(self, $($plain_arg),*)
             })*
@@ -138,6 +142,7 @@ mod tests {
             .take_while(|&line| line != "}")
             .filter_map(|line| line.strip_prefix("    fn ").or(line.strip_prefix("    async fn ")))
             .filter_map(|signature| signature.split(['(', '<']).next())
+            .filter(|&name| name != "view")
             .collect();
         assert_eq!(declared, super::FORWARDED.iter().copied().collect());
     }

@@ -96,12 +96,14 @@ pub(crate) struct ClientRule {
 }
 
 impl ClientRule {
-    /// The same for the library. A name has an entry for each of its addresses, so perhaps none.
+    /// The same for the library. A name has an entry for each of its addresses.
     pub fn to_library(&self) -> Vec<(Clients, Rule)> {
         let clients = match &self.hosts {
             Hosts::Local => vec![Clients::local()],
             Hosts::Pattern(pattern) => vec![pattern.clone()],
             Hosts::Anyone => vec![Clients::anyone()],
+            // Left out, it would pass its host on to a later rule.
+            Hosts::Name(name, addresses) if addresses.is_empty() => vec![Clients::host(name)],
             hosts => hosts.networks().into_iter().map(Clients::network).collect(),
         };
         clients.into_iter().map(|clients| (clients, self.options.to_rule())).collect()

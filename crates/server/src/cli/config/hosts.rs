@@ -6,12 +6,16 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs};
 
 use crate::{Clients, IpNet};
 
+/// RFC 1035, section 2.3.4, and all that MOUNT's list of exports can carry.
+const MAX_NAME_LEN: usize = 255;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Hosts {
     /// Root and the server's own account, on loopback.
     Local,
     Address(IpAddr),
-    /// A host name, with the addresses that it had when the file was read.
+    /// A host name, with the addresses that it had when the file was read. If it had none, they
+    /// are looked up as clients call.
     Name(String, Vec<IpAddr>),
     Network(IpNet),
     /// Host names with wildcards.
@@ -60,7 +64,7 @@ impl Hosts {
             Err("wildcards match names, not addresses; write a network, such as 192.168.1.0/24")
         } else if is_numeric(text) || text.contains(':') {
             Err("this is not a valid address")
-        } else if !text.is_empty() && text.chars().all(is_in_name) {
+        } else if (1..=MAX_NAME_LEN).contains(&text.len()) && text.chars().all(is_in_name) {
             Ok(Self::Name(text.to_ascii_lowercase(), Vec::new()))
         } else if text.contains(is_wildcard) && text.chars().all(is_in_pattern) {
             // To exportfs, `^` negates a class.

@@ -154,11 +154,12 @@ fn a_file_without_clients_may_not_leave_loopback() {
 }
 
 #[test]
-fn a_name_stands_for_its_addresses_and_without_any_for_no_one() {
+fn a_name_stands_for_its_addresses_and_without_any_keeps_its_place() {
     let config = valid("/x NAS gone");
     assert_eq!(clients(&config), ["nas (192.0.2.7)", "gone (no address)"]);
-    let sizes: Vec<_> = config.rules().map(|rule| rule.to_library().len()).collect();
-    assert_eq!(sizes, [1, 0]);
+    let rules = config.rules().flat_map(ClientRule::to_library);
+    let served: Vec<_> = rules.map(|(clients, _)| clients.to_string()).collect();
+    assert_eq!(served, ["192.0.2.7/32", "gone"]);
     assert_one(warnings("\n/x nas gone"), 2, "gone has no address");
 }
 

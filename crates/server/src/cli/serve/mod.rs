@@ -4,6 +4,7 @@ mod announce;
 #[cfg_attr(not(feature = "s3"), path = "no_buckets.rs")]
 mod buckets;
 mod confinement;
+mod links;
 mod reload;
 pub(super) mod state_dir;
 mod stores;

@@ -1,7 +1,9 @@
-//! Keeps a running server's exports in step with its file, and with what is mounted.
+//! Keeps a running server's exports in step with its file, with what is mounted, and with the
+//! directories that their paths lead to.
 
 use std::io;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -13,6 +15,8 @@ use crate::cli::config::{Config, Loader, Report};
 use crate::cli::systemd;
 use crate::os::mounts::MountWatch;
 
+const CHECK_PATHS_EVERY: Duration = Duration::from_millis(500);
+
 /// What calls for another look. Each is remembered from when this is made, so none is missed.
 pub(super) struct Triggers {
     hangup: Signal,
@@ -22,6 +26,8 @@ pub(super) struct Triggers {
 enum Trigger {
     Hangup,
     MountsChanged,
+    /// With the positions of the exports whose paths no longer lead to their directories.
+    Displaced(Vec<usize>),
 }
 
 impl Triggers {
@@ -66,14 +72,19 @@ impl Reloader {
         address: SocketAddr,
     ) -> Option<()> {
         loop {
-            let follows_mounts = self.opened.iter().any(|one| !one.config.mount_points.is_empty());
-            let trigger = triggers.next(follows_mounts).await?;
+            let waits = |&index: &usize| !self.opened[index].config.mount_points.is_empty();
+            let on_disks: Vec<_> = (0..self.opened.len()).filter(waits).collect();
+            let trigger = tokio::select! {
+                trigger = triggers.next(!on_disks.is_empty()) => trigger?,
+                displaced = wait_for_displaced(&self.opened) => Trigger::Displaced(displaced?),
+            };
             let exports = exports.clone();
             // Both wait for disks, and a reload for name servers too.
             let work = tokio::task::spawn_blocking(move || {
                 match trigger {
                     Trigger::Hangup => self.reload(&exports, address),
-                    Trigger::MountsChanged => self.follow_mounts(&exports),
+                    Trigger::MountsChanged => self.reopen(&exports, on_disks),
+                    Trigger::Displaced(displaced) => self.reopen(&exports, displaced),
                 }
                 self
             });
@@ -132,35 +143,66 @@ impl Reloader {
         }
     }
 
-    fn follow_mounts(&mut self, exports: &Exports) {
-        let reopen = |old: &Opened| {
-            let config = &old.config;
-            let Some(dir) = config.directory().filter(|_| !config.mount_points.is_empty()) else {
-                return old.clone();
-            };
-            let new = Opened::directory(config, dir, &self.at_start.settings, &self.opened);
-            let new = new.inspect_err(|cause| tracing::error!("{cause}"));
-            new.unwrap_or_else(|_| old.to_withheld())
-        };
-        let wanted: Vec<_> = self.opened.iter().map(reopen).collect();
-        let changed = |&index: &usize| !wanted[index].has_same_store(&self.opened[index]);
-        // One at a time, so that an export that cannot start holds up no other.
-        for index in (0..wanted.len()).filter(changed).collect::<Vec<_>>() {
-            let mut opened = self.opened.clone();
-            opened[index] = wanted[index].clone();
-            let name = opened[index].config.name();
-            match self.serve(exports, opened) {
-                Err(error) => tracing::error!("cannot serve {name:?}: {error}"),
-                Ok(()) if wanted[index].is_withheld() => log_withheld(&wanted[index..=index]),
-                Ok(()) => tracing::info!("serving {name:?}, now that it is mounted"),
+    /// One at a time, so that an export that cannot start holds up no other.
+    fn reopen(&mut self, exports: &Exports, indices: Vec<usize>) {
+        for index in indices {
+            let mut old = self.opened[index].clone();
+            if let (None, Some(dir)) = (self.loader.file(), old.config.directory()) {
+                old.config.mount_as = super::short_names(dir);
             }
+            let new = old.reopen(&self.at_start.settings, &self.opened);
+            let Err(cause) = new.and_then(|new| self.swap(exports, index, new)) else {
+                self.opened[index].failure = None;
+                continue;
+            };
+            if old.failure.as_ref() != Some(&cause) {
+                tracing::error!("{cause}");
+            }
+            // Clients keep a directory that has only moved, but not one whose disk may have gone.
+            if !old.config.mount_points.is_empty() {
+                self.swap(exports, index, old.to_withheld()).ok();
+            }
+            self.opened[index].failure = Some(cause);
         }
+    }
+
+    fn swap(&mut self, exports: &Exports, index: usize, new: Opened) -> Result<(), String> {
+        if new.has_same_store(&self.opened[index]) {
+            return Ok(());
+        }
+        let (mut opened, name) = (self.opened.clone(), new.config.name());
+        let old = std::mem::replace(&mut opened[index], new);
+        self.serve(exports, opened).map_err(|error| format!("cannot serve {name:?}: {error}"))?;
+        if self.opened[index].is_withheld() {
+            log_withheld(&self.opened[index..=index]);
+        } else if old.is_withheld() {
+            tracing::info!("serving {name:?}, now that it is mounted");
+        } else {
+            tracing::info!("serving the new directory {name:?}; its clients must mount again");
+        }
+        Ok(())
     }
 
     fn serve(&mut self, exports: &Exports, opened: Vec<Opened>) -> Result<(), crate::Error> {
         exports.replace(opened.iter().map(Opened::to_export).collect())?;
         self.opened = opened;
         Ok(())
+    }
+}
+
+/// `None` once the runtime is stopping. A disk that hangs holds up this, but no reload.
+async fn wait_for_displaced(opened: &[Opened]) -> Option<Vec<usize>> {
+    if opened.iter().all(|one| one.config.directory().is_none()) {
+        return std::future::pending().await;
+    }
+    loop {
+        tokio::time::sleep(CHECK_PATHS_EVERY).await;
+        let tests: Vec<_> = opened.iter().map(Opened::is_displaced).collect();
+        let find = move || Vec::from_iter((0..tests.len()).filter(|&index| tests[index]()));
+        let displaced = tokio::task::spawn_blocking(find).await.ok()?;
+        if !displaced.is_empty() {
+            return Some(displaced);
+        }
     }
 }
 

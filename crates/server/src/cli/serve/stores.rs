@@ -1,22 +1,25 @@
 //! Opens the stores of a configuration's exports, keeping those that are open already.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr, TcpListener};
+use std::net::TcpListener;
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::process::{getegid, geteuid};
 
 use super::buckets::Buckets;
-use super::{confinement, state_dir};
+use super::{confinement, links, state_dir};
 use crate::cli::config::{
     BucketUrl, ClientRule, Config, ExportConfig, MountId, MountTable, Report, Settings, Source,
     resolve_existing,
 };
+use crate::export::{Leads, Origin};
 use crate::os::fs::Anchor;
 use crate::store::{Caller, LocalStore, MemoryStore, Store};
-use crate::{Clients, Error, Export, Rule};
+use crate::{Error, Export};
 
 /// An export with its store.
 #[derive(Clone)]
@@ -26,6 +29,10 @@ pub(super) struct Opened {
     identity: Identity,
     store: Arc<dyn Store>,
     state_dir: Option<PathBuf>,
+    /// The directory's true path, as of the last reload or check of its links.
+    approved: PathBuf,
+    /// Why the directory that its path now leads to is not served.
+    pub failure: Option<String>,
 }
 
 /// What tells whether a store is still the right one.
@@ -57,7 +64,7 @@ pub(super) fn open_all(
     let mut open = |export: &ExportConfig, report: &mut Report| match &export.source {
         Source::Memory(size) => Some(Opened::memory(export, *size, &mut unclaimed, report)),
         Source::Directory(dir) => {
-            report.accept(export.line, Opened::directory(export, dir, settings, old))
+            report.accept(export.line, Opened::directory(export, dir, settings, old, |_| Ok(())))
         }
         Source::Bucket(_) if report.has_mistakes() => None,
         Source::Bucket(url) => {
@@ -88,7 +95,8 @@ pub(super) fn check_ports_before_fencing(config: &Config, is_bound: bool) -> Res
 
 impl Opened {
     fn new(config: &ExportConfig, identity: Identity, store: Arc<dyn Store>) -> Self {
-        Self { config: config.clone(), paths: config.paths(), identity, store, state_dir: None }
+        let (config, paths, approved) = (config.clone(), config.paths(), config.name());
+        Self { config, paths, identity, store, state_dir: None, approved, failure: None }
     }
 
     /// It keeps the directory's key, since clients give up for good on a handle that is stale.
@@ -98,7 +106,8 @@ impl Opened {
     }
 
     pub fn to_withheld(&self) -> Self {
-        Self::withheld(&self.config, self.state_dir.clone())
+        let withheld = Self::withheld(&self.config, self.state_dir.clone());
+        Self { paths: self.paths.clone(), approved: self.approved.clone(), ..withheld }
     }
 
     /// Takes over the files of the export in memory that had any of the same paths.
@@ -131,11 +140,13 @@ impl Opened {
         Self { state_dir, ..Self::new(config, Identity::Bucket(url.clone()), store) }
     }
 
-    pub fn directory(
+    /// `check` may refuse a directory that is not served yet.
+    fn directory(
         config: &ExportConfig,
         dir: &Path,
         settings: &Settings,
         old: &[Self],
+        check: impl FnOnce(&Anchor) -> io::Result<()>,
     ) -> Result<Self, String> {
         let cannot_serve = |error| explain(dir, &error);
         let path = resolve_existing(dir);
@@ -146,6 +157,7 @@ impl Opened {
         let store = match old.iter().find(|old| old.identity == identity) {
             Some(old) => Arc::clone(&old.store),
             None => {
+                check(&file).map_err(|error| format!("cannot serve {dir:?}: {error}"))?;
                 // Through the descriptor, since by now the path may lead under the mount.
                 confinement::check_directory(dir, &file, settings)?;
                 let store = LocalStore::open_pinned(file, &settings.store.to_config());
@@ -153,6 +165,33 @@ impl Opened {
             }
         };
         Ok(Self { state_dir: Some(state_dir?), ..Self::new(config, identity, store) })
+    }
+
+    /// Opens the directory that its path leads to now, though no one has asked for a reload.
+    pub fn reopen(&self, settings: &Settings, all: &[Self]) -> Result<Self, String> {
+        let Some(dir) = self.config.directory() else { return Ok(self.clone()) };
+        let served = all.iter().filter(|one| one.config.directory().is_some());
+        let served: Vec<_> = served.map(|one| one.approved.clone()).collect();
+        let mut approved = self.approved.clone();
+        let new = Self::directory(&self.config, dir, settings, all, |file| {
+            approved = OsString::from_vec(file.last_path()?).into();
+            if approved == self.approved {
+                return Ok(());
+            }
+            links::check(dir, &approved, &served, geteuid().as_raw())
+        })?;
+        Ok(Self { approved, ..new })
+    }
+
+    /// A test for whether to [`reopen`](Self::reopen) it, which may wait for the disk.
+    pub fn is_displaced(&self) -> impl Fn() -> bool + Send + use<> {
+        let (origin, has_failed) = (self.origin(), self.failure.is_some());
+        move || origin.as_ref().map_or(has_failed, |origin| origin.leads() != Leads::Here)
+    }
+
+    fn origin(&self) -> Option<Origin> {
+        let Identity::Directory { device, inode, .. } = self.identity else { return None };
+        Some(Origin { path: self.config.directory()?.into(), device, inode })
     }
 
     pub fn is_withheld(&self) -> bool {
@@ -168,6 +207,7 @@ impl Opened {
         let export = Export::shared(&name[0], Arc::clone(&self.store));
         let mut export = aliases.iter().fold(export, Export::alias);
         export = self.state_dir.iter().fold(export, Export::state_dir);
+        export.origin = self.origin();
         // As with a directory, an ordinary user's server acts as that user.
         if matches!(self.identity, Identity::Memory { .. } | Identity::Bucket(_))
             && !geteuid().is_root()
@@ -175,11 +215,6 @@ impl Opened {
             export = export.act_as(Caller::new(geteuid().as_raw(), getegid().as_raw()));
         }
         let mut rules: Vec<_> = self.config.rules.iter().flat_map(ClientRule::to_library).collect();
-        if rules.is_empty() {
-            // No name had an address. Without any rule, local clients would be served instead.
-            let no_one = Clients::network(IpAddr::from(Ipv4Addr::BROADCAST).into());
-            rules.push((no_one, Rule::default()));
-        }
         // Left out altogether, its path could be mounted through an export above it.
         rules.iter_mut().for_each(|(_, rule)| rule.is_withheld = self.is_withheld());
         rules.into_iter().fold(export, |export, (clients, rule)| export.allow(clients, rule))
