@@ -172,19 +172,20 @@ impl Creation<'_> {
         let apply = |part| self.shared.apply((&made.anchor, made.status.kind), writing, &part);
         let has_fixed_owner =
             made.volume.family == Family::Fat || made.status.uid != acting.present_uid();
-        let tolerate = |applied| match applied {
-            Err(Error::NotPermitted | Error::AccessDenied) if has_fixed_owner => Ok(()),
+        let tolerate = |applied, may_be_refused| match applied {
+            Err(Error::NotPermitted | Error::AccessDenied) if may_be_refused => Ok(()),
             Err(Error::Unsupported) => Ok(()),
             applied => applied,
         };
         let SetAttributes { size, uid, gid, mode, accessed, modified } = change;
         apply(SetAttributes { size, ..none })?;
-        tolerate(apply(SetAttributes { uid, gid, ..none }))?;
-        tolerate(apply(SetAttributes { mode, ..none }))?;
+        tolerate(apply(SetAttributes { uid, gid, ..none }), has_fixed_owner)?;
+        tolerate(apply(SetAttributes { mode, ..none }), true)?;
         let set_times = || apply(SetAttributes { accessed, modified, ..none });
         // Only a descriptor proves that this is the file that the caller has made.
         let is_helped = has_fixed_owner && writing.is_some();
-        tolerate(if is_helped { acting.as_server(set_times)? } else { set_times() })
+        let timed = if is_helped { acting.as_server(set_times)? } else { set_times() };
+        tolerate(timed, has_fixed_owner)
     }
 
     fn mode_to_set(&self, made: &Status, clears_set_ids: bool) -> Result<Option<u32>> {
