@@ -46,6 +46,7 @@ mod portmap;
 mod records;
 mod replaced;
 mod resends;
+mod rights;
 mod rpc;
 mod rules;
 mod serve;

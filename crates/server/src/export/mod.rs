@@ -20,6 +20,7 @@ mod set;
 mod state_keeper;
 mod table;
 mod trust;
+mod unfinished;
 
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -11,6 +11,7 @@ use super::idle::Notices;
 use super::lookups::Lookups;
 use super::origin::Origin;
 use super::overlap::{Overlaps, Watch};
+use super::unfinished::Unfinished;
 use super::{Client, Clients, Export, MountPath, Rule, Undecided, key_file};
 use crate::Error;
 use crate::state_folder::{StateFolder, StateFolders};
@@ -31,6 +32,7 @@ pub(crate) struct Backing {
     pub state: Option<Arc<StateFolder>>,
     /// Held from the check of a guarded SETATTR to its change, so that of two, one fails.
     pub guard_lock: tokio::sync::Mutex<()>,
+    pub unfinished: Unfinished,
     pub(super) signer: Signer,
     pub(super) creators: Creators,
     overlaps: Overlaps,
@@ -63,6 +65,7 @@ impl Backing {
             capabilities,
             state,
             guard_lock: tokio::sync::Mutex::default(),
+            unfinished: Unfinished::default(),
             signer: Signer::new(&key),
             creators: Creators::default(),
             overlaps: Overlaps::new(),

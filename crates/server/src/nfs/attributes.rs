@@ -7,7 +7,7 @@ use pacenfs_xdr::nfs::{
 use super::object::{Changing, Object};
 use super::{Outcome, convert, permission};
 use crate::program::Request;
-use crate::store::{Attributes, Caller, FileKind, SetAttributes};
+use crate::store::{Attributes, Caller, FileKind, SetAttributes, SetTime};
 
 pub(super) async fn get(request: &Request<'_>, args: GetAttrArgs<'_>) -> Outcome<()> {
     let object = Object::open(request, args.object).await?;
@@ -19,14 +19,32 @@ pub(super) async fn set(request: &Request<'_>, args: SetAttrArgs<'_>) -> Outcome
     let result = async {
         object.require_writable_export()?;
         let asked = convert::change(args.attr)?;
-        let changed = match args.guard {
-            Some(ctime) => apply_guarded(&object, asked, ctime).await?,
-            None => apply(&object, &object.attributes, asked).await?,
+        let applied = match args.guard {
+            Some(ctime) => apply_guarded(&object, asked, ctime).await,
+            None => apply(&object, &object.attributes, asked).await,
         };
+        let changed = finish_create(&object, asked, applied).await?;
         if changed { object.sync(&[object.id()]).await } else { Ok(()) }
     };
     let ((), wcc) = object.finish(result.await).await?;
     Ok(request.ok(wcc))
+}
+
+/// The SETATTR after an exclusive CREATE is the rest of an `open`, which does not fail where a new
+/// file cannot be given a mode, as on FAT. Its times must still stop being the verifier.
+async fn finish_create(
+    object: &Object<'_>,
+    asked: SetAttributes,
+    applied: Result<bool, Status>,
+) -> Result<bool, Status> {
+    let is_first = object.grant.export.unfinished.remove(object.id(), object.caller().uid);
+    let is_of_open = is_first && asked.uid.or(asked.gid).is_none() && asked.size.unwrap_or(0) == 0;
+    if !is_of_open || !matches!(applied, Err(Status::Perm | Status::Access | Status::NotSupp)) {
+        return applied;
+    }
+    let now = Some(SetTime::Now);
+    let touch = SetAttributes { accessed: now, modified: now, ..SetAttributes::default() };
+    apply(object, &object.attributes, touch).await
 }
 
 async fn apply_guarded(
@@ -76,7 +94,12 @@ pub(super) async fn clear_set_ids(via: &Object<'_>, file: &Attributes) -> Result
 
 pub(super) async fn access(request: &Request<'_>, args: AccessArgs<'_>) -> Outcome<Option<Attr>> {
     let object = Object::open(request, args.object).await?;
-    let may = object.permissions().await.map_err(|status| object.fail(status))?;
+    let mut may = object.permissions().await.map_err(|status| object.fail(status))?;
+    let limit = object.store().access_limit(object.caller(), &object.attributes).await;
+    let limit = limit.map_err(|error| object.fail(error))?;
+    may.read &= limit.read;
+    may.write &= limit.write;
+    may.execute &= limit.execute;
     let when = |allowed: bool, bits: u32| if allowed { bits } else { 0 };
     let change = access::MODIFY | access::EXTEND;
     let stores_changes = may.write && !object.grant.rule.read_only;

@@ -83,7 +83,12 @@ async fn serve(
 ) -> Outcome<Wcc> {
     let dir = Changing::open(request, at.dir).await?;
     let result = async {
-        let made = make(&dir, at.name, order?).await?;
+        let order = order?;
+        let is_exclusive = matches!(order.if_taken, IfTaken::ReuseIfMadeWith(_));
+        let made = make(&dir, at.name, order).await?;
+        if is_exclusive {
+            dir.grant.export.unfinished.insert(made.id, dir.caller().uid);
+        }
         // Also when the file was there: the call that made it may have died before its sync.
         match made.kind {
             FileKind::Regular | FileKind::Directory => dir.sync(&[made.id, dir.id()]).await?,

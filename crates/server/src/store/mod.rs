@@ -139,6 +139,12 @@ pub trait Store: Send + Sync + 'static {
         Ok(caller.permissions_by_mode(file))
     }
 
+    /// The most that ACCESS may promise `caller`, even root or the owner: no writing, say, to an
+    /// immutable file. The store's other methods must enforce it. The default is no limit.
+    async fn access_limit(&self, caller: &Caller, file: &Attributes) -> Result<Permissions> {
+        Ok(Permissions::from_bits(0o7))
+    }
+
     /// The size and use of the file system that holds `id`. The default is all zeros, which does
     /// only for a read-only store: programs that look before they write find it full.
     async fn space(&self, caller: &Caller, id: FileId) -> Result<Space> {

@@ -105,6 +105,7 @@ forward! {
         fn read<'a>(caller: &'a Caller, id: FileId, offset: u64, count: u32) -> Result<Bytes>;
         fn read_link<'a>(caller: &'a Caller, id: FileId) -> Result<Vec<u8>>;
         fn permissions<'a, 'b>(caller: &'a Caller, file: &'b Attributes) -> Result<Permissions>;
+        fn access_limit<'a, 'b>(caller: &'a Caller, file: &'b Attributes) -> Result<Permissions>;
         fn space<'a>(caller: &'a Caller, id: FileId) -> Result<Space>;
         fn set_attributes<'a, 'b>(
             caller: &'a Caller, id: FileId, change: &'b SetAttributes

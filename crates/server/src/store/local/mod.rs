@@ -243,6 +243,10 @@ impl Store for LocalStore {
         self.permissions_on(caller, file).await
     }
 
+    async fn access_limit(&self, caller: &Caller, file: &Attributes) -> Result<Permissions> {
+        self.access_limit_on(caller, file).await
+    }
+
     async fn space(&self, _: &Caller, id: FileId) -> Result<Space> {
         self.space_around(id).await
     }

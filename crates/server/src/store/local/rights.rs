@@ -76,6 +76,25 @@ impl LocalStore {
         self.judge(&self.node(file.id).await?, caller, file).await
     }
 
+    pub(super) async fn access_limit_on(
+        &self,
+        caller: &Caller,
+        file: &Attributes,
+    ) -> Result<Permissions> {
+        let mut may = Permissions::from_bits(0o7);
+        if !matches!(file.kind, FileKind::Regular | FileKind::Directory) {
+            return Ok(may);
+        }
+        let node = self.node(file.id).await?;
+        // On a local file system the mode says it all for these two.
+        let is_root = self.shared.acting.only_user().is_none();
+        if is_root && controls(caller, file) && !node.volume.is_local() {
+            may = self.judge(&node, caller, file).await?;
+        }
+        may.write = may.write && !self.with_node(node, |_, node| is_frozen(node)).await?;
+        Ok(may)
+    }
+
     async fn judge(
         &self,
         node: &Arc<Node>,
