@@ -16,7 +16,8 @@ AS_OTHER=(setpriv --reuid 1002 --regid 1002 --clear-groups)
 guest() {
     mount_disk ext4
     echo public >disk/export/public
-    echo private | install -m 600 -o "$USER_ID" /dev/stdin disk/export/private
+    echo private >private
+    install -m 600 -o "$USER_ID" private disk/export
     mkdir -m 1777 disk/export/shared
 
     needs_a_low_port "$1"
