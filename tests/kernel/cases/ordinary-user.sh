@@ -2,7 +2,7 @@
 # The client's root copies, unpacks and clones onto a server that an ordinary user runs. These programs give files
 # away with chown and write to files that they created read-only, neither of which that user may do.
 
-variants() { echo tcp; }
+variants() { echo tcp no-namespaces; }
 
 host() {
     make_disk ext4
@@ -12,8 +12,9 @@ host() {
 
 guest() {
     mount_disk ext4
+    [[ $1 != no-namespaces ]] || echo 0 >/proc/sys/user/max_user_namespaces
     serve_disk user
-    mount_nfs "$1" 127.0.0.1 "$PORT"
+    mount_nfs tcp 127.0.0.1 "$PORT"
     make_original
 
     cp -a original nfs/copied
@@ -34,6 +35,11 @@ guest() {
     diff -r --no-dereference --exclude .git original nfs/cloned
     git -C nfs/cloned fsck --strict --no-progress
     expect_equal "files that the server's user does not own" "$(find disk/export ! -uid "$USER_ID")" ""
+    # The record is made by the first change of a mode.
+    local records
+    records=$(find disk/state -name lent-modes -printf '%s')
+    [[ $1 == no-namespaces ]] || expect_equal "the record of lent modes" "$records" ""
+    [[ $1 != no-namespaces ]] || expect_equal "bytes in the record of lent modes" "$records" 0
     say "cp -a, tar x and git clone gave true copies"
     unmount_nfs
     stop_server
