@@ -53,7 +53,7 @@ impl Served {
     }
 
     /// Whether it can read each of the files, whether it can write each, and whether it can add one.
-    fn rights(&self, nfs: &Client) -> ([bool; 3], [bool; 3], bool) {
+    fn rights(&self, nfs: &Client) -> Rights {
         let reads = self.files.map(|file| nfs.contents(file).is_ok());
         let writes = self.files.map(|file| nfs.write(file, 0, "more").is_ok());
         let told = |bit| self.files.map(|file| nfs.access(file, bit).unwrap() == bit);
@@ -63,8 +63,15 @@ impl Served {
     }
 }
 
-const OWNERS: ([bool; 3], [bool; 3], bool) = ([true; 3], [true; 3], true);
-const OTHERS: ([bool; 3], [bool; 3], bool) = ([false, true, true], [false, false, true], false);
+type Rights = ([bool; 3], [bool; 3], bool);
+
+const OWNERS: Rights = ([true; 3], [true; 3], true);
+const OTHERS: Rights = ([false, true, true], [false, false, true], false);
+
+/// The tests may be run by the anonymous user itself.
+fn anonymous_rights() -> Rights {
+    if Account::ordinary().uid == 65_534 { OWNERS } else { OTHERS }
+}
 
 #[test]
 #[ignore = "needs root"]
@@ -135,12 +142,13 @@ fn the_servers_own_sockets_and_allowed_addresses_act_as_its_user() {
 
 #[test]
 fn squashing_that_is_asked_for_takes_effect() {
+    let squashed = anonymous_rights();
     let as_owner = format!("squash = 'all'\nanonymous_uid = {}", Account::ordinary().uid);
     for source in SOURCES {
         for (options, of_root, of_owner) in [
-            ("squash = 'all'", OTHERS, OTHERS),
-            ("squash = 'all'\nallow = '*'", OTHERS, OTHERS),
-            ("squash = 'root'", OTHERS, OWNERS),
+            ("squash = 'all'", squashed, squashed),
+            ("squash = 'all'\nallow = '*'", squashed, squashed),
+            ("squash = 'root'", squashed, OWNERS),
             ("anonymous_uid = 7", OTHERS, OWNERS),
             ("squash = 'none'", OWNERS, OWNERS),
             (&as_owner, OWNERS, OWNERS),
@@ -155,7 +163,9 @@ fn squashing_that_is_asked_for_takes_effect() {
 #[test]
 fn squashing_that_an_exports_file_names_takes_effect() {
     let mut it = Served::new(SOURCES[0], "");
-    for (option, rights) in [("sync", OWNERS), ("root_squash", OTHERS), ("all_squash", OTHERS)] {
+    let squashed = anonymous_rights();
+    for (option, rights) in [("sync", OWNERS), ("root_squash", squashed), ("all_squash", squashed)]
+    {
         it.site.reload(&mut it.server, &format!("$D/a 127.0.0.1(rw,insecure,{option})"));
         assert_eq!(it.rights(&it.client(User::root())), rights, "{option}");
     }
