@@ -49,10 +49,10 @@ It listens on 127.0.0.1:2049, TCP and UDP.
 
 {}: a directory
   for 127.0.0.2:
-    read and write, answered before it is durable; root acts as uid 65534, gid 65534
+    read and write, answered before it is durable; root acts as uid 65534, gid 65534; mounts inside it are hidden
     any user there can claim any uid, from any port
   for 127.0.0.0/8:
-    read-only; root acts as uid 65534, gid 65534; only from ports below 1024
+    read-only; root acts as uid 65534, gid 65534; only from ports below 1024; mounts inside it are hidden
 ",
         site.path("a")
     );

@@ -35,6 +35,7 @@ mod locks_waiting;
 mod mount;
 mod mount_hook;
 mod names;
+mod nesting;
 mod nfsserve_adapter;
 mod observe;
 mod observe_logs;

@@ -78,6 +78,25 @@ pub enum Error {
         /// The store's user.
         uid: u32,
     },
+    /// One exported directory is inside another, whose clients would get round its rules.
+    #[error(
+        "the rules of {inner:?} cannot be enforced: they are stricter than those of {outer:?}, \
+         whose clients reach the same files; mount a file system on it, or move it out"
+    )]
+    #[non_exhaustive]
+    InnerExport {
+        /// The inner directory.
+        inner: PathBuf,
+        /// The outer one.
+        outer: PathBuf,
+    },
+    /// A rule [hides mounts](crate::Rule::hide_mounts) in a store that does not tell where they are.
+    #[error("{path} cannot hide mounts: its store is neither a LocalStore nor a wrapper of one")]
+    #[non_exhaustive]
+    HideMounts {
+        /// The export's path.
+        path: String,
+    },
     /// A pattern of host names is malformed.
     #[error("{pattern:?} is not a pattern of host names: {reason}")]
     #[non_exhaustive]

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use pacenfs_xdr::rpc::{Header, Outcome, Xid};
 use pacenfs_xdr::{Decode, Encode};
 
-use crate::export::{Client, Table};
+use crate::export::{Client, Table, Visitor};
 use crate::store::Caller;
 
 /// No reply is larger, but for its data, entries or link target. RENAME and CREATE come closest.
@@ -54,6 +54,10 @@ pub(crate) struct Request<'a> {
 pub(crate) struct Garbage;
 
 impl<'a> Request<'a> {
+    pub fn visitor(&self) -> Visitor<'a> {
+        Visitor { table: self.exports, client: self.client, claimed: self.claimed }
+    }
+
     pub fn decode<A: Decode<'a>>(&self) -> Result<A, Garbage> {
         A::from_bytes(self.arguments).map_err(|_| Garbage)
     }

@@ -110,6 +110,26 @@ impl Clients {
         }
     }
 
+    /// Whether every client of `other` is sure to be one of these.
+    pub(super) fn covers(&self, other: &Self) -> bool {
+        match (&self.0, &other.0) {
+            (Set::Anyone, _) => true,
+            (Set::Network(own), Set::Network(its)) => own.contains(its),
+            (Set::Network(own), Set::Local) => own.contains(&IpAddr::from(Ipv4Addr::LOCALHOST)),
+            (own, its) => own == its,
+        }
+    }
+
+    /// False if no client can be in both.
+    pub(super) fn may_overlap(&self, other: &Self) -> bool {
+        match (&self.0, &other.0) {
+            (Set::Network(own), Set::Network(its)) => own.contains(its) || its.contains(own),
+            (Set::Network(_), Set::Local) => self.may_have_other_accounts(),
+            (Set::Local, Set::Network(_)) => other.may_have_other_accounts(),
+            _ => true,
+        }
+    }
+
     /// Never waits: it fails if that depends on a host name that has yet to be looked up.
     pub(super) fn contains(&self, client: &Client, lookups: &Lookups) -> Result<bool, Undecided> {
         Ok(match &self.0 {

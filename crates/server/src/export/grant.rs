@@ -27,6 +27,11 @@ pub(crate) enum Refusal {
     UnprivilegedPort,
     #[error("cannot tell which local account is calling; call 127.0.0.1 over TCP, or {INSECURE}")]
     UnknownAccount,
+    #[error(
+        "it is on a mount that the export hides; export that mount to this client, or show it \
+         (`crossmnt` in an exports file)"
+    )]
+    Hidden,
     #[error("the export waits for a file system to be mounted")]
     Withheld,
     #[error("the caller's host name or groups cannot be looked up just now")]

@@ -2,6 +2,7 @@
 
 mod answers;
 mod clients;
+mod crossing;
 #[cfg(all(any(test, fuzzing), feature = "cli"))]
 pub(crate) mod fuzzing;
 mod grant;
@@ -11,12 +12,14 @@ mod hook;
 mod idle;
 mod key_file;
 mod lookups;
+mod nesting;
 mod origin;
 mod overlap;
 mod path;
 mod rules;
 mod served;
 mod set;
+mod stand_in;
 mod state_keeper;
 mod table;
 mod trust;
@@ -27,12 +30,15 @@ use std::sync::Arc;
 
 pub use clients::Clients;
 pub(crate) use clients::{Account, Client, Undecided};
+pub(crate) use crossing::{Found, MountRule, Refused, Visitor};
 pub(crate) use grant::{Grant, Refusal};
 pub(crate) use handle::HandleBytes;
 pub(crate) use hook::Hook;
 pub use hook::MountRequest;
 #[cfg(feature = "s3")]
 pub(crate) use key_file::key_from_hex;
+#[cfg(feature = "cli")]
+pub(crate) use nesting::{Exported, bypasses};
 #[cfg(feature = "cli")]
 pub(crate) use origin::{Leads, Origin};
 pub(crate) use overlap::Watch;
@@ -51,6 +57,10 @@ pub(crate) use table::Table;
 use crate::store::{Caller, Store};
 
 /// A store, the paths under which clients mount it, and the rules for those clients.
+///
+/// A directory that is mounted inside another exported one keeps its own rules, whichever way a
+/// client comes. On the same file system it may only allow more than the outer one, or it is
+/// [refused](crate::Error::InnerExport).
 #[must_use]
 pub struct Export {
     paths: Vec<PathBuf>,
@@ -59,6 +69,8 @@ pub struct Export {
     rules: Vec<(Clients, Rule)>,
     acts_as: Option<Caller>,
     is_hook_only: bool,
+    /// Its directory, if the command made it from a configuration.
+    pub(crate) configured: Option<PathBuf>,
     pub(crate) origin: Option<origin::Origin>,
 }
 
@@ -79,6 +91,7 @@ impl Export {
             rules: Vec::new(),
             acts_as: None,
             is_hook_only: false,
+            configured: None,
             origin: None,
         }
     }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::num::{NonZeroU32, NonZeroU64};
 
+use super::MountRule;
 use crate::store::Caller;
 
 /// `nobody` and `nogroup`, as in exports(5).
@@ -52,6 +53,7 @@ pub struct Rule {
     pub(super) owned_by_caller: bool,
     /// Refuses the clients, where having no rule for them would pass them on to an export above.
     pub(crate) is_withheld: bool,
+    pub(crate) mounts: MountRule,
     pub(crate) share: Share,
     /// Its clients are [`Clients::local`](super::Clients::local).
     pub(super) is_local: bool,
@@ -90,6 +92,7 @@ impl Default for Rule {
             look_up_groups: false,
             owned_by_caller: false,
             is_withheld: false,
+            mounts: MountRule::default(),
             share: Share::default(),
             is_local: false,
             squash: Squash::default(),
@@ -142,6 +145,14 @@ impl Rule {
     /// that check who owns a file, such as `git` and `ssh`, need that when the uids differ.
     pub fn owned_by_caller(self, owned_by_caller: bool) -> Self {
         Self { owned_by_caller, ..self }
+    }
+
+    /// Hides whatever is mounted inside the directory, now or later. Clients find the files that a
+    /// mount covers, or an empty directory if the process lacks `CAP_SYS_ADMIN`. The export is refused
+    /// unless its store [knows its mounts](crate::store::Store::as_local).
+    pub fn hide_mounts(mut self, hide_mounts: bool) -> Self {
+        self.mounts.are_hidden = hide_mounts;
+        self
     }
 
     /// A client's share of a busy store, against other clients' weights. Default: 1.

@@ -9,13 +9,15 @@ use super::guest::Creators;
 use super::handle::{HandleBytes, Key, Signer};
 use super::idle::Notices;
 use super::lookups::Lookups;
+use super::nesting::Place;
 use super::origin::Origin;
 use super::overlap::{Overlaps, Watch};
+use super::stand_in::StandIns;
 use super::unfinished::Unfinished;
 use super::{Client, Clients, Export, MountPath, Rule, Undecided, key_file};
 use crate::Error;
 use crate::state_folder::{StateFolder, StateFolders};
-use crate::store::{Caller, Capabilities, FileId, Store};
+use crate::store::{Caller, Capabilities, FileId, LocalStore, Store};
 use crate::writeback::{WriteBack, Writer};
 
 /// The longest path that MOUNT can carry.
@@ -35,6 +37,7 @@ pub(crate) struct Backing {
     pub unfinished: Unfinished,
     pub(super) signer: Signer,
     pub(super) creators: Creators,
+    pub(super) stand_ins: StandIns,
     overlaps: Overlaps,
 }
 
@@ -68,8 +71,18 @@ impl Backing {
             unfinished: Unfinished::default(),
             signer: Signer::new(&key),
             creators: Creators::default(),
+            stand_ins: StandIns::new(),
             overlaps: Overlaps::new(),
         })
+    }
+
+    /// The store to ask about `id`.
+    pub fn store_of(&self, id: FileId) -> &dyn Store {
+        if self.stand_ins.place_of(id).is_some() { &self.stand_ins } else { &*self.store }
+    }
+
+    pub(super) fn local(&self) -> Option<&LocalStore> {
+        self.given.as_local()
     }
 
     pub fn handle(&self, id: FileId) -> HandleBytes {
@@ -107,12 +120,14 @@ pub(crate) struct Served {
     pub paths: Vec<MountPath>,
     pub rules: Vec<(Clients, Rule)>,
     pub(super) is_hook_only: bool,
+    pub(super) place: Option<Place>,
     pub(super) origin: Option<Origin>,
 }
 
 impl Served {
     pub(super) fn new(backing: Arc<Backing>, export: Export) -> Result<Self, Error> {
-        let Export { paths: given, mut rules, acts_as, is_hook_only, origin, .. } = export;
+        let Export { paths: given, mut rules, acts_as, is_hook_only, origin, configured, .. } =
+            export;
         let mut paths = Vec::new();
         for path in given {
             let path = mount_path(&path).ok_or(Error::ExportPath { path: path.clone() })?;
@@ -128,6 +143,14 @@ impl Served {
         {
             return Err(Error::ActAs { path: paths[0].to_string(), uid: only.uid });
         }
+        if rules.iter().any(|(_, rule)| rule.mounts.are_hidden) {
+            match backing.local() {
+                Some(local) => local.uncover(),
+                // It waits for its disk, and lets no one in.
+                None if configured.is_some() => {}
+                None => return Err(Error::HideMounts { path: paths[0].to_string() }),
+            }
+        }
         for (clients, rule) in &mut rules {
             rule.is_local = clients.is_local();
             rule.read_only |= backing.capabilities.read_only;
@@ -135,6 +158,7 @@ impl Served {
         Ok(Self {
             acts_as: acts_as.or_else(|| backing.capabilities.acts_as.clone()),
             server_uid: rustix::process::geteuid().as_raw(),
+            place: Place::of(&*backing.given, configured),
             backing,
             paths,
             rules,

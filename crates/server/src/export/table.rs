@@ -9,7 +9,7 @@ use super::handle::ExportId;
 use super::hook::Installed;
 use super::lookups::Lookups;
 use super::served::Served;
-use super::{Client, Clients, Grant, MountPath, Refusal, Rule, Share, Undecided};
+use super::{Client, Clients, Grant, MountPath, Refusal, Rule, Share, Undecided, nesting};
 use crate::Error;
 use crate::store::{Caller, FileId};
 
@@ -18,6 +18,7 @@ pub(crate) struct Table {
     /// Those that clients can list, and find by path.
     listed: Vec<Arc<Served>>,
     by_id: HashMap<ExportId, Arc<Served>>,
+    inside: HashMap<ExportId, Vec<Arc<Served>>>,
     has_local_rule: bool,
     tells_accounts_apart: bool,
     pub(super) lookups: Arc<Lookups>,
@@ -29,8 +30,8 @@ impl Table {
         let of_hook = hook.as_ref().map(|installed| &installed.hook.clients);
         let has_local_rule = of_hook.is_some_and(Clients::is_local);
         let tells_accounts_apart = of_hook.is_some_and(Clients::may_have_other_accounts);
-        let (all, listed, by_id) = Default::default();
-        Self { all, listed, by_id, has_local_rule, tells_accounts_apart, lookups, hook }
+        let (all, listed, by_id, inside) = Default::default();
+        Self { all, listed, by_id, inside, has_local_rule, tells_accounts_apart, lookups, hook }
     }
 
     /// Good only for finding a path in `export`.
@@ -57,11 +58,23 @@ impl Table {
             new.has_local_rule |= export.rules.iter().any(|(clients, _)| clients.is_local());
             new.tells_accounts_apart |= export.tells_accounts_apart();
         }
-        Ok(Self { all, ..new })
+        nesting::check(&new.listed, |export| {
+            self.by_id.get(&export.signer.export()).is_none_or(|old| !std::ptr::eq(&**old, export))
+        })?;
+        Ok(Self { inside: nesting::inner_exports(&all), all, ..new })
     }
 
     pub(super) fn hook_only_count(&self) -> usize {
         self.all.len() - self.listed.len()
+    }
+
+    pub(super) fn listed(&self) -> impl Iterator<Item = &Served> {
+        self.listed.iter().map(|export| &**export)
+    }
+
+    /// The exports whose directories lie inside that of `export`, deepest first.
+    pub(super) fn inside(&self, export: &Served) -> &[Arc<Served>] {
+        self.inside.get(&export.signer.export()).map_or(&[], Vec::as_slice)
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Served> {

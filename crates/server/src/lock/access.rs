@@ -7,9 +7,9 @@ use pacenfs_xdr::nlm::Status;
 use super::sites::Site;
 use super::turn::Turn;
 use super::{Manager, status_of};
-use crate::export::{Grant, HandleBytes, Refusal};
+use crate::export::{Grant, HandleBytes, Refusal, Refused};
 use crate::program::Request;
-use crate::store::{Caller, FileId, LockKind, Permissions};
+use crate::store::{FileId, LockKind, Permissions};
 
 /// A file that the caller's export rule lets it name. It may have been removed.
 pub(super) struct Named<'a> {
@@ -27,7 +27,9 @@ impl<'a> Named<'a> {
         request: &'a Request<'a>,
         handle: &[u8],
     ) -> Result<Self, Status> {
-        let (Grant { export, .. }, id) = grant(request, handle, None).await?;
+        let found = request.exports.by_handle(handle, request.client, None).await;
+        let (Grant { export, .. }, id) =
+            found.map_err(|refusal| refuse(request, refusal.into()))?;
         let site = manager.site(export).await?;
         Ok(Self { site, handle: export.handle(id), manager, request, id })
     }
@@ -35,19 +37,20 @@ impl<'a> Named<'a> {
     /// As in POSIX, an exclusive lock is for those who may write. The owner is always let in, as
     /// for READ and WRITE: it may have opened the file before changing its mode.
     pub async fn permit(&self, kind: LockKind) -> Result<(), Status> {
-        let (grant, _) = grant(self.request, &self.handle, self.request.claimed).await?;
+        let found = self.request.visitor().open(&self.handle).await;
+        let (grant, id) = found.map_err(|refused| refuse(self.request, refused))?;
         if kind == LockKind::Exclusive && grant.rule.read_only {
             return Err(Status::RoFs);
         }
-        let (store, caller) = (&self.site.store, &*grant.caller);
-        let file = store.attributes(caller, self.id).await.map_err(status_of)?;
+        let (store, caller) = (grant.export.store_of(id), &*grant.caller);
+        let file = store.attributes(caller, id).await.map_err(status_of)?;
         let mut may = if caller.is_root() || caller.uid == file.uid {
             Permissions::from_bits(0o6)
         } else {
             store.permissions(caller, &file).await.map_err(status_of)?
         };
         if let Some(guest) = grant.guest.as_ref().filter(|guest| !guest.controls(&file)) {
-            may = guest.limit(may, &**store, &file).await.map_err(status_of)?;
+            may = guest.limit(may, store, &file).await.map_err(status_of)?;
         }
         let is_allowed = may.write || (kind == LockKind::Shared && may.read);
         // `Denied` would say that someone else has the lock.
@@ -59,19 +62,15 @@ impl<'a> Named<'a> {
     }
 }
 
-async fn grant<'a>(
-    request: &Request<'a>,
-    handle: &[u8],
-    claimed: Option<&'a Caller>,
-) -> Result<(Grant<'a>, FileId), Status> {
-    let found = request.exports.by_handle(handle, request.client, claimed).await;
-    found.map_err(|refusal| match refusal {
-        Refusal::Forged | Refusal::NotExported => Status::StaleFh,
+fn refuse(request: &Request<'_>, refused: Refused) -> Status {
+    match refused {
+        Refused::ByStore(error) => status_of(error),
+        Refused::ByRule(Refusal::Forged | Refusal::NotExported) => Status::StaleFh,
         // The one status that clients take for "try again".
-        Refusal::TryLater => Status::DeniedGracePeriod,
-        _ => {
+        Refused::ByRule(Refusal::TryLater) => Status::DeniedGracePeriod,
+        Refused::ByRule(refusal) => {
             tracing::warn!(client = %request.client.address, "refused a lock: {refusal}");
             Status::Failed
         }
-    })
+    }
 }

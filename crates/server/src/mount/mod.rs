@@ -12,7 +12,7 @@ use pacenfs_xdr::rpc::{AUTH_NONE, AUTH_SYS};
 
 pub(crate) use self::admission::decide;
 pub(crate) use self::list::MountList;
-use crate::export::{Exports, HandleBytes, MountPath, Refusal, Table};
+use crate::export::{Exports, Found, HandleBytes, MountPath, Refusal, Refused, Table, Visitor};
 use crate::program::{Garbage, Reply, Request};
 use crate::store;
 
@@ -48,16 +48,8 @@ pub(crate) async fn serve(
     })
 }
 
-#[derive(Debug, thiserror::Error)]
-enum Refused {
-    #[error(transparent)]
-    ByRule(#[from] Refusal),
-    #[error(transparent)]
-    ByStore(#[from] store::Error),
-}
-
 impl Refused {
-    fn status(&self) -> Status {
+    fn mount_status(&self) -> Status {
         match self {
             Self::ByRule(Refusal::TryLater) => Status::Io,
             // One answer for both, so that strangers learn nothing of what exists.
@@ -104,7 +96,7 @@ async fn mount(
                 _ => "",
             };
             tracing::warn!(%client, %path, "refused a mount: {reason}{hint}");
-            request.reply(&reason.status())
+            request.reply(&reason.mount_status())
         }
     }
 }
@@ -114,18 +106,18 @@ async fn find(
     exports: &Table,
     path: &MountPath,
 ) -> Result<HandleBytes, Refused> {
-    let (grant, names) = exports.by_path(path, request.client, request.claimed).await?;
-    let store = &grant.export.store;
-    let mut dir = store.root();
+    let (mut grant, names) = exports.by_path(path, request.client, request.claimed).await?;
+    let visitor = Visitor { table: exports, ..request.visitor() };
+    let mut dir = grant.export.store.root();
     for name in names {
         if !grant.may_mount_through(dir).await? {
             return Err(store::Error::AccessDenied.into());
         }
-        let child = store.lookup(&grant.caller, dir, &store::Name::new(name)?).await?;
-        if !child.is_dir() {
+        let Found { file, entered } = visitor.step(&grant, dir, &store::Name::new(name)?).await?;
+        if !file.is_dir() {
             return Err(store::Error::NotDirectory.into());
         }
-        dir = child.id;
+        (grant, dir) = (entered.map_or(grant, |inner| *inner), file.id);
     }
     Ok(grant.export.handle(dir))
 }

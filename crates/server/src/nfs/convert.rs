@@ -2,7 +2,7 @@
 
 use pacenfs_xdr::nfs::{self as wire, FileType, Stable, Status};
 
-use crate::export::Refusal;
+use crate::export::{Refusal, Refused};
 use crate::store::{Attributes, Error, FileKind, SetAttributes, SetTime, Stability, Timestamp};
 
 const PERMISSION_BITS: u32 = 0o7777;
@@ -41,9 +41,19 @@ impl From<Refusal> for Status {
             Refusal::NotExported => Self::Stale,
             Refusal::TryLater => Self::Jukebox,
             Refusal::NotAllowed
+            | Refusal::Hidden
             | Refusal::UnprivilegedPort
             | Refusal::UnknownAccount
             | Refusal::Withheld => Self::Access,
+        }
+    }
+}
+
+impl From<Refused> for Status {
+    fn from(refused: Refused) -> Self {
+        match refused {
+            Refused::ByRule(refusal) => refusal.into(),
+            Refused::ByStore(error) => error.into(),
         }
     }
 }

@@ -107,11 +107,17 @@ impl<'a> Page<'a> {
         if after >= AFTER_DOT_DOT {
             return Ok(true);
         }
-        let parent = match self.dir.parent().await {
-            Err(Status::NotSupp) => None,
-            found => Some(found?),
+        let Object { grant, attributes: own, visitor } = self.dir;
+        let own = *own;
+        // Only a lookup leads out of an export.
+        let parent = if own.id == grant.export.store.root() {
+            Some(own)
+        } else {
+            match visitor.parent(grant, &own).await.map_err(Status::from) {
+                Err(Status::NotSupp) => None,
+                found => Some(found?.file),
+            }
         };
-        let own = self.dir.attributes;
         let dots = [(&b"."[..], AFTER_DOT, Some(own)), (b"..", AFTER_DOT_DOT, parent)];
         Ok(dots.iter().filter(|(_, cookie, _)| *cookie > after).all(|&(name, cookie, ref dir)| {
             self.add(
@@ -132,7 +138,8 @@ impl<'a> Page<'a> {
             None => room / TYPICAL_PLAIN_LEN,
         };
         let listing = Listing::new(store_cookie(after), fitting.max(1), with_attributes);
-        let page = self.dir.store().read_dir(self.dir.caller(), self.dir.id(), listing).await?;
+        let mut page = self.dir.store().read_dir(self.dir.caller(), self.dir.id(), listing).await?;
+        self.dir.visitor.screen(&self.dir.grant, &self.dir.attributes, &mut page.entries).await?;
         let all_fit = page.entries.iter().all(|stored| {
             let entry = Entry {
                 fileid: stored.inode,

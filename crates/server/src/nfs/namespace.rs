@@ -5,8 +5,9 @@ use pacenfs_xdr::nfs::{
     Renamed, RmDirArgs, Status, Wcc,
 };
 
-use super::object::{Changing, Object};
+use super::object::{Changing, Object, describe};
 use super::{Outcome, create};
+use crate::export::Found;
 use crate::program::Request;
 use crate::store::{self, Attributes, FileKind};
 
@@ -14,17 +15,18 @@ pub(super) async fn lookup(request: &Request<'_>, args: LookupArgs<'_>) -> Outco
     let dir = Object::open(request, args.what.dir).await?;
     let result = async {
         dir.require_search().await?;
-        match args.what.name {
-            b"." => Ok(dir.attributes),
-            b".." => dir.parent().await,
-            name => Ok(dir.child(&dir.name(name)?).await?),
-        }
+        Ok::<_, Status>(match args.what.name {
+            b"." => dir.attributes.into(),
+            b".." => Box::pin(dir.visitor.parent(&dir.grant, &dir.attributes)).await?,
+            name => dir.visitor.look_up(&dir.grant, &dir.attributes, &dir.name(name)?).await?,
+        })
     };
-    let found = result.await.map_err(|status| dir.fail(status))?;
-    let handle = dir.grant.export.handle(found.id);
+    let Found { file, entered } = result.await.map_err(|status| dir.fail(status))?;
+    let grant = entered.as_deref().unwrap_or(&dir.grant);
+    let handle = grant.export.handle(file.id);
     Ok(request.ok(LookupOk {
         object: Handle::new(&handle),
-        attr: Some(dir.describe(&found)),
+        attr: Some(describe(grant, &file)),
         dir_attr: dir.attr(),
     }))
 }
@@ -102,6 +104,9 @@ async fn move_entry(
         found => Some(found?),
     };
     from.require_unlink(&moved)?;
+    if moved.is_dir() && from.visitor.holds_inner_export(&from.grant, moved.id).await? {
+        return Err(Status::Access);
+    }
     replaced.iter().try_for_each(|replaced| to.require_unlink(replaced))?;
     let dirs = if from.id() == to.id() { &[from.id()][..] } else { &[to.id(), from.id()] };
     if dirs.len() > 1 {

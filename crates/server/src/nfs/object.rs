@@ -5,7 +5,7 @@ use std::ops::Deref;
 use pacenfs_xdr::nfs::{Attr, Failure, Handle, Status, Wcc};
 
 use super::convert;
-use crate::export::{Grant, Refusal, Watch};
+use crate::export::{Grant, Refusal, Refused, Visitor, Watch};
 use crate::program::Request;
 use crate::store::{self, Attributes, Caller, FileId, Name, Store};
 
@@ -13,13 +13,14 @@ use crate::store::{self, Attributes, Caller, FileId, Name, Store};
 pub(super) struct Object<'a> {
     pub grant: Grant<'a>,
     pub attributes: Attributes,
+    pub visitor: Visitor<'a>,
 }
 
 impl<'a> Object<'a> {
     pub async fn open(request: &Request<'a>, handle: Handle<'_>) -> Result<Self, Status> {
         let (grant, id) = grant(request, handle).await?;
         let attributes = attributes_of(&grant, id).await?;
-        Ok(Self { grant, attributes })
+        Ok(Self { grant, attributes, visitor: request.visitor() })
     }
 
     pub fn id(&self) -> FileId {
@@ -27,7 +28,7 @@ impl<'a> Object<'a> {
     }
 
     pub fn store(&self) -> &'a dyn Store {
-        &*self.grant.export.store
+        self.grant.export.store_of(self.id())
     }
 
     pub fn caller(&self) -> &Caller {
@@ -36,8 +37,7 @@ impl<'a> Object<'a> {
 
     /// The wire form of this or another file of the same export.
     pub fn describe(&self, file: &Attributes) -> Attr {
-        let (uid, gid) = self.grant.shown_owner(file);
-        Attr { uid, gid, ..convert::attr(file, self.grant.export.fsid(file.id)) }
+        describe(&self.grant, file)
     }
 
     pub fn attr(&self) -> Option<Attr> {
@@ -60,15 +60,7 @@ impl<'a> Object<'a> {
     }
 
     pub async fn child(&self, name: &Name) -> store::Result<Attributes> {
-        self.store().lookup(self.caller(), self.id(), name).await
-    }
-
-    /// The directory above this one. The root is its own parent, so nothing leads out of an export.
-    pub async fn parent(&self) -> Result<Attributes, Status> {
-        if self.id() == self.store().root() {
-            return Ok(self.attributes);
-        }
-        attributes_of(&self.grant, self.store().parent(self.caller(), self.id()).await?).await
+        self.visitor.entry(&self.grant, self.id(), name).await
     }
 
     pub fn is_in_export_of(&self, other: &Object<'_>) -> bool {
@@ -76,20 +68,27 @@ impl<'a> Object<'a> {
     }
 }
 
+pub(super) fn describe(grant: &Grant<'_>, file: &Attributes) -> Attr {
+    let (uid, gid) = grant.shown_owner(file);
+    Attr { uid, gid, ..convert::attr(file, grant.export.fsid(file.id)) }
+}
+
 async fn grant<'a>(
     request: &Request<'a>,
     handle: Handle<'_>,
-) -> Result<(Grant<'a>, FileId), Refusal> {
-    let found = request.exports.by_handle(handle.0, request.client, request.claimed).await;
+) -> Result<(Grant<'a>, FileId), Refused> {
+    let found = request.visitor().open(handle.0).await;
     // A mount that outlives a change of rules sends no MNT, whose refusal would name the remedy.
-    if let Err(refusal @ (Refusal::UnprivilegedPort | Refusal::UnknownAccount)) = &found {
+    if let Err(Refused::ByRule(refusal @ (Refusal::UnprivilegedPort | Refusal::UnknownAccount))) =
+        &found
+    {
         tracing::warn!(client = %request.client.address, "refused a call: {refusal}");
     }
     found
 }
 
 async fn attributes_of(grant: &Grant<'_>, id: FileId) -> Result<Attributes, Status> {
-    match grant.export.store.attributes(&grant.caller, id).await {
+    match grant.export.store_of(id).attributes(&grant.caller, id).await {
         // To a client, a handle whose file is gone is stale, whatever the store calls it.
         Err(store::Error::NotFound) => Err(Status::Stale),
         found => Ok(found?),
@@ -107,7 +106,7 @@ impl<'a> Changing<'a> {
         let (grant, id) = grant(request, handle).await?;
         let watch = grant.export.watch(id);
         let attributes = attributes_of(&grant, id).await?;
-        Ok(Self { object: Object { grant, attributes }, watch })
+        Ok(Self { object: Object { grant, attributes, visitor: request.visitor() }, watch })
     }
 
     /// Makes the changes to `files` durable, unless the export's rule waives that.

@@ -16,7 +16,6 @@ pub(crate) mod fs;
 pub(crate) mod identity;
 #[cfg(feature = "cli")]
 pub(crate) mod landlock;
-#[cfg(feature = "cli")]
 pub(crate) mod mounts;
 #[cfg_attr(not(feature = "cli"), allow(unused, reason = "parts serve only the load generator"))]
 pub(crate) mod readiness;

@@ -37,6 +37,7 @@ pub use self::nfsserve::NfsServeStore;
 pub use attributes::{Attributes, Device, FileId, FileKind, SetAttributes, SetTime, Timestamp};
 pub use caller::{Caller, Permissions};
 pub use error::{Error, Result};
+pub(crate) use local::Covered;
 pub use local::{LocalConfig, LocalStore, RangeSync};
 pub use locks::{FileLocks, LockKind};
 pub use memory::MemoryStore;
@@ -92,6 +93,13 @@ pub trait Store: Send + Sync + 'static {
     /// What this store can do. Asked once.
     fn capabilities(&self) -> Capabilities {
         Capabilities::default()
+    }
+
+    /// The directory store whose ids this one uses, as a [`Wrapper`] of one does. The server asks
+    /// it which mounts a file lies behind, to [hide](crate::Rule::hide_mounts) them and to find
+    /// exports inside this one. A wrapper that makes ids of its own must answer `None`.
+    fn as_local(&self) -> Option<&LocalStore> {
+        None
     }
 
     /// Offers the export's [state directory](crate::Export::state_dir), before the store is served.

@@ -93,6 +93,7 @@ forward! {
     at_once {
         fn root() -> FileId;
         fn capabilities() -> Capabilities;
+        fn as_local() -> Option<&LocalStore>;
         fn open_state(dir: &Path) -> io::Result<()>;
         fn read_ahead(id: FileId, range: ByteRange);
         fn write_behind(id: FileId, range: ByteRange);

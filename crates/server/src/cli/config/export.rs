@@ -4,7 +4,7 @@ use std::num::{NonZeroU32, NonZeroU64};
 use std::path::{Path, PathBuf};
 
 use super::{BucketUrl, Hosts, Line};
-use crate::export::Ports;
+use crate::export::{MountRule, Ports};
 use crate::{Clients, Rule, Squash};
 
 /// `nobody` and `nogroup`, as in exports(5).
@@ -123,6 +123,7 @@ pub(crate) struct Options {
     pub ports: Ports,
     pub look_up_groups: bool,
     pub owned_by_caller: bool,
+    pub mounts: MountRule,
     pub weight: NonZeroU32,
     pub max_bytes_per_second: Option<NonZeroU64>,
     pub max_calls_per_second: Option<NonZeroU32>,
@@ -140,6 +141,7 @@ impl Default for Options {
             ports: Ports::AsNeeded,
             look_up_groups: false,
             owned_by_caller: false,
+            mounts: MountRule::default(),
             weight: NonZeroU32::MIN,
             max_bytes_per_second: None,
             max_calls_per_second: None,
@@ -149,12 +151,13 @@ impl Default for Options {
 
 impl Options {
     fn to_rule(&self) -> Rule {
-        let rule = Rule::default()
+        let mut rule = Rule::default()
             .read_only(self.read_only)
             .sync(self.sync)
             .look_up_groups(self.look_up_groups)
             .owned_by_caller(self.owned_by_caller)
             .weight(self.weight);
+        rule.mounts = self.mounts;
         let rule = match self.squash {
             Squash::Root if !self.is_squash_explicit => rule,
             Squash::None if !self.is_squash_explicit => rule.squash(Squash::None),

@@ -5,7 +5,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 
-use super::{Loader, MountTable, Origin, Overrides, Report, describe, text};
+use super::{Loader, Origin, Overrides, Report, describe, text};
 use crate::{Clients, Rule};
 
 /// The name that findings give the file. Relative paths start beside it, where nothing is.
@@ -62,7 +62,7 @@ fn resolver(name: &str) -> io::Result<Vec<IpAddr>> {
 
 /// The number and the mount point of each mount in `/proc/self/mountinfo`.
 pub fn parse_mount_table(table: &[u8]) -> Vec<(u64, PathBuf)> {
-    MountTable::parse(table).0
+    crate::os::mounts::parse(table).into_iter().map(|mount| (mount.id, mount.point)).collect()
 }
 
 /// A bucket's URL in the form that tells one export's from another's.

@@ -11,6 +11,7 @@ pub(crate) mod fuzzing;
 mod hosts;
 mod locking;
 mod mounts;
+mod nesting;
 mod overrides;
 mod report;
 mod review;
@@ -29,10 +30,11 @@ pub(super) use self::describe::describe;
 pub(super) use self::export::{ClientRule, ExportConfig, Options, Source, resolve_existing};
 pub(super) use self::hosts::Hosts;
 use self::hosts::Resolver;
-pub(super) use self::mounts::{MountId, MountTable};
+pub(super) use self::mounts::MountId;
 pub(super) use self::overrides::Overrides;
 pub(super) use self::report::{Line, Report};
 pub(super) use self::settings::{Given, Settings};
+pub(super) use crate::os::mounts::MountTable;
 use crate::server::DEFAULT_ADDRESS;
 
 /// A configuration without mistakes.
@@ -148,9 +150,7 @@ impl Loader {
             let (given, exports) = toml_file::parse(text, file.parent().unwrap_or(file), report);
             self.complete(Format::Toml, given, exports, report)
         } else {
-            // Without /proc only a warning is lost, and opening a directory says what is wrong.
-            let exports =
-                exports_file::parse(text, &MountTable::read().unwrap_or_default(), report);
+            let exports = exports_file::parse(text, report);
             exports_file::warn_of_further_files(file, report);
             self.complete(Format::Exports, Given::default(), exports, report)
         }
@@ -171,6 +171,7 @@ impl Loader {
         }
         let config = Config { format, given, settings, exports };
         review::review(&config, report);
+        nesting::check(&config, report);
         (!report.has_mistakes()).then_some(config)
     }
 

@@ -1,13 +1,10 @@
-//! What is mounted where.
+//! Whether the disk that an export waits for is mounted.
 
-use std::ffi::OsString;
 use std::io;
-use std::os::unix::ffi::OsStringExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::exports_file::words::unescape;
 use crate::os::fs::Anchor;
-use crate::os::mounts::{self, Mounts};
+use crate::os::mounts::{self, MountTable};
 
 /// Names one mount, for as long as it is mounted or a file on it is open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,41 +17,22 @@ impl MountId {
     }
 }
 
-#[derive(Debug, Default)]
-pub(crate) struct MountTable(pub(super) Mounts);
-
 impl MountTable {
-    pub fn read() -> io::Result<Self> {
-        mounts::list(|table| Self::parse(table).0).map(Self)
-    }
-
-    /// Reads the first and fifth field of each line; see proc_pid_mountinfo(5).
-    pub(super) fn parse(table: &[u8]) -> Self {
-        let mount = |line: &[u8]| {
-            let mut fields = line.split(|&byte| byte == b' ');
-            let id = str::from_utf8(fields.next()?).ok()?.parse().ok()?;
-            Some((id, OsString::from_vec(unescape(fields.nth(3)?)).into()))
-        };
-        Self(table.split(|&byte| byte == b'\n').filter_map(mount).collect())
-    }
-
-    pub fn is_mount_point(&self, path: &Path) -> bool {
-        self.0.iter().any(|(_, point)| point == path)
-    }
-
-    /// The mount points below `dir`.
-    pub(super) fn inside(&self, dir: &Path) -> impl Iterator<Item = &PathBuf> {
-        let points = self.0.iter().map(|(_, point)| point);
-        points.filter(move |point| *point != dir && point.starts_with(dir))
+    pub fn has_disk_at(&self, point: &Path) -> bool {
+        self.at(point).any(|mount| self.is_deliberate(mount))
     }
 
     /// Whether `dir`, which was opened on the mount `opened_on`, may be served by an export that
     /// needs `required` mounted. It may not if what was opened is the directory underneath, as
     /// happens when the mount came just after.
     pub fn admits(&self, required: &Path, dir: &Path, opened_on: MountId) -> bool {
-        let is_on_it =
-            |(id, point): &(u64, PathBuf)| *id == opened_on.0 && point.starts_with(required);
-        self.is_mount_point(required) && (!dir.starts_with(required) || self.0.iter().any(is_on_it))
+        let mut above = self.ancestry(opened_on.0).map(|mount| self.origin(mount));
+        let on_it =
+            above.find(|mount| mount.point == required || !mount.point.starts_with(required));
+        match dir.starts_with(required) {
+            true => on_it.is_some_and(|it| it.point == required && self.is_deliberate(it)),
+            false => self.has_disk_at(required),
+        }
     }
 }
 
@@ -66,7 +44,7 @@ mod tests {
     const DISK: &str = "31 20 8:17 / /mnt/my\\040disk rw shared:1 - xfs /dev/sdb1 rw\n";
 
     fn admits(table: &[&str], dir: &str, opened_on: u64) -> bool {
-        let table = MountTable::parse(table.concat().as_bytes());
+        let table = MountTable::new(mounts::parse(table.concat().as_bytes()));
         table.admits(Path::new("/mnt/my disk"), Path::new(dir), MountId(opened_on))
     }
 
@@ -84,6 +62,32 @@ mod tests {
         assert!(!admits(&[ROOT, DISK], "/mnt/my disk", 20));
         let covering = "40 20 0:50 / /mnt rw - tmpfs tmpfs rw\n";
         assert!(!admits(&[ROOT, DISK, covering], "/mnt/my disk", 40));
+    }
+
+    #[test]
+    fn a_directory_bound_onto_itself_is_not_its_disk() {
+        let bound = "30 20 8:1 /mnt/my\\040disk /mnt/my\\040disk rw - ext4 /dev/sda1 rw\n";
+        for dir in ["/mnt/my disk", "/mnt/my disk/photos", "/srv"] {
+            assert!(!admits(&[ROOT, bound], dir, 30));
+        }
+        let slipped_beneath = &bound.replacen("30 20", "30 31", 1);
+        assert!(!admits(&[ROOT, DISK, slipped_beneath], "/mnt/my disk", 30));
+        let on_top = &DISK.replacen("31 20", "31 30", 1);
+        assert!(admits(&[ROOT, bound, on_top], "/mnt/my disk", 31));
+        let disk_bound = &DISK.replacen("31 20", "32 31", 1);
+        assert!(admits(&[ROOT, DISK, disk_bound], "/mnt/my disk", 32));
+    }
+
+    #[test]
+    fn a_containers_volume_counts_only_if_it_is_a_whole_disk() {
+        let overlay = "20 1 0:40 / / rw - overlay overlay rw\n";
+        let volume =
+            |root, options| format!("31 20 8:1 {root} /mnt/my\\040disk rw - any any {options}\n");
+        let counts =
+            |above, root, options| admits(&[above, &volume(root, options)], "/mnt/my disk", 31);
+        assert!(counts(overlay, "/", "rw") && counts(overlay, "/@data", "rw,subvol=/@data"));
+        assert!(!counts(overlay, "/data", "rw") && !counts(overlay, "/@/data", "rw,subvol=/@"));
+        assert!(counts(ROOT, "/data", "rw"), "a bind mount that was made here");
     }
 
     #[test]

@@ -25,6 +25,10 @@ pub(crate) struct Overrides {
     #[arg(long)]
     insecure: bool,
 
+    /// Do not serve what is mounted inside the directory
+    #[arg(long)]
+    hide_mounts: bool,
+
     /// Reply before changes are durable: faster, but a power cut loses data
     #[arg(long = "async")]
     is_async: bool,
@@ -52,6 +56,8 @@ impl Overrides {
         for ClientRule { options, .. } in &mut export.rules {
             options.read_only |= self.read_only;
             options.sync &= !self.is_async;
+            options.mounts.are_hidden |= self.hide_mounts;
+            options.mounts.is_nohide &= !self.hide_mounts;
             if self.insecure {
                 options.ports = Ports::Any;
             }

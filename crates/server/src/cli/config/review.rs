@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 
 use rustix::process::geteuid;
 
@@ -18,7 +17,6 @@ pub(super) fn review(config: &Config, report: &mut Report) {
         report.mistake(cause.split(' ').find_map(|word| config.given.line_of(word)), cause);
     }
     check_paths(&config.exports, report);
-    warn_of_nesting(&config.exports, report);
     for export in &config.exports {
         warn_of_unreachable_rules(export, report);
         warn_of_idle_options(export, report);
@@ -43,20 +41,6 @@ fn check_paths(exports: &[ExportConfig], report: &mut Report) {
                 let cause =
                     format!("{path:?} is exported already{}", on_line(exports[earlier].line));
                 report.mistake(export.line, cause);
-            }
-        }
-    }
-}
-
-/// An inner export's rules bind only those who mount it.
-fn warn_of_nesting(exports: &[ExportConfig], report: &mut Report) {
-    let directories = exports.iter().filter(|export| export.directory().is_some());
-    let directories: Vec<(PathBuf, _)> = directories.map(|one| (one.name(), one.line)).collect();
-    for (inner, line) in &directories {
-        for (outer, _) in &directories {
-            if inner != outer && inner.starts_with(outer) {
-                let effect = "whose clients reach it under that export's rules";
-                report.warn(*line, format!("{inner:?} is inside the export {outer:?}, {effect}"));
             }
         }
     }

@@ -172,8 +172,18 @@ fn a_setting_differs_only_if_its_meaning_does() {
 }
 
 #[test]
-fn an_export_inside_another_is_warned_of() {
+fn an_inner_export_whose_rules_would_not_hold_is_refused_or_as_on_linux_warned_of() {
     assert_one(warnings("/x *\n/xy nas\n/x/y nas"), 3, "\"/x/y\" is inside the export \"/x\"");
+    assert_eq!(warnings("/x *\n/x/y *(rw)"), [""; 0]);
+
+    let scratch = tempfile::tempdir().unwrap();
+    std::fs::create_dir(scratch.path().join("inner")).unwrap();
+    let dir = scratch.path().display();
+    let both =
+        |inner| format!("[[export]]\npath = '{dir}'\n[[export]]\npath = '{dir}/inner'\n{inner}");
+    assert_one(mistakes(&both("read_only = true")), 3, "cannot be enforced");
+    assert_eq!(warnings(&both("squash = 'none'")), [""; 0]);
+    assert_eq!(warnings(&both("read_only = true\nmount_point = true")), [""; 0]);
 }
 
 fn manual() -> String {

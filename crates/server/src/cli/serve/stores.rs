@@ -217,6 +217,11 @@ impl Opened {
         let mut rules: Vec<_> = self.config.rules.iter().flat_map(ClientRule::to_library).collect();
         // Left out altogether, its path could be mounted through an export above it.
         rules.iter_mut().for_each(|(_, rule)| rule.is_withheld = self.is_withheld());
+        export.configured = self.config.directory().map(|_| name[0].clone());
+        // Memory and buckets have no mounts to hide.
+        rules
+            .iter_mut()
+            .for_each(|(_, rule)| rule.mounts.are_hidden &= export.configured.is_some());
         rules.into_iter().fold(export, |export, (clients, rule)| export.allow(clients, rule))
     }
 }
@@ -227,7 +232,7 @@ fn pin(path: PathBuf, mount_points: &[PathBuf]) -> io::Result<Option<(Anchor, Id
     let file = Anchor::directory(&path);
     let mounts = MountTable::read()?;
     let required: Vec<_> = mount_points.iter().map(|point| resolve_existing(point)).collect();
-    if !required.iter().all(|point| mounts.is_mount_point(point)) {
+    if !required.iter().all(|point| mounts.has_disk_at(point)) {
         return Ok(None);
     }
     let file = file?;

@@ -19,6 +19,7 @@ mod index;
 mod loans;
 mod locks;
 mod modes;
+mod mounts;
 mod node;
 mod pool;
 mod query;
@@ -30,6 +31,7 @@ mod sweeper;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod underneath;
 mod usage;
 mod volume;
 mod walk;
@@ -43,6 +45,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 pub use config::{LocalConfig, RangeSync};
+pub(crate) use underneath::Covered;
 
 use self::acting::Acting;
 use self::config::Tuning;
@@ -207,6 +210,10 @@ impl Store for LocalStore {
 
     fn capabilities(&self) -> Capabilities {
         self.capabilities.clone()
+    }
+
+    fn as_local(&self) -> Option<&LocalStore> {
+        Some(self)
     }
 
     fn open_state(&self, dir: &Path) -> io::Result<()> {

@@ -25,6 +25,8 @@ pub(super) struct Node {
     pub kind: FileType,
     pub volume: Volume,
     pub anchor: Anchor,
+    /// The mount that the anchor was opened on, once that has been asked.
+    pub mount: OnceLock<u64>,
     /// After this it must be found from the root again, since it may have been moved out.
     pub trusted_until: SharedMoment,
     /// Never used for writing, and never consumes the writing descriptor's errors.
@@ -50,6 +52,7 @@ impl Node {
             kind,
             volume,
             anchor,
+            mount: OnceLock::new(),
             trusted_until: SharedMoment::new(trusted_until),
             reader: OnceLock::new(),
             access: AccessCache::default(),

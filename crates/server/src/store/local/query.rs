@@ -190,7 +190,8 @@ impl Tree {
         let route = self.index.route(dir.key()).or_else(|| self.present_route(dir).map(Into::into));
         let route = route.ok_or(Error::TryLater)?;
         let slash = route.iter().rposition(|byte| *byte == b'/').unwrap_or(0);
-        let parent = self.descend(&route[..slash])?.ok_or(Error::TryLater)?;
+        let parent =
+            self.descend_above(&route[..slash], (&route, dir.key()))?.ok_or(Error::TryLater)?;
         Ok(if parent.key() == self.root.key() { self.root_id() } else { parent.id()? })
     }
 

@@ -16,6 +16,7 @@ use super::node::{Node, Nodes};
 use super::recording::{RECORDED_ROOT, Recording};
 use super::snapshot::Snapshots;
 use super::sweeper::Bell;
+use super::underneath::Underneath;
 use super::volume::{Key, Volume};
 use super::writers::Writers;
 use crate::os::fs::{Access, Anchor, Patience, Status};
@@ -79,6 +80,7 @@ pub(super) struct Tree {
     pub snapshots: Snapshots,
     pub modes: Modes,
     pub bell: Bell,
+    pub underneath: Underneath,
     /// Whether the kernel has `openat2` and `RESOLVE_CACHED`: Linux 5.12 or later.
     has_openat2: bool,
     nested_volumes: RwLock<HashMap<u32, Volume>>,
@@ -113,6 +115,7 @@ impl Tree {
             snapshots: Snapshots::default(),
             modes: Modes::new(only_user),
             bell: Bell::default(),
+            underneath: Underneath::default(),
             has_openat2: tuning.use_openat2
                 && matches!(trial, None | Some(io::ErrorKind::WouldBlock)),
             nested_volumes: RwLock::default(),
@@ -201,8 +204,15 @@ impl Tree {
         Some(path.strip_prefix(root)?.strip_prefix(b"/")?.to_vec())
     }
 
-    /// Opens `route`, if it leads to `key`.
+    /// Opens `route`, if it leads to `key`, or would if nothing were mounted.
     pub(super) fn follow(&self, route: &[u8], key: Key) -> io::Result<Option<Reached>> {
+        match self.follow_over_mounts(route, key)? {
+            None => Ok(self.descend_underneath(route)?.filter(|reached| reached.key() == key)),
+            found => Ok(found),
+        }
+    }
+
+    fn follow_over_mounts(&self, route: &[u8], key: Key) -> io::Result<Option<Reached>> {
         if let Some(volume) = self
             .volume(key.volume)
             .filter(|it| self.has_openat2 && !it.is_recorded && !route.is_empty())
@@ -238,7 +248,11 @@ impl Tree {
 
     /// Opens `route` one name at a time, and indexes all that it meets.
     pub(super) fn descend(&self, route: &[u8]) -> io::Result<Option<Reached>> {
-        let anchor = self.opening(|| self.root.anchor.again())?;
+        self.descend_from(&self.root.anchor, route)
+    }
+
+    pub(super) fn descend_from(&self, root: &Anchor, route: &[u8]) -> io::Result<Option<Reached>> {
+        let anchor = self.opening(|| root.again())?;
         let mut at = Reached {
             status: self.status(&anchor)?,
             anchor,
@@ -314,6 +328,8 @@ impl Tree {
     /// Caches `reached`, which can be trusted to be inside the export `until` then.
     pub(super) fn adopt(&self, reached: Reached, until: Moment) -> io::Result<Found> {
         let cached = self.nodes.get(reached.key(), Moment::now()).filter(|_| Anchor::FOLLOWS_FILE);
+        // The mount that covered it may have gone.
+        let cached = cached.filter(|node| !self.is_uncovered(node));
         // A cached descriptor keeps its inode number from being reused.
         let id = match &cached {
             Some(node) if node.volume.is_native() && reached.known_id.is_none() => node.id,

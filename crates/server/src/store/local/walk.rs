@@ -43,7 +43,7 @@ struct Listed {
     /// Its change time then, unless that was too recent to show a further change.
     changed: Option<Time>,
     children: Vec<Child>,
-    last_pass: usize,
+    last_sweep: usize,
 }
 
 /// A directory on the way from the root to the present one.
@@ -66,6 +66,8 @@ pub(super) struct Walk<'a, 'b> {
     listed: HashMap<Key, Listed>,
     levels: Vec<Level>,
     pass: usize,
+    sweeps: usize,
+    is_underneath: bool,
     /// Whether this pass has found anything changed.
     saw_change: bool,
     elusive: HashSet<Key>,
@@ -96,6 +98,8 @@ impl<'a, 'b> Walk<'a, 'b> {
             listed: HashMap::default(),
             levels: Vec::new(),
             pass: 0,
+            sweeps: 0,
+            is_underneath: false,
             saw_change: false,
             elusive: HashSet::default(),
             was_eluded: false,
@@ -133,7 +137,17 @@ impl<'a, 'b> Walk<'a, 'b> {
 
     fn make_pass(&mut self) {
         (self.pass, self.saw_change, self.was_eluded) = (self.pass + 1, false, false);
-        let root = self.shared.tree.descend(b"");
+        self.sweep(false);
+        if !self.wanted.is_empty() || self.is_census {
+            self.sweep(true);
+        }
+    }
+
+    /// Visits each directory once: those that paths lead to, or those `underneath` the mounts.
+    fn sweep(&mut self, underneath: bool) {
+        (self.sweeps, self.is_underneath) = (self.sweeps + 1, underneath);
+        let tree = &self.shared.tree;
+        let root = if underneath { tree.descend_underneath(b"") } else { tree.descend(b"") };
         if let Some(root) = self.tolerate(root).flatten() {
             self.visit(root, Box::default());
         }
@@ -171,7 +185,7 @@ impl<'a, 'b> Walk<'a, 'b> {
         self.levels[last].open = Some(dir);
         // A bind mount can show a directory a second time, even below itself.
         let is_new = |it: &Reached| {
-            self.listed.get(&it.key()).is_none_or(|listed| listed.last_pass < self.pass)
+            self.listed.get(&it.key()).is_none_or(|listed| listed.last_sweep < self.sweeps)
         };
         let Some(reached) = reached.filter(is_new) else { return };
         self.learn(reached.key(), above, &child.name, Worth::Directory);
@@ -201,10 +215,10 @@ impl<'a, 'b> Walk<'a, 'b> {
                 let mut children = Vec::new();
                 let read = self.read(&dir, &mut children);
                 self.tolerate(read);
-                Listed { changed, children, last_pass: 0 }
+                Listed { changed, children, last_sweep: 0 }
             }
         };
-        listed.last_pass = self.pass;
+        listed.last_sweep = self.sweeps;
         let mut unvisited = listed.children.clone();
         self.listed.insert(key, listed);
         fastrand::shuffle(&mut unvisited);
@@ -275,8 +289,13 @@ impl<'a, 'b> Walk<'a, 'b> {
     /// The present directory, if the path by which it was reached still leads to it.
     fn reopen(&mut self) -> Option<Reached> {
         let names: Vec<&[u8]> = self.levels[1..].iter().map(|level| &*level.place.name).collect();
-        let followed = self.shared.tree.follow(&names.join(&b'/'), self.levels.last()?.place.key);
-        self.tolerate(followed).flatten()
+        let (tree, route, key) =
+            (&self.shared.tree, names.join(&b'/'), self.levels.last()?.place.key);
+        let followed = match self.is_underneath {
+            true => tree.descend_underneath(&route),
+            false => tree.follow(&route, key),
+        };
+        self.tolerate(followed).flatten().filter(|dir| dir.key() == key)
     }
 
     /// Goes up by `..`, which no move can outrun.

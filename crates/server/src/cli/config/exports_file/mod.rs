@@ -3,27 +3,24 @@
 pub(super) mod options;
 #[cfg(test)]
 mod tests;
-pub(super) mod words;
+mod words;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use self::options::{InForce, refusal};
+use self::options::InForce;
 use self::words::Word;
 use super::export::{is_plain, resolve_existing};
-use super::{ClientRule, ExportConfig, Hosts, Line, MountTable, Report, Source};
+use super::{ClientRule, ExportConfig, Hosts, Line, Report, Source};
 
 /// One directory, from all of the entries that name it.
 struct Exported {
     config: ExportConfig,
     true_path: PathBuf,
-    /// Whether the kernel's server would show every client what is mounted inside.
-    crosses_mounts: bool,
-    hidden_at: Option<Line>,
 }
 
-pub(super) fn parse(text: &str, mounts: &MountTable, report: &mut Report) -> Vec<ExportConfig> {
+pub(super) fn parse(text: &str, report: &mut Report) -> Vec<ExportConfig> {
     let mut all: Vec<Exported> = Vec::new();
     for entry in words::entries(text, report) {
         let [first, rest @ ..] = entry.as_slice() else { continue };
@@ -38,9 +35,6 @@ pub(super) fn parse(text: &str, mounts: &MountTable, report: &mut Report) -> Vec
             all[index].config.mount_as.push(dir.into());
         }
         all[index].read_clients(first.line, rest, report);
-    }
-    for export in &all {
-        export.check_hiding(&all, mounts, report);
     }
     all.into_iter().map(Exported::finish).collect()
 }
@@ -59,7 +53,7 @@ impl Exported {
     fn new(line: Line, dir: &Path, true_path: PathBuf) -> Self {
         let mut config = ExportConfig::new(Some(line), Source::Directory(dir.into()));
         config.defaults = InForce::default().options();
-        Self { config, true_path, crosses_mounts: true, hidden_at: None }
+        Self { config, true_path }
     }
 
     /// Reads what follows the path in one entry.
@@ -112,30 +106,11 @@ impl Exported {
     fn add(&mut self, hosts: Hosts, in_force: &InForce, line: Line, report: &mut Report) {
         report.accept(line, in_force.check_security());
         self.config.rules.push(ClientRule { line: Some(line), hosts, options: in_force.options() });
-        self.crosses_mounts &= in_force.crosses_mounts;
-        self.hidden_at = self.hidden_at.or(in_force.asks_to_hide.then_some(line));
         if let Some(path) = &in_force.mount_point {
             let path = if path.is_absolute() { path } else { &self.true_path };
             if !self.config.mount_points.contains(path) {
                 self.config.mount_points.push(path.clone());
             }
-        }
-    }
-
-    /// The kernel's server hides what is mounted inside an export, and this one cannot.
-    fn check_hiding(&self, all: &[Self], mounts: &MountTable, report: &mut Report) {
-        let dir = &self.true_path;
-        let holds_it = |outer: &&Self| outer.true_path != *dir && dir.starts_with(&outer.true_path);
-        if let (Some(line), Some(outer)) = (self.hidden_at, all.iter().find(holds_it)) {
-            let reason = format!("the clients of {:?} can always enter {dir:?}", outer.true_path);
-            report.mistake(line, refusal("hide", &reason));
-        }
-        if let Some(inner) = mounts.inside(dir).next().filter(|_| !self.crosses_mounts) {
-            let warning = format!(
-                "file systems mounted inside {dir:?}, such as {inner:?}, are served with it, as if \
-                 it had `crossmnt`; add that option if this is intended"
-            );
-            report.warn(self.config.line, warning);
         }
     }
 

@@ -6,14 +6,14 @@ use crate::Squash;
 use crate::cli::config::export::parse_id;
 use crate::cli::config::report::{expected_one_of, nearest};
 use crate::cli::config::{Line, Options, Report};
-use crate::export::Ports;
+use crate::export::{MountRule, Ports};
 
 /// Those that are obeyed, or that ask for what the server always does.
 #[rustfmt::skip]
 pub(in crate::cli::config) const HONOURED: &[&str] = &[
     "ro", "rw", "sync", "async", "secure", "insecure", "root_squash", "no_root_squash",
     "all_squash", "no_all_squash", "anonuid", "anongid", "mountpoint", "mp", "sec", "xprtsec",
-    "crossmnt", "nohide", "hide", "sign_fh", "no_pnfs", "secure_locks", "auth_nlm",
+    "crossmnt", "nocrossmnt", "nohide", "hide", "sign_fh", "no_pnfs", "secure_locks", "auth_nlm",
 ];
 
 /// Those whose absence lets no one do more, with the reason that they have no effect.
@@ -29,10 +29,8 @@ pub(in crate::cli::config) const HARMLESS: &[(&[&str], &str)] = &[
 ];
 
 /// Those that restrict clients in a way that the server cannot.
-pub(in crate::cli::config) const REFUSED: &[(&[&str], &str)] = &[
-    (&["nocrossmnt"], "file systems mounted inside an export are always served"),
-    (&["squash_uids", "squash_gids"], "only root, or everyone, can be squashed"),
-];
+pub(in crate::cli::config) const REFUSED: &[(&[&str], &str)] =
+    &[(&["squash_uids", "squash_gids"], "only root, or everyone, can be squashed")];
 
 /// The options in force for a client, or for the rest of an entry.
 #[derive(Clone)]
@@ -44,20 +42,22 @@ pub(super) struct InForce {
     flavors: Vec<String>,
     /// An empty path stands for the export's own.
     pub mount_point: Option<PathBuf>,
-    pub crosses_mounts: bool,
-    pub asks_to_hide: bool,
 }
 
 impl Default for InForce {
     fn default() -> Self {
+        let mounts = MountRule { are_hidden: true, is_nohide: false, follows_linux: true };
         Self {
-            options: Options { read_only: true, ports: Ports::Privileged, ..Options::default() },
+            options: Options {
+                read_only: true,
+                ports: Ports::Privileged,
+                mounts,
+                ..Options::default()
+            },
             root_squash: true,
             all_squash: false,
             flavors: Vec::new(),
             mount_point: None,
-            crosses_mounts: false,
-            asks_to_hide: false,
         }
     }
 }
@@ -107,8 +107,10 @@ impl InForce {
                 self.mount_point = Some(path.into());
             }
             ("mountpoint" | "mp", _) => return Err(format!("`{option}` needs an absolute path")),
-            ("crossmnt", None) => self.crosses_mounts = true,
-            ("hide" | "nohide", None) => self.asks_to_hide = name == "hide",
+            ("crossmnt" | "nocrossmnt", None) => {
+                self.options.mounts.are_hidden = name != "crossmnt"
+            }
+            ("hide" | "nohide", None) => self.options.mounts.is_nohide = name == "nohide",
             ("sign_fh" | "no_pnfs" | "secure_locks" | "auth_nlm", None) => {}
             ("sec", Some(flavors)) => return check_flavors(option, flavors),
             ("xprtsec", Some(policies)) => return check_policies(option, policies),
@@ -141,7 +143,7 @@ impl InForce {
     }
 }
 
-pub(super) fn refusal(option: &str, reason: &str) -> String {
+fn refusal(option: &str, reason: &str) -> String {
     format!("`{option}` is refused, since ignoring it would weaken security: {reason}")
 }
 

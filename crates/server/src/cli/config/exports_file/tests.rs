@@ -89,7 +89,7 @@ fn an_entry_without_clients_is_for_anyone_with_a_warning() {
 
 #[test]
 fn what_would_weaken_security_if_ignored_is_refused_by_name() {
-    let options = ["sec=krb5", "sec=krb5i:krb5p", "sec=none", "xprtsec=tls:mtls", "nocrossmnt"];
+    let options = ["sec=krb5", "sec=krb5i:krb5p", "sec=none", "xprtsec=tls:mtls"];
     for option in options {
         assert_one(
             mistakes(&format!("/x \\\n *(rw,{option})")),
@@ -161,14 +161,15 @@ fn a_mount_point_is_the_exports_own_unless_named() {
 }
 
 #[test]
-fn showing_what_the_kernels_server_would_hide_is_never_silent() {
-    let mounts = MountTable::parse(b"1 0 8:1 / /x rw\n2 1 8:2 / /x/disk rw\n");
-    let warnings = |text| {
-        let mut report = Report::new(Some(Path::new("f")));
-        parse(text, &mounts, &mut report);
-        report.warnings()
+fn mounts_are_hidden_unless_the_last_word_on_it_is_crossmnt_or_nohide() {
+    let mounts = |clients| {
+        let mounts =
+            valid(&format!("/x {clients}")).exports.remove(0).rules.remove(0).options.mounts;
+        (mounts.are_hidden, mounts.is_nohide)
     };
-    assert_one(warnings("/x nas(crossmnt) *"), 1, "such as \"/x/disk\"");
-    assert!(warnings("/x *(crossmnt)\n/x/disk *").is_empty());
-    assert_one(mistakes("/x *\n/x/disk nas(hide)"), 2, "`hide` is refused");
+    assert_eq!(["nas", "-crossmnt,nohide nas(nocrossmnt,hide)"].map(mounts), [(true, false); 2]);
+    assert_eq!(
+        ["nas(nocrossmnt,crossmnt)", "nas(nohide)"].map(mounts),
+        [(false, false), (true, true)]
+    );
 }

@@ -1,6 +1,7 @@
 //! Splits an exports file into entries and words.
 
 use crate::cli::config::{Line, Report, text};
+use crate::os::mounts::unescape;
 
 /// With its quotes removed and its escapes decoded, so not always UTF-8.
 pub(super) struct Word {
@@ -65,20 +66,4 @@ fn word_len(text: &str) -> Result<usize, String> {
         }
     }
     if is_quoted { Err("a quote is not closed".into()) } else { Ok(text.len()) }
-}
-
-/// Turns each backslash with three octal digits into that byte. The kernel's mount table does the same.
-pub(in crate::cli::config) fn unescape(mut rest: &[u8]) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    loop {
-        let byte;
-        (byte, rest) = match rest {
-            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', rest @ ..] => {
-                ((a - b'0') << 6 | (b - b'0') << 3 | (c - b'0'), rest)
-            }
-            [byte, rest @ ..] => (*byte, rest),
-            [] => return bytes,
-        };
-        bytes.push(byte);
-    }
 }

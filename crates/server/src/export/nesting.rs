@@ -1,0 +1,221 @@
+//! Exports that lie inside others, and whether their rules can be made to hold.
+//!
+//! Only a mount is a border. On one file system, renames and hard links carry files across any line.
+
+use std::cmp::Reverse;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::handle::ExportId;
+use super::rules::Ports;
+use super::{Clients, Rule, Served, Squash};
+use crate::Error;
+use crate::os::mounts::{Crossed, MountTable};
+use crate::store::Store;
+
+/// The directory of this machine that an export serves.
+#[derive(Clone, Debug)]
+pub(super) struct Place {
+    pub dir: PathBuf,
+    /// The mount whose top it is, which stays the same if a directory above is renamed.
+    pub mount: Option<u64>,
+    /// The command wraps no store, and checks nesting itself, knowing which disks are to come.
+    pub is_configured: bool,
+}
+
+impl Place {
+    /// `configured` is the directory as the command's configuration has it.
+    pub fn of(store: &dyn Store, configured: Option<PathBuf>) -> Option<Self> {
+        let is_configured = configured.is_some();
+        let root = store.as_local().and_then(|local| local.known_location(store.root()));
+        let mount = root.as_ref().filter(|root| root.is_mount_root).map(|root| root.mount);
+        Some(Self { dir: configured.or(root.map(|root| root.path))?, mount, is_configured })
+    }
+
+    pub fn is_top_of(&self, mount: &Crossed) -> bool {
+        self.mount == Some(mount.id) || self.dir == mount.point
+    }
+}
+
+impl Served {
+    fn dir(&self) -> Option<&Path> {
+        self.place.as_ref().map(|place| &*place.dir)
+    }
+}
+
+/// For each export, the listed ones inside it, deepest first.
+pub(super) fn inner_exports(all: &[Arc<Served>]) -> HashMap<ExportId, Vec<Arc<Served>>> {
+    let mut pairs = nested(all.iter().map(|export| export.dir()));
+    pairs.sort_by_key(|&(_, inner)| Reverse(all[inner].dir().map(|dir| dir.iter().count())));
+    // Their paths are about to be compared with those of mount points.
+    MountTable::refresh();
+    let mut inside: HashMap<_, Vec<_>> = HashMap::default();
+    for (outer, inner) in pairs.into_iter().filter(|&(_, inner)| !all[inner].is_hook_only) {
+        inside.entry(all[outer].signer.export()).or_default().push(Arc::clone(&all[inner]));
+    }
+    inside
+}
+
+/// Refuses a pair of `listed` exports where one `is_new`, and the inner rules would not hold.
+pub(super) fn check(listed: &[Arc<Served>], is_new: impl Fn(&Served) -> bool) -> Result<(), Error> {
+    let placed = listed.iter().filter_map(|export| {
+        Some((&**export, Exported { dir: export.dir()?, rules: &export.rules }))
+    });
+    let (served, all): (Vec<_>, Vec<_>) = placed.unzip();
+    let is_due = |at: usize| {
+        served[at].place.as_ref().is_some_and(|place| !place.is_configured) && is_new(served[at])
+    };
+    if all.len() < 2 || !(0..all.len()).any(is_due) {
+        return Ok(());
+    }
+    let mounts = MountTable::read().map_err(Error::Start)?;
+    let mut found = bypasses(&all, |dir| mounts.is_mount_point(dir)).into_iter();
+    found.find(|&(outer, inner)| is_due(outer) || is_due(inner)).map_or(Ok(()), |(outer, inner)| {
+        Err(Error::InnerExport { inner: all[inner].dir.into(), outer: all[outer].dir.into() })
+    })
+}
+
+/// An exported directory with its rules.
+#[derive(Clone, Copy)]
+pub(crate) struct Exported<'a> {
+    pub dir: &'a Path,
+    pub rules: &'a [(Clients, Rule)],
+}
+
+/// Each pair of positions in `all` where clients of the first, outer export would get round the
+/// rules of the second.
+pub(crate) fn bypasses(
+    all: &[Exported<'_>],
+    is_mount_point: impl Fn(&Path) -> bool,
+) -> Vec<(usize, usize)> {
+    let is_bypassed = |outer: &Exported<'_>, inner: &Exported<'_>| {
+        let between = inner.dir.ancestors().take_while(|dir| *dir != outer.dir);
+        let borders: Vec<_> = between.filter(|dir| is_mount_point(dir)).collect();
+        // From such a border on, that export's rules count instead.
+        let is_taken_over = all.iter().any(|export| borders.contains(&export.dir));
+        let gets_there = |rule: &Rule| borders.is_empty() || !rule.mounts.are_hidden;
+        !is_taken_over && takes_rights_away(inner.rules, outer.rules, gets_there)
+    };
+    let mut pairs = nested(all.iter().map(|export| Some(export.dir)));
+    pairs.retain(|&(outer, inner)| is_bypassed(&all[outer], &all[inner]));
+    pairs
+}
+
+/// Each pair of positions where the second of `dirs` lies inside the first.
+fn nested<'a>(dirs: impl Iterator<Item = Option<&'a Path>> + Clone) -> Vec<(usize, usize)> {
+    let dirs = dirs.enumerate().filter_map(|(at, dir)| Some((at, dir?)));
+    let mut by_dir: HashMap<_, Vec<_>> = HashMap::default();
+    dirs.clone().for_each(|(at, dir)| by_dir.entry(dir).or_default().push(at));
+    let mut pairs = Vec::new();
+    for (inner, dir) in dirs {
+        let outer = dir.ancestors().skip(1).filter_map(|above| by_dir.get(above)).flatten();
+        pairs.extend(outer.map(|&outer| (outer, inner)));
+    }
+    pairs
+}
+
+impl Rule {
+    /// Whether it keeps a client from something that `other` allows.
+    fn is_stricter_than(&self, other: &Self) -> bool {
+        let limits = |rule: &Self| {
+            [
+                rule.read_only,
+                rule.mounts.are_hidden,
+                rule.look_up_groups,
+                rule.ports != Ports::Any,
+                rule.ports == Ports::Privileged,
+                rule.squash != Squash::None,
+                rule.squash == Squash::All,
+            ]
+        };
+        let is_another_user =
+            self.squash != Squash::None && self.identify(None) != other.identify(None);
+        is_another_user || limits(self).into_iter().zip(limits(other)).any(|(own, its)| own && !its)
+    }
+}
+
+/// Whether some client may have a rule in `outer` that `counts`, and in `inner` a stricter or none.
+fn takes_rights_away(
+    inner: &[(Clients, Rule)],
+    outer: &[(Clients, Rule)],
+    counts: impl Fn(&Rule) -> bool,
+) -> bool {
+    outer.iter().enumerate().filter(|(_, (_, rule))| counts(rule)).any(|(at, (clients, rule))| {
+        let match_earlier = |these: &Clients| outer[..at].iter().any(|(it, _)| it.covers(these));
+        if match_earlier(clients) {
+            return false;
+        }
+        for (inner_clients, inner_rule) in inner {
+            let may_apply = inner_clients.may_overlap(clients) && !match_earlier(inner_clients);
+            if may_apply && inner_rule.is_stricter_than(rule) {
+                return true;
+            } else if inner_clients.covers(clients) {
+                return false;
+            }
+        }
+        true
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    type Rules = Vec<(Clients, Rule)>;
+
+    fn rule(network: &str, read_only: bool) -> (Clients, Rule) {
+        (Clients::network(network.parse().unwrap()), Rule::default().read_only(read_only))
+    }
+
+    fn bypassed(exports: &[(&str, &Rules)], mount_points: &[&str]) -> Vec<(usize, usize)> {
+        let all: Vec<_> =
+            exports.iter().map(|(dir, rules)| Exported { dir: Path::new(dir), rules }).collect();
+        bypasses(&all, |dir| mount_points.iter().any(|point| dir == Path::new(point)))
+    }
+
+    #[test]
+    fn on_one_file_system_an_inner_export_may_only_give_more() {
+        let holds = |outer: &Rules, inner| bypassed(&[("/a", outer), ("/a/b", inner)], &[]) == [];
+        let (reads, writes) = (vec![rule("10.0.0.0/8", true)], vec![rule("10.0.0.0/8", false)]);
+        assert!(holds(&reads, &writes) && holds(&writes, &writes) && !holds(&writes, &reads));
+
+        let one_writes = vec![rule("10.0.0.1/32", false)];
+        assert!(!holds(&reads, &one_writes), "the others are shut out");
+        let others_read = [one_writes.clone(), reads.clone()].concat();
+        assert!(holds(&reads, &others_read) && !holds(&writes, &others_read));
+
+        let one_reads = [vec![rule("10.0.0.1/32", true)], writes.clone()].concat();
+        assert!(holds(&one_reads, &one_reads) && !holds(&writes, &one_reads));
+        let strangers_read = [vec![rule("192.0.2.0/24", true)], writes.clone()].concat();
+        assert!(holds(&writes, &strangers_read));
+    }
+
+    #[test]
+    fn every_option_that_restricts_counts() {
+        let loose = vec![(Clients::anyone(), Rule::default())];
+        for strict in [
+            Rule::default().squash(Squash::All),
+            Rule::default().privileged_port(true),
+            Rule::default().look_up_groups(true),
+            Rule::default().hide_mounts(true),
+        ] {
+            let strict = vec![(Clients::anyone(), strict)];
+            assert_eq!(bypassed(&[("/a", &loose), ("/a/b", &strict)], &[]), [(0, 1)]);
+            assert_eq!(bypassed(&[("/a", &strict), ("/a/b", &loose)], &[]), []);
+        }
+    }
+
+    #[test]
+    fn a_mount_is_a_border_if_it_is_exported_or_hidden() {
+        let (reads, writes) = (vec![rule("10.0.0.0/8", true)], vec![rule("10.0.0.0/8", false)]);
+        let (outer, disk, folder) = (("/a", &writes), ("/a/b", &reads), ("/a/b/c", &reads));
+        assert_eq!(bypassed(&[outer, disk, folder, ("/ab", &reads)], &["/a/b"]), []);
+        assert_eq!(bypassed(&[outer, folder], &["/a/b"]), [(0, 1)]);
+
+        let hides = vec![(Clients::anyone(), Rule::default().hide_mounts(true))];
+        assert_eq!(bypassed(&[("/a", &hides), folder], &["/a/b"]), []);
+        assert_eq!(bypassed(&[("/a", &hides), folder], &["/a"]), [(0, 1)]);
+    }
+}
