@@ -63,7 +63,7 @@ mount_btrfs() {
 
 # serve BINARY [OPTION...]
 serve() {
-    start_server "$1" serve export --state-dir state --no-root-squash "${@:2}" 3<&- 4<&- 5<&- 6<&- 7<&-
+    start_server "$1" serve export --state-dir state --no-root-squash "${@:2}" 3<&- 4<&- 5<&- 6<&- 7<&- 8<&- 9<&-
 }
 
 upgrade_from() {
@@ -88,6 +88,8 @@ expect_held_files() {
     expect_equal "$1: a file that a local program wrote" "$(read_again 5)" "local more"
     [[ $(read_again 6) == *Stale* ]] || die "$1: a file that a client replaced gave '$(read_again 6)'"
     [[ $(read_again 7) == *Stale* ]] || die "$1: a file that a local program replaced gave '$(read_again 7)'"
+    stat -L /proc/self/fd/9 >/dev/null || die "$1: a live directory went stale"
+    ! stat -L /proc/self/fd/8 &>/dev/null || die "$1: a directory that a local program replaced lives on"
 }
 
 holds_no_file() {
@@ -96,11 +98,11 @@ holds_no_file() {
 
 hold_files() {
     local name
-    mkdir -p nfs/d other
+    mkdir -p nfs/d/folder other
     for name in kept renamed local removed replaced; do
         echo "$name" >"nfs/d/$name"
     done
-    exec 3<nfs/d/kept 4<nfs/d/renamed 5<nfs/d/local 6<nfs/d/removed 7<nfs/d/replaced
+    exec 3<nfs/d/kept 4<nfs/d/renamed 5<nfs/d/local 6<nfs/d/removed 7<nfs/d/replaced 8<nfs/d/folder 9<nfs/d
     echo more >>nfs/d/kept
     mv nfs/d/renamed nfs/d/elsewhere
     echo more >>export/d/local
@@ -113,17 +115,21 @@ hold_files() {
     wait_until holds_no_file
     rm export/d/replaced
     echo newcomer >export/d/replaced
+    rmdir export/d/folder
+    mkdir export/d/folder
+    # The directory and its parent both change unseen.
+    touch export/"$1"
     forget_cached_files
     expect_held_files "$1, with caches dropped"
 
     kill_server
     busybox umount export
-    "mount_$1" 3<&- 4<&- 5<&- 6<&- 7<&-
+    "mount_$1" 3<&- 4<&- 5<&- 6<&- 7<&- 8<&- 9<&-
     # Numbers that are given out in turn now go to other files.
     stat export/d/{replaced,removed,local,elsewhere,kept} >/dev/null
     serve "$PACENFS" --listen "127.0.0.1:$PORT"
     expect_held_files "$1, mounted again"
-    exec 3<&- 4<&- 5<&- 6<&- 7<&-
+    exec 3<&- 4<&- 5<&- 6<&- 7<&- 8<&- 9<&-
 }
 
 mount_other() {

@@ -5,6 +5,7 @@
 
 use std::hash::BuildHasher;
 use std::io;
+use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -18,7 +19,7 @@ use super::id_table::{ABOVE_TOP, IdTable, OwnId, Place, Sighting};
 use super::tree::{Dir, Reached, Tree, leads_nowhere};
 use super::volume::{Key, Volume};
 use super::{LocalStore, search};
-use crate::os::fs::{Anchor, Family, Status};
+use crate::os::fs::{Access, Anchor, Entries, Entry, Family, Status};
 use crate::store::{Error, FileId, Result};
 
 const NAME_LOCKS: usize = 256;
@@ -158,8 +159,9 @@ impl Tree {
     ) -> io::Result<Option<FileId>> {
         let ((place, seen), table) = (self.sight(dir, name, file)?, self.id_table());
         let candidates = table.with(|records| records.candidates(&place, &seen));
-        let held = candidates.into_iter().filter_map(|id| Some((id, self.is_held(id, &seen)?)));
-        let held: Vec<_> = held.collect();
+        let is_it =
+            |id| self.is_held(id, &seen).or_else(|| self.holds_child_of(file, id).then_some(true));
+        let held: Vec<_> = candidates.into_iter().filter_map(|id| Some((id, is_it(id)?))).collect();
         let known = table.with(|records| records.recognize(&place, &seen, &held));
         if known.is_some() || !needs_id {
             return Ok(known);
@@ -185,6 +187,23 @@ impl Tree {
         };
         let is_it = seen.is(&Sighting::of(&node.anchor, &status, &node.volume, None).ok()?);
         (is_it || !seen.has_other_names).then_some(is_it)
+    }
+
+    /// Whether `file` is a directory with one of the files of `id` in it, as that was last seen.
+    /// A move would have changed that file, so this is the same directory.
+    fn holds_child_of(&self, file: &Reached, id: FileId) -> bool {
+        let (dir, table) = (Dir { key: id.into(), ..file.as_dir() }, self.id_table());
+        let check = |Entry { name, .. }: Entry<'_>| match table
+            .is_unchanged(&self.place(dir, name), || dir.anchor.status_of(name).ok())
+        {
+            true => ControlFlow::Break(()),
+            false => ControlFlow::Continue(()),
+        };
+        // FAT has birth times, and its moves leave no other trace.
+        let is_of_use = file.status.is_dir() && file.volume.family != Family::Fat;
+        let opened = is_of_use.then(|| self.modes.open(dir.anchor, Access::Read).ok()).flatten();
+        let entries = opened.and_then(|opened| Entries::from_offset(opened, 0));
+        entries.is_some_and(|entries| matches!(entries.visit(0, check), Ok(false)))
     }
 
     /// Gives an id to `file`, which the store has just made as `name` in `dir`.

@@ -35,7 +35,7 @@ pub(in crate::store::local) struct Marks {
     pub lasting: u64,
     /// What is this file's alone for as long as the kernel caches it.
     pub cached: u64,
-    /// Its size and modification time.
+    /// Its modification time, and its size unless it is a directory.
     pub content: u64,
     /// Its change time. Zero after a power cut, which may have taken back any change.
     pub changed: u64,
@@ -158,19 +158,20 @@ impl Sighting {
     }
 
     /// The same, for a file that was either changed or replaced while the kernel had forgotten it.
-    /// In doubt a directory is the same, since mounts depend on it, and any other file is not.
+    /// In doubt it is another: a stale handle is better than one that names the wrong file.
     pub(super) fn is_presumably(&self, old: &Marks, old_setting: u64) -> bool {
         let (new, has_same_inode) = (&self.marks, self.marks.inode == old.inode);
         if new.lasting != 0 && new.lasting == old.lasting {
             return true;
         }
-        if self.is_dir {
-            return has_same_inode || !(self.has_real_inode && self.setting == old_setting);
+        if self.is_dir && self.has_real_inode && !has_same_inode && self.setting == old_setting {
+            return false;
         }
         // FUSE caches the attributes of each name apart, so those of a second name can lag.
         let is_linked = self.has_other_names && self.has_real_inode && has_same_inode;
-        let has_same_data =
-            !self.has_real_inode && self.has_fine_time && new.content == old.content;
+        // overlayfs keeps the modification time of a directory that it copies up.
+        let is_time_enough = self.is_dir || !self.has_real_inode && self.has_fine_time;
+        let has_same_data = is_time_enough && new.content == old.content;
         new.directory == old.directory || old.changed == 0 || is_linked || has_same_data
     }
 
@@ -195,7 +196,8 @@ fn kind_bits(status: &Status) -> u32 {
 
 /// The marks `content` and `changed`.
 pub(super) fn stamps(status: &Status) -> (u64, u64) {
-    (hash(&[status.size, hash_time(status.modified)]), hash_time(status.changed))
+    let size = if status.is_dir() { 0 } else { status.size };
+    (hash(&[size, hash_time(status.modified)]), hash_time(status.changed))
 }
 
 fn hash_time((seconds, nanoseconds): Time) -> u64 {

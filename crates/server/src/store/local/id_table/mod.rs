@@ -87,6 +87,16 @@ impl IdTable {
         marks.is_some_and(|marks| (marks.content, marks.changed) != marks::stamps(status))
     }
 
+    /// Whether the file that was last seen at `place` is unchanged, going by `status`.
+    pub(super) fn is_unchanged(
+        &self,
+        place: &Place,
+        status: impl FnOnce() -> Option<Status>,
+    ) -> bool {
+        let known = self.records.lock().at(place).map(|(_, marks)| (marks.content, marks.changed));
+        known.is_some() && known == status().as_ref().map(marks::stamps)
+    }
+
     /// Whether it has a state directory.
     pub(super) fn is_kept(&self) -> bool {
         self.journal.is_some()

@@ -145,7 +145,7 @@ impl Records {
     }
 
     /// The file that was last seen at `place`, and its marks then.
-    fn at(&self, place: &Place) -> Option<(FileId, Marks)> {
+    pub(super) fn at(&self, place: &Place) -> Option<(FileId, Marks)> {
         let key = Key { inode: *self.by_place.get(place)?, ..place.dir };
         self.files.get(&key).map(|record| (record.id(key), record.marks))
     }
@@ -178,8 +178,8 @@ impl Records {
         before.into_iter().chain(self.numbered(place.dir.volume, seen)).map(|(id, _)| id).collect()
     }
 
-    /// The id of the file that is `seen` at `place`, if it has one. `held` says of each candidate
-    /// that has a descriptor open whether it is this file.
+    /// The id of the file that is `seen` at `place`, if it has one. `held` says of a candidate
+    /// whether it is this file, where something other than the marks shows that.
     pub(in crate::store::local) fn recognize(
         &mut self,
         place: &Place,

@@ -72,6 +72,17 @@ fn a_file_on_fuse_outlives_the_kernels_cache_a_write_and_a_rename() {
 }
 
 #[test]
+fn a_directory_on_fuse_that_is_made_again_is_new_unless_its_parent_is_unchanged() {
+    let table = IdTable::in_memory();
+    let dir = |node, time| Sighting { is_dir: true, ..on_fuse(12, node, time) };
+    let id = add(&table, "d", dir(2, 1), NEW);
+    let mut filled = dir(3, 2);
+    assert_eq!(find(&table, "d", filled), None);
+    filled.marks.directory = 1;
+    assert_eq!(find(&table, "d", filled), Some(id));
+}
+
+#[test]
 fn an_open_descriptor_settles_what_the_marks_cannot() {
     let table = IdTable::in_memory();
     let id = add(&table, "f", on_fuse(12, 2, 1), NEW);
