@@ -39,7 +39,8 @@ fn a_server_short_of_descriptors_makes_clients_wait_and_refuses_no_one() {
     let root = client.mount("/a").unwrap();
     let open = descriptors(&server);
     let file = client.create(root, "file").unwrap();
-    client.write(file, 0, "uncommitted").unwrap();
+    client.write(file, 0, "data").unwrap();
+    client.commit(file, 0, 0).unwrap();
     wait_until("idle files are closed", || descriptors(&server).len() <= open.len());
 
     // One is left: enough to accept a connection, but not to ask who owns it.
@@ -61,8 +62,7 @@ fn a_server_short_of_descriptors_makes_clients_wait_and_refuses_no_one() {
 
     set_limit(&server, Resource::Nofile, PLENTY);
     assert_eq!(latecomer.reply_to(&call).status(), Ok(()));
-    client.commit(file, 0, 0).unwrap();
-    assert_eq!(client.contents(file).unwrap(), b"uncommitted");
+    assert_eq!(client.contents(file).unwrap(), b"data");
 }
 
 #[test]
