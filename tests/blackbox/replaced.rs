@@ -77,6 +77,18 @@ fn a_link_that_is_pointed_elsewhere_is_followed() {
 }
 
 #[test]
+fn a_link_is_not_followed_to_where_its_exports_rules_would_not_hold() {
+    let strict = "[[export]]\npath = 'current'\nmount_as = '/strict'\nread_only = true\n";
+    let site = Site::new(Account::current(), &format!("{A}{strict}"));
+    site.add_directory("a/inner");
+    point(&site, "current", "b");
+    let server = site.serve(&[]);
+    point(&site, "current", "a/inner");
+    wait_until("the server says so", || server.stderr().contains("cannot serve"));
+    assert_eq!(server.client(Tcp).mount("/strict"), Err(mount::Status::NoEnt));
+}
+
+#[test]
 fn a_link_that_a_client_puts_in_an_inner_exports_place_is_not_followed() {
     let site = Site::new(Account::current(), &format!("{A}{}", A.replace("a'", "a/inner'")));
     site.add_directory("a/inner");

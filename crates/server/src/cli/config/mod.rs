@@ -84,6 +84,13 @@ impl Config {
         self.exports.iter().flat_map(|export| &export.rules)
     }
 
+    /// The first mistake that it would have with `exports`, where their paths lead now.
+    pub fn check_nesting_of(&self, exports: Vec<ExportConfig>) -> Result<(), String> {
+        let mut report = Report::new(None);
+        nesting::check(&Self { exports, ..self.clone() }, &mut report);
+        report.mistakes().into_iter().next().map_or(Ok(()), Err)
+    }
+
     /// Checks that its clients and `address` suit each other.
     pub fn check_address(&self, address: SocketAddr, report: &mut Report) {
         let (line, ip) = (self.given.line_of("listen"), address.ip());

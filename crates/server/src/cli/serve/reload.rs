@@ -150,7 +150,7 @@ impl Reloader {
             if let (None, Some(dir)) = (self.loader.file(), old.config.directory()) {
                 old.config.mount_as = super::short_names(dir);
             }
-            let new = old.reopen(&self.at_start.settings, &self.opened);
+            let new = old.reopen(&self.at_start, &self.opened);
             let Err(cause) = new.and_then(|new| self.swap(exports, index, new)) else {
                 self.opened[index].failure = None;
                 continue;

@@ -168,17 +168,19 @@ impl Opened {
     }
 
     /// Opens the directory that its path leads to now, though no one has asked for a reload.
-    pub fn reopen(&self, settings: &Settings, all: &[Self]) -> Result<Self, String> {
+    pub fn reopen(&self, at_start: &Config, all: &[Self]) -> Result<Self, String> {
         let Some(dir) = self.config.directory() else { return Ok(self.clone()) };
         let served = all.iter().filter(|one| one.config.directory().is_some());
         let served: Vec<_> = served.map(|one| one.approved.clone()).collect();
         let mut approved = self.approved.clone();
-        let new = Self::directory(&self.config, dir, settings, all, |file| {
+        let new = Self::directory(&self.config, dir, &at_start.settings, all, |file| {
             approved = OsString::from_vec(file.last_path()?).into();
             if approved == self.approved {
                 return Ok(());
             }
-            links::check(dir, &approved, &served, geteuid().as_raw())
+            links::check(dir, &approved, &served, geteuid().as_raw())?;
+            let configs = all.iter().map(|one| one.config.clone()).collect();
+            at_start.check_nesting_of(configs).map_err(io::Error::other)
         })?;
         Ok(Self { approved, ..new })
     }
