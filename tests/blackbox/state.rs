@@ -13,7 +13,7 @@ use support::*;
 
 use crate::config_support::Site;
 use crate::locks_mock::Machine;
-use crate::locks_support::{ALL, Kind, Locker, config, loopback, open_rule};
+use crate::locks_support::{ALL, Kind, Locker};
 
 const CONFIG: &str = "state_dir = 'state'\n[[export]]\npath = 'a'\nmount_as = '/a'\n";
 
@@ -139,32 +139,31 @@ fn two_exports_cannot_share_a_state_directory() {
 }
 
 #[test]
-fn a_second_server_on_the_same_state_is_refused() {
-    let (site, _, _) = used_site();
-    let _first = site.serve(&[]);
+fn a_lock_on_the_state_directory_stops_a_start_if_a_key_must_be_made() {
+    let (site, _, key) = used_site();
+    let folder = fs::File::open(key.parent().unwrap()).unwrap();
+    folder.lock().unwrap();
+    fs::remove_file(&key).unwrap();
     let message = refusal(&site);
-    assert!(message.contains("another server") && message.contains("--state-dir"), "{message}");
-    assert_eq!(message.lines().count(), 1, "{message}");
+    assert!(message.contains("locked") && message.lines().count() == 1, "{message}");
 }
 
-/// As when a bucket is taken over on the same machine.
 #[test]
-fn a_store_with_its_own_key_is_served_at_once_and_locked_when_the_first_server_has_gone() {
-    let (state, ([machine], port)) = (tempfile::tempdir().unwrap(), Machine::several());
-    let store = std::sync::Arc::new(MemoryStore::new(1 << 20));
-    let serve = || {
-        let export = Export::shared(EXPORT, store.clone()).state_dir(state.path());
-        TestServer::start(
-            builder().locks(config(port)).export(export.allow(loopback(), open_rule())),
-        )
-    };
-    let (first, second) = (serve(), serve());
-    let (client, root) = second.mounted(Tcp);
-    let file = client.create(root, "file").unwrap();
-    let [early, late] = [&first, &second].map(|it| Locker::new(&machine, it.addr(), Tcp, file));
-    early.take(Kind::Write, ALL);
-    assert_eq!(late.lock(Kind::Write, ALL), nlm::Status::DeniedNoLocks);
-    drop(first);
-    wait_until("it takes over the list", || second.stats().locks.exports_in_grace == 1);
-    assert_eq!(late.reclaim(Kind::Write, ALL), nlm::Status::Granted);
+fn a_second_server_serves_the_same_handles_and_leaves_the_lock_holders_alone() {
+    let ((site, file, key), ([one, other], port)) = (used_site(), Machine::several());
+    let list = || fs::read_to_string(key.with_file_name("lock-clients")).unwrap();
+    let mut first = serve_locks(&site, port);
+    Locker::new(&one, first.addr(), Tcp, file).take(Kind::Write, 0..1);
+    let before = list();
+
+    let second = serve_locks(&site, port);
+    assert_eq!(second.client(Tcp).contents(file).unwrap(), b"data");
+    let [holder, newcomer] = [&one, &other].map(|at| Locker::new(at, second.addr(), Tcp, file));
+    assert_eq!(newcomer.lock(Kind::Write, 1..2), nlm::Status::DeniedNoLocks);
+    assert!(second.stderr().contains("another server"), "{}", second.stderr());
+    assert_eq!(list(), before);
+
+    first.kill();
+    assert_eq!(newcomer.lock(Kind::Write, 0..1), nlm::Status::DeniedGracePeriod);
+    assert_eq!(holder.reclaim(Kind::Write, 0..1), nlm::Status::Granted);
 }

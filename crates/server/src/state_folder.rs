@@ -1,5 +1,5 @@
 //! An export's folder in the state directory. One server holds it at a time, replaces its files
-//! whole or not at all, and puts them back if they are removed.
+//! whole or not at all, and puts them back if they are removed. Any other only reads the key.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, DirBuilder, File, TryLockError};
@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 /// A server that is stopping gives up its port before its folders.
-const CLAIM_TIMEOUT: Duration = Duration::from_secs(10);
+const CLAIM_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The folders of one server. A store that replaces another shares that one's folder.
 #[derive(Default)]
@@ -44,6 +44,7 @@ impl StateFolders {
 /// Every method but [`path`](Self::path) may wait for the disk.
 pub(crate) struct StateFolder {
     path: PathBuf,
+    claim_deadline: Instant,
     held: Mutex<Held>,
 }
 
@@ -67,20 +68,20 @@ struct Kept {
 
 impl StateFolder {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, held: Mutex::default() }
+        Self { path, claim_deadline: Instant::now() + CLAIM_TIMEOUT, held: Mutex::default() }
     }
 
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Takes the folder, and waits for a while if another server has it.
+    /// Takes the folder. The first time, it waits for a while if another server has it.
     pub fn claim(&self) -> io::Result<()> {
-        let deadline = Instant::now() + CLAIM_TIMEOUT;
         loop {
             match self.try_claim() {
                 Err(busy)
-                    if busy.kind() == ErrorKind::ResourceBusy && Instant::now() < deadline =>
+                    if busy.kind() == ErrorKind::ResourceBusy
+                        && Instant::now() < self.claim_deadline =>
                 {
                     std::thread::sleep(Duration::from_millis(10));
                 }
@@ -98,9 +99,14 @@ impl StateFolder {
         Ok(())
     }
 
-    /// `None` if there is no such file.
+    /// Takes the folder first. `None` if there is no such file.
     pub fn read(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
         self.put_back(&mut self.held.lock())?;
+        self.peek(name)
+    }
+
+    /// Like [`read`](Self::read), whoever has the folder.
+    pub fn peek(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
         match fs::read(self.path.join(name)) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             contents => contents.map(Some),
@@ -121,23 +127,26 @@ impl StateFolder {
         self.held.lock().files.insert(name, Kept { contents, is_live: false, is_outdated: false });
     }
 
-    /// Puts back what is missing, and then has `refill` do the same. Says whether anything was.
-    pub fn restore(&self, refill: impl FnOnce() -> io::Result<()>) -> bool {
+    /// Puts back what is missing, and then has `refill` do the same.
+    ///
+    /// It takes no folder that was another server's: that one may only be restarting.
+    pub fn restore(&self, refill: impl FnOnce() -> io::Result<()>) {
         let mut held = self.held.lock();
-        let mut restored =
-            self.put_back(&mut held).map(|()| std::mem::take(&mut held.needs_refill));
-        drop(held);
-        if let Ok(true) = restored {
-            restored =
-                refill().map(|()| true).inspect_err(|_| self.held.lock().needs_refill = true);
+        if held.locked.is_none() {
+            return;
         }
-        let mut held = self.held.lock();
-        let failure = restored.as_ref().err().filter(|_| !held.is_released);
-        let before = std::mem::replace(&mut held.logged_failure, failure.map(io::Error::kind));
+        let restored = self.put_back(&mut held).and_then(|()| {
+            if !std::mem::take(&mut held.needs_refill) {
+                return Ok(());
+            }
+            MutexGuard::unlocked(&mut held, refill).inspect_err(|_| held.needs_refill = true)
+        });
+        let failure = restored.err();
+        let before =
+            std::mem::replace(&mut held.logged_failure, failure.as_ref().map(io::Error::kind));
         if let Some(error) = failure.filter(|error| before != Some(error.kind())) {
-            tracing::error!("cannot use the state directory {:?}: {error}", self.path);
+            tracing::error!("cannot restore the state directory {:?}: {error}", self.path);
         }
-        restored.unwrap_or(false)
     }
 
     fn put_back(&self, held: &mut Held) -> io::Result<()> {
@@ -217,6 +226,8 @@ mod tests {
         assert_eq!(refused.kind(), ErrorKind::ResourceBusy);
 
         first.release();
+        wanted.restore(|| Ok(()));
+        StateFolder::new(path).try_claim().unwrap();
         wanted.claim().unwrap();
         assert!(held.replace("list", b"late".into()).is_err());
         assert_eq!(wanted.read("list").unwrap().unwrap(), b"first");
@@ -243,9 +254,14 @@ mod tests {
         let top = tempfile::tempdir().unwrap();
         let folder = StateFolder::new(top.path().join("state"));
         folder.claim().unwrap();
-        assert!(!folder.restore(|| Ok(())));
+        let is_asked = |outcome: io::Result<()>| {
+            let mut outcome = Some(outcome);
+            folder.restore(|| outcome.take().unwrap());
+            outcome.is_none()
+        };
+        assert!(!is_asked(Ok(())));
         fs::remove_dir(folder.path()).unwrap();
-        assert!(!folder.restore(|| Err(ErrorKind::StorageFull.into())));
-        assert_eq!([folder.restore(|| Ok(())), folder.restore(|| Ok(()))], [true, false]);
+        assert!(is_asked(Err(ErrorKind::StorageFull.into())));
+        assert_eq!([is_asked(Ok(())), is_asked(Ok(()))], [true, false]);
     }
 }

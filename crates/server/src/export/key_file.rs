@@ -17,7 +17,14 @@ pub(super) fn random_key() -> io::Result<Key> {
 
 /// The key in `folder`, made first if there is none. A damaged one is never replaced.
 pub(super) fn load_or_create(folder: &StateFolder) -> Result<Key, Error> {
-    let contents = folder.read(FILE_NAME).and_then(|read| read.map_or_else(|| create(folder), Ok));
+    let contents = match folder.read(FILE_NAME) {
+        Ok(Some(contents)) => Ok(contents),
+        Ok(None) => create(folder),
+        Err(busy) if busy.kind() == io::ErrorKind::ResourceBusy => {
+            folder.peek(FILE_NAME).and_then(|contents| contents.ok_or(busy))
+        }
+        Err(error) => Err(error),
+    };
     let contents =
         contents.map_err(|source| Error::StateDir { path: folder.path().into(), source })?;
     let key = parse(&contents).ok_or(Error::DamagedKey { path: folder.path().join(FILE_NAME) })?;

@@ -106,8 +106,7 @@ impl Export {
     /// to this export alone. Without it, handles go stale when the server stops, unless the store
     /// supplies the key.
     ///
-    /// While another server has `dir`, the export is refused. If its store supplies the key, it is
-    /// served, but grants no lock until that server stops.
+    /// A second server with the same `dir` shares the key, but grants no lock until the first stops.
     pub fn state_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.state_dir = Some(dir.into());
         self

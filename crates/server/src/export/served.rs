@@ -98,18 +98,18 @@ impl Backing {
     }
 }
 
-/// Takes `folder`, offers it to `store`, and returns the handle key.
+/// Takes `folder` if it is free, offers it to `store`, and returns the handle key.
 fn open_state(folder: &StateFolder, store: &dyn Store, own_key: Option<Key>) -> Result<Key, Error> {
-    let unusable = |source| Error::StateDir { path: folder.path().into(), source };
-    let key = if let Some(key) = own_key {
-        // Only locks need it, and a bucket is taken over while its last server still runs.
-        folder.try_claim().ok();
-        key
-    } else {
-        folder.claim().map_err(unusable)?;
-        key_file::load_or_create(folder)?
-    };
-    store.open_state(folder.path()).map_err(unusable).map(|()| key)
+    // A bucket is taken over while its last server still runs, so waiting would be in vain.
+    let claimed = if own_key.is_some() { folder.try_claim() } else { folder.claim() };
+    let key = own_key.map_or_else(|| key_file::load_or_create(folder), Ok)?;
+    if claimed.is_ok() {
+        let opened = store.open_state(folder.path());
+        opened.map_err(|source| Error::StateDir { path: folder.path().into(), source })?;
+    } else if let Some(local) = store.as_local() {
+        local.do_without_state();
+    }
+    Ok(key)
 }
 
 pub(crate) struct Served {

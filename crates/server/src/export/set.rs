@@ -24,7 +24,7 @@ const MAX_CHOSEN: usize = 4096;
 ///
 /// A change is atomic, drops no connection, and leaves everything as it was if it fails. Calls that
 /// are running finish under the old rules. It may wait for the disk, to load or make a handle key,
-/// and for up to 10 s for another server to leave a state directory.
+/// and for up to 5 s for another server to leave a state directory.
 #[derive(Clone)]
 pub struct Exports(Arc<Shared>);
 
@@ -93,10 +93,6 @@ impl Exports {
     /// Signals each later change of the table.
     pub(crate) fn changes(&self) -> watch::Receiver<()> {
         self.0.changed.subscribe()
-    }
-
-    pub(super) fn signal_change(&self) {
-        self.0.changed.send_replace(());
     }
 
     pub(super) fn downgrade(&self) -> WeakExports {
@@ -201,7 +197,7 @@ impl Exports {
 
     fn publish(&self, table: Table) {
         self.0.table.store(Arc::new(table));
-        self.signal_change();
+        self.0.changed.send_replace(());
     }
 
     fn serve(&self, export: Export, old: &Table) -> Result<Arc<Served>, Error> {

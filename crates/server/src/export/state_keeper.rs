@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
+use super::Exports;
 use super::set::WeakExports;
-use super::{Exports, Served};
 use crate::state_folder::StateFolders;
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
@@ -52,15 +52,11 @@ async fn keep(exports: WeakExports, mut changes: watch::Receiver<()>) -> Option<
 async fn restore(exports: &WeakExports) -> Option<()> {
     let exports = exports.upgrade()?;
     let restore_all = move || {
-        if exports.table().all().filter(|export| restore_one(export)).count() > 0 {
-            // The lock manager may have been unable to read its list.
-            exports.signal_change();
+        for export in exports.table().all() {
+            if let Some(folder) = &export.state {
+                folder.restore(|| export.given.open_state(folder.path()));
+            }
         }
     };
     tokio::task::spawn_blocking(restore_all).await.ok()
-}
-
-fn restore_one(export: &Served) -> bool {
-    let folder = export.state.as_ref();
-    folder.is_some_and(|folder| folder.restore(|| export.given.open_state(folder.path())))
 }

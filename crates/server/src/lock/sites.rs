@@ -130,7 +130,7 @@ async fn load(dir: Option<Arc<StateFolder>>) -> Option<ClientList> {
     let loaded = loading.await.map_err(io::Error::other).flatten();
     let report = |error: &io::Error| {
         let until = match error.kind() {
-            io::ErrorKind::ResourceBusy => "that server stops",
+            io::ErrorKind::ResourceBusy => "that server stops; give each its own state directory",
             _ => "that file is repaired or removed; removing it forfeits the locks held before",
         };
         tracing::error!(

@@ -105,6 +105,7 @@ pub trait Store: Send + Sync + 'static {
     /// Offers the export's [state directory](crate::Export::state_dir), before the store is served.
     /// A store may keep files of its own there, and may block to read them. An error refuses the
     /// export. If the directory is removed under the running server, it is made and offered again.
+    /// It is never offered while another server has it.
     fn open_state(&self, dir: &Path) -> io::Result<()> {
         Ok(())
     }

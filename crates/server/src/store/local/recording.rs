@@ -81,6 +81,11 @@ impl Reached {
 }
 
 impl LocalStore {
+    /// Takes the place of `open_state` where another server has the state directory.
+    pub(crate) fn do_without_state(&self) {
+        self.tree().id_table().adopt_no_ids();
+    }
+
     /// Makes the ids that have been given out so far outlast a crash.
     pub(super) async fn save_ids(&self) -> Result<()> {
         if !self.tree().recording.opened.load().table.has_unsaved() {

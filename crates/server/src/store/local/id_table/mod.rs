@@ -71,6 +71,13 @@ impl IdTable {
         }
     }
 
+    /// For a table that ends before the handle key does. A file's own id may be another's by then.
+    pub(super) fn adopt_no_ids(&self) {
+        if !self.is_kept() {
+            self.records.lock().apply(&Entry::Began(0));
+        }
+    }
+
     /// Reads or changes the table. An id may go to a client only after [`save`](Self::save).
     pub(super) fn with<T>(&self, work: impl FnOnce(&mut Records) -> T) -> T {
         let mut records = self.records.lock();

@@ -44,6 +44,16 @@ fn a_file_on_fat_is_known_by_its_name_and_birth_whatever_its_number() {
 }
 
 #[test]
+fn tables_that_are_not_kept_give_different_ids_to_files_with_one_number() {
+    let [before, after] = ["f", "g"].map(|name| {
+        let table = IdTable::in_memory();
+        table.adopt_no_ids();
+        add(&table, name, on_fat(7, 100, 1), OLD)
+    });
+    assert_ne!(before, after);
+}
+
+#[test]
 fn a_twin_that_is_renamed_over_a_file_keeps_its_own_id() {
     let table = IdTable::in_memory();
     let [_, twin] = [("f", 7), ("g", 8)].map(|(name, n)| add(&table, name, on_fat(n, 100, 1), NEW));
