@@ -176,18 +176,22 @@ impl<'a> Visitor<'a> {
             let above = if mounts.is_nohide { self.above(export).await? } else { None };
             return Ok(above.unwrap_or_else(|| (*dir).into()));
         }
-        let parent = export.store_of(dir.id).parent(&grant.caller, dir.id).await?;
-        if let Some(local) = self.guarded(grant)
-            && !matches!(self.way_to(local, grant, parent).await?, Way::Through)
-        {
-            return Ok((*dir).into());
-        }
+        let store = export.store_of(dir.id);
+        let mut parent = store.parent(&grant.caller, dir.id).await?;
         // To Linux, each mount that `crossmnt` shows is an export of its own.
         if let Some(local) = export.local().filter(|_| mounts.is_crossmnt() && !mounts.is_nohide) {
             let known = local.mounts_above(parent).await?.len();
             if local.mounts_above(dir.id).await?.iter().skip(known).any(|it| !it.is_self_bind) {
-                return Ok((*dir).into());
+                if !local.take_shorter_way(dir.id).await? {
+                    return Ok((*dir).into());
+                }
+                parent = store.parent(&grant.caller, dir.id).await?;
             }
+        }
+        if let Some(local) = self.guarded(grant)
+            && !matches!(self.way_to(local, grant, parent).await?, Way::Through)
+        {
+            return Ok((*dir).into());
         }
         match export.store.attributes(&grant.caller, parent).await {
             Err(Error::NotFound) => Err(Error::Stale.into()),

@@ -30,7 +30,11 @@ impl Place {
     pub fn of(store: &dyn Store, configured: Option<PathBuf>) -> Option<Self> {
         let is_configured = configured.is_some();
         let root = store.as_local().and_then(|local| local.known_location(store.root()));
-        let mount = root.as_ref().filter(|root| root.is_mount_root).map(|root| root.mount);
+        let is_listed = |mount, path| {
+            MountTable::current().is_ok_and(|table| table.at(path).any(|it| it.id == mount))
+        };
+        let top = root.as_ref().filter(|it| it.is_mount_root || is_listed(it.mount, &*it.path));
+        let mount = top.map(|root| root.mount);
         Some(Self { dir: configured.or(root.map(|root| root.path))?, mount, is_configured })
     }
 
@@ -71,7 +75,7 @@ pub(super) fn check(listed: &[Arc<Served>], is_new: impl Fn(&Served) -> bool) ->
         return Ok(());
     }
     let mounts = MountTable::read().map_err(Error::Start)?;
-    let mut found = bypasses(&all, |dir| mounts.is_mount_point(dir)).into_iter();
+    let mut found = bypasses(&all, |dir, outer| mounts.is_border(dir, outer)).into_iter();
     found.find(|&(outer, inner)| is_due(outer) || is_due(inner)).map_or(Ok(()), |(outer, inner)| {
         Err(Error::InnerExport { inner: all[inner].dir.into(), outer: all[outer].dir.into() })
     })
@@ -88,11 +92,11 @@ pub(crate) struct Exported<'a> {
 /// rules of the second.
 pub(crate) fn bypasses(
     all: &[Exported<'_>],
-    is_mount_point: impl Fn(&Path) -> bool,
+    is_border: impl Fn(&Path, &Path) -> bool,
 ) -> Vec<(usize, usize)> {
     let is_bypassed = |outer: &Exported<'_>, inner: &Exported<'_>| {
         let between = inner.dir.ancestors().take_while(|dir| *dir != outer.dir);
-        let borders: Vec<_> = between.filter(|dir| is_mount_point(dir)).collect();
+        let borders: Vec<_> = between.filter(|dir| is_border(dir, outer.dir)).collect();
         // From such a border on, that export's rules count instead.
         let is_taken_over = all.iter().any(|export| borders.contains(&export.dir));
         let gets_there = |rule: &Rule| borders.is_empty() || !rule.mounts.are_hidden;
@@ -172,7 +176,7 @@ mod tests {
     fn bypassed(exports: &[(&str, &Rules)], mount_points: &[&str]) -> Vec<(usize, usize)> {
         let all: Vec<_> =
             exports.iter().map(|(dir, rules)| Exported { dir: Path::new(dir), rules }).collect();
-        bypasses(&all, |dir| mount_points.iter().any(|point| dir == Path::new(point)))
+        bypasses(&all, |dir, _| mount_points.iter().any(|point| dir == Path::new(point)))
     }
 
     #[test]

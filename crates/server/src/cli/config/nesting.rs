@@ -16,15 +16,16 @@ pub(super) fn check(config: &Config, report: &mut Report) {
     let all: Vec<_> = read.iter().map(|(dir, rules)| Exported { dir, rules }).collect();
     let awaited = exports.iter().flat_map(|export| &export.mount_points);
     let awaited: Vec<_> = awaited.map(|point| resolve_existing(point)).collect();
-    let is_mount_point =
-        |dir: &Path| mounts.is_mount_point(dir) || awaited.iter().any(|point| point == dir);
+    let is_border = |dir: &Path, outer: &Path| {
+        mounts.is_border(dir, outer) || awaited.iter().any(|point| point == dir)
+    };
 
-    for (outer, inner) in bypasses(&all, is_mount_point) {
+    for (outer, inner) in bypasses(&all, is_border) {
         let (export, outer, inner) = (exports[inner], all[outer].dir, all[inner].dir);
         if config.format == Format::Exports {
             let warning = format!(
-                "{inner:?} is inside the export {outer:?} and is no mount point, so as on Linux's \
-                 server, that export's rules hold for those who come through it"
+                "{inner:?} is inside the export {outer:?} and is no file system of its own, so as \
+                 on Linux's server, that export's rules hold for those who come through it"
             );
             report.warn(export.line, warning);
             continue;

@@ -73,15 +73,19 @@ impl MountTable {
         self.ancestry(mount.id).filter(shows_the_same).last().unwrap_or(mount)
     }
 
-    /// Whether something other than the directory itself is mounted on `path`.
-    pub fn is_mount_point(&self, path: &Path) -> bool {
-        self.at(path).any(|mount| self.origin(mount).point == path)
+    /// Whether something is mounted on `point` that is not a directory of `outer` anyway.
+    pub fn is_border(&self, point: &Path, outer: &Path) -> bool {
+        self.at(point).any(|mount| {
+            let above = self.ancestry(mount.id).skip(1);
+            !above.filter_map(|it| it.translate(point, mount)).any(|path| path.starts_with(outer))
+        })
     }
 
     /// Whether `mount` shows that someone mounted something, as `mount_point` asks.
     ///
     /// A container's volume is a mount whether or not the host has a disk there. It is then a
     /// directory of a file system that is nowhere to be seen.
+    #[cfg(feature = "cli")]
     pub fn is_deliberate(&self, mount: &Mount) -> bool {
         let is_source = |it: &Mount| it.is_whole && it.translate(&mount.point, mount).is_some();
         self.origin(mount).point == mount.point && self.mounts.values().any(is_source)
@@ -167,10 +171,13 @@ mod tests {
     }
 
     #[test]
-    fn a_directory_bound_onto_itself_is_no_mount_point() {
-        let is_mount_point = |path| table().is_mount_point(Path::new(path));
-        assert_eq!(["/srv", "/data", "/srv/a", "/home"].map(is_mount_point), [false; 4]);
-        assert_eq!(["/", "/srv/Pub", "/mnt/disk", "/opt"].map(is_mount_point), [true; 4]);
+    fn a_mount_is_no_border_if_the_export_has_its_files_anyway() {
+        let is_border = |point, outer| table().is_border(Path::new(point), Path::new(outer));
+        for point in ["/srv", "/data", "/srv/a", "/home", "/srv/Pub"] {
+            assert!(!is_border(point, "/"), "{point}");
+        }
+        assert!(is_border("/srv/Pub", "/srv"));
+        assert!(is_border("/mnt/disk", "/") && is_border("/opt", "/"));
     }
 
     #[test]
