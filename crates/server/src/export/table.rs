@@ -9,6 +9,7 @@ use super::handle::ExportId;
 use super::hook::Installed;
 use super::lookups::Lookups;
 use super::served::Served;
+use super::trust::Trust;
 use super::{Client, Clients, Grant, MountPath, Refusal, Rule, Share, Undecided, nesting};
 use crate::Error;
 use crate::store::{Caller, FileId};
@@ -141,10 +142,13 @@ impl Table {
         claimed: Option<&Caller>,
     ) -> Result<(), Undecided> {
         match (self.nearest(path, client)?, claimed, &self.hook) {
-            (Some((export, rule)), Some(user), _)
-                if rule.look_up_groups && export.acts_as.is_none() =>
-            {
-                self.lookups.groups.ask(user.uid).map(drop).map_err(|_| Undecided)
+            (Some((export, rule)), Some(user), _) if export.acts_as.is_none() => {
+                let uid = match rule.trust(client, false) {
+                    Ok(Trust::Account(uid)) => uid,
+                    Ok(Trust::Claim) if rule.look_up_groups => user.uid,
+                    _ => return Ok(()),
+                };
+                self.lookups.groups.ask(uid).map(drop).map_err(|_| Undecided)
             }
             (None, _, Some(it)) => it.hook.clients.contains(client, &self.lookups).map(drop),
             _ => Ok(()),
@@ -212,5 +216,29 @@ impl Table {
             }
         }
         Err(refusal)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::export::{Account, Export, Exports};
+    use crate::store::MemoryStore;
+    use crate::writeback::WriteBack;
+
+    #[tokio::test]
+    async fn a_mount_waits_for_the_groups_of_the_account_that_it_acts_as() {
+        let export = Export::new("/x", MemoryStore::new(1 << 20));
+        let export = export.allow(Clients::anyone(), Rule::default());
+        let write_back = WriteBack::new(crate::WriteBackConfig::default()).unwrap();
+        let exports = Exports::open(vec![export], None, write_back).unwrap();
+        let failing = Lookups::with(|_| Ok(None), |_| Err(std::io::ErrorKind::TimedOut.into()));
+        let table = Table::empty(Arc::new(failing), None).with(exports.table().all.clone());
+        let (table, claimed) = (table.unwrap(), Caller::new(8, 8));
+        let decide = |account| {
+            let client = Client { address: "127.0.0.1:7000".parse().unwrap(), account };
+            table.decide_mount(&MountPath::new(b"/x"), &client, Some(&claimed))
+        };
+        assert_eq!([Account::Other(7), Account::Root].map(decide), [Err(Undecided), Ok(())]);
     }
 }
