@@ -195,6 +195,28 @@ fn a_second_wrapper_under_the_same_key_is_refused_and_leaves_the_first_alone() {
 }
 
 #[test]
+fn a_second_tenant_of_one_store_does_not_change_the_rights_of_the_first() {
+    let by_rule: fn(Export, bool) -> Export =
+        |export, is_first| export.allow(Clients::anyone(), open_rule().read_only(is_first));
+    let by_user: fn(Export, bool) -> Export =
+        |export, is_first| export.act_as(Caller::new(if is_first { 7 } else { 0 }, 7));
+    for (restrict, second_path, refusal) in
+        [(by_rule, "/second", Status::RoFs), (by_user, "/first", Status::Perm)]
+    {
+        let store = Arc::new(memory());
+        let server = hooked(network("127.0.0.0/24"), move |request| {
+            let is_first = request.client.ip() == Ipv4Addr::new(127, 0, 0, 2);
+            Some(restrict(Export::shared(request.path, store.clone()), is_first))
+        });
+        let first = from(2, &server);
+        let root = first.mount("/first").unwrap();
+        assert_eq!(from(3, &server).mount(second_path), Err(REFUSED));
+        assert_eq!(first.mount("/first"), Ok(root));
+        assert_eq!(first.setattr(root, support::mode(0o700)).err(), Some(refusal));
+    }
+}
+
+#[test]
 fn wrappers_with_keys_of_their_own_each_get_their_own_view() {
     let store = Arc::new(memory());
     let server = hooked(network("127.0.0.0/24"), move |request| {

@@ -54,6 +54,11 @@ pub(super) enum NotAdded {
          `Arc` again, or give each view its own `handle_key` or state directory"
     )]
     OtherView,
+    #[error(
+        "its store is served to the same clients with other rights, and they share its handles; \
+         give each tenant a wrapper with its own `handle_key` or state directory"
+    )]
+    OtherRights,
     #[error(transparent)]
     Unfit(#[from] Error),
 }
@@ -175,6 +180,7 @@ impl Exports {
             Some(index) if all[index].given.view() != store.view() => {
                 return Err(NotAdded::OtherView);
             }
+            Some(index) if is_other_tenant(&all[index], &new) => return Err(NotAdded::OtherRights),
             Some(index) => new.backing = Arc::clone(&all.remove(index).backing),
             None if old.hook_only_count() >= MAX_CHOSEN => return Err(NotAdded::TooMany),
             None => {}
@@ -213,4 +219,14 @@ impl Exports {
             }
         }
     }
+}
+
+/// Whether clients who mounted `known` would get the rights that were meant for those of `new`.
+/// Under the same paths, other rules are a change of mind.
+fn is_other_tenant(known: &Served, new: &Served) -> bool {
+    known.rules.iter().any(|(clients, before)| {
+        new.rules.iter().find(|(it, _)| it == clients).is_some_and(|(_, after)| {
+            known.acts_as != new.acts_as || (known.paths != new.paths && before != after)
+        })
+    })
 }
