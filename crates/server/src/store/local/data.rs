@@ -53,6 +53,9 @@ impl LocalStore {
         let (node, identity) = (self.node(id).await?, self.shared.acting.identity_for(caller)?);
         let in_memory = node.volume.is_in_memory();
         let writer = self.writer(caller, Arc::clone(&node)).await?;
+        if node.volume.is_local() && !writer.was_opened_by(caller) {
+            writer.note_opener(caller.clone());
+        }
         if in_memory && identity.is_none() {
             let count = write_unsynced(&writer.file, offset, data)?;
             return Ok(Written { count, stability });

@@ -10,6 +10,7 @@ use rustix::fs::FileType;
 use super::clock::{Moment, has_settled};
 use super::node::Node;
 use super::query::describe;
+use super::writers::Writer;
 use super::{LocalStore, Shared, acl};
 use crate::os::fs::{Access, Right};
 use crate::store::{Attributes, Caller, Error, FileKind, Permissions, Result, Timestamp};
@@ -39,9 +40,10 @@ struct Version {
 }
 
 impl Version {
-    fn of(node: &Node, file: &Attributes) -> Self {
-        // Where asking takes a thread, a stream of writes must not ask for each.
-        let was_written = !node.volume.is_local() && file.changed == file.modified;
+    /// A stream of writes must not ask for each. So if it `ignores_writes`, a change that a write
+    /// follows at once counts only when the answer expires.
+    fn of(file: &Attributes, ignores_writes: bool) -> Self {
+        let was_written = ignores_writes && file.changed == file.modified;
         let changed = (!was_written).then_some(file.changed);
         Self { mode: file.mode, uid: file.uid, gid: file.gid, changed }
     }
@@ -101,21 +103,33 @@ impl LocalStore {
         caller: &Caller,
         file: &Attributes,
     ) -> Result<Permissions> {
-        if let Some(may) = node.access.get(caller, Version::of(node, file)) {
+        // Where asking takes a thread, those who read a file that is being written are spared too.
+        let is_writing = |writer: Arc<Writer>| !writer.is_parked && writer.was_opened_by(caller);
+        let ignores_writes = !node.volume.is_local()
+            || file.kind == FileKind::Regular
+                && self.tree().writers.peek(node.id).is_some_and(is_writing);
+        let version = Version::of(file, ignores_writes);
+        if let Some(may) = node.access.get(caller, version) {
             return Ok(may);
         }
         if node.volume.is_local() {
-            return self.shared.judge(node, caller, file);
+            return self.shared.judge(node, caller, file, version);
         }
         let (shared, node) = (Arc::clone(&self.shared), Arc::clone(node));
         let (caller, file) = (caller.clone(), *file);
-        Box::pin(self.read_off_thread(move |_| shared.judge(&node, &caller, &file))).await
+        Box::pin(self.read_off_thread(move |_| shared.judge(&node, &caller, &file, version))).await
     }
 }
 
 impl Shared {
-    fn judge(&self, node: &Node, caller: &Caller, shown: &Attributes) -> Result<Permissions> {
-        let (version, until) = (Version::of(node, shown), self.tree.trust_from_now());
+    fn judge(
+        &self,
+        node: &Node,
+        caller: &Caller,
+        shown: &Attributes,
+        version: Version,
+    ) -> Result<Permissions> {
+        let until = self.tree.trust_from_now();
         let will_keep = version.changed.is_none_or(|it| has_settled((it.seconds, it.nanoseconds)));
         let by_list = |file| acl::permissions(&node.anchor, caller, file);
         let real = describe(node.id, &self.tree.status(&node.anchor)?);

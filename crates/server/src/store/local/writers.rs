@@ -42,7 +42,8 @@ pub(super) struct Writer {
     /// Held through a long write. The kernel takes a file's writes one at a time too, but spins
     /// while it waits. This lock sleeps, and lets the thread that has it go straight on to the next.
     pub long_write: std::sync::Mutex<()>,
-    /// The latest callers whom the file system has let open the file, where it may decide only then.
+    /// The latest callers who were let in to write. A file system that may decide only when a file
+    /// is opened has let each of them open it.
     openers: Mutex<Vec<Caller>>,
     /// Spans the data that it wrote and whose fate is not yet known.
     dirty: Mutex<Option<ByteRange>>,

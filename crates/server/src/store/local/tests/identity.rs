@@ -60,6 +60,32 @@ async fn permissions_follow_the_access_control_list() {
 
 #[cfg(not(portable))]
 #[tokio::test]
+async fn only_a_caller_who_is_writing_is_not_judged_again_after_each_write() {
+    use crate::store::Stability::Unstable;
+
+    let it = Fixture::new(retentive());
+    let file = it.planted("f").await;
+    it.chmod_on_disk("f", 0o666);
+    let [writer, reader] = [501, 502].map(|uid| Caller::new(uid, 9));
+    let write = async || it.local.write(&writer, file, 0, &["x".into()], Unstable).await.unwrap();
+    let may_write =
+        async |caller| it.local.permissions(caller, &it.stat(file).await).await.unwrap().write;
+    write().await;
+    assert_eq!([may_write(&writer).await, may_write(&reader).await], [true; 2]);
+
+    // The mode stays as it is, and the write hides the change of the list.
+    let acl = [(1, 6, 0), (2, 0, 501), (2, 0, 502), (4, 6, 0), (0x10, 6, 0), (0x20, 6, 0)];
+    set_acl(&it.path("f"), "system.posix_acl_access", &acl);
+    fs::write(it.path("f"), "local").unwrap();
+    assert_eq!([may_write(&writer).await, may_write(&reader).await], [true, false]);
+
+    tokio::time::sleep(Duration::from_millis(30)).await;
+    it.chmod_on_disk("f", 0o666);
+    assert!(!may_write(&writer).await);
+}
+
+#[cfg(not(portable))]
+#[tokio::test]
 async fn a_default_access_control_list_limits_a_new_file_and_the_umask_does_not() {
     let it = Fixture::new(usual());
     assert_eq!(create_as(&it, &it.caller, "plain").await.unwrap().mode, 0o666);
