@@ -15,11 +15,10 @@ use std::error::Error;
 use std::hint::black_box;
 use std::time::Duration;
 
-use criterion::{Criterion, SamplingMode, Throughput};
-use pacenfs_drc::Fingerprinter;
-
 use compare::{Case, Effort, FULL, Figures, QUICK};
+use criterion::{Criterion, SamplingMode, Throughput};
 use load::{HIT_HEAVY, MISS_HEAVY, MIXED, Rig};
+use pacenfs_drc::Fingerprinter;
 use tables::CONTENDERS;
 
 const SIZES: [usize; 4] = [1_000, 16_384, 262_144, 1_000_000];

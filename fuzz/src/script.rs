@@ -1,9 +1,8 @@
 //! The input of the `calls` target: messages with a separator between them, each behind one byte
 //! that says who sends it and whether twice.
 
-use pacenfs_xdr::Encode;
 use pacenfs_xdr::rpc::{AUTH_SYS, Arguments, Auth, AuthSys, Header, Target, Xid};
-use pacenfs_xdr::{Opaque, Words};
+use pacenfs_xdr::{Encode, Opaque, Words};
 
 use crate::rig::Role;
 

@@ -4,7 +4,8 @@
 use std::cell::RefCell;
 use std::collections::HashSet;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::atomic::{AtomicU16, Ordering::SeqCst};
+use std::sync::atomic::AtomicU16;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
 
 use pacenfs_xdr::nlm::{GrantedArgs, GrantedMsgArgs};

@@ -1,9 +1,10 @@
 //! The atomic words that the table is made of, which loom replaces with its own.
 
-#[cfg(loom)]
-pub(crate) use loom::sync::atomic::{AtomicU64, fence};
 #[cfg(not(loom))]
 pub(crate) use std::sync::atomic::{AtomicU64, fence};
+
+#[cfg(loom)]
+pub(crate) use loom::sync::atomic::{AtomicU64, fence};
 
 /// Rows start on a pair of cache lines, which processors fetch together.
 const ALIGN_WORDS: usize = if cfg!(loom) { 1 } else { 16 };

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use pacenfs::{Export, Server, store::*};
+use pacenfs::store::*;
+use pacenfs::{Export, Server};
 
 struct Audited<S>(S);
 

@@ -1,6 +1,7 @@
 //! Serves the current directory until Ctrl-C.
 
-use pacenfs::{Export, Server, store::LocalStore};
+use pacenfs::store::LocalStore;
+use pacenfs::{Export, Server};
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {

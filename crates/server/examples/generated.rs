@@ -1,6 +1,7 @@
 //! A read-only tree that is made up as it is read: the file `7/8` holds `56`.
 
-use pacenfs::{Export, Server, store::*};
+use pacenfs::store::*;
+use pacenfs::{Export, Server};
 
 /// The root is inode 1, directory `a` is `100 * a`, and its file `b` is `100 * a + b`.
 struct TimesTables;

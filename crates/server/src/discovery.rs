@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use pacenfs_xdr::{nfs, portmap};
 
-use crate::portmap::{NLM, Registrar};
+use crate::net::{Sockets, Transport};
+use crate::programs::portmap::{NLM, Registrar};
 use crate::rpc::{Dispatcher, SERVED};
-use crate::transport::{Sockets, Transport};
 use crate::writeback::WriteBack;
 use crate::{Error, PacingConfig};
 
@@ -32,7 +32,7 @@ pub enum Portmap {
 
 /// What a client that asks port 111 finds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Found {
+pub enum Found {
     Nothing,
     /// NFS and MOUNT.
     Files,
@@ -42,7 +42,6 @@ pub(crate) enum Found {
 }
 
 pub(crate) struct Discovery {
-    #[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "the command prints it"))]
     pub found: Found,
     listeners: Vec<Transport>,
     registrar: Option<Registrar>,

@@ -47,28 +47,20 @@
 // The process, and its output, belong to whoever embeds the library.
 #![cfg_attr(not(test), warn(clippy::exit, clippy::print_stderr, clippy::print_stdout))]
 
-#[cfg(feature = "cli")]
 #[doc(hidden)]
-#[allow(clippy::exit, clippy::print_stderr, clippy::print_stdout, reason = "it is the command")]
-pub mod cli;
-#[cfg_attr(not(feature = "cli"), allow(unused, reason = "parts serve only the load generator"))]
-mod client;
+pub mod command;
 mod discovery;
 mod error;
 mod export;
-mod lock;
 mod metrics;
-mod mount;
-mod nfs;
-mod os;
-mod pacing;
-mod portmap;
+mod net;
 mod program;
+mod programs;
 mod rpc;
+mod schedule;
 mod server;
 mod state_folder;
 pub mod store;
-mod transport;
 #[cfg(any(test, fuzzing, feature = "unstable"))]
 #[doc(hidden)]
 pub mod unstable;
@@ -78,8 +70,8 @@ pub use discovery::Portmap;
 pub use error::Error;
 pub use export::{Clients, Export, Exports, MountRequest, Rule, Squash};
 pub use ipnet::IpNet;
-pub use lock::{LockConfig, LockStats};
 pub use metrics::{CallStats, ClientStats, DrcStats, Histogram, ProcedureStats};
-pub use pacing::{PacingConfig, PacingMode, PacingStats};
+pub use programs::lock::{LockConfig, LockStats};
+pub use schedule::{PacingConfig, PacingMode, PacingStats};
 pub use server::{Builder, Server, Stats};
 pub use writeback::{WriteBackConfig, WriteBackStats};

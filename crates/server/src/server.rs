@@ -5,22 +5,22 @@ use std::sync::Arc;
 
 use crate::discovery::{Discovery, Portmap};
 use crate::export::{Hook, StateKeeper};
-use crate::lock::Locks;
-use crate::portmap::Portmapper;
+use crate::net::{Sockets, Transport};
+use crate::programs::lock::Locks;
+use crate::programs::portmap::Portmapper;
 use crate::rpc::{Dispatcher, Programs, SERVED};
-use crate::transport::{Sockets, Transport};
 use crate::writeback::WriteBack;
 use crate::{
     CallStats, Clients, DrcStats, Error, Export, Exports, LockConfig, LockStats, MountRequest,
     PacingConfig, PacingStats, WriteBackConfig, WriteBackStats,
 };
 
-pub(crate) const DEFAULT_ADDRESS: SocketAddr =
+pub const DEFAULT_ADDRESS: SocketAddr =
     SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 2049));
 /// Remembers 728 changes a second for the whole 360 s in which Linux may resend them.
-pub(crate) const DEFAULT_DRC_ENTRIES: usize = 262_144;
+pub const DEFAULT_DRC_ENTRIES: usize = 262_144;
 /// About 7 GiB. Far past any need, so more is a mistake, which could abort the process.
-pub(crate) const MAX_DRC_ENTRIES: usize = 1 << 24;
+pub const MAX_DRC_ENTRIES: usize = 1 << 24;
 
 /// The settings of a [`Server`] that has not started.
 #[must_use]
@@ -200,8 +200,8 @@ impl Server {
         self.address
     }
 
-    #[cfg(feature = "cli")]
-    pub(crate) fn found_on_port_111(&self) -> crate::discovery::Found {
+    #[doc(hidden)]
+    pub fn found_on_port_111(&self) -> crate::discovery::Found {
         self.discovery.found
     }
 

@@ -1,7 +1,8 @@
 //! A store without `commit` serves writes only if it reports them as stable.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use pacenfs::store::{
     Attributes, ByteRange, Bytes, Caller, DirPage, FileId, Listing, MemoryStore, Name, NewFile,

@@ -56,7 +56,6 @@ enum Set {
     Network(IpNet),
     Named(Pattern),
     /// A host name that had no address when the configuration was read.
-    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
     Host(Arc<str>),
     Anyone,
 }
@@ -84,8 +83,8 @@ impl Clients {
     }
 
     /// Whatever addresses `name` has at the time of a call.
-    #[cfg(feature = "cli")]
-    pub(crate) fn host(name: &str) -> Self {
+    #[doc(hidden)]
+    pub fn host(name: &str) -> Self {
         Self(Set::Host(name.into()))
     }
 

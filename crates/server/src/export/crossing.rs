@@ -7,14 +7,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use futures_util::future::BoxFuture;
+use pacenfs_local::Covered;
+use pacenfs_os::mounts::Crossed;
 
 use super::{Client, Grant, Refusal, Rule, Served, Table};
-use crate::os::mounts::Crossed;
-use crate::store::{Attributes, Caller, Covered, DirEntry, Error, FileId, LocalStore, Name};
+use crate::store::{Attributes, Caller, DirEntry, Error, FileId, LocalStore, Name};
 
 /// What a rule says about mounts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct MountRule {
+pub struct MountRule {
     /// The opposite of `crossmnt`.
     pub are_hidden: bool,
     /// The export shows in the one above it, even where that hides mounts.

@@ -92,12 +92,10 @@ impl Guest<'_> {
             _ if self.identity.uid == self.host.uid => SET_GID,
             _ => SET_UID | SET_GID,
         };
-        SetAttributes {
-            mode: asked.mode.map(|mode| mode & !denied),
-            uid: None,
-            gid: asked.gid.filter(|&gid| self.identity.is_in_group(gid)),
-            ..asked
-        }
+        asked
+            .with_mode(asked.mode.map(|mode| mode & !denied))
+            .with_uid(None)
+            .with_gid(asked.gid.filter(|&gid| self.identity.is_in_group(gid)))
     }
 }
 

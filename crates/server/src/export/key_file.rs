@@ -45,7 +45,7 @@ pub(super) fn parse(contents: &[u8]) -> Option<Key> {
     key_from_hex(rest.strip_prefix(char::is_whitespace)?.trim())
 }
 
-pub(crate) fn key_from_hex(digits: &str) -> Option<Key> {
+fn key_from_hex(digits: &str) -> Option<Key> {
     let key = u128::from_str_radix(digits, 16).ok()?;
     // A sign in place of the first digit would be read as a zero.
     (digits.len() == 32 && !digits.starts_with('+')).then(|| key.to_be_bytes())

@@ -8,11 +8,11 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
+use pacenfs_os::directory;
 use parking_lot::RwLock;
 use tokio::sync::Notify;
 
 use super::answers::{Answers, Unknown};
-use crate::os::directory;
 
 const MAX_THREADS: usize = 8;
 

@@ -3,7 +3,7 @@
 mod answers;
 mod clients;
 mod crossing;
-#[cfg(all(any(test, fuzzing), feature = "cli"))]
+#[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
 mod grant;
 mod guest;
@@ -30,25 +30,19 @@ use std::sync::Arc;
 
 pub use clients::Clients;
 pub(crate) use clients::{Account, Client, Undecided};
-pub(crate) use crossing::{Found, MountRule, Refused, Visitor};
+pub use crossing::MountRule;
+pub(crate) use crossing::{Found, Refused, Visitor};
 pub(crate) use grant::{Grant, Refusal};
 pub(crate) use handle::HandleBytes;
 pub(crate) use hook::Hook;
 pub use hook::MountRequest;
-#[cfg(feature = "s3")]
-pub(crate) use key_file::key_from_hex;
-#[cfg(feature = "cli")]
-pub(crate) use nesting::{Exported, bypasses};
-#[cfg(feature = "cli")]
-pub(crate) use origin::{Leads, Origin};
+pub use nesting::{Exported, bypasses};
+pub use origin::{Leads, Origin};
 pub(crate) use overlap::Watch;
-pub(crate) use path::MountPath;
-#[cfg(feature = "cli")]
-pub(crate) use rules::Ports;
+pub use path::MountPath;
 pub(crate) use rules::Share;
-pub use rules::{Rule, Squash};
-#[cfg(feature = "cli")]
-pub(crate) use served::MAX_PATH_LEN;
+pub use rules::{Ports, Rule, Squash};
+pub use served::MAX_PATH_LEN;
 pub(crate) use served::Served;
 pub use set::Exports;
 pub(crate) use state_keeper::StateKeeper;
@@ -70,8 +64,10 @@ pub struct Export {
     acts_as: Option<Caller>,
     is_hook_only: bool,
     /// Its directory, if the command made it from a configuration.
-    pub(crate) configured: Option<PathBuf>,
-    pub(crate) origin: Option<origin::Origin>,
+    #[doc(hidden)]
+    pub configured: Option<PathBuf>,
+    #[doc(hidden)]
+    pub origin: Option<origin::Origin>,
 }
 
 impl Export {

@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use pacenfs_os::mounts::{Crossed, MountTable};
 
 use super::handle::ExportId;
 use super::rules::Ports;
 use super::{Clients, Rule, Served, Squash};
 use crate::Error;
-use crate::os::mounts::{Crossed, MountTable};
-use crate::store::Store;
+use crate::store::{LocalStore, Store};
 
 /// The directory of this machine that an export serves.
 #[derive(Clone, Debug)]
@@ -29,7 +29,9 @@ impl Place {
     /// `configured` is the directory as the command's configuration has it.
     pub fn of(store: &dyn Store, configured: Option<PathBuf>) -> Option<Self> {
         let is_configured = configured.is_some();
-        let root = store.as_local().and_then(|local| local.known_location(store.root()));
+        let root = store
+            .as_local()
+            .and_then(|it| it.downcast_ref::<LocalStore>()?.known_location(store.root()));
         let is_listed = |mount, path| {
             MountTable::current().is_ok_and(|table| table.at(path).any(|it| it.id == mount))
         };
@@ -83,14 +85,14 @@ pub(super) fn check(listed: &[Arc<Served>], is_new: impl Fn(&Served) -> bool) ->
 
 /// An exported directory with its rules.
 #[derive(Clone, Copy)]
-pub(crate) struct Exported<'a> {
+pub struct Exported<'a> {
     pub dir: &'a Path,
     pub rules: &'a [(Clients, Rule)],
 }
 
 /// Each pair of positions in `all` where clients of the first, outer export would get round the
 /// rules of the second.
-pub(crate) fn bypasses(
+pub fn bypasses(
     all: &[Exported<'_>],
     is_border: impl Fn(&Path, &Path) -> bool,
 ) -> Vec<(usize, usize)> {

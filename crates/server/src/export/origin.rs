@@ -15,15 +15,14 @@ const SWAP_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The path that an export was configured with, and the directory that it led to.
 #[derive(Clone, Debug)]
-#[cfg_attr(not(feature = "cli"), allow(dead_code, reason = "only the command has such paths"))]
-pub(crate) struct Origin {
+pub struct Origin {
     pub path: PathBuf,
     pub device: u64,
     pub inode: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Leads {
+pub enum Leads {
     Here,
     Elsewhere,
     Nowhere,

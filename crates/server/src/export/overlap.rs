@@ -4,7 +4,8 @@
 //! one. So those may be sent only if no other change ran between "before" and "after". Watching for
 //! that, instead of locking the file, lets changes run together and share their syncs.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 
 use crate::store::FileId;
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 /// An absolute path without empty, `.` or `..` components. It never touches a disk.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct MountPath(Vec<Vec<u8>>);
+pub struct MountPath(Vec<Vec<u8>>);
 
 impl MountPath {
     /// Some clients leave out the leading slash, so it is optional.

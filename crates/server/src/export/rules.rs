@@ -26,7 +26,7 @@ pub enum Squash {
 
 /// The source ports that calls may come from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Ports {
+pub enum Ports {
     /// Only those below 1024, like `secure` in exports(5).
     Privileged,
     /// A low one where a false uid would gain something and nothing else proves the true one.
@@ -52,8 +52,10 @@ pub struct Rule {
     pub(super) look_up_groups: bool,
     pub(super) owned_by_caller: bool,
     /// Refuses the clients, where having no rule for them would pass them on to an export above.
-    pub(crate) is_withheld: bool,
-    pub(crate) mounts: MountRule,
+    #[doc(hidden)]
+    pub is_withheld: bool,
+    #[doc(hidden)]
+    pub mounts: MountRule,
     pub(crate) share: Share,
     /// Its clients are [`Clients::local`](super::Clients::local).
     pub(super) is_local: bool,

@@ -21,7 +21,7 @@ use crate::store::{Caller, Capabilities, FileId, LocalStore, Store};
 use crate::writeback::{WriteBack, Writer};
 
 /// The longest path that MOUNT can carry.
-pub(crate) const MAX_PATH_LEN: usize = 1024;
+pub const MAX_PATH_LEN: usize = 1024;
 
 /// A store, and what the server keeps for it. It lasts through changes of paths and rules.
 pub(crate) struct Backing {
@@ -82,7 +82,7 @@ impl Backing {
     }
 
     pub(super) fn local(&self) -> Option<&LocalStore> {
-        self.given.as_local()
+        self.given.as_local()?.downcast_ref()
     }
 
     pub fn handle(&self, id: FileId) -> HandleBytes {
@@ -106,7 +106,7 @@ fn open_state(folder: &StateFolder, store: &dyn Store, own_key: Option<Key>) -> 
     if claimed.is_ok() {
         let opened = store.open_state(folder.path());
         opened.map_err(|source| Error::StateDir { path: folder.path().into(), source })?;
-    } else if let Some(local) = store.as_local() {
+    } else if let Some(local) = store.as_local().and_then(|it| it.downcast_ref::<LocalStore>()) {
         local.do_without_state();
     }
     Ok(key)

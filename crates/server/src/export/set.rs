@@ -5,7 +5,8 @@ use std::sync::{Arc, Weak};
 
 use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
-use tokio::sync::broadcast::{self, error::TryRecvError};
+use tokio::sync::broadcast::error::TryRecvError;
+use tokio::sync::broadcast::{self};
 use tokio::sync::watch;
 
 use super::hook::{Hook, Installed};

@@ -40,7 +40,16 @@ impl StandIns {
         let id = FileId { volume: dir.id.volume, inode, generation: GENERATION };
         let (kind, mode, links) =
             if is_dir { (FileKind::Directory, 0o555, 2) } else { (FileKind::Regular, 0o444, 1) };
-        let attributes = Attributes { id, kind, mode, links, size: 0, used: 0, ..*dir };
+        let attributes = {
+            let mut file = *dir;
+            file.id = id;
+            file.kind = kind;
+            file.mode = mode;
+            file.links = links;
+            file.size = 0;
+            file.used = 0;
+            file
+        };
         let mut all = self.all.write();
         if all.len() >= MAX_STAND_INS {
             all.clear();

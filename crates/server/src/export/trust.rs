@@ -3,9 +3,10 @@
 //! Any program can put any uid in a call. Another machine's kernel and root are known by their low
 //! port, as in exports(5). On loopback the server knows who owns the calling socket.
 
+use pacenfs_os::FIRST_UNPRIVILEGED_PORT;
+
 use super::rules::Ports;
 use super::{Account, Client, Clients, Refusal, Rule, Squash};
-use crate::os::FIRST_UNPRIVILEGED_PORT;
 
 /// Who a call is taken to be from, before any squashing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +41,8 @@ impl Rule {
     }
 
     /// Whether other accounts of this machine may be among `clients`, and then act as themselves.
-    pub(crate) fn tells_accounts_apart(&self, clients: &Clients) -> bool {
+    #[doc(hidden)]
+    pub fn tells_accounts_apart(&self, clients: &Clients) -> bool {
         self.ports != Ports::Any && self.squash != Squash::All && clients.may_have_other_accounts()
     }
 }

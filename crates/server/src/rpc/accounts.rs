@@ -6,10 +6,10 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
+use pacenfs_os::{FIRST_UNPRIVILEGED_PORT, socket_owner};
 
 use super::{Peer, Protocol, canonical};
 use crate::export::{Account, Table};
-use crate::os::{FIRST_UNPRIVILEGED_PORT, socket_owner};
 
 /// Asking costs as much as serving a call, so a UDP sender that passed is trusted for this long.
 const TRUSTED_FOR: Duration = Duration::from_secs(1);

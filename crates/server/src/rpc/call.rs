@@ -17,9 +17,9 @@ use super::replies::Entry;
 use super::{Dispatcher, Peer, Reply};
 use crate::export::Share;
 use crate::metrics::Timing;
-use crate::nfs;
-use crate::portmap::LARGEST_DUMP;
 use crate::program::{FIXED_REPLY_LEN, Garbage, Protocol, Request};
+use crate::programs::nfs;
+use crate::programs::portmap::LARGEST_DUMP;
 use crate::store::Caller;
 
 const LINK_TARGET_LEN: u32 = 4096;

@@ -9,7 +9,7 @@ use pacenfs_xdr::{Decode, Reader};
 
 use super::programs::{Procedure, Programs};
 use super::{Peer, Protocol};
-use crate::portmap;
+use crate::programs::portmap;
 use crate::store::Caller;
 
 pub(super) enum Unfit {

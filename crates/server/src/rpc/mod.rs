@@ -178,11 +178,12 @@ impl Dispatcher {
             // MOUNT has refusals of its own.
             Procedure::Mount(procedure) => {
                 let (table, claimed) = (self.exports.table(), call.claimed.as_ref());
-                crate::mount::decide(procedure, call.arguments, &table, client, claimed)?;
+                crate::programs::mount::decide(procedure, call.arguments, &table, client, claimed)?;
                 Ok(Some(Share::default()))
             }
             Procedure::Nlm(procedure) => {
-                let handle = crate::lock::file_of(procedure, call.arguments).unwrap_or_default();
+                let handle =
+                    crate::programs::lock::file_of(procedure, call.arguments).unwrap_or_default();
                 Ok(self.exports.table().share_of(handle, client)?.map(|_| Share::default()))
             }
             Procedure::Nsm(_) => self.exports.table().share_of(&[], client),

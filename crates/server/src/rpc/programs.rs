@@ -6,11 +6,12 @@ use pacenfs_xdr::rpc::{Outcome, Target};
 use pacenfs_xdr::{mount as mount_wire, nfs as nfs_wire, nlm, nsm, portmap, rpcbind};
 
 use super::Class;
+use crate::Exports;
 use crate::metrics::ProcedureIndex;
-use crate::mount::{self, MountList};
-use crate::portmap::Portmapper;
 use crate::program::{Garbage, Program, Reply, Request};
-use crate::{Exports, lock, nfs};
+use crate::programs::mount::{self, MountList};
+use crate::programs::portmap::Portmapper;
+use crate::programs::{lock, nfs};
 
 /// The one list of what is served. Version errors, the portmapper's answers and the registration
 /// with rpcbind come from it.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use pacenfs_xdr::padding;
 
-use crate::lock::Locks;
-use crate::portmap::Portmapper;
+use crate::programs::lock::Locks;
+use crate::programs::portmap::Portmapper;
 use crate::rpc::{self, Admission, Dispatcher, Peer, Programs, Protocol, SERVED};
 use crate::server::DEFAULT_ADDRESS;
 use crate::writeback::WriteBack;

@@ -6,15 +6,10 @@ mod direct;
 pub use direct::{Direct, Reply, Sender};
 
 /// The parsers that are otherwise private. Test builds have them too, so that they keep compiling.
-#[cfg(all(any(test, fuzzing), feature = "cli"))]
+#[cfg(any(test, fuzzing))]
 pub mod parsers {
-    pub use crate::cli::fuzzing::*;
-    pub use crate::client::fuzzing::*;
     pub use crate::export::fuzzing::*;
-    pub use crate::lock::fuzzing::*;
-    #[cfg(not(portable))]
-    pub use crate::os::socket_owner::fuzzing::*;
-    pub use crate::portmap::fuzzing::*;
-    pub use crate::store::fuzzing::*;
-    pub use crate::transport::fuzzing::*;
+    pub use crate::net::fuzzing::*;
+    pub use crate::programs::lock::fuzzing::*;
+    pub use crate::programs::portmap::fuzzing::*;
 }

@@ -25,9 +25,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
-
 pub use config::WriteBackConfig;
+use parking_lot::Mutex;
 pub use stats::WriteBackStats;
 pub(crate) use writer::Writer;
 

@@ -174,7 +174,7 @@ impl Operation {
         state.needs_commit |=
             outcome.is_ok_and(|written| written.stability < write.stability.max(Stability::Data));
         match outcome {
-            Ok(Written { count, stability: Stability::Unstable }) => {
+            Ok(Written { count, stability: Stability::Unstable, .. }) => {
                 newly_dirty = state.syncs.wrote(ByteRange::at(write.range.start, count as u64));
                 state.charges.add(write.account, newly_dirty);
                 self.update_place(&mut state, None);
@@ -197,7 +197,7 @@ impl Operation {
         mut outcome: Result<Written>,
         earlier_failure: Option<Failure>,
     ) -> Result<Written> {
-        if let Ok(Written { count, stability }) = outcome
+        if let Ok(Written { count, stability, .. }) = outcome
             && stability < write.stability
         {
             let range = match write.stability {
@@ -205,7 +205,7 @@ impl Operation {
                 _ => ByteRange::at(write.range.start, count as u64),
             };
             let synced = self.sync(range, Reason::Write).await;
-            outcome = synced.map(|()| Written { count, stability: write.stability });
+            outcome = synced.map(|()| Written::new(count, write.stability));
         }
         let mut state = self.file.state.lock();
         state.stable_calls -= 1;

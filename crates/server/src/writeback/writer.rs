@@ -62,7 +62,7 @@ impl Writer {
         stability: Stability,
     ) -> Result<(Written, [u8; 8])> {
         if data.is_empty() {
-            return Ok((Written { count: 0, stability }, self.verifier()));
+            return Ok((Written::new(0, stability), self.verifier()));
         }
         let end = offset.checked_add(data.len() as u64).ok_or(Error::TooLarge)?;
         let range = ByteRange { start: offset, end };

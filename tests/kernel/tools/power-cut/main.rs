@@ -18,10 +18,9 @@ use std::thread;
 use std::time::Duration;
 
 use fastrand::Rng;
-use support::{Client, Fh};
-
 use ledger::Ledger;
 use machine::Machine;
+use support::{Client, Fh};
 use workload::Workload;
 
 const SOMETHING_LOST: u8 = 3;

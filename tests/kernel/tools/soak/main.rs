@@ -16,15 +16,15 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitCode};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use rustix::process::Signal;
-use support::{Account, Process, Transport, wait_until};
-
 use footprint::{Footprint, Life};
 use link::{Link, Restarts, Tally};
+use rustix::process::Signal;
+use support::{Account, Process, Transport, wait_until};
 use worker::{Habit, Worker};
 
 /// The cache's pages count as memory only once used, so the default size would fill for minutes.

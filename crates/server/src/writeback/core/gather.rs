@@ -119,7 +119,7 @@ pub(in crate::writeback) fn share_out(
         Ok(rest) => {
             let count = length.min(rest.count);
             rest.count -= count;
-            Some(Ok(Written { count, ..*rest }))
+            Some(Ok(Written::new(count, rest.stability)))
         }
     })
 }
@@ -176,7 +176,7 @@ mod tests {
     #[test]
     fn a_short_run_is_shared_out_in_order() {
         let counts = |count| {
-            let outcome = Ok(Written { count, stability: Stability::Unstable });
+            let outcome = Ok(Written::new(count, Stability::Unstable));
             Vec::from_iter(share_out(outcome, [10, 10, 10].into_iter()).map(|one| Ok(one?.count)))
         };
         assert_eq!(counts(30), [Ok(10), Ok(10), Ok(10)]);

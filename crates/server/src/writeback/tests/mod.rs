@@ -118,9 +118,9 @@ impl Store for FakeStore {
         let seen = Seen::Write(ByteRange::at(offset, count as u64), stability);
         let time = if stability == Stability::Unstable { WRITE_TIME } else { SYNC_TIME };
         Ok(match self.call(seen, &self.write_faults, time).await? {
-            Fault::Short(count) => Written { count, stability },
-            Fault::Unstable => Written { count, stability: Stability::Unstable },
-            _ => Written { count, stability },
+            Fault::Short(count) => Written::new(count, stability),
+            Fault::Unstable => Written::new(count, Stability::Unstable),
+            _ => Written::new(count, stability),
         })
     }
 

@@ -1,0 +1,171 @@
+//! One atomic change of the index. Changes take turns, so what one has checked stays true.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use pacenfs_store::{ByteRange, Error, Result};
+use slatedb::WriteBatch;
+use tokio::sync::OwnedMutexGuard;
+
+use super::chunk::{ChunkId, Extents, ObjectId};
+use super::index::Sequence;
+use super::layout::{Key, Node, Record, Summary};
+use super::volume::Volume;
+
+/// What changes hand on to each other. Whoever holds it has the turn.
+#[derive(Default)]
+pub(super) struct Ledger {
+    pub summary: Summary,
+    pub last: Sequence,
+    /// The last batch that changed each file, and each chunk by an upload, unless it is durable.
+    files: BTreeMap<u64, Sequence>,
+    chunks: BTreeMap<ChunkId, Sequence>,
+    durable: Sequence,
+}
+
+impl Ledger {
+    pub fn new(summary: Summary) -> Self {
+        Self { summary, ..Self::default() }
+    }
+
+    /// The batch that must be durable for `range` of a file to be.
+    pub fn needed_for(&self, inode: u64, range: ByteRange) -> Sequence {
+        let chunks = self.chunks.range(ChunkId::covering(inode, range)).map(|(_, batch)| batch);
+        chunks.chain(self.files.get(&inode)).max().copied().unwrap_or_default()
+    }
+
+    fn forget_up_to(&mut self, durable: Sequence) {
+        if std::mem::replace(&mut self.durable, durable) != durable {
+            self.files.retain(|_, batch| *batch > durable);
+            self.chunks.retain(|_, batch| *batch > durable);
+        }
+    }
+}
+
+/// Nothing of it shows until it is applied.
+pub(super) struct Change {
+    volume: Arc<Volume>,
+    ledger: OwnedMutexGuard<Ledger>,
+    pub summary: Summary,
+    batch: WriteBatch,
+    nodes: Vec<Node>,
+    removed: Option<u64>,
+    /// The chunk whose upload it ends.
+    pub uploaded: Option<ChunkId>,
+    /// A chunk of its first node that is to be rewritten afterwards.
+    pub wasteful: Option<ChunkId>,
+}
+
+impl Volume {
+    pub(super) async fn begin(self: &Arc<Self>) -> Result<Change> {
+        self.require_writer()?;
+        let ledger = Arc::clone(&self.ledger).lock_owned().await;
+        Ok(Change {
+            volume: Arc::clone(self),
+            summary: ledger.summary,
+            ledger,
+            batch: WriteBatch::new(),
+            nodes: Vec::new(),
+            removed: None,
+            uploaded: None,
+            wasteful: None,
+        })
+    }
+}
+
+impl Change {
+    pub fn put(&mut self, key: Key<'_>, record: &impl Record) {
+        self.batch.put_bytes(key.encode().into(), record.encode());
+    }
+
+    pub fn delete(&mut self, key: Key<'_>) {
+        self.batch.delete(key.encode());
+    }
+
+    pub fn put_node(&mut self, node: Node) {
+        self.nodes.push(node);
+    }
+
+    /// Its chunks go later, since there can be any number of them.
+    pub fn remove_node(&mut self, node: &Node) {
+        self.delete(Key::Node(node.inode()));
+        if node.attributes.used > 0 {
+            self.put(Key::Removed(node.inode()), &());
+        }
+        self.summary.bytes -= node.attributes.used;
+        self.removed = Some(node.inode());
+    }
+
+    /// Replaces the extents of one of a file's chunks, and counts the difference.
+    pub fn put_chunk(&mut self, node: &mut Node, chunk: ChunkId, old: &Extents, new: &Extents) {
+        node.attributes.used = node.attributes.used + new.bytes() - old.bytes();
+        self.summary.bytes = self.summary.bytes + new.bytes() - old.bytes();
+        self.replace_extents(chunk, old, new);
+    }
+
+    pub fn replace_extents(&mut self, chunk: ChunkId, old: &Extents, new: &Extents) {
+        if new.is_empty() {
+            self.delete(Key::Chunk(chunk));
+        } else {
+            self.put(Key::Chunk(chunk), new);
+        }
+        let needed = new.objects();
+        for object in old.objects().into_keys().filter(|object| !needed.contains_key(object)) {
+            self.discard(object);
+        }
+    }
+
+    /// Queues an object that no chunk names for deletion.
+    pub fn discard(&mut self, object: ObjectId) {
+        self.put(Key::Garbage(self.summary.next_garbage), &object);
+        self.summary.next_garbage += 1;
+    }
+
+    /// In a task of its own, so that a caller who goes away cannot leave half of it done.
+    pub async fn apply(self) -> Result<()> {
+        tokio::spawn(self.write()).await.unwrap_or(Err(Error::Io))
+    }
+
+    async fn write(mut self) -> Result<()> {
+        let volume = Arc::clone(&self.volume);
+        let nodes = std::mem::take(&mut self.nodes);
+        // Readers learn of a smaller size before the extents go, so that they never see zeros.
+        for node in &nodes {
+            let stored = volume
+                .edit_buffers(|buffers| buffers.update(node.clone(), self.uploaded.is_some()));
+            self.put(Key::Node(node.inode()), &stored);
+        }
+        let summary = self.summary;
+        if summary != self.ledger.summary {
+            self.put(Key::Summary, &summary);
+        }
+        if self.batch.is_empty() {
+            return Ok(());
+        }
+        let Ok(batch) = volume.index.write(self.batch).await else {
+            // The buffers are ahead of the index now, and nothing may be built on that.
+            volume.fail().await;
+            return Err(Error::TryLater);
+        };
+
+        let ledger = &mut *self.ledger;
+        (ledger.summary, ledger.last) = (summary, batch);
+        ledger.forget_up_to(volume.index.durable());
+        match self.uploaded {
+            Some(chunk) => drop(ledger.chunks.insert(chunk, batch)),
+            None => {
+                let inodes = nodes.iter().map(Node::inode).chain(self.removed);
+                ledger.files.extend(inodes.map(|inode| (inode, batch)));
+            }
+        }
+        volume.edit_buffers(|buffers| {
+            self.uploaded.into_iter().for_each(|chunk| buffers.finish(chunk));
+            self.removed.into_iter().for_each(|inode| buffers.forget(inode));
+            nodes
+                .into_iter()
+                .zip(self.wasteful)
+                .for_each(|(node, chunk)| buffers.revisit(node, chunk));
+        });
+        Ok(())
+    }
+}

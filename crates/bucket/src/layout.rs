@@ -1,0 +1,357 @@
+//! Version 1 of what a bucket holds. It must open for ever; docs/object-store.md describes it.
+//!
+//! Numbers are big-endian, so that keys sort as their numbers do.
+
+use std::ops::Bound;
+
+use bytes::{BufMut, Bytes};
+use pacenfs_store::{Attributes, Cookie, Device, FileId, FileKind, Name, Timestamp};
+
+use super::chunk::{CHUNK_LEN, ChunkId, Extent, Extents, ObjectId};
+
+pub(super) const MARKER: &str = "pacenfs";
+pub(super) const INDEX_FOLDER: &str = "index";
+pub(super) const DATA_FOLDER: &str = "data";
+pub(super) const PROBE_FOLDER: &str = "probe";
+pub(super) const ROOT: FileId = FileId::new(1);
+
+const VERSION: u32 = 1;
+const MARKER_START: &str = "pacenfs layout ";
+/// A kind is stored as its place in this list.
+const KINDS: [FileKind; 7] = [
+    FileKind::Regular,
+    FileKind::Directory,
+    FileKind::Symlink,
+    FileKind::BlockDevice,
+    FileKind::CharDevice,
+    FileKind::Socket,
+    FileKind::Fifo,
+];
+
+pub(super) type HandleKey = [u8; 16];
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Marker {
+    Known(HandleKey),
+    OtherVersion(u32),
+    Foreign,
+}
+
+impl Marker {
+    pub fn encode(key: HandleKey) -> String {
+        format!("{MARKER_START}{VERSION}\nhandle key {:032x}\n", u128::from_be_bytes(key))
+    }
+
+    pub fn decode(bytes: &[u8]) -> Self {
+        let text = String::from_utf8_lossy(bytes);
+        let mut lines = text.lines();
+        let mut field = |label| lines.next()?.strip_prefix(label);
+        match field(MARKER_START).and_then(|version| version.parse().ok()) {
+            Some(VERSION) => {
+                field("handle key ").and_then(key_from_hex).map_or(Self::Foreign, Self::Known)
+            }
+            Some(other) => Self::OtherVersion(other),
+            None => Self::Foreign,
+        }
+    }
+}
+
+impl ObjectId {
+    pub fn name(self) -> String {
+        let Self { chunk: ChunkId { inode, index }, epoch, serial } = self;
+        format!("{inode:016x}-{index:010x}-{epoch:x}-{serial:x}")
+    }
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        let mut numbers = name.split('-').map(|digits| u64::from_str_radix(digits, 16).ok());
+        let mut next = || numbers.next()?;
+        let chunk = ChunkId { inode: next()?, index: next()? };
+        let id = Self { chunk, epoch: next()?.try_into().ok()?, serial: next()? };
+        (id.name() == name).then_some(id)
+    }
+}
+
+pub(super) type KeyRange = (Bound<Vec<u8>>, Bound<Vec<u8>>);
+
+/// A key of the index.
+#[derive(Clone, Copy)]
+pub(super) enum Key<'a> {
+    /// Holds the [`Summary`].
+    Summary,
+    /// An inode number. Holds a [`Node`].
+    Node(u64),
+    /// A directory and a name. Holds an [`Entry`].
+    Name(u64, &'a Name),
+    /// A directory and a place in it. Holds a [`Listed`].
+    Listed(u64, Cookie),
+    /// Holds [`Extents`].
+    Chunk(ChunkId),
+    /// A removed file whose chunks have yet to go. Holds nothing.
+    Removed(u64),
+    /// A place in the queue of objects to delete. Holds an [`ObjectId`].
+    Garbage(u64),
+}
+
+impl Key<'_> {
+    pub fn encode(self) -> Vec<u8> {
+        let join =
+            |tag: u8, first: u64, rest: &[u8]| [&[tag][..], &first.to_be_bytes(), rest].concat();
+        match self {
+            Self::Summary => vec![b's'],
+            Self::Node(inode) => join(b'i', inode, &[]),
+            Self::Name(dir, name) => join(b'n', dir, name.as_bytes()),
+            Self::Listed(dir, cookie) => join(b'l', dir, &cookie.0.to_be_bytes()),
+            Self::Chunk(chunk) => join(b'c', chunk.inode, &chunk.index.to_be_bytes()),
+            Self::Removed(inode) => join(b'r', inode, &[]),
+            Self::Garbage(place) => join(b'g', place, &[]),
+        }
+    }
+
+    pub fn through(self, last: Self) -> KeyRange {
+        (Bound::Included(self.encode()), Bound::Included(last.encode()))
+    }
+
+    /// The number that an encoded key ends with.
+    pub fn last_number(key: &[u8]) -> Option<u64> {
+        key.last_chunk().copied().map(u64::from_be_bytes)
+    }
+}
+
+/// A value of the index.
+pub(super) trait Record: Sized {
+    fn write(&self, to: &mut Vec<u8>);
+    fn read(from: &mut Fields<'_>) -> Option<Self>;
+
+    fn encode(&self) -> Bytes {
+        let mut bytes = Vec::new();
+        self.write(&mut bytes);
+        // The index keeps it in memory for a while, and counts only its length.
+        bytes.into_boxed_slice().into()
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let mut fields = Fields(bytes);
+        Self::read(&mut fields).filter(|_| fields.0.is_empty())
+    }
+}
+
+pub(super) struct Fields<'a>(&'a [u8]);
+
+impl<'a> Fields<'a> {
+    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+        let (first, rest) = self.0.split_first_chunk()?;
+        self.0 = rest;
+        Some(*first)
+    }
+
+    fn u32(&mut self) -> Option<u32> {
+        self.array().map(u32::from_be_bytes)
+    }
+
+    fn u64(&mut self) -> Option<u64> {
+        self.array().map(u64::from_be_bytes)
+    }
+
+    fn time(&mut self) -> Option<Timestamp> {
+        Some(Timestamp { seconds: self.u64()?.cast_signed(), nanoseconds: self.u32()? })
+    }
+
+    fn rest(&mut self) -> &'a [u8] {
+        std::mem::take(&mut self.0)
+    }
+}
+
+impl Record for () {
+    fn write(&self, _: &mut Vec<u8>) {}
+
+    fn read(_: &mut Fields<'_>) -> Option<Self> {
+        Some(())
+    }
+}
+
+/// The counters of the whole file system.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Summary {
+    /// How many writers have opened it.
+    pub epoch: u32,
+    pub last_inode: u64,
+    pub next_garbage: u64,
+    pub names: u64,
+    /// What the files' extents cover.
+    pub bytes: u64,
+}
+
+impl Record for Summary {
+    fn write(&self, to: &mut Vec<u8>) {
+        to.put_u32(self.epoch);
+        for number in [self.last_inode, self.next_garbage, self.names, self.bytes] {
+            to.put_u64(number);
+        }
+    }
+
+    fn read(from: &mut Fields<'_>) -> Option<Self> {
+        Some(Self {
+            epoch: from.u32()?,
+            last_inode: from.u64()?,
+            next_garbage: from.u64()?,
+            names: from.u64()?,
+            bytes: from.u64()?,
+        })
+    }
+}
+
+/// One file of any kind.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Node {
+    pub attributes: Attributes,
+    /// The size that is stored. It leaves out what is only buffered, which a crash would turn to zeros.
+    pub settled_size: u64,
+    /// Of a directory, as are the next two.
+    pub parent: u64,
+    pub entries: u64,
+    pub last_cookie: Cookie,
+    /// Of a symbolic link.
+    pub target: Bytes,
+}
+
+impl Node {
+    pub fn new(attributes: Attributes, parent: u64, target: Bytes) -> Self {
+        let (settled_size, last_cookie) = (attributes.size, Cookie::START);
+        Self { attributes, settled_size, parent, entries: 0, last_cookie, target }
+    }
+
+    pub fn inode(&self) -> u64 {
+        self.attributes.id.inode
+    }
+}
+
+impl Record for Node {
+    fn write(&self, to: &mut Vec<u8>) {
+        let file = &self.attributes;
+        to.put_u64(file.id.inode);
+        to.put_u32(file.id.generation);
+        to.put_u32(KINDS.iter().take_while(|&&kind| kind != file.kind).count() as u32);
+        let Device { major, minor } = file.device;
+        for number in [file.mode, file.links, file.uid, file.gid, major, minor] {
+            to.put_u32(number);
+        }
+        to.put_u64(self.settled_size);
+        to.put_u64(file.used);
+        for time in [file.accessed, file.modified, file.changed] {
+            to.put_i64(time.seconds);
+            to.put_u32(time.nanoseconds);
+        }
+        for number in [self.parent, self.entries, self.last_cookie.0] {
+            to.put_u64(number);
+        }
+        to.put_slice(&self.target);
+    }
+
+    fn read(from: &mut Fields<'_>) -> Option<Self> {
+        let attributes = {
+            let mut file = Attributes::new(
+                FileId { volume: 0, inode: from.u64()?, generation: from.u32()? },
+                *KINDS.get(from.u32()? as usize)?,
+            );
+            file.mode = from.u32()?;
+            file.links = from.u32()?;
+            file.uid = from.u32()?;
+            file.gid = from.u32()?;
+            file.device = Device { major: from.u32()?, minor: from.u32()? };
+            file.size = from.u64()?;
+            file.used = from.u64()?;
+            file.accessed = from.time()?;
+            file.modified = from.time()?;
+            file.changed = from.time()?;
+            file
+        };
+        Some(Self {
+            attributes,
+            settled_size: attributes.size,
+            parent: from.u64()?,
+            entries: from.u64()?,
+            last_cookie: Cookie(from.u64()?),
+            target: Bytes::copy_from_slice(from.rest()),
+        })
+    }
+}
+
+/// What a name leads to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Entry {
+    pub inode: u64,
+    pub cookie: Cookie,
+}
+
+impl Record for Entry {
+    fn write(&self, to: &mut Vec<u8>) {
+        to.put_u64(self.inode);
+        to.put_u64(self.cookie.0);
+    }
+
+    fn read(from: &mut Fields<'_>) -> Option<Self> {
+        Some(Self { inode: from.u64()?, cookie: Cookie(from.u64()?) })
+    }
+}
+
+/// A name as a listing meets it.
+pub(super) struct Listed {
+    pub inode: u64,
+    pub name: Name,
+}
+
+impl Record for Listed {
+    fn write(&self, to: &mut Vec<u8>) {
+        to.put_u64(self.inode);
+        to.put_slice(self.name.as_bytes());
+    }
+
+    fn read(from: &mut Fields<'_>) -> Option<Self> {
+        Some(Self { inode: from.u64()?, name: Name::new(from.rest()).ok()? })
+    }
+}
+
+impl Record for ObjectId {
+    fn write(&self, to: &mut Vec<u8>) {
+        to.put_u64(self.chunk.inode);
+        to.put_u64(self.chunk.index);
+        to.put_u32(self.epoch);
+        to.put_u64(self.serial);
+    }
+
+    fn read(from: &mut Fields<'_>) -> Option<Self> {
+        let chunk = ChunkId { inode: from.u64()?, index: from.u64()? };
+        Some(Self { chunk, epoch: from.u32()?, serial: from.u64()? })
+    }
+}
+
+impl Record for Extents {
+    fn write(&self, to: &mut Vec<u8>) {
+        for (place, extent) in self.iter() {
+            extent.object.write(to);
+            for number in [extent.object_len, extent.offset, extent.len, place.start] {
+                to.put_u32(number);
+            }
+        }
+    }
+
+    fn read(from: &mut Fields<'_>) -> Option<Self> {
+        let mut extents = Self::default();
+        while !from.0.is_empty() {
+            let object = ObjectId::read(from)?;
+            let [object_len, offset, len, start] =
+                [from.u32()?, from.u32()?, from.u32()?, from.u32()?];
+            let ends = [start.checked_add(len)?, object_len];
+            if offset.checked_add(len)? > object_len || ends.iter().any(|&end| end > CHUNK_LEN) {
+                return None;
+            }
+            extents.insert(start, Extent { object, object_len, offset, len });
+        }
+        Some(extents)
+    }
+}
+
+fn key_from_hex(digits: &str) -> Option<[u8; 16]> {
+    let key = u128::from_str_radix(digits, 16).ok()?;
+    (format!("{key:032x}").eq_ignore_ascii_case(digits)).then(|| key.to_be_bytes())
+}

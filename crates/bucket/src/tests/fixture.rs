@@ -1,0 +1,131 @@
+//! A bucket as layout 1 wrote it. Every release must serve it; its files never change.
+
+use std::fs;
+use std::path::PathBuf;
+
+use object_store::ObjectStoreExt;
+use pacenfs_store::{
+    Caller, Cookie, Device, FileKind, Listing, NewFile, SetAttributes, SetTime, Timestamp,
+};
+
+use super::*;
+
+const TIME: Timestamp = Timestamp { seconds: 1_000_000_000, nanoseconds: 123 };
+const DEVICE: Device = Device { major: 8, minor: 300 };
+const KINDS: [NewFile<'_>; 7] = [
+    NewFile::Regular,
+    NewFile::Directory,
+    NewFile::Symlink(b"../target"),
+    NewFile::BlockDevice(DEVICE),
+    NewFile::CharDevice(DEVICE),
+    NewFile::Socket,
+    NewFile::Fifo,
+];
+
+fn folder() -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("src/store/object/tests/layout-1")
+}
+
+async fn load() -> Bucket {
+    let bucket = Bucket::new();
+    let pattern = format!("{}/**/*", glob::Pattern::escape(folder().to_str().unwrap()));
+    for file in glob::glob(&pattern).unwrap().map(Result::unwrap).filter(|path| path.is_file()) {
+        let path = format!("{PREFIX}/{}", file.strip_prefix(folder()).unwrap().display());
+        bucket.objects.put(&path.into(), fs::read(&file).unwrap().into()).await.unwrap();
+    }
+    bucket
+}
+
+/// Leaves records of every kind, some in a table and some only in the log, and an orphan.
+async fn fill(bucket: &Bucket) {
+    let server = bucket.serve().await;
+    let (accessed, modified) = (Some(SetTime::To(Timestamp::default())), Some(SetTime::To(TIME)));
+    let initial =
+        SetAttributes::default().with_mode(0o2751).with_accessed(accessed).with_modified(modified);
+    let dir = server.make(ROOT, "kinds", NewFile::Directory).await.unwrap();
+    for file in KINDS {
+        let name = name(format!("{:?}", file.kind()));
+        server.store.create(&Caller::new(12, 34), dir, &name, file, &initial).await.unwrap();
+    }
+    let id = server.save("data", b"hello, world").await;
+    server.save("removed", b"garbage").await;
+    server.bucket_store.close().await.unwrap();
+
+    let server = bucket.serve().await;
+    server.store.link(&server.caller, id, dir, &name(b"caf\xe9")).await.unwrap();
+    server.remove(ROOT, "removed").await.unwrap();
+    for (offset, bytes) in [(3 * CHUNK - 2, b"first"), (3 * CHUNK - 2, b"edges"), (7, b"there")] {
+        server.write(id, offset, bytes).await.unwrap();
+        server.commit(id).await.unwrap();
+    }
+    server.link.hold(Verb::Put, "wal");
+    server.write(id, 0, b"orphan").await.unwrap();
+    assert!(timeout(MINUTE / 10, server.commit(id)).await.is_err());
+    server.link.cut();
+}
+
+async fn check(server: &Server) {
+    let (store, caller) = (&server.store, &server.caller);
+    let (dir, id) = (server.named("kinds").await.unwrap(), server.named("data").await.unwrap());
+    assert_eq!(id, FileId { volume: 0, inode: 10, generation: 1 });
+    assert_eq!(server.named("removed").await, Err(Error::NotFound));
+    assert_eq!(server.read(id, 0, 13).await, b"hello, there\0");
+    assert_eq!(server.read(id, 3 * CHUNK - 3, 99).await, b"\0edges");
+    let file = server.stat(id).await;
+    assert_eq!((file.size, file.used, file.links), (3 * (8 << 20) + 3, 17, 2));
+    assert_eq!(store.lookup(caller, dir, &name(b"caf\xe9")).await, Ok(file));
+
+    let page = store.read_dir(caller, dir, Listing::new(Cookie::START, 99, true)).await.unwrap();
+    assert_eq!(page.entries.len(), KINDS.len() + 1);
+    for ((entry, made), cookie) in page.entries.iter().zip(KINDS).zip(1..) {
+        let (file, kind) = (entry.attributes.unwrap(), made.kind());
+        assert_eq!((&entry.name, entry.cookie), (&name(format!("{kind:?}")), Cookie(cookie)));
+        assert_eq!((file.kind, file.uid, file.gid), (kind, 12, 34));
+        assert_eq!((file.accessed, file.modified), (Timestamp::default(), TIME));
+        assert_eq!(file.mode, if kind == FileKind::Symlink { 0o777 } else { 0o2751 });
+        match made {
+            NewFile::Symlink(target) => {
+                assert_eq!(store.read_link(caller, file.id).await.unwrap(), target)
+            }
+            NewFile::Directory => assert_eq!(store.parent(caller, file.id).await, Ok(dir)),
+            NewFile::BlockDevice(device) | NewFile::CharDevice(device) => {
+                assert_eq!(file.device, device)
+            }
+            _ => {}
+        }
+    }
+    let space = store.space(caller, ROOT).await.unwrap();
+    assert_eq!(space.total_bytes - space.free_bytes, 17 + 10 * 1024);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bucket_of_layout_1_opens_whole() {
+    let bucket = load().await;
+    check(&bucket.follow().await).await;
+    let server = bucket.serve().await;
+    assert_eq!(
+        server.store.capabilities().handle_key,
+        Some(0xfd1c52e0aeed7844903ca676d4d16af5_u128.to_be_bytes())
+    );
+    assert_eq!(server.file("new").await, FileId { volume: 0, inode: 12, generation: 3 });
+    server.remove(ROOT, "new").await.unwrap();
+    bucket.assert_tidy(&server).await;
+    check(&server).await;
+}
+
+/// With `PACENFS_KEEP_BUCKET=DIR` it leaves the bucket there, as the fixture of a new layout. Set
+/// the clock far back for that: SlateDB does not write to an index from the future.
+#[tokio::test(start_paused = true)]
+async fn a_new_bucket_holds_what_the_fixture_does() {
+    let bucket = Bucket::new();
+    fill(&bucket).await;
+    if let Some(folder) = std::env::var_os("PACENFS_KEEP_BUCKET") {
+        for object in bucket.list("").await {
+            let file = PathBuf::from(&folder).join(&object.location.as_ref()[PREFIX.len() + 1..]);
+            let bytes = bucket.objects.get(&object.location).await.unwrap().bytes().await.unwrap();
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            fs::write(file, bytes).unwrap();
+        }
+    }
+    check(&bucket.serve().await).await;
+}

@@ -1,0 +1,251 @@
+//! An open file system: its parts, its start and its end.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use object_store::ObjectStore;
+use object_store::path::Path;
+use pacenfs_store::{Attributes, Caller, Error, FileId, NewFile, Result, Space};
+use parking_lot::Mutex;
+use rustix::process::{getegid, geteuid};
+use slatedb_common::clock::SystemClock;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use super::admission::Admission;
+use super::buffers::Buffers;
+use super::cache::Cache;
+use super::change::Ledger;
+use super::chunk::{CHUNK_LEN, ChunkId, Extents};
+use super::index::Index;
+use super::layout::{DATA_FOLDER, HandleKey, INDEX_FOLDER, Key, Node, ROOT, Summary};
+use super::objects::Objects;
+use super::redacted::{Failures, Redacted};
+use super::{BucketConfig, BucketError};
+
+const MAX_UPLOADS: usize = 16;
+/// Each holds a chunk in memory that the buffers do not count.
+const MAX_REWRITES: usize = 4;
+const MAX_HINTS: usize = 32;
+const LOG_LIFE: Duration = Duration::from_secs(60);
+/// What a name and its file count towards the size limit.
+pub(super) const NAME_COST: u64 = 1024;
+/// What is shown as free when there is no limit.
+const UNLIMITED_ROOM: u64 = 1 << 50;
+
+pub(super) struct Volume {
+    pub index: Index,
+    pub objects: Arc<Objects>,
+    pub cache: Cache,
+    pub handle_key: HandleKey,
+    pub size_limit: Option<u64>,
+    pub epoch: u32,
+    pub last_serial: AtomicU64,
+    pub ledger: Arc<tokio::sync::Mutex<Ledger>>,
+    /// Their contents change only in the ledger's turn.
+    pub buffers: Mutex<Buffers>,
+    /// A permit for each byte that the buffers may still take.
+    pub room: Arc<Semaphore>,
+    pub uploads: Semaphore,
+    pub rewrites: Semaphore,
+    pub hints: Arc<Semaphore>,
+    pub ended: CancellationToken,
+    ending: OnceLock<BucketError>,
+    pub runtime: tokio::runtime::Handle,
+}
+
+impl Volume {
+    pub async fn open(
+        bucket: Arc<dyn ObjectStore>,
+        prefix: &Path,
+        config: &BucketConfig,
+        clock: Arc<dyn SystemClock>,
+    ) -> Result<Arc<Self>, BucketError> {
+        let is_writer = !config.read_only;
+        let quiet = Redacted(Arc::clone(&bucket), Failures::Returned);
+        let admission = Admission { bucket: &quiet, prefix };
+        let handle_key = admission.admit(is_writer).await?;
+
+        let bucket: Arc<dyn ObjectStore> = Arc::new(Redacted(bucket, Failures::Logged));
+        let path = prefix.clone().join(INDEX_FOLDER);
+        let index = Index::open(Arc::clone(&bucket), path, is_writer, clock).await?;
+        let summary = match index.get::<Summary>(Key::Summary).await {
+            Ok(None) if !is_writer => Err(BucketError::Empty),
+            Ok(None) => admission.require_no_data().await.map(|()| Summary::default()),
+            Ok(Some(summary)) => Ok(summary),
+            Err(_) => Err(why_failed(&index).await),
+        };
+        if summary.is_err() {
+            let _ = index.close().await;
+        }
+        let summary = summary?;
+
+        let objects = Arc::new(Objects { bucket, folder: prefix.clone().join(DATA_FOLDER) });
+        let room =
+            config.buffer_bytes.clamp(4 * u64::from(CHUNK_LEN), Semaphore::MAX_PERMITS as u64)
+                as usize;
+        let ended = CancellationToken::new();
+        let volume = Arc::new(Self {
+            index,
+            cache: Cache::new(Arc::clone(&objects), config.cache_bytes, ended.clone()),
+            objects,
+            handle_key,
+            size_limit: config.size_limit,
+            epoch: summary.epoch + 1,
+            last_serial: 0.into(),
+            ledger: Arc::new(Ledger::new(summary).into()),
+            buffers: Mutex::new(Buffers::new(room)),
+            room: Arc::new(Semaphore::new(room)),
+            uploads: Semaphore::new(MAX_UPLOADS),
+            rewrites: Semaphore::new(MAX_REWRITES),
+            hints: Arc::new(Semaphore::new(MAX_HINTS)),
+            ended,
+            ending: OnceLock::new(),
+            runtime: tokio::runtime::Handle::current(),
+        });
+        if is_writer {
+            if volume.begin_epoch().await.is_err() {
+                volume.fail().await;
+                let _ = volume.index.close().await;
+                return Err(volume.ending().await);
+            }
+            volume.spawn(|volume| volume.reclaim_for_ever(config.keep_deleted));
+            volume.spawn(Self::keep_log_short);
+        }
+        volume.spawn(|volume| async move { volume.end(volume.index.stopped().await) });
+        Ok(volume)
+    }
+
+    /// Durable before any upload, so that no two writers give an object the same name.
+    async fn begin_epoch(self: &Arc<Self>) -> Result<()> {
+        let mut change = self.begin().await?;
+        change.summary.epoch = self.epoch;
+        if change.summary.last_inode == 0 {
+            let owner = Caller::new(geteuid().as_raw(), getegid().as_raw());
+            let root = {
+                let mut file = Attributes::made_by(&owner, ROOT, NewFile::Directory);
+                file.mode = 0o1777;
+                file
+            };
+            change.put_node(Node::new(root, ROOT.inode, Bytes::new()));
+            change.summary.last_inode = ROOT.inode;
+        }
+        change.apply().await?;
+        self.make_all_durable().await.map(drop)
+    }
+
+    /// Covers every change so far, and returns the counters that they left.
+    pub async fn make_all_durable(&self) -> Result<Summary> {
+        let ledger = self.ledger.lock().await;
+        let (summary, last) = (ledger.summary, ledger.last);
+        drop(ledger);
+        self.index.make_durable(last).await.map(|()| summary)
+    }
+
+    async fn keep_log_short(self: Arc<Self>) {
+        let mut shortened = None;
+        loop {
+            tokio::time::sleep(LOG_LIFE).await;
+            let last = Some(self.ledger.lock().await.last);
+            if last != shortened && self.index.shorten_log().await.is_ok() {
+                shortened = last;
+            }
+        }
+    }
+
+    /// Runs `work` in the background, until the store ends at the latest.
+    pub fn spawn<F>(self: &Arc<Self>, work: impl FnOnce(Arc<Self>) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        self.runtime.spawn(self.ended.clone().run_until_cancelled_owned(work(Arc::clone(self))));
+    }
+
+    /// From now on every call is told to try later. The first reason stays.
+    pub fn end(&self, reason: BucketError) {
+        self.ending.get_or_init(|| reason);
+        self.ended.cancel();
+    }
+
+    pub async fn fail(&self) {
+        self.end(why_failed(&self.index).await);
+    }
+
+    pub async fn ending(&self) -> BucketError {
+        self.ended.cancelled().await;
+        self.ending.get().cloned().unwrap_or(BucketError::Closed)
+    }
+
+    pub fn require_writer(&self) -> Result<()> {
+        if self.index.is_writer() { Ok(()) } else { Err(Error::ReadOnly) }
+    }
+
+    pub fn edit_buffers<T>(self: &Arc<Self>, edit: impl FnOnce(&mut Buffers) -> T) -> T {
+        let mut buffers = self.buffers.lock();
+        let (result, due) = (edit(&mut buffers), buffers.uploads_to_start());
+        drop(buffers);
+        due.into_iter().for_each(|chunk| self.spawn(|volume| volume.upload(chunk)));
+        result
+    }
+
+    pub async fn node_at(&self, inode: u64) -> Result<Option<Node>> {
+        let buffered = self.buffers.lock().node(inode);
+        match buffered {
+            Some(node) => Ok(Some(node)),
+            None => self.index.get(Key::Node(inode)).await,
+        }
+    }
+
+    pub async fn node(&self, id: FileId) -> Result<Node> {
+        self.node_at(id.inode).await?.filter(|node| node.attributes.id == id).ok_or(Error::Stale)
+    }
+
+    pub async fn attributes_at(&self, inode: u64) -> Result<Option<Attributes>> {
+        let buffered = self.buffers.lock().attributes(inode);
+        match buffered {
+            Some(attributes) => Ok(Some(attributes)),
+            None => Ok(self.index.get::<Node>(Key::Node(inode)).await?.map(|node| node.attributes)),
+        }
+    }
+
+    pub async fn attributes(&self, id: FileId) -> Result<Attributes> {
+        self.attributes_at(id.inode).await?.filter(|file| file.id == id).ok_or(Error::Stale)
+    }
+
+    pub async fn extents(&self, chunk: ChunkId) -> Result<Extents> {
+        Ok(self.index.get(Key::Chunk(chunk)).await?.unwrap_or_default())
+    }
+
+    fn used(&self, summary: &Summary) -> u64 {
+        summary.bytes + summary.names * NAME_COST + self.buffers.lock().written()
+    }
+
+    /// What the size limit leaves.
+    pub fn free(&self, summary: &Summary) -> u64 {
+        self.size_limit.map_or(UNLIMITED_ROOM, |limit| limit.saturating_sub(self.used(summary)))
+    }
+
+    pub async fn space(&self) -> Result<Space> {
+        let summary: Summary = self.index.get(Key::Summary).await?.unwrap_or_default();
+        let free_bytes = self.free(&summary);
+        let free_files = free_bytes / NAME_COST;
+        Ok({
+            let mut space = Space::default();
+            space.total_bytes = self.size_limit.unwrap_or(self.used(&summary) + free_bytes);
+            space.free_bytes = free_bytes;
+            space.available_bytes = free_bytes;
+            space.total_files = summary.names + 1 + free_files;
+            space.free_files = free_files;
+            space.available_files = free_files;
+            space
+        })
+    }
+}
+
+async fn why_failed(index: &Index) -> BucketError {
+    let damaged =
+        || BucketError::Index("a record could not be read or written; see the log".into());
+    index.failure().await.unwrap_or_else(damaged)
+}

@@ -1,0 +1,144 @@
+//! One socket to a server, over TCP or UDP. Receiving never waits.
+
+use std::fmt;
+use std::io::{self, IoSlice};
+use std::net::{IpAddr, SocketAddr};
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use pacenfs_os::connected_udp::{BATCH, DatagramBatch};
+use pacenfs_os::stream::unpace_on_loopback;
+use socket2::{Domain, Socket, Type};
+
+use super::Error;
+use super::records::Records;
+use super::stream::Outbox;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transport {
+    Tcp,
+    Udp,
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(if *self == Self::Tcp { "TCP" } else { "UDP" })
+    }
+}
+
+/// How to reach a server.
+#[derive(Clone, Copy, Debug)]
+pub struct Route {
+    pub server: SocketAddr,
+    pub transport: Transport,
+    /// The address to call from, if not the kernel's choice.
+    pub source: Option<IpAddr>,
+    /// How long the server may take to accept a connection, or to send any reply.
+    pub patience: Duration,
+}
+
+pub struct Link {
+    socket: Socket,
+    framing: Framing,
+}
+
+enum Framing {
+    Stream { outbox: Outbox, records: Records, is_blocked: bool },
+    Datagrams { heads: Vec<u8>, queued: Vec<(Range<usize>, &'static [u8])> },
+}
+
+impl Link {
+    pub fn open(route: Route) -> io::Result<Self> {
+        let kind = if route.transport == Transport::Tcp { Type::STREAM } else { Type::DGRAM };
+        let socket = Socket::new(Domain::for_address(route.server), kind, None)?;
+        if let Some(source) = route.source {
+            socket.bind(&SocketAddr::new(source, 0).into())?;
+        }
+        let framing = if route.transport == Transport::Tcp {
+            socket.connect_timeout(&route.server.into(), route.patience)?;
+            socket.set_tcp_nodelay(true)?;
+            unpace_on_loopback((&socket).into(), route.server.ip());
+            socket.set_nonblocking(true)?;
+            let (outbox, records) = (Outbox::default(), Records::new());
+            Framing::Stream { outbox, records, is_blocked: false }
+        } else {
+            // A send waits only for the network card, so it may block: that loses no datagram.
+            socket.set_write_timeout(Some(route.patience))?;
+            socket.connect(&route.server.into())?;
+            Framing::Datagrams { heads: Vec::new(), queued: Vec::new() }
+        };
+        Ok(Self { socket, framing })
+    }
+
+    /// Asks for a receive buffer. The kernel doubles the size, and caps it at `rmem_max`.
+    pub fn set_receive_buffer(&self, bytes: usize) -> io::Result<()> {
+        self.socket.set_recv_buffer_size(bytes)
+    }
+
+    /// Queues a message: what `encode` appends, and then the payload that it returns.
+    pub fn queue(&mut self, encode: impl FnOnce(&mut Vec<u8>) -> &'static [u8]) {
+        match &mut self.framing {
+            Framing::Stream { outbox, .. } => outbox.push(encode),
+            Framing::Datagrams { heads, queued } => {
+                let start = heads.len();
+                let payload = encode(heads);
+                queued.push((start..heads.len(), payload));
+            }
+        }
+    }
+
+    /// Whether the last flush left something that waits for the socket to become writable.
+    pub fn is_blocked(&self) -> bool {
+        matches!(self.framing, Framing::Stream { is_blocked: true, .. })
+    }
+
+    pub fn flush(&mut self, batch: &mut DatagramBatch) -> io::Result<()> {
+        match &mut self.framing {
+            Framing::Stream { outbox, is_blocked, .. } => {
+                outbox.flush(&self.socket)?;
+                *is_blocked = !outbox.is_empty();
+            }
+            Framing::Datagrams { heads, queued } => {
+                for messages in queued.chunks(BATCH) {
+                    let mut datagrams = [[IoSlice::new(&[]); 3]; BATCH];
+                    for (datagram, (head, payload)) in datagrams.iter_mut().zip(messages) {
+                        let padding = pacenfs_xdr::padding(payload.len());
+                        *datagram = [&heads[head.clone()], payload, padding].map(IoSlice::new);
+                    }
+                    batch.send(&self.socket, &datagrams[..messages.len()])?;
+                }
+                heads.clear();
+                queued.clear();
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads once, at most `datagrams` on UDP, and gives each whole message to `take`.
+    pub fn receive(
+        &mut self,
+        batch: &mut DatagramBatch,
+        datagrams: usize,
+        mut take: impl FnMut(&[u8]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let Framing::Stream { records, .. } = &mut self.framing else {
+            return batch.receive(&self.socket, datagrams)?.try_for_each(take);
+        };
+        match records.fill(&self.socket) {
+            Ok(0) => return Err(Error::Closed),
+            Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error.into()),
+            _ => {}
+        }
+        while let Some(record) = records.next()? {
+            take(record)?;
+        }
+        Ok(())
+    }
+}
+
+impl AsFd for Link {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}

@@ -1,0 +1,1 @@
+../os/build.rs

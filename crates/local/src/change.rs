@@ -1,0 +1,137 @@
+//! Changing attributes and names. All of this runs on the store's threads, as the caller.
+
+use std::fs::File;
+
+use pacenfs_os::fs::{Anchor, TimeChange};
+use pacenfs_store::{Error, Result, SetAttributes, SetTime};
+use rustix::fs::FileType;
+
+use super::Shared;
+use super::node::Node;
+use super::tree::{Reached, worth};
+
+impl Shared {
+    /// Applies `change`. A new size needs a descriptor that is open for `writing`.
+    pub(super) fn apply(
+        &self,
+        (anchor, kind): (&Anchor, FileType),
+        writing: Option<&File>,
+        change: &SetAttributes,
+    ) -> Result<()> {
+        if let Some(size) = change.size {
+            i64::try_from(size).map_err(|_| Error::TooLarge)?;
+            writing.ok_or(Error::Invalid)?.set_len(size)?;
+        }
+        if change.uid.is_some() || change.gid.is_some() {
+            anchor.set_owner(change.uid, change.gid)?;
+        }
+        // After the owner, because a new one clears the set-user-id and set-group-id bits.
+        if let Some(mode) = change.mode.filter(|_| kind != FileType::Symlink) {
+            self.tree.modes.set(anchor, mode & 0o7777)?;
+        }
+        let set_times = || anchor.set_times(encode(change.accessed), encode(change.modified));
+        match (change.accessed, change.modified) {
+            (None, None) => {}
+            // Any writer may touch one time, as clients do when they truncate. The kernel would
+            // allow that only to the owner, and to other writers only both at once.
+            (None, Some(SetTime::Now)) | (Some(SetTime::Now), None) => {
+                self.acting
+                    .as_server(set_times)?
+                    .or_else(|_| anchor.set_times(TimeChange::Now, TimeChange::Now))?;
+            }
+            _ => set_times()?,
+        }
+        Ok(())
+    }
+
+    pub(super) fn remove(&self, dir: &Node, name: &[u8], is_directory: bool) -> Result<()> {
+        let _locked = self.tree.lock_names(&[(dir.as_dir(), name)]);
+        let file = self.tree.enter(dir.as_dir(), name)?;
+        let remove = || dir.anchor.remove(name, is_directory);
+        self.tree.modes.changing(&[&dir.anchor], remove).map_err(|error| match error.into() {
+            Error::Exists => Error::NotEmpty,
+            error => error,
+        })?;
+        self.note_unlinked(file, dir, name);
+        Ok(())
+    }
+
+    pub(super) fn rename(
+        &self,
+        (from, name): (&Node, &[u8]),
+        (to, new_name): (&Node, &[u8]),
+    ) -> Result<()> {
+        let tree = &self.tree;
+        let _locked = tree.lock_names(&[(from.as_dir(), name), (to.as_dir(), new_name)]);
+        let moved = tree.enter(from.as_dir(), name)?;
+        let replaced = tree.enter(to.as_dir(), new_name).ok();
+        // A directory that moves has its `..` rewritten.
+        let directories = [&from.anchor, &to.anchor, &moved.anchor];
+        let directories = &directories[..if moved.status.is_dir() { 3 } else { 2 }];
+        tree.modes.changing(directories, || from.anchor.rename(name, &to.anchor, new_name))?;
+        // Between two names of one file, a rename does nothing.
+        if replaced.as_ref().is_some_and(|replaced| replaced.key() == moved.key()) {
+            return Ok(());
+        }
+        tree.index.relocate(
+            moved.key(),
+            (from.key(), name),
+            (to.key(), new_name),
+            worth(&moved.status),
+        );
+        if let Some(replaced) = replaced {
+            self.note_unlinked(replaced, to, new_name);
+        }
+        if let Some(id) = moved.known_id {
+            tree.record_link(id, to.as_dir(), new_name);
+            tree.record_unlink(id, (from.as_dir(), name), true);
+            tree.record_changes(id, &moved.anchor, &moved.volume);
+        }
+        Ok(())
+    }
+
+    pub(super) fn link(&self, file: &Node, dir: &Node, name: &[u8]) -> Result<()> {
+        let _locked = self.tree.lock_names(&[(dir.as_dir(), name)]);
+        let link = || dir.anchor.link(name, &file.anchor);
+        self.tree.modes.changing(&[&dir.anchor], link).map_err(|error| match error.into() {
+            // No name was looked up, so it is the file or the directory that has gone.
+            Error::NotFound => Error::Stale,
+            error => error,
+        })?;
+        self.tree.record_link(file.id, dir.as_dir(), name);
+        if let Ok(status) = file.anchor.status() {
+            self.tree.note_entry(dir, name, file.id, &status);
+        }
+        Ok(())
+    }
+
+    /// Brings the caches up to date after `file` has lost `name` in `dir`.
+    fn note_unlinked(&self, file: Reached, dir: &Node, name: &[u8]) {
+        let tree = &self.tree;
+        // Only the link count is proof: the file may have other names, or have been swapped.
+        let is_gone = file.anchor.status().is_ok_and(|now| file.volume.has_removed(&now));
+        let is_gone = file.known_id.map_or(is_gone, |id| {
+            let has_other_names = !is_gone && !file.status.is_dir() && file.status.links > 1;
+            tree.record_changes(id, &file.anchor, &file.volume);
+            tree.record_unlink(id, (dir.as_dir(), name), has_other_names)
+        });
+        match file.id() {
+            Ok(id) if is_gone => tree.bury(id),
+            id => {
+                tree.index.forget(file.key(), dir.key(), name);
+                tree.nodes.remove(file.key());
+                if let Some(writer) = id.ok().and_then(|id| tree.writers.peek(id)) {
+                    tree.writers.close_if_clean(writer);
+                }
+            }
+        }
+    }
+}
+
+fn encode(time: Option<SetTime>) -> TimeChange {
+    match time {
+        None => TimeChange::Keep,
+        Some(SetTime::Now) => TimeChange::Now,
+        Some(SetTime::To(time)) => TimeChange::To((time.seconds, time.nanoseconds)),
+    }
+}

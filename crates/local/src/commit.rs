@@ -1,0 +1,172 @@
+//! Making files of every kind durable.
+
+use std::fs::File;
+use std::io;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use pacenfs_os::fs::{self, Access};
+use pacenfs_os::is_shortage;
+use pacenfs_store::{ByteRange, Error, FileId, Result};
+use rustix::fs::FileType;
+
+use super::node::Node;
+use super::tree::Tree;
+use super::writers::{Turn, Writer};
+use super::{LocalStore, RangeSync};
+
+/// Settles what `Auto` means here.
+pub(super) fn choose(method: RangeSync) -> io::Result<RangeSync> {
+    match method {
+        RangeSync::Auto if fs::check_ring().is_ok() => Ok(RangeSync::IoUring),
+        RangeSync::Auto => Ok(RangeSync::Msync),
+        RangeSync::IoUring => fs::check_ring().map(|()| method).map_err(|error| {
+            io::Error::new(
+                io::ErrorKind::Unsupported,
+                format!("io_uring is not available: {error}"),
+            )
+        }),
+        RangeSync::Msync | RangeSync::Fsync => Ok(method),
+    }
+}
+
+impl LocalStore {
+    pub(super) async fn make_durable(&self, id: FileId, range: ByteRange) -> Result<()> {
+        // The change has been made, so a shortage of descriptors must not fail its sync.
+        let found = self.node(id).await;
+        let (writer, shared) = (self.tree().writers.get(id), Arc::clone(&self.shared));
+        let node = match found {
+            Err(Error::TryLater) if writer.is_some() || self.tree().is_covered_by_root(id) => None,
+            found => Some(found?),
+        };
+        let turn = match &writer {
+            Some(writer) => Some(writer.turn().await),
+            None => None,
+        };
+        let commit = move || {
+            let (tree, method) = (&shared.tree, shared.range_sync);
+            let synced = match (node, writer.zip(turn.as_ref())) {
+                (Some(node), Some((writer, turn))) => {
+                    tree.sync_written(&node, writer, turn, range, method)
+                }
+                (Some(node), None) => tree.sync_unwritten(&node, range, method),
+                (None, Some((writer, turn))) => writer.sync(turn),
+                (None, None) => tree.sync_all_around(id),
+            };
+            tree.writers.report_loss(id).and(synced.map_err(Into::into))
+        };
+        self.shared.syncs.run(None, commit).await
+    }
+}
+
+impl Tree {
+    fn sync_written(
+        &self,
+        node: &Node,
+        writer: Arc<Writer>,
+        turn: &Turn,
+        range: ByteRange,
+        method: RangeSync,
+    ) -> io::Result<()> {
+        writer.sync_by(turn, range, |file| {
+            let ranged = if writer.is_parked && method == RangeSync::Msync {
+                // A mapping must be of a descriptor that can write. That one may miss an error.
+                let writing = node.anchor.open(Access::ReadWrite).ok();
+                let synced = writing.and_then(|it| sync_range(node, &it, range, method));
+                synced.map(|synced| fs::take_write_error(file).and(synced))
+            } else {
+                sync_range(node, file, range, method)
+            };
+            ranged.unwrap_or_else(|| file.sync_all())
+        })?;
+        self.release_program(node, writer);
+        Ok(())
+    }
+
+    /// Syncs a file that the store has not written lately. Another program or run may have.
+    fn sync_unwritten(&self, node: &Node, range: ByteRange, method: RangeSync) -> io::Result<()> {
+        if !matches!(node.kind, FileType::RegularFile | FileType::Directory) {
+            return self.sync_unopened(node);
+        }
+        let file = match self.opening(|| self.modes.open(&node.anchor, Access::Read)) {
+            // FUSE hears only of syncs of the file itself.
+            Err(error)
+                if error.kind() == io::ErrorKind::PermissionDenied
+                    && node.kind == FileType::RegularFile
+                    && !node.volume.is_local() =>
+            {
+                self.opening(|| node.anchor.open(Access::Write))?
+            }
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                return self.sync_unopened(node);
+            }
+            Err(error) if is_shortage(&error) && self.is_covered_by_root(node.id) => {
+                return self.sync_all_around(node.id);
+            }
+            opened => opened?,
+        };
+        // A mapping of a descriptor that cannot write would sync nothing.
+        let is_ranged = method == RangeSync::IoUring && node.kind == FileType::RegularFile;
+        is_ranged
+            .then(|| sync_range(node, &file, range, method))
+            .flatten()
+            .unwrap_or_else(|| file.sync_all())
+    }
+
+    /// Syncs what cannot be opened through the nearest directory that can: all of the file system,
+    /// since nothing less covers a change to such a file's attributes.
+    fn sync_unopened(&self, node: &Node) -> io::Result<()> {
+        let (mut key, mut is_covered_by_parent) = (node.key(), node.is_as_created.load(SeqCst));
+        let mut route = self.index.route(key).unwrap_or_default();
+        while !route.is_empty()
+            && let Some(parent) = self.index.parent(key).filter(|it| it.volume == node.id.volume)
+        {
+            route.truncate(route.iter().rposition(|byte| *byte == b'/').unwrap_or(0));
+            if let Ok(Some(dir)) = self.follow(&route, parent)
+                && let Ok(dir) = self.opening(|| dir.anchor.open(Access::Read))
+            {
+                if !is_covered_by_parent {
+                    fs::sync_volume(&dir)?;
+                }
+                let is_done = !is_covered_by_parent && node.volume.is_local();
+                return if is_done { Ok(()) } else { dir.sync_all() };
+            }
+            (key, is_covered_by_parent) = (parent, false);
+        }
+        self.sync_all_around(node.id)
+    }
+
+    /// Whether [`Self::sync_all_around`] is as good as syncing the file. FUSE may ignore it.
+    fn is_covered_by_root(&self, id: FileId) -> bool {
+        id.volume == 0 && self.root.volume.is_local() && self.opened_root.is_some()
+    }
+
+    /// Syncs the file's whole file system, or more, and opens nothing.
+    fn sync_all_around(&self, id: FileId) -> io::Result<()> {
+        match &self.opened_root {
+            Some(root) if id.volume == 0 => fs::sync_volume(root),
+            _ => fs::sync_everything(),
+        }
+    }
+}
+
+/// `None` if only a sync of the whole file will do.
+fn sync_range(
+    node: &Node,
+    file: &File,
+    range: ByteRange,
+    method: RangeSync,
+) -> Option<io::Result<()>> {
+    // FUSE knows no ranges, and may map a file behind its daemon's back.
+    if !node.volume.is_local() {
+        return None;
+    }
+    i64::try_from(range.end).ok()?;
+    let length = NonZeroU32::new(range.len().try_into().ok()?)?;
+    match method {
+        RangeSync::IoUring => fs::sync_by_ring(file, range.start, length).ok(),
+        RangeSync::Msync => fs::sync_by_mapping(file, range.start, length).ok(),
+        RangeSync::Auto | RangeSync::Fsync => None,
+    }
+}

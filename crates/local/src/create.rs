@@ -1,0 +1,211 @@
+//! Making new files. All of this runs on the store's threads, as the caller.
+
+use std::fs::File;
+use std::io;
+use std::sync::atomic::Ordering::SeqCst;
+
+use pacenfs_os::fs::{Anchor, Family, Status};
+use pacenfs_store::{Attributes, Device, Error, NewFile, Result, SetAttributes};
+use rustix::fs::FileType;
+
+use super::Shared;
+use super::modes::chmod_drops_group_bit;
+use super::node::Node;
+use super::query::describe;
+use super::tree::Reached;
+
+const SET_GROUP_ID: u32 = 0o2000;
+
+/// A [`NewFile`] that can move to another thread.
+pub(super) enum Blueprint {
+    Regular,
+    Directory,
+    Symlink(Vec<u8>),
+    Special(FileType, Device),
+}
+
+impl From<NewFile<'_>> for Blueprint {
+    fn from(file: NewFile<'_>) -> Self {
+        match file {
+            NewFile::Regular => Self::Regular,
+            NewFile::Directory => Self::Directory,
+            NewFile::Symlink(target) => Self::Symlink(target.to_vec()),
+            NewFile::BlockDevice(device) => Self::Special(FileType::BlockDevice, device),
+            NewFile::CharDevice(device) => Self::Special(FileType::CharacterDevice, device),
+            NewFile::Socket => Self::Special(FileType::Socket, Device::default()),
+            NewFile::Fifo => Self::Special(FileType::Fifo, Device::default()),
+        }
+    }
+}
+
+/// One file to be made.
+pub(super) struct Creation<'a> {
+    pub shared: &'a Shared,
+    pub dir: &'a Node,
+    pub name: &'a [u8],
+    pub initial: SetAttributes,
+}
+
+/// A file that has been made and given its attributes.
+struct Made {
+    reached: Reached,
+    writing: Option<File>,
+    was_adjusted: bool,
+}
+
+impl Creation<'_> {
+    pub(super) fn run(&self, blueprint: &Blueprint) -> Result<Attributes> {
+        let tree = &self.shared.tree;
+        let _locked = tree.lock_names(&[(self.dir.as_dir(), self.name)]);
+        let Made { mut reached, writing, was_adjusted } = match blueprint {
+            Blueprint::Regular => self.make_regular(),
+            other => self.make_other(other),
+        }
+        .map_err(|error| if error == Error::NotFound { Error::Stale } else { error })?;
+        tree.record_new(self.dir.as_dir(), self.name, &mut reached)?;
+        let (node, status) = tree.adopt_entry(self.dir, self.name, reached)?;
+        match writing {
+            Some(file) => drop(tree.keep_writer(&node, file)),
+            None => node.is_as_created.store(!was_adjusted && !status.is_dir(), SeqCst),
+        }
+        Ok(describe(node.id, &status))
+    }
+
+    fn mode(&self) -> u32 {
+        self.initial.mode.unwrap_or(0o600) & 0o7777
+    }
+
+    fn in_dir<T>(&self, change: impl Fn(&Anchor) -> io::Result<T>) -> io::Result<T> {
+        self.shared.tree.modes.changing(&[&self.dir.anchor], || change(&self.dir.anchor))
+    }
+
+    fn make_regular(&self) -> Result<Made> {
+        let tree = &self.shared.tree;
+        // Times may be the verifier of an exclusive create, and then must come with the name.
+        let has_times = self.initial.accessed.is_some() || self.initial.modified.is_some();
+        if has_times
+            && tree.tuning.use_unnamed_files
+            && let Ok(file) = self.in_dir(|dir| dir.make_unnamed_file(self.mode()))
+            && let Ok(made) = self.finish_regular(file)
+        {
+            match self.in_dir(|dir| dir.link(self.name, &made.reached.anchor)) {
+                Ok(()) => return self.name_made(made),
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                    return Err(Error::Exists);
+                }
+                // The plain way works, or fails for a better reason.
+                Err(_) => {}
+            }
+        }
+        let file = tree.opening(|| self.in_dir(|dir| dir.make_file(self.name, self.mode())))?;
+        self.finish_regular(file).inspect_err(|_| self.undo(false))
+    }
+
+    fn finish_regular(&self, file: File) -> Result<Made> {
+        let tree = &self.shared.tree;
+        let anchor = tree.opening(|| self.dir.anchor.made_child(self.name, &file))?;
+        let status = tree.status(&anchor)?;
+        self.adjust(Reached::new(anchor, status, self.dir.volume), Some(file))
+    }
+
+    fn name_made(&self, mut made: Made) -> Result<Made> {
+        let tree = &self.shared.tree;
+        // An anchor from before the link would never learn the name, nor follow it when it moves.
+        match tree.open_entry(self.dir.as_dir(), self.name) {
+            Ok(named) if named.key() == made.reached.key() => made.reached = named,
+            _ => made.reached.status = tree.status(&made.reached.anchor)?,
+        }
+        Ok(made)
+    }
+
+    fn make_other(&self, blueprint: &Blueprint) -> Result<Made> {
+        let (name, mode) = (self.name, self.mode());
+        let kind = self.in_dir(|dir| match blueprint {
+            Blueprint::Symlink(target) => {
+                dir.make_symlink(name, target).map(|()| FileType::Symlink)
+            }
+            Blueprint::Special(kind, Device { major, minor }) => {
+                dir.make_special(name, *kind, mode, (*major, *minor)).map(|()| *kind)
+            }
+            _ => dir.make_directory(name, mode).map(|()| FileType::Directory),
+        })?;
+        let undo = |_: &Error| self.undo(kind == FileType::Directory);
+        match self.shared.tree.open_entry(self.dir.as_dir(), name).map_err(Error::from) {
+            Ok(reached) if reached.status.kind == kind => {
+                self.adjust(reached, None).inspect_err(undo)
+            }
+            // Something else has taken the name already, and must be left alone.
+            Ok(_) | Err(Error::NotFound) => Err(Error::Exists),
+            Err(error) => Err(error).inspect_err(undo),
+        }
+    }
+
+    /// Sets what the call that made the file could not, or what the umask took away.
+    fn adjust(&self, mut reached: Reached, writing: Option<File>) -> Result<Made> {
+        let made = &reached.status;
+        let mut change = self.initial;
+        change.size = change.size.filter(|size| *size != 0 && writing.is_some());
+        change.uid = change.uid.filter(|uid| *uid != made.uid);
+        change.gid = change.gid.filter(|gid| *gid != made.gid);
+        let clears_set_ids = change.size.is_some() || change.uid.or(change.gid).is_some();
+        change.mode = self.mode_to_set(made, clears_set_ids)?;
+        let was_adjusted = change != SetAttributes::default();
+        if was_adjusted {
+            // A caller outside the directory's group would clear the bit that it inherited.
+            let keeps_group_bit = made.is_dir()
+                && made.mode & SET_GROUP_ID != 0
+                && self.shared.acting.is_user(made.uid);
+            if let Some(mode) = change.mode.take_if(|_| keeps_group_bit) {
+                self.shared.acting.as_server(|| reached.anchor.set_mode(mode))??;
+            }
+            self.apply(&reached, writing.as_ref(), change)?;
+            reached.status = self.shared.tree.status(&reached.anchor)?;
+        }
+        self.shared.tree.modes.note_given(&reached.status);
+        Ok(Made { reached, writing, was_adjusted })
+    }
+
+    /// Like `open` and `mkdir`, this does not fail for an owner or a mode that the file system has
+    /// no place for. On FAT a new file is not even its maker's to change.
+    fn apply(&self, made: &Reached, writing: Option<&File>, change: SetAttributes) -> Result<()> {
+        let (Shared { acting, .. }, none) = (self.shared, SetAttributes::default());
+        let apply = |part| self.shared.apply((&made.anchor, made.status.kind), writing, &part);
+        let has_fixed_owner =
+            made.volume.family == Family::Fat || made.status.uid != acting.present_uid();
+        let tolerate = |applied, may_be_refused| match applied {
+            Err(Error::NotPermitted | Error::AccessDenied) if may_be_refused => Ok(()),
+            Err(Error::Unsupported) => Ok(()),
+            applied => applied,
+        };
+        let SetAttributes { size, uid, gid, mode, accessed, modified, .. } = change;
+        apply(none.with_size(size))?;
+        tolerate(apply(none.with_uid(uid).with_gid(gid)), has_fixed_owner)?;
+        tolerate(apply(none.with_mode(mode)), true)?;
+        let set_times = || apply(none.with_accessed(accessed).with_modified(modified));
+        // Only a descriptor proves that this is the file that the caller has made.
+        let is_helped = has_fixed_owner && writing.is_some();
+        let timed = if is_helped { acting.as_server(set_times)? } else { set_times() };
+        tolerate(timed, has_fixed_owner)
+    }
+
+    fn mode_to_set(&self, made: &Status, clears_set_ids: bool) -> Result<Option<u32>> {
+        let inherited = if made.is_dir() { made.mode & SET_GROUP_ID } else { 0 };
+        let mut mode = self.mode() | inherited;
+        // A default access control list takes the umask's place, and has the last word.
+        if (mode ^ made.mode) & 0o777 != 0 && self.dir.anchor.has_default_acl()? {
+            mode = mode & !0o777 | made.mode & 0o777;
+        }
+        // What the umask took matters less than the bit that the directory has inherited.
+        let is_ordinary_user = self.shared.acting.only_user().is_some();
+        if is_ordinary_user && inherited != 0 && chmod_drops_group_bit(made)? {
+            return Ok(None);
+        }
+        let is_right = mode == made.mode && !(clears_set_ids && mode & 0o6000 != 0);
+        Ok(Some(mode).filter(|_| !is_right && made.kind != FileType::Symlink))
+    }
+
+    /// A call that fails should leave nothing behind. Its own error is the one to report.
+    fn undo(&self, is_directory: bool) {
+        let _ = self.in_dir(|dir| dir.remove(self.name, is_directory));
+    }
+}

@@ -1,0 +1,145 @@
+//! Which mounts a file lies behind. The store enters them all, and the server decides who may.
+//!
+//! An id does not tell: a bind mount shows files under the ids that they have anyway.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use pacenfs_os::fs::Status;
+use pacenfs_os::mounts::{self, Crossed, MountTable};
+use pacenfs_store::{Error, FileId, Name, Result};
+
+use super::LocalStore;
+use super::node::Node;
+use super::tree::{Reached, Tree};
+
+/// Where a file is on this machine.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Location {
+    pub path: PathBuf,
+    pub mount: u64,
+    pub inode: u64,
+    /// Never set before Linux 5.8, or on other systems.
+    pub is_mount_root: bool,
+}
+
+#[doc(hidden)]
+impl LocalStore {
+    /// Where `id` is, if that is known without a search. This may block.
+    pub fn known_location(&self, id: FileId) -> Option<Location> {
+        let tree = self.tree();
+        tree.trusted(id).or_else(|| Some(tree.locate(id).ok()??.0))?.location().ok()
+    }
+
+    /// True only if `id` was seen lately with no mount between it and the root.
+    pub fn is_on_root_mount(&self, id: FileId) -> bool {
+        let tree = self.tree();
+        let own = tree.root.mount.get();
+        own.is_some() && tree.trusted(id).is_some_and(|node| node.mount.get() == own)
+    }
+
+    pub async fn location(&self, id: FileId) -> Result<Location> {
+        let node = self.node(id).await?;
+        self.read_off_thread(move |_| Ok(node.location()?)).await
+    }
+
+    /// The mounts on the way from the root to `id`.
+    pub async fn mounts_above(&self, id: FileId) -> Result<Vec<Crossed>> {
+        let own = self.mount_of(&self.tree().root).await?;
+        for _ in 0..2 {
+            let node = self.node(id).await?;
+            let mount = self.mount_of(&node).await?;
+            if mount == own || self.tree().is_uncovered(&node) {
+                return Ok(Vec::new());
+            }
+            if let Some(way) = MountTable::current()?.between(own, mount) {
+                return Ok(way);
+            }
+            // Its mount was detached, and another may show it by now.
+            self.read_off_thread(move |tree| Ok(drop(tree.nodes.remove(id.into())))).await?;
+        }
+        Err(Error::Stale)
+    }
+
+    /// A test that is false for a name in `dir` only if nothing is mounted on it.
+    pub async fn may_be_covered(&self, dir: FileId) -> Result<impl Fn(&Name) -> bool> {
+        let below = self.mount_of(&self.node(dir).await?).await?;
+        let table = MountTable::current()?;
+        Ok(move |name: &Name| table.may_cover(below, name.as_bytes()))
+    }
+
+    /// The mounts that stand on the entry `name` of `dir`, lowest first.
+    pub async fn mounts_on(&self, dir: FileId, name: &Name) -> Result<Vec<Crossed>> {
+        let dir = self.node(dir).await?;
+        let (below, table) = (self.mount_of(&dir).await?, MountTable::current()?);
+        if !table.may_cover(below, name.as_bytes()) {
+            return Ok(Vec::new());
+        }
+        let name = name.clone();
+        self.read_off_thread(move |tree| {
+            let entry = tree.opening(|| tree.modes.child(&dir.anchor, name.as_bytes()))?;
+            table.between(below, mounts::of(entry.on_same_volume())?).ok_or(Error::TryLater)
+        })
+        .await
+    }
+
+    /// Looks for a way to `id` that crosses fewer mounts, and says whether it took one. A file that
+    /// was met through a bind mount may have its own place in the export too.
+    pub async fn take_shorter_way(&self, id: FileId) -> Result<bool> {
+        let node = self.node(id).await?;
+        self.identify_off_thread(move |tree| {
+            let until = tree.trust_from_now();
+            let shorter = tree.shorter_way(&node)?;
+            // Also without one, so that the next lookup of a hard link to it sets the way.
+            tree.nodes.remove(node.key());
+            Ok(shorter.map(|reached| tree.adopt(reached, until)).transpose()?.is_some())
+        })
+        .await
+    }
+
+    async fn mount_of(&self, node: &Arc<Node>) -> Result<u64> {
+        if node.volume.is_local() || node.mount.get().is_some() {
+            return Ok(node.mount()?);
+        }
+        let node = Arc::clone(node);
+        Box::pin(self.read_off_thread(move |_| Ok(node.mount()?))).await
+    }
+}
+
+impl Tree {
+    fn shorter_way(&self, node: &Node) -> io::Result<Option<Reached>> {
+        let (Ok(root), Ok(met)) = (self.root.location(), node.location()) else { return Ok(None) };
+        // Paths change without notice, so the table is read afresh.
+        let table = self.opening(MountTable::read)?;
+        let ancestry: Vec<_> = table.ancestry(met.mount).collect();
+        let Some((met_on, above)) = ancestry.split_first() else { return Ok(None) };
+        for path in above.iter().rev().filter_map(|mount| mount.translate(&met.path, met_on)) {
+            if let Ok(route) = path.strip_prefix(&root.path)
+                && let Some(reached) = self.descend_to(route.as_os_str().as_bytes(), node.key())?
+            {
+                return Ok(Some(reached));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Node {
+    pub(super) fn mount(&self) -> io::Result<u64> {
+        match self.mount.get() {
+            Some(mount) => Ok(*mount),
+            None => {
+                mounts::of(self.anchor.on_same_volume()).map(|it| *self.mount.get_or_init(|| it))
+            }
+        }
+    }
+
+    pub(super) fn location(&self) -> io::Result<Location> {
+        let Status { inode, is_mount_root, .. } = self.anchor.status()?;
+        let path = OsString::from_vec(self.anchor.last_path()?).into();
+        Ok(Location { path, mount: self.mount()?, inode, is_mount_root })
+    }
+}

@@ -1,0 +1,258 @@
+//! Keeping the `id_table` in step with the volumes whose files have their ids from it.
+//!
+//! A name is locked from before it is opened or changed until the table has been told. Otherwise a
+//! lookup could take a file that the store has just renamed for a new one.
+
+use std::hash::BuildHasher;
+use std::io;
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use foldhash::fast::RandomState;
+use pacenfs_os::fs::{Access, Anchor, Entries, Entry, Family, Status};
+use pacenfs_store::{Error, FileId, Result};
+use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
+use smallvec::SmallVec;
+
+use super::clock::Moment;
+use super::id_table::{ABOVE_TOP, IdTable, OwnId, Place, Sighting};
+use super::tree::{Dir, Reached, Tree, leads_nowhere};
+use super::volume::{Key, Volume};
+use super::{LocalStore, search};
+
+const NAME_LOCKS: usize = 256;
+
+/// The root's id within the store, if its volume is recorded. The one that clients get is known
+/// only when the table has been read.
+pub(super) const RECORDED_ROOT: FileId = FileId::new(ABOVE_TOP);
+
+pub(super) type NameGuards<'a> = SmallVec<[ReentrantMutexGuard<'a, ()>; 2]>;
+
+struct Opened {
+    table: Arc<IdTable>,
+    root: FileId,
+}
+
+pub(super) struct Recording {
+    opened: ArcSwap<Opened>,
+    hasher: RandomState,
+    name_locks: Box<[ReentrantMutex<()>]>,
+}
+
+impl Recording {
+    /// Until there is a state directory, the table is in memory.
+    pub(super) fn new(root: &Reached) -> io::Result<Self> {
+        Ok(Self {
+            opened: ArcSwap::from_pointee(Opened::new(Arc::new(IdTable::in_memory()), root)?),
+            hasher: RandomState::default(),
+            name_locks: (0..NAME_LOCKS).map(|_| ReentrantMutex::new(())).collect(),
+        })
+    }
+}
+
+impl Opened {
+    fn new(table: Arc<IdTable>, root: &Reached) -> io::Result<Self> {
+        let mut id = root.volume.identify(&root.anchor, &root.status)?;
+        if root.volume.is_recorded {
+            let (place, seen) = (top_of(root.volume), root.sighting(None)?);
+            // Every mount of the export depends on it, however lately it has changed.
+            let own = OwnId { id, since: i64::MIN };
+            id = table.with(|records| {
+                records
+                    .recognize(&place, &seen, &[])
+                    .unwrap_or_else(|| records.add(&place, &seen, own))
+            });
+        }
+        Ok(Self { table, root: id })
+    }
+}
+
+impl Reached {
+    fn sighting(&self, directory: Option<&Status>) -> io::Result<Sighting> {
+        Sighting::of(&self.anchor, &self.status, &self.volume, directory)
+    }
+
+    fn own_id(&self) -> io::Result<OwnId> {
+        let (since, _) = self.status.born.unwrap_or(self.status.changed);
+        Ok(OwnId { id: self.volume.identify(&self.anchor, &self.status)?, since })
+    }
+}
+
+impl LocalStore {
+    /// Takes the place of `open_state` where another server has the state directory.
+    pub fn do_without_state(&self) {
+        self.tree().id_table().adopt_no_ids();
+    }
+
+    /// Makes the ids that have been given out so far outlast a crash.
+    pub(super) async fn save_ids(&self) -> Result<()> {
+        if !self.tree().recording.opened.load().table.has_unsaved() {
+            return Ok(());
+        }
+        let shared = Arc::clone(&self.shared);
+        let save = move || {
+            let table = shared.tree.id_table();
+            if table.begin_census_if_due() {
+                search::start_census(&shared);
+            }
+            table.save().map_err(|_| Error::Io)
+        };
+        Box::pin(self.shared.syncs.run(None, save)).await
+    }
+}
+
+impl Tree {
+    pub(super) fn id_table(&self) -> Arc<IdTable> {
+        Arc::clone(&self.recording.opened.load().table)
+    }
+
+    /// The root's id as clients know it.
+    pub(super) fn root_id(&self) -> FileId {
+        if self.root.volume.is_recorded { self.recording.opened.load().root } else { self.root.id }
+    }
+
+    /// Takes up the table in the first state directory offered, or writes it again if it is gone.
+    pub(super) fn open_id_table(&self, dir: &Path) -> io::Result<()> {
+        if !self.id_table().is_kept() {
+            let root = self.descend(b"")?.ok_or(io::ErrorKind::NotFound)?;
+            self.recording.opened.store(Arc::new(Opened::new(IdTable::open(dir)?, &root)?));
+            self.nodes.evict(|_| true);
+        }
+        self.id_table().save()
+    }
+
+    /// The key under which `dir` is known for good.
+    pub(super) fn lasting_key(&self, dir: Dir<'_>) -> Key {
+        if dir.key == self.root.key() { self.root_id().into() } else { dir.key }
+    }
+
+    fn place(&self, dir: Dir<'_>, name: &[u8]) -> Place {
+        let name = match dir.volume.family {
+            Family::Fat => name.to_ascii_lowercase().into(),
+            _ => name.into(),
+        };
+        Place { dir: self.lasting_key(dir), name }
+    }
+
+    /// Locks those of `names` that are on a recorded volume.
+    pub(super) fn lock_names(&self, names: &[(Dir<'_>, &[u8])]) -> NameGuards<'_> {
+        let Recording { hasher, name_locks, .. } = &self.recording;
+        let recorded = names.iter().filter(|(dir, _)| dir.volume.is_recorded);
+        let mut locks: SmallVec<[_; 2]> = recorded
+            .map(|&(dir, name)| hasher.hash_one(self.place(dir, name)) as usize % NAME_LOCKS)
+            .collect();
+        locks.sort_unstable();
+        locks.into_iter().map(|lock| name_locks[lock].lock()).collect()
+    }
+
+    /// Where `file` is, which has `name` in `dir`, and how it looks.
+    fn sight(&self, dir: Dir<'_>, name: &[u8], file: &Reached) -> io::Result<(Place, Sighting)> {
+        if file.volume.id != dir.volume.id {
+            return Ok((top_of(file.volume), file.sighting(None)?));
+        }
+        Ok((self.place(dir, name), file.sighting(Some(&dir.anchor.status()?))?))
+    }
+
+    /// The id of `file`, which has `name` in `dir`. One that has none gets one if it `needs_id`.
+    pub(super) fn recognize(
+        &self,
+        (dir, name): (Dir<'_>, &[u8]),
+        file: &Reached,
+        needs_id: bool,
+    ) -> io::Result<Option<FileId>> {
+        let ((place, seen), table) = (self.sight(dir, name, file)?, self.id_table());
+        let candidates = table.with(|records| records.candidates(&place, &seen));
+        let is_it =
+            |id| self.is_held(id, &seen).or_else(|| self.holds_child_of(file, id).then_some(true));
+        let held: Vec<_> = candidates.into_iter().filter_map(|id| Some((id, is_it(id)?))).collect();
+        let known = table.with(|records| records.recognize(&place, &seen, &held));
+        if known.is_some() || !needs_id {
+            return Ok(known);
+        }
+        let own = file.own_id()?;
+        // It may have been met by another name meanwhile.
+        Ok(Some(table.with(|records| {
+            records
+                .recognize(&place, &seen, &held)
+                .unwrap_or_else(|| records.add(&place, &seen, own))
+        })))
+    }
+
+    /// Whether the cached descriptor of `id` is of the file that is `seen`, if that can be told.
+    fn is_held(&self, id: FileId, seen: &Sighting) -> Option<bool> {
+        let node = self.nodes.get(id.into(), Moment::now());
+        let node = node.filter(|node| Anchor::FOLLOWS_FILE && node.id == id)?;
+        let status = match node.anchor.status() {
+            Ok(status) if status.links > 0 => status,
+            Err(error) if !leads_nowhere(&error) => return None,
+            // On FUSE, a descriptor may be of just one of a file's names.
+            _ => return (!seen.has_other_names).then_some(false),
+        };
+        let is_it = seen.is(&Sighting::of(&node.anchor, &status, &node.volume, None).ok()?);
+        (is_it || !seen.has_other_names).then_some(is_it)
+    }
+
+    /// Whether `file` is a directory with one of the files of `id` in it, as that was last seen.
+    /// A move would have changed that file, so this is the same directory.
+    fn holds_child_of(&self, file: &Reached, id: FileId) -> bool {
+        let (dir, table) = (Dir { key: id.into(), ..file.as_dir() }, self.id_table());
+        let check = |Entry { name, .. }: Entry<'_>| match table
+            .is_unchanged(&self.place(dir, name), || dir.anchor.status_of(name).ok())
+        {
+            true => ControlFlow::Break(()),
+            false => ControlFlow::Continue(()),
+        };
+        // FAT has birth times, and its moves leave no other trace.
+        let is_of_use = file.status.is_dir() && file.volume.family != Family::Fat;
+        let opened = is_of_use.then(|| self.modes.open(dir.anchor, Access::Read).ok()).flatten();
+        let entries = opened.and_then(|opened| Entries::from_offset(opened, 0));
+        entries.is_some_and(|entries| matches!(entries.visit(0, check), Ok(false)))
+    }
+
+    /// Gives an id to `file`, which the store has just made as `name` in `dir`.
+    pub(super) fn record_new(
+        &self,
+        dir: Dir<'_>,
+        name: &[u8],
+        file: &mut Reached,
+    ) -> io::Result<()> {
+        if file.volume.is_recorded {
+            let (place, seen) = self.sight(dir, name, file)?;
+            let own = OwnId { since: i64::MAX, ..file.own_id()? };
+            file.known_id = Some(self.id_table().with(|records| records.add(&place, &seen, own)));
+        }
+        Ok(())
+    }
+
+    /// Records that the store has given `id` the name `name` in `dir`.
+    pub(super) fn record_link(&self, id: FileId, dir: Dir<'_>, name: &[u8]) {
+        if dir.volume.is_recorded {
+            self.id_table().with(|records| records.link(id, self.place(dir, name)));
+        }
+    }
+
+    /// Records that the store has taken `name` in `dir` from `id`, and says whether it is gone.
+    pub(super) fn record_unlink(
+        &self,
+        id: FileId,
+        (dir, name): (Dir<'_>, &[u8]),
+        has_other_names: bool,
+    ) -> bool {
+        self.id_table().with(|records| records.unlink(id, self.place(dir, name), has_other_names))
+    }
+
+    /// Records how `id` looks now, since a change that goes unseen can pass for a replacement.
+    pub(super) fn record_changes(&self, id: FileId, file: &Anchor, volume: &Volume) {
+        if let Ok(status) = file.status()
+            && let Ok(seen) = Sighting::of(file, &status, volume, None)
+        {
+            self.id_table().with(|records| records.restamp(id, &seen));
+        }
+    }
+}
+
+fn top_of(volume: Volume) -> Place {
+    Place { dir: volume.key(ABOVE_TOP), name: Arc::default() }
+}

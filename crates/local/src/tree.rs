@@ -1,0 +1,390 @@
+//! The exported tree: from ids and names to descriptors, always starting at the root.
+
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use foldhash::HashMap;
+use pacenfs_os::fs::{Access, Anchor, Patience, Status};
+use pacenfs_store::{Error, FileId, Result};
+use parking_lot::RwLock;
+
+use super::clock::Moment;
+use super::config::Tuning;
+use super::index::{Index, Worth};
+use super::modes::Modes;
+use super::node::{Node, Nodes};
+use super::recording::{RECORDED_ROOT, Recording};
+use super::snapshot::Snapshots;
+use super::sweeper::Bell;
+use super::underneath::Underneath;
+use super::volume::{Key, Volume};
+use super::writers::Writers;
+
+/// A file that a name or path has led to.
+pub(super) struct Reached {
+    pub anchor: Anchor,
+    pub status: Status,
+    pub volume: Volume,
+    /// Its id, where its own numbers do not tell.
+    pub known_id: Option<FileId>,
+}
+
+/// A directory whose entries are to be opened.
+#[derive(Clone, Copy)]
+pub(super) struct Dir<'a> {
+    pub anchor: &'a Anchor,
+    pub volume: Volume,
+    pub key: Key,
+}
+
+impl Node {
+    pub(super) fn as_dir(&self) -> Dir<'_> {
+        Dir { anchor: &self.anchor, volume: self.volume, key: self.key() }
+    }
+}
+
+impl Reached {
+    pub(super) fn new(anchor: Anchor, status: Status, volume: Volume) -> Self {
+        Self { anchor, status, volume, known_id: None }
+    }
+
+    pub(super) fn as_dir(&self) -> Dir<'_> {
+        Dir { anchor: &self.anchor, volume: self.volume, key: self.key() }
+    }
+
+    pub(super) fn key(&self) -> Key {
+        self.known_id.map_or(self.volume.key(self.status.inode), Key::from)
+    }
+
+    pub(super) fn id(&self) -> io::Result<FileId> {
+        self.known_id.map_or_else(|| self.volume.identify(&self.anchor, &self.status), Ok)
+    }
+}
+
+/// A node, and its status at the moment when it was found.
+pub(super) type Found = (Arc<Node>, Status);
+
+pub(super) struct Tree {
+    pub root: Arc<Node>,
+    /// For syncs when no descriptor is left. `None` if the server may not read the root.
+    pub opened_root: Option<File>,
+    /// The export's own, once the server has offered it.
+    pub state_dir: OnceLock<PathBuf>,
+    pub tuning: Tuning,
+    pub index: Index,
+    pub nodes: Nodes,
+    pub writers: Writers,
+    pub recording: Recording,
+    pub snapshots: Snapshots,
+    pub modes: Modes,
+    pub bell: Bell,
+    pub underneath: Underneath,
+    /// Whether the kernel has `openat2` and `RESOLVE_CACHED`: Linux 5.12 or later.
+    has_openat2: bool,
+    nested_volumes: RwLock<HashMap<u32, Volume>>,
+}
+
+impl Tree {
+    /// `only_user` is the ordinary user that the server runs as, if it does.
+    pub(super) fn open(anchor: Anchor, tuning: Tuning, only_user: Option<u32>) -> io::Result<Self> {
+        if let Err(error) = anchor.again() {
+            return Err(io::Error::other(format!("/proc must be mounted, but gave: {error}")));
+        }
+        // Fails now, not at each call, if the server may not look inside. Its own directory it can
+        // always open, and must: a client may have closed it, and needs the server to undo that.
+        let status = match anchor.status()? {
+            own if only_user == Some(own.uid) => own,
+            _ => anchor.status_of(c".")?,
+        };
+        let volume = Volume::root(&anchor, &status, tuning.use_kernel_handles)?;
+        let root = Reached::new(anchor, status, volume);
+        let id = if volume.is_recorded { RECORDED_ROOT } else { root.id()? };
+        let (recording, anchor) = (Recording::new(&root)?, root.anchor);
+        let trial = anchor.beneath(b".", Patience::CachedOnly).err().map(|error| error.kind());
+        Ok(Self {
+            opened_root: anchor.open(Access::Read).ok(),
+            root: Arc::new(Node::new(id, status.kind, volume, anchor, Moment::NEVER)),
+            state_dir: OnceLock::new(),
+            tuning,
+            index: Index::new(id.into(), tuning.index_bytes),
+            nodes: Nodes::new(tuning.nodes, &tuning.usage.nodes),
+            writers: Writers::new(tuning.writers, &tuning.usage.writers),
+            recording,
+            snapshots: Snapshots::default(),
+            modes: Modes::new(only_user),
+            bell: Bell::default(),
+            underneath: Underneath::default(),
+            has_openat2: tuning.use_openat2
+                && matches!(trial, None | Some(io::ErrorKind::WouldBlock)),
+            nested_volumes: RwLock::default(),
+        })
+    }
+
+    /// The volume with this id, if it has been met since the start.
+    pub(super) fn volume(&self, id: u32) -> Option<Volume> {
+        if id == 0 { Some(self.root.volume) } else { self.nested_volumes.read().get(&id).copied() }
+    }
+
+    /// How to touch `volume` from a thread that must not block, if there is a way.
+    pub(super) fn without_blocking(&self, volume: &Volume) -> Option<Patience> {
+        // tmpfs caches no missing names and refuses RWF_NOWAIT, but has nothing to wait for.
+        let patience = if volume.is_in_memory() { Patience::Wait } else { Patience::CachedOnly };
+        (self.has_openat2 && volume.is_local()).then_some(patience)
+    }
+
+    /// Runs `open`, and once more after emptying the caches if descriptors have run out.
+    pub(super) fn opening<T>(&self, open: impl Fn() -> io::Result<T>) -> io::Result<T> {
+        match open() {
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
+                self.nodes.evict(|_| true);
+                self.writers.settle_and_close(self.writers.unused(|_| true));
+                open()
+            }
+            opened => opened,
+        }
+    }
+
+    pub(super) fn status(&self, anchor: &Anchor) -> io::Result<Status> {
+        self.modes.status(anchor)
+    }
+
+    /// The node for `id`, if it is cached and was seen inside the export lately.
+    pub(super) fn trusted(&self, id: FileId) -> Option<Arc<Node>> {
+        if id == self.root_id() {
+            return Some(Arc::clone(&self.root));
+        }
+        let now = Moment::now();
+        self.nodes
+            .get(id.into(), now)
+            .filter(|node| node.id == id && now < node.trusted_until.get())
+            // Looking could block, unless the volume is local.
+            .filter(|node| {
+                Anchor::FOLLOWS_FILE || node.volume.is_local() && node.anchor.is_in_place()
+            })
+    }
+
+    /// Finds `id` where the index says, if the kernel's caches can confirm that.
+    pub(super) fn locate_now(&self, id: FileId) -> Result<Option<Found>> {
+        let reach = || {
+            let volume = self.volume(id.volume).filter(|volume| !volume.is_recorded)?;
+            let patience = self.without_blocking(&self.root.volume)?;
+            let patience = if id.volume == 0 { patience } else { Patience::CachedOnly };
+            let route = self.index.route(id.into()).filter(|_| volume.is_local())?;
+            self.leap(&route, id.into(), volume, patience).ok()?
+        };
+        let trusted_until = self.trust_from_now();
+        reach().map(|reached| self.confirm(id, reached, trusted_until)).transpose()
+    }
+
+    /// Finds `id` where the index says, or where the kernel saw its cached descriptor go.
+    pub(super) fn locate(&self, id: FileId) -> Result<Option<Found>> {
+        let (key, trusted_until) = (id.into(), self.trust_from_now());
+        let by_index = self.index.route(key).map_or(Ok(None), |route| self.follow(&route, key));
+        if let Ok(Some(reached)) = by_index {
+            return self.confirm(id, reached, trusted_until).map(Some);
+        }
+        if let Some(node) = self.nodes.remove(key) {
+            if self.status(&node.anchor).is_ok_and(|status| node.volume.has_removed(&status)) {
+                self.bury(node.id);
+            } else if let Some(route) = self.present_route(&node)
+                && let Ok(Some(reached)) = self.descend_to(&route, key)
+            {
+                return self.confirm(id, reached, trusted_until).map(Some);
+            }
+        }
+        Ok(by_index.map(|_| None)?)
+    }
+
+    /// The path that the kernel shows for `node`, if that is below the root.
+    pub(super) fn present_route(&self, node: &Node) -> Option<Vec<u8>> {
+        let (root, path) = (self.root.anchor.last_path().ok()?, node.anchor.last_path().ok()?);
+        let root = root.strip_suffix(b"/").unwrap_or(&root);
+        Some(path.strip_prefix(root)?.strip_prefix(b"/")?.to_vec())
+    }
+
+    /// Opens `route`, if it leads to `key`, or would if nothing were mounted.
+    pub(super) fn follow(&self, route: &[u8], key: Key) -> io::Result<Option<Reached>> {
+        match self.follow_over_mounts(route, key)? {
+            None => Ok(self.descend_underneath(route)?.filter(|reached| reached.key() == key)),
+            found => Ok(found),
+        }
+    }
+
+    fn follow_over_mounts(&self, route: &[u8], key: Key) -> io::Result<Option<Reached>> {
+        if let Some(volume) = self
+            .volume(key.volume)
+            .filter(|it| self.has_openat2 && !it.is_recorded && !route.is_empty())
+        {
+            match self.opening(|| self.leap(route, key, volume, Patience::Wait)) {
+                Ok(Some(reached)) => return Ok(Some(reached)),
+                Err(error) if leads_nowhere(&error) => return Ok(None),
+                // The volume may have been mounted again, with a new device number.
+                _ => {}
+            }
+        }
+        self.descend_to(route, key)
+    }
+
+    /// Opens `route` in one call, if it leads to `key`.
+    fn leap(
+        &self,
+        route: &[u8],
+        key: Key,
+        volume: Volume,
+        patience: Patience,
+    ) -> io::Result<Option<Reached>> {
+        let anchor = self.root.anchor.beneath(route, patience)?;
+        let status = self.status(&anchor)?;
+        let is_right = volume.holds(&status) && volume.key(status.inode) == key;
+        Ok(is_right.then_some(Reached::new(anchor, status, volume)))
+    }
+
+    /// Like [`descend`](Self::descend), if `route` leads to `key`.
+    pub(super) fn descend_to(&self, route: &[u8], key: Key) -> io::Result<Option<Reached>> {
+        Ok(self.descend(route)?.filter(|reached| reached.key() == key))
+    }
+
+    /// Opens `route` one name at a time, and indexes all that it meets.
+    pub(super) fn descend(&self, route: &[u8]) -> io::Result<Option<Reached>> {
+        self.descend_from(&self.root.anchor, route)
+    }
+
+    pub(super) fn descend_from(&self, root: &Anchor, route: &[u8]) -> io::Result<Option<Reached>> {
+        let anchor = self.opening(|| root.again())?;
+        let mut at = Reached {
+            status: self.status(&anchor)?,
+            anchor,
+            volume: self.root.volume,
+            known_id: Some(self.root.id),
+        };
+        for name in route.split(|byte| *byte == b'/').filter(|name| !name.is_empty()) {
+            let next = match self.enter(at.as_dir(), name) {
+                Err(error) if leads_nowhere(&error) => return Ok(None),
+                next => next?,
+            };
+            self.index.learn(next.key(), at.key(), name, worth(&next.status));
+            at = next;
+        }
+        Ok(Some(at))
+    }
+
+    /// Opens the entry `name` of `dir`.
+    pub(super) fn enter(&self, dir: Dir<'_>, name: &[u8]) -> io::Result<Reached> {
+        let _locked = self.lock_names(&[(dir, name)]);
+        let mut reached = self.open_entry(dir, name)?;
+        if reached.volume.is_recorded {
+            reached.known_id = self.recognize((dir, name), &reached, true)?;
+        }
+        Ok(reached)
+    }
+
+    /// Like [`enter`](Self::enter), but adds only directories to the `id_table`. A file that is not
+    /// there goes by its own number, or is `None` if another has that.
+    pub(super) fn pass(&self, dir: Dir<'_>, name: &[u8]) -> io::Result<Option<Reached>> {
+        let _locked = self.lock_names(&[(dir, name)]);
+        let mut reached = self.open_entry(dir, name)?;
+        if !reached.volume.is_recorded {
+            return Ok(Some(reached));
+        }
+        reached.known_id = self.recognize((dir, name), &reached, reached.status.is_dir())?;
+        let is_taken = || self.id_table().with(|records| records.has(reached.key()));
+        Ok((reached.known_id.is_some() || !is_taken()).then_some(reached))
+    }
+
+    /// Opens the entry `name` of `dir`, without asking the `id_table` for its id.
+    pub(super) fn open_entry(&self, dir: Dir<'_>, name: &[u8]) -> io::Result<Reached> {
+        let anchor = self.opening(|| self.modes.child(dir.anchor, name))?;
+        let (status, own) = (self.status(&anchor)?, self.root.volume);
+        // The table would take what a bind mount shows for files that have moved.
+        let volume = if dir.volume.holds(&status)
+            && !(dir.volume.is_recorded && status.is_mount_root)
+        {
+            dir.volume
+        } else if own.is_native() && !own.is_recorded && own.holds(&status) {
+            own
+        } else {
+            let (place, table) = ((self.lasting_key(dir), name), self.id_table());
+            let settle = |mark, own| table.with(|records| records.volume(mark, own));
+            let use_handles = self.tuning.use_kernel_handles;
+            let nested =
+                self.opening(|| dir.volume.nested((&anchor, &status), place, use_handles, settle))?;
+            self.nested_volumes.write().insert(nested.id, nested);
+            nested
+        };
+        Ok(Reached::new(anchor, status, volume))
+    }
+
+    pub(super) fn trust_from_now(&self) -> Moment {
+        Moment::now().plus(self.tuning.trust)
+    }
+
+    /// Caches `reached`, which has the inode number of `id`. If it is another file, `id` is gone.
+    pub(super) fn confirm(&self, id: FileId, reached: Reached, until: Moment) -> Result<Found> {
+        Some(self.adopt(reached, until)?).filter(|(node, _)| node.id == id).ok_or(Error::Stale)
+    }
+
+    /// Caches `reached`, which can be trusted to be inside the export `until` then.
+    pub(super) fn adopt(&self, reached: Reached, until: Moment) -> io::Result<Found> {
+        let cached = self.nodes.get(reached.key(), Moment::now()).filter(|_| Anchor::FOLLOWS_FILE);
+        // The mount that covered it may have gone.
+        let cached = cached.filter(|node| !self.is_uncovered(node));
+        // A cached descriptor keeps its inode number from being reused.
+        let id = match &cached {
+            Some(node) if node.volume.is_native() && reached.known_id.is_none() => node.id,
+            _ => reached.id()?,
+        };
+        let Reached { anchor, status, volume, .. } = reached;
+        // Elsewhere an old descriptor may lag behind the name, as after overlayfs copies a file up.
+        if let Some(node) = cached.filter(|node| node.id == id && node.volume.is_native()) {
+            node.trusted_until.advance(until);
+            return Ok((node, status));
+        }
+        let node = Arc::new(Node::new(id, status.kind, volume, anchor, until));
+        self.nodes.insert(&node);
+        self.bell.ring();
+        Ok((node, status))
+    }
+
+    /// Caches and indexes `reached`, which has `name` in `dir`.
+    pub(super) fn adopt_entry(
+        &self,
+        dir: &Node,
+        name: &[u8],
+        reached: Reached,
+    ) -> io::Result<Found> {
+        // It is inside the export only as surely as its directory is.
+        let (node, status) =
+            self.adopt(reached, dir.trusted_until.get().min(self.trust_from_now()))?;
+        self.note_entry(dir, name, node.id, &status);
+        self.nodes.note_name(&node, dir.key(), name);
+        Ok((node, status))
+    }
+
+    /// Indexes a file whose id is about to be given out.
+    pub(super) fn note_entry(&self, dir: &Node, name: &[u8], id: FileId, status: &Status) {
+        self.index.learn(id.into(), dir.key(), name, worth(status));
+        self.index.note_present(id);
+    }
+
+    /// Lets go of a file that has lost its last name. Freeing its space may block.
+    pub(super) fn bury(&self, id: FileId) {
+        self.index.note_removed(id);
+        self.nodes.remove(id.into());
+        self.writers.discard(id);
+    }
+}
+
+pub(super) fn worth(file: &Status) -> Worth {
+    match file.links {
+        _ if file.is_dir() => Worth::Directory,
+        0 | 1 => Worth::File,
+        _ => Worth::LinkedFile,
+    }
+}
+
+/// Whether the error says that a path is not there, and not that it could not be tried.
+pub(super) fn leads_nowhere(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENOTDIR | libc::ELOOP | libc::ESTALE))
+}

@@ -1,0 +1,106 @@
+//! The system's name services. These calls can block for seconds.
+//!
+//! An error means that there was no answer, not that there is no such name.
+
+use std::ffi::CString;
+use std::io;
+use std::net::IpAddr;
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use dns_lookup::{AddrInfoHints, LookupError, LookupErrorKind};
+use nix::errno::Errno;
+use nix::unistd::{Gid, Group, Uid, User};
+
+/// glibc says `ENOENT` when a source such as LDAP is down. Others may when there is no such entry.
+const ENOENT_IS_AN_OUTAGE: bool = cfg!(target_env = "gnu");
+/// No group has it, so every source is asked for it.
+const UNUSED_GID: u32 = u32::MAX - 2;
+
+/// Whoever controls an address can give it any name, so the name must lead back to it.
+pub fn confirmed_host_name(address: IpAddr) -> io::Result<Option<String>> {
+    let find = || {
+        let flags = libc::NI_NAMEREQD | libc::NI_NUMERICSERV;
+        let (name, _) = dns_lookup::getnameinfo(&(address, 0).into(), flags)?;
+        // A name that is itself an address would confirm itself.
+        if name.parse::<IpAddr>().is_ok() {
+            return Ok(None);
+        }
+        Ok(resolve(&name)?.contains(&address).then_some(name))
+    };
+    with_descriptors(|| find().or_else(unless_unknown))
+}
+
+/// None if there is no such host.
+pub fn addresses_of(name: &str) -> io::Result<Vec<IpAddr>> {
+    // RFC 6761, section 6.4: no such name exists, and no name server is to be asked.
+    if name.trim_end_matches('.').ends_with(".invalid") {
+        return Ok(Vec::new());
+    }
+    with_descriptors(|| resolve(name).or_else(unless_unknown))
+}
+
+fn resolve(name: &str) -> Result<Vec<IpAddr>, LookupError> {
+    let hints = AddrInfoHints { socktype: libc::SOCK_STREAM, ..AddrInfoHints::default() };
+    let found = dns_lookup::getaddrinfo(Some(name), None, Some(hints))?.flatten();
+    Ok(found.map(|found| found.sockaddr.ip().to_canonical()).collect())
+}
+
+fn unless_unknown<T: Default>(error: LookupError) -> io::Result<T> {
+    match error.kind() {
+        LookupErrorKind::NoName | LookupErrorKind::NoData => Ok(T::default()),
+        _ => Err(error.into()),
+    }
+}
+
+/// A user whom this machine does not know is in no group.
+pub fn groups_of(uid: u32) -> io::Result<Vec<u32>> {
+    with_descriptors(|| {
+        let user = match User::from_uid(Uid::from_raw(uid)) {
+            Ok(Some(user)) => user,
+            Ok(None) => return Ok(Vec::new()),
+            Err(Errno::ENOENT | Errno::ESRCH) if !ENOENT_IS_AN_OUTAGE => return Ok(Vec::new()),
+            Err(error) => return Err(outage(error)),
+        };
+        let name = CString::new(user.name)?;
+        check_group_sources()?;
+        // Only some systems say how much room they need.
+        let groups = [64, 1024, 65_537].into_iter().find_map(|mut count: libc::c_int| {
+            let mut groups = vec![0u32; count as usize];
+            let (first, room) = (user.gid.as_raw() as _, groups.as_mut_ptr().cast());
+            // SAFETY: `room` holds `count` ids, which have 32 bits whether signed or not.
+            let result = unsafe { libc::getgrouplist(name.as_ptr(), first, room, &mut count) };
+            groups.truncate(count as usize);
+            groups.shrink_to_fit();
+            (result >= 0).then_some(groups)
+        });
+        check_group_sources()?;
+        groups.ok_or_else(|| io::Error::other("the list of groups cannot be read"))
+    })
+}
+
+/// `getgrouplist` passes over a source that is down without a word, but `getgrgid_r` tells.
+fn check_group_sources() -> io::Result<()> {
+    static HAVE_ANSWERED: AtomicBool = AtomicBool::new(false);
+    match Group::from_gid(Gid::from_raw(UNUSED_GID)) {
+        Ok(_) => HAVE_ANSWERED.store(true, Relaxed),
+        // Some systems list a source that was never set up, which must not stop local users.
+        Err(Errno::ENOENT | Errno::ESRCH)
+            if !ENOENT_IS_AN_OUTAGE || !HAVE_ANSWERED.load(Relaxed) => {}
+        Err(error) => return Err(outage(error)),
+    }
+    Ok(())
+}
+
+fn outage(error: Errno) -> io::Error {
+    io::Error::other(format!("a source in /etc/nsswitch.conf does not answer ({error})"))
+}
+
+/// The C library takes a file that it cannot open for one that lacks the entry.
+fn with_descriptors<T>(look_up: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    let check = || UnixStream::pair().err().filter(super::is_shortage).map_or(Ok(()), Err);
+    check()?;
+    let answer = look_up();
+    check().and(answer)
+}

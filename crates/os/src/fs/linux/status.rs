@@ -1,0 +1,45 @@
+//! What the kernel says about one file.
+
+use std::io;
+use std::os::fd::AsFd;
+
+use rustix::fs::{self, AtFlags, FileType, StatxAttributes, StatxFlags, StatxTimestamp};
+use rustix::path::Arg;
+
+use super::Anchor;
+use crate::fs::{HandleKind, KernelHandle, Status};
+
+impl Anchor {
+    pub fn status(&self) -> io::Result<Status> {
+        self.status_of(c"")
+    }
+
+    /// The status of this directory's entry `name`, or of the file itself if that is empty.
+    pub fn status_of(&self, name: impl Arg) -> io::Result<Status> {
+        let flags = AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
+        let raw = fs::statx(self, name, flags, StatxFlags::BASIC_STATS | StatxFlags::BTIME)?;
+        let time = |time: StatxTimestamp| (time.tv_sec, time.tv_nsec);
+        Ok(Status {
+            device: fs::makedev(raw.stx_dev_major, raw.stx_dev_minor),
+            inode: raw.stx_ino,
+            kind: FileType::from_raw_mode(raw.stx_mode.into()),
+            mode: u32::from(raw.stx_mode) & 0o7777,
+            links: raw.stx_nlink,
+            uid: raw.stx_uid,
+            gid: raw.stx_gid,
+            size: raw.stx_size,
+            used: raw.stx_blocks.saturating_mul(512),
+            special: (raw.stx_rdev_major, raw.stx_rdev_minor),
+            accessed: time(raw.stx_atime),
+            modified: time(raw.stx_mtime),
+            changed: time(raw.stx_ctime),
+            born: (raw.stx_mask & StatxFlags::BTIME.bits() != 0).then(|| time(raw.stx_btime)),
+            is_mount_root: raw.stx_attributes.contains(StatxAttributes::MOUNT_ROOT),
+        })
+    }
+
+    /// The handle of this directory's entry `name`, or of the file itself if that is empty.
+    pub fn handle_of(&self, name: impl Arg, kind: HandleKind) -> io::Result<KernelHandle> {
+        KernelHandle::of(self.as_fd(), name, kind)
+    }
+}

@@ -1,0 +1,20 @@
+//! The same calls from what POSIX offers. Where there is no way, they fail with `Unsupported`, and
+//! the store takes a slower one.
+
+mod anchor;
+mod data;
+mod entries;
+mod names;
+mod rights;
+mod status;
+
+pub use anchor::Anchor;
+pub use data::{
+    advise_read, check_ring, finish_writeback, read_at, reopen_to_read, start_writeback,
+    sync_by_mapping, sync_by_ring, sync_everything, take_write_error, write_at,
+};
+pub use entries::Entries;
+
+fn unsupported<T>() -> std::io::Result<T> {
+    Err(std::io::ErrorKind::Unsupported.into())
+}

@@ -1,0 +1,40 @@
+//! Safe wrappers for what the standard library lacks. Every raw syscall and all `unsafe` is here.
+//!
+//! What only Linux has comes with a fallback under `cfg(portable)`, which `build.rs` sets.
+
+#![allow(unsafe_code, reason = "this is the one crate that may use it")]
+#![allow(missing_docs, reason = "only pacenfs uses it, and most names are the kernel's")]
+
+mod bell;
+pub mod child;
+mod coarse_clock;
+pub mod connected_udp;
+pub mod datagram;
+pub mod descriptors;
+pub mod directory;
+pub mod fs;
+pub mod identity;
+#[cfg(feature = "landlock")]
+pub mod landlock;
+pub mod mounts;
+pub mod readiness;
+pub mod record_locks;
+pub mod socket_owner;
+pub mod stream;
+
+pub use bell::Bell;
+pub use coarse_clock::coarse_milliseconds;
+
+/// By tradition, only root may bind a lower port.
+pub const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
+
+/// Whether a call failed for want of descriptors or memory.
+pub fn is_shortage(error: &std::io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::ENOBUFS))
+}
+
+/// The bytes of a fixed field, up to its first zero.
+#[cfg(not(target_os = "linux"))]
+fn c_text(field: &[libc::c_char]) -> Vec<u8> {
+    field.iter().map(|&byte| byte as u8).take_while(|&byte| byte != 0).collect()
+}

@@ -1,0 +1,93 @@
+//! What a run is to do: groups of clients, each client with a script.
+
+use std::time::Duration;
+
+use pacenfs_client::{RetryPolicy, Transport};
+
+use super::Request;
+
+/// One line of a client's script.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Step {
+    /// Sends this as soon as there is room.
+    Call(Request),
+    /// Waits for every reply.
+    Drain,
+    /// Waits until this long after the last such wait ended. Time lost to the server is not made up.
+    Pace(Duration),
+}
+
+/// When it ends, or time is up, the client commits what it has written and is done.
+pub(crate) type Script = Box<dyn Iterator<Item = Step>>;
+
+/// How a client sends and receives.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Profile {
+    pub(crate) transport: Transport,
+    /// The most calls in flight.
+    pub(crate) depth: usize,
+    /// For UDP.
+    pub(crate) retry: RetryPolicy,
+    pub(crate) hearing: Hearing,
+    /// Whether it abandons its unanswered calls when time is up. Against a server that has
+    /// collapsed, waiting for them can take minutes.
+    pub(crate) gives_up: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Hearing {
+    /// Reads replies as they come.
+    Prompt,
+    /// Has a small UDP buffer, and empties it no faster than a slow link would.
+    Slow { buffer: usize, bytes_per_second: u64 },
+    /// Never reads or awaits a reply, so only its script's pace limits it.
+    Deaf,
+}
+
+impl Profile {
+    /// On UDP, Linux's behaviour.
+    pub(crate) fn new(transport: Transport, depth: usize) -> Self {
+        Self {
+            transport,
+            depth,
+            retry: RetryPolicy::default(),
+            hearing: Hearing::Prompt,
+            gives_up: false,
+        }
+    }
+
+    /// UDP without congestion control.
+    pub(crate) fn windowless(depth: usize, floor: Duration) -> Self {
+        let retry = RetryPolicy { floor, has_window: false, ..RetryPolicy::default() };
+        Self { retry, ..Self::new(Transport::Udp, depth) }
+    }
+}
+
+/// Clients whose figures are reported together.
+pub(crate) struct Group {
+    pub(crate) name: &'static str,
+    /// Whether these only run beside the others, and stop when those are done.
+    pub(crate) is_bystander: bool,
+    pub(crate) clients: Vec<(Profile, Script)>,
+}
+
+impl Group {
+    /// The clients that a run is about.
+    pub(crate) fn load(profile: Profile, scripts: impl IntoIterator<Item = Script>) -> Self {
+        Self::unequal_load(scripts.into_iter().map(|script| (profile, script)))
+    }
+
+    pub(crate) fn unequal_load(clients: impl Iterator<Item = (Profile, Script)>) -> Self {
+        Self { name: "load", is_bystander: false, clients: clients.collect() }
+    }
+
+    pub(crate) fn bystander(name: &'static str, profile: Profile, script: Script) -> Self {
+        Self { name, is_bystander: true, clients: vec![(profile, script)] }
+    }
+}
+
+pub(crate) struct Plan {
+    pub(crate) groups: Vec<Group>,
+    /// When to cut the scripts short.
+    pub(crate) time_limit: Option<Duration>,
+}

@@ -1,0 +1,198 @@
+//! Something to run loads against: a scratch folder, on a server started for it or on the user's.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pacenfs::store::{LocalStore, MemoryStore, Store};
+use pacenfs::{Clients, Export, PacingConfig, Rule, Server, Squash, Stats, WriteBackConfig};
+use pacenfs_client::{Credential, Route, Transport};
+use tempfile::TempDir;
+use tokio::runtime::Runtime;
+
+use super::console::Console;
+use super::error::{Doing, Error};
+use super::kernel;
+use super::load::Plan;
+use super::model::{Modelled, Timing};
+use super::report::Run;
+use super::session::{Moment, Session, Target};
+use super::url::Url;
+
+const EXPORT: &str = "/bench";
+const MEMORY_LIMIT: u64 = 2 << 30;
+
+/// Where a server of our own keeps its files.
+#[derive(Clone)]
+pub(super) enum Storage {
+    Disk,
+    Memory,
+    /// In memory, at the speed of a model.
+    Model(Arc<dyn Timing>),
+}
+
+/// The settings of a server of our own.
+#[derive(Clone)]
+pub(super) struct Setup {
+    pub(super) storage: Storage,
+    pub(super) pacing: PacingConfig,
+    pub(super) write_back: WriteBackConfig,
+    pub(super) has_drc: bool,
+}
+
+impl Setup {
+    /// Every cure on, as `pacenfs serve` has them.
+    pub(super) fn new(storage: Storage) -> Self {
+        let (pacing, write_back) = Default::default();
+        Self { storage, pacing, write_back, has_drc: true }
+    }
+}
+
+/// What the command line says about every rig.
+pub(super) struct Site {
+    pub(super) console: Console,
+    pub(super) url: Option<Url>,
+    pub(super) mount_port: Option<u16>,
+    pub(super) transport: Transport,
+    pub(super) patience: Duration,
+    pub(super) credential: Credential,
+    /// Where the real disk is.
+    pub(super) dir: PathBuf,
+}
+
+impl Site {
+    /// The user's server if there is one, and otherwise one with `setup`.
+    pub(super) fn rig(&self, setup: Setup) -> Result<Rig, Error> {
+        self.console.check_interrupt()?;
+        if let Some(url) = &self.url {
+            return self.connect(url);
+        }
+        let own = OwnServer::start(setup, self)?;
+        let address = own.server.local_addr();
+        let mut session = Session::open(self.target(address, EXPORT.as_bytes()), &self.console)?;
+        session.tidies_up = false;
+        Ok(Rig { session, address, own: Some(own) })
+    }
+
+    pub(super) fn describe(&self, storage: &Storage) -> String {
+        match (&self.url, storage) {
+            (Some(url), _) => url.to_string(),
+            (None, Storage::Disk) => format!("the real disk, under {}", self.dir.display()),
+            (None, Storage::Memory) => "memory".to_owned(),
+            (None, Storage::Model(timing)) => format!("a model of {}", timing.describe()),
+        }
+    }
+
+    /// Tries each of the host's addresses, and reports the first one's failure if all fail.
+    fn connect(&self, url: &Url) -> Result<Rig, Error> {
+        let mut first_error = None;
+        for address in url.resolve()? {
+            match Session::open(self.target(address, &url.path), &self.console) {
+                Ok(session) => return Ok(Rig { session, address, own: None }),
+                Err(error) => _ = first_error.get_or_insert(error),
+            }
+            self.console.check_interrupt()?;
+        }
+        first_error.map_or_else(|| Err("it has no address").doing("reach the host"), Err)
+    }
+
+    fn target(&self, server: SocketAddr, path: &[u8]) -> Target {
+        Target {
+            route: Route {
+                server,
+                transport: self.transport,
+                source: None,
+                patience: self.patience,
+            },
+            mount_port: self.mount_port.unwrap_or(server.port()),
+            path: path.to_vec(),
+            credential: self.credential.clone(),
+        }
+    }
+}
+
+pub(super) struct Rig {
+    pub(super) session: Session,
+    address: SocketAddr,
+    own: Option<OwnServer>,
+}
+
+impl Rig {
+    /// `None` for the user's server.
+    pub(super) fn stats(&self) -> Option<Stats> {
+        self.own.as_ref().map(|own| own.server.stats())
+    }
+
+    /// A run whose every call must succeed.
+    pub(super) fn run(&mut self, label: &str, plan: Plan) -> Result<Run, Error> {
+        self.run_watching(label, plan, |_| {})
+    }
+
+    /// The same, showing `watch` a server of our own ten times a second. If any client uses UDP,
+    /// the figures have the drops of the server's socket, with the opening volley's apart.
+    pub(super) fn run_watching(
+        &mut self,
+        label: &str,
+        plan: Plan,
+        mut watch: impl FnMut(&Server),
+    ) -> Result<Run, Error> {
+        let mut clients = plan.groups.iter().flat_map(|group| &group.clients);
+        let uses_udp = clients.any(|(profile, _)| profile.transport == Transport::Udp);
+        let drops = || uses_udp.then(|| kernel::socket_drops(self.address)).flatten();
+        let own = self.own.as_ref();
+        own.and_then(|own| own.model.as_ref()).inspect(|model| model.engage());
+        let (before, mut opened) = (drops(), None);
+        let measurement = self.session.run(label, plan, &mut |moment| match moment {
+            Moment::AfterOpeningVolley => opened = drops(),
+            Moment::Tick => _ = own.inspect(|own| watch(&own.server)),
+        })?;
+        if let Some(fault) = measurement.first_fault() {
+            return Err(fault.into());
+        }
+        let between = |from: Option<u64>, to: Option<u64>| Some(to?.saturating_sub(from?) as f64);
+        Ok(Run::new(label, measurement)
+            .with("opening_drops", between(before, opened))
+            .with("later_drops", between(opened, drops())))
+    }
+}
+
+/// Its fields are dropped in order: the server stops, its threads end, and its files go.
+struct OwnServer {
+    server: Server,
+    model: Option<Arc<Modelled>>,
+    _runtime: Runtime,
+    _dir: Option<TempDir>,
+}
+
+impl OwnServer {
+    fn start(setup: Setup, site: &Site) -> Result<Self, Error> {
+        let runtime = Runtime::new().doing("start a server")?;
+        let entered = runtime.enter();
+        let (mut dir, mut model) = (None, None);
+        let export = match setup.storage {
+            Storage::Memory => Export::new(EXPORT, MemoryStore::new(MEMORY_LIMIT)),
+            Storage::Model(timing) => {
+                let store = Arc::new(Modelled::new(MemoryStore::new(MEMORY_LIMIT), timing));
+                Export::shared(EXPORT, model.insert(store).clone() as Arc<dyn Store>)
+            }
+            Storage::Disk => {
+                let action = format!("keep files under {} (see --dir)", site.dir.display());
+                let made = TempDir::with_prefix_in("pacenfs-bench-", &site.dir).doing(&action)?;
+                let (files, state) = (made.path().join("files"), made.path().join("state"));
+                dir = Some(made);
+                let store = std::fs::create_dir(&files).and_then(|()| LocalStore::open(&files));
+                Export::new(EXPORT, store.doing(action)?).state_dir(state)
+            }
+        };
+        let builder = Server::builder()
+            .listen((Ipv4Addr::LOCALHOST, 0).into())
+            .export(export.allow(Clients::local(), Rule::default().squash(Squash::None)))
+            .pacing(setup.pacing)
+            .write_back(setup.write_back);
+        let builder = if setup.has_drc { builder } else { builder.drc_entries(0) };
+        drop(entered);
+        let server = runtime.block_on(builder.start()).doing("start a server")?;
+        Ok(Self { server, model, _runtime: runtime, _dir: dir })
+    }
+}

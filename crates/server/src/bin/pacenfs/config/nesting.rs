@@ -1,0 +1,42 @@
+//! Finds the inner exports whose rules an outer export would get round.
+
+use std::path::Path;
+
+use pacenfs::command::{Exported, bypasses};
+
+use super::{ClientRule, Config, ExportConfig, Format, MountTable, Report, resolve_existing};
+
+pub(super) fn check(config: &Config, report: &mut Report) {
+    // Without /proc, opening a directory says what is wrong.
+    let mounts = MountTable::read().unwrap_or_default();
+    let exports: Vec<_> = config.exports.iter().filter(|it| it.directory().is_some()).collect();
+    let read = |export: &&ExportConfig| {
+        (export.name(), export.rules.iter().flat_map(ClientRule::to_library).collect::<Vec<_>>())
+    };
+    let read: Vec<_> = exports.iter().map(read).collect();
+    let all: Vec<_> = read.iter().map(|(dir, rules)| Exported { dir, rules }).collect();
+    let awaited = exports.iter().flat_map(|export| &export.mount_points);
+    let awaited: Vec<_> = awaited.map(|point| resolve_existing(point)).collect();
+    let is_border = |dir: &Path, outer: &Path| {
+        mounts.is_border(dir, outer) || awaited.iter().any(|point| point == dir)
+    };
+
+    for (outer, inner) in bypasses(&all, is_border) {
+        let (export, outer, inner) = (exports[inner], all[outer].dir, all[inner].dir);
+        if config.format == Format::Exports {
+            let warning = format!(
+                "{inner:?} is inside the export {outer:?} and is no file system of its own, so as \
+                 on Linux's server, that export's rules hold for those who come through it"
+            );
+            report.warn(export.line, warning);
+            continue;
+        }
+        let cause = pacenfs::Error::inner_export(inner.into(), outer.into());
+        // What is missing cannot be served here, and may be a mount point on another machine.
+        if inner.exists() || !export.mount_points.is_empty() {
+            report.mistake(export.line, cause.to_string());
+        } else {
+            report.warn(export.line, format!("as things stand, {cause}"));
+        }
+    }
+}

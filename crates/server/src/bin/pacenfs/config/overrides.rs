@@ -1,0 +1,70 @@
+//! The flags that take precedence over a file.
+
+use std::net::IpAddr;
+
+use pacenfs::command::Ports;
+use pacenfs::{IpNet, Squash};
+
+use super::settings::Given;
+use super::{ClientRule, ExportConfig, Hosts};
+
+#[derive(clap::Args, Clone, Debug, Default)]
+pub(crate) struct Overrides {
+    /// Serve this network or address; may be repeated [default: root and this account, on loopback]
+    #[arg(long, value_name = "CIDR", value_parser = parse_network)]
+    allow: Vec<IpNet>,
+
+    /// Refuse every change
+    #[arg(long)]
+    read_only: bool,
+
+    /// Let a client's root act as root, not as nobody
+    #[arg(long)]
+    no_root_squash: bool,
+
+    /// Believe a call's uid from any port, so that any user of a client can act as any other
+    #[arg(long)]
+    insecure: bool,
+
+    /// Do not serve what is mounted inside the directory
+    #[arg(long)]
+    hide_mounts: bool,
+
+    /// Reply before changes are durable: faster, but a power cut loses data
+    #[arg(long = "async")]
+    is_async: bool,
+
+    #[command(flatten)]
+    pub(super) settings: Given,
+}
+
+fn parse_network(text: &str) -> Result<IpNet, &'static str> {
+    (text.parse().ok())
+        .or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
+        .ok_or("expected an address or a network, such as 192.168.1.0/24")
+}
+
+impl Overrides {
+    /// Leaves `export` with at least one rule.
+    pub(super) fn apply(&self, export: &mut ExportConfig) {
+        let rule = |hosts| ClientRule { line: None, hosts, options: export.defaults.clone() };
+        if !self.allow.is_empty() {
+            let networks = self.allow.iter().map(|network| Hosts::Network(network.trunc()));
+            export.rules = networks.map(rule).collect();
+        } else if export.rules.is_empty() {
+            export.rules = vec![rule(Hosts::Local)];
+        }
+        for ClientRule { options, .. } in &mut export.rules {
+            options.read_only |= self.read_only;
+            options.sync &= !self.is_async;
+            options.mounts.are_hidden |= self.hide_mounts;
+            options.mounts.is_nohide &= !self.hide_mounts;
+            if self.insecure {
+                options.ports = Ports::Any;
+            }
+            if self.no_root_squash && options.squash == Squash::Root {
+                options.squash = Squash::None;
+            }
+        }
+    }
+}

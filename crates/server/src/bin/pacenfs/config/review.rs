@@ -1,0 +1,67 @@
+//! The checks that need more than one line, which are the same for every format.
+
+use std::collections::BTreeMap;
+use std::os::unix::ffi::OsStrExt;
+
+use pacenfs::command::{MAX_PATH_LEN, MountPath};
+use rustix::process::geteuid;
+
+use super::{Config, ExportConfig, Line, Report};
+
+pub(super) fn review(config: &Config, report: &mut Report) {
+    if config.exports.is_empty() && !report.has_mistakes() {
+        report.mistake(None, "nothing is exported");
+    }
+    if let Err(error) = config.settings.pacing.to_config().check() {
+        let cause = error.to_string();
+        report.mistake(cause.split(' ').find_map(|word| config.given.line_of(word)), cause);
+    }
+    check_paths(&config.exports, report);
+    for export in &config.exports {
+        warn_of_unreachable_rules(export, report);
+        warn_of_idle_options(export, report);
+    }
+}
+
+fn on_line(line: Option<Line>) -> String {
+    line.map(|Line(line)| format!(" on line {line}")).unwrap_or_default()
+}
+
+fn check_paths(exports: &[ExportConfig], report: &mut Report) {
+    let mut taken = BTreeMap::new();
+    for (index, export) in exports.iter().enumerate() {
+        for path in export.paths() {
+            // As the server compares them: a `..` is left in the path of a directory that is missing.
+            let mounted_as = MountPath::new(path.as_os_str().as_bytes());
+            let earlier = taken.insert(mounted_as, index).filter(|&earlier| earlier != index);
+            if path.as_os_str().len() > MAX_PATH_LEN {
+                let cause = format!("clients cannot mount a path of over {MAX_PATH_LEN} bytes");
+                report.mistake(export.line, cause);
+            } else if let Some(earlier) = earlier {
+                let cause =
+                    format!("{path:?} is exported already{}", on_line(exports[earlier].line));
+                report.mistake(export.line, cause);
+            }
+        }
+    }
+}
+
+fn warn_of_unreachable_rules(export: &ExportConfig, report: &mut Report) {
+    for (index, rule) in export.rules.iter().enumerate() {
+        let first = export.rules[..index].iter().find(|earlier| earlier.hosts.covers(&rule.hosts));
+        if let Some(first) = first.filter(|first| first.options != rule.options) {
+            let (hosts, wider, place) = (&rule.hosts, &first.hosts, on_line(first.line));
+            let cause = format!("the one for {wider}{place} matches first");
+            report.warn(rule.line, format!("the rule for {hosts} never applies: {cause}"));
+        }
+    }
+}
+
+fn warn_of_idle_options(export: &ExportConfig, report: &mut Report) {
+    let user = geteuid();
+    for rule in &export.rules {
+        if user.is_root() && rule.options.owned_by_caller {
+            report.warn(rule.line, "`owned_by_caller` has no effect on a server that root runs");
+        }
+    }
+}

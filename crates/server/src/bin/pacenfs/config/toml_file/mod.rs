@@ -1,0 +1,181 @@
+//! Reads the server's own format.
+
+mod options;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+
+use toml::de::DeTable;
+
+use self::table::{Document, Section, Table, Value};
+use super::export::is_plain;
+use super::settings::{Given, Key};
+use super::{BucketUrl, ClientRule, ExportConfig, Hosts, Line, Options, Report, Source};
+use crate::units::parse_size;
+
+/// The three kinds of table.
+pub(super) struct Sections {
+    top: Section,
+    export: Section,
+    allow: Section,
+}
+
+impl Sections {
+    pub fn new() -> Self {
+        let with_options = |own: &[&str]| {
+            let options = options::KEYS.iter().map(|(key, _)| key);
+            own.iter().chain(options).map(ToString::to_string).collect()
+        };
+        let settings = Key::all().into_iter().map(|key| key.name);
+        Self {
+            top: Section {
+                place: "at the top, before any table",
+                keys: settings.chain(["export".into()]).collect(),
+            },
+            export: Section {
+                place: "under [[export]]",
+                keys: with_options(&["path", "memory", "mount_as", "mount_point", "allow"]),
+            },
+            allow: Section { place: "under [[export.allow]]", keys: with_options(&["clients"]) },
+        }
+    }
+
+    pub fn all(&self) -> [&Section; 3] {
+        [&self.top, &self.export, &self.allow]
+    }
+}
+
+/// Relative paths start at `folder`.
+pub(super) fn parse(text: &str, folder: &Path, report: &mut Report) -> (Given, Vec<ExportConfig>) {
+    let document = Document { text, folder };
+    let entries = match DeTable::parse(text) {
+        Ok(entries) => entries,
+        Err(error) => {
+            let line = error.span().map(|span| document.line_at(span.start));
+            let quoted = line.and_then(|Line(line)| text.lines().nth(line - 1)).unwrap_or_default();
+            let look_alike = quoted.chars().find_map(super::text::look_alike);
+            let hint = look_alike.map(|cause| format!(" ({cause})")).unwrap_or_default();
+            report.mistake(line, format!("bad TOML in {quoted:?}: {}{hint}", error.message()));
+            return Default::default();
+        }
+    };
+    let top = Table { document, entries: entries.get_ref() };
+    let mut reader = Reader { sections: Sections::new(), report };
+    top.check_keys(&reader.sections.top, &reader.sections.all(), reader.report);
+    let exports = members(&top, "export").into_iter().filter_map(|value| reader.export(value));
+    let exports = exports.collect();
+    (settings(&top, report), exports)
+}
+
+fn members<'a>(table: &Table<'a>, key: &str) -> Vec<Value<'a>> {
+    table.get(key).map(Value::members).unwrap_or_default()
+}
+
+fn settings(top: &Table<'_>, report: &mut Report) -> Given {
+    let mut given = Given::default();
+    for key in Key::all() {
+        let Some(value) = top.get(&key.name) else { continue };
+        value.read(report, |value| {
+            let text = if key.is_path() { value.path()?.into() } else { value.text()?.into() };
+            given.set(&key, text, value.line())
+        });
+    }
+    given
+}
+
+struct Reader<'r> {
+    sections: Sections,
+    report: &'r mut Report,
+}
+
+impl Reader<'_> {
+    fn export(&mut self, value: Value<'_>) -> Option<ExportConfig> {
+        let table = value.read(self.report, |value| {
+            value.table().ok_or_else(|| "expected a table, which begins with [[export]]".into())
+        })?;
+        table.check_keys(&self.sections.export, &self.sections.all(), self.report);
+        let defaults = options::read(&table, Options::default(), self.report);
+        let allowed = members(&table, "allow").into_iter();
+        let rules = allowed.flat_map(|value| self.allow(value, &defaults)).collect();
+        let paths = members(&table, "mount_as").into_iter();
+        let mount_as = paths.filter_map(|value| value.read(self.report, mount_path)).collect();
+
+        let source = self.source(&table, value.line())?;
+        let export = ExportConfig::new(Some(value.line()), source);
+        let points = members(&table, "mount_point").into_iter();
+        let mount_points = points
+            .filter_map(|value| value.read(self.report, |value| mount_point(value, &export))?)
+            .collect();
+        Some(ExportConfig { mount_as, mount_points, defaults, rules, ..export })
+    }
+
+    fn source(&mut self, table: &Table<'_>, line: Line) -> Option<Source> {
+        let mistake = match (table.get("path"), table.get("memory")) {
+            (Some(path), None) => {
+                return path.read(self.report, directory_or_bucket);
+            }
+            (None, Some(_)) if members(table, "mount_as").is_empty() => {
+                "an export in memory needs `mount_as`, the path that clients mount"
+            }
+            (None, Some(size)) => {
+                return size
+                    .read(self.report, |size| parse_size(&size.text()?))
+                    .map(Source::Memory);
+            }
+            (Some(_), Some(_)) => "an export has `path` or `memory`, not both",
+            (None, None) => "an export needs `path`, a directory, or `memory`, a size",
+        };
+        self.report.mistake(line, mistake);
+        None
+    }
+
+    /// Reads a client, or a table of clients with options of their own.
+    fn allow(&mut self, value: Value<'_>, defaults: &Options) -> Vec<ClientRule> {
+        let (clients, options) = match value.table() {
+            Some(table) => {
+                table.check_keys(&self.sections.allow, &self.sections.all(), self.report);
+                (members(&table, "clients"), options::read(&table, defaults.clone(), self.report))
+            }
+            None => (vec![value], defaults.clone()),
+        };
+        if clients.is_empty() {
+            let cause = "a rule needs `clients`, such as \"192.168.1.0/24\"";
+            self.report.mistake(value.line(), cause);
+        }
+        let rule = |client: Value<'_>| {
+            let hosts = self.report.accept(client.line(), hosts(&client))?;
+            Some(ClientRule { line: Some(client.line()), hosts, options: options.clone() })
+        };
+        clients.into_iter().filter_map(rule).collect()
+    }
+}
+
+fn directory_or_bucket(value: &Value<'_>) -> Result<Source, String> {
+    match BucketUrl::parse(Path::new(&value.text().unwrap_or_default())) {
+        Some(url) => url.map(Source::Bucket),
+        None => value.path().map(Source::Directory),
+    }
+}
+
+fn hosts(value: &Value<'_>) -> Result<Hosts, String> {
+    match value.text()?.trim() {
+        "local" => Ok(Hosts::Local),
+        text => Hosts::parse(text),
+    }
+}
+
+fn mount_path(value: &Value<'_>) -> Result<PathBuf, String> {
+    Some(PathBuf::from(value.text()?))
+        .filter(|path| is_plain(path))
+        .ok_or_else(|| "expected a path that begins with / and has no ..".into())
+}
+
+fn mount_point(value: &Value<'_>, export: &ExportConfig) -> Result<Option<PathBuf>, String> {
+    let dir = export.directory().ok_or("only an export with a `path` can wait for a mount")?;
+    match value.boolean() {
+        Ok(is_required) => Ok(is_required.then(|| dir.into())),
+        Err(_) => value.path().map(Some),
+    }
+}

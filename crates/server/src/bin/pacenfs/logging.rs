@@ -1,0 +1,218 @@
+//! Logs on standard error.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::fmt::Debug;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::signal::unix::Signal;
+use tokio::sync::Notify;
+use tracing::callsite::Identifier;
+use tracing::field::Field;
+use tracing::level_filters::LevelFilter;
+use tracing::{Event, Subscriber};
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::layer::{Context, SubscriberExt};
+use tracing_subscriber::{Layer, Registry, reload};
+
+/// Each kind of message may appear this often in each window, so that no client can fill a disk.
+const LINES_PER_WINDOW: u64 = 20;
+const WINDOW: Duration = Duration::from_secs(60);
+
+#[derive(clap::Args, Clone, Copy, Debug, PartialEq)]
+#[command(about = None, long_about = None)]
+pub(crate) struct LogFlags {
+    /// The least that is logged; `trace` logs every call, and SIGUSR1 turns that on and off
+    #[arg(long, value_name = "LEVEL", default_value = "info", help_heading = "Watching")]
+    log_level: Level,
+
+    /// Lines for people, or one JSON object a line
+    #[arg(long, value_name = "FORMAT", default_value = "text", help_heading = "Watching")]
+    log_format: Format,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq)]
+enum Level {
+    Error,
+    Warn,
+    Info,
+    Debug,
+    Trace,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq)]
+enum Format {
+    Text,
+    Json,
+}
+
+/// The process's log. Dropping it says how many lines were left out.
+pub(super) struct Log {
+    level: LevelFilter,
+    filter: reload::Handle<LevelFilter, Registry>,
+    limit: RateLimit,
+}
+
+impl Log {
+    pub fn install(flags: LogFlags) -> Self {
+        let level = match flags.log_level {
+            Level::Error => LevelFilter::ERROR,
+            Level::Warn => LevelFilter::WARN,
+            Level::Info => LevelFilter::INFO,
+            Level::Debug => LevelFilter::DEBUG,
+            Level::Trace => LevelFilter::TRACE,
+        };
+        let lines = tracing_subscriber::fmt::layer()
+            .with_writer(io::stderr)
+            .with_target(false)
+            .log_internal_errors(false);
+        let lines = match flags.log_format {
+            Format::Text => lines.boxed(),
+            Format::Json => lines.json().flatten_event(true).boxed(),
+        };
+        let ((layer, filter), limit) = (reload::Layer::new(level), RateLimit::default());
+        // The libraries under the bucket store would drown the trace, and may quote requests.
+        let own = filter_fn(|source| source.target().starts_with("pacenfs"));
+        let subscriber = Registry::default().with(layer).with(limit.clone()).with(lines).with(own);
+        // It fails only if logging is set up already.
+        let _ = tracing::subscriber::set_global_default(subscriber);
+        Self { level, filter, limit }
+    }
+
+    /// Turns the trace on or off at each `toggle`, and reports floods that have ended.
+    pub async fn attend(&self, mut toggle: Signal) -> Infallible {
+        loop {
+            tokio::select! {
+                Some(()) = toggle.recv() => self.toggle_trace(),
+                () = self.limit.window_ends() => self.limit.close_windows(Instant::now()),
+            }
+        }
+    }
+
+    fn toggle_trace(&self) {
+        let set = |level| self.filter.reload(level).ok();
+        if LevelFilter::current() == LevelFilter::TRACE {
+            set(if self.level == LevelFilter::TRACE { LevelFilter::INFO } else { self.level });
+            tracing::info!("the trace of calls is off");
+        } else {
+            set(LevelFilter::TRACE);
+            tracing::info!("the trace of calls is on until the next SIGUSR1");
+        }
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        self.limit.close_windows(Instant::now() + WINDOW);
+    }
+}
+
+/// A window for each line of code that has logged of late.
+#[derive(Clone, Default)]
+struct RateLimit {
+    windows: Arc<Mutex<HashMap<Identifier, Window>>>,
+    opened: Arc<Notify>,
+}
+
+struct Window {
+    opened: Instant,
+    lines: u64,
+    first_dropped: Option<String>,
+}
+
+impl RateLimit {
+    /// With no window open it sets no timer, so that an idle server never wakes.
+    async fn window_ends(&self) {
+        loop {
+            let first = self.windows.lock().values().map(|window| window.opened).min();
+            match first {
+                Some(opened) => return tokio::time::sleep_until((opened + WINDOW).into()).await,
+                None => self.opened.notified().await,
+            }
+        }
+    }
+
+    fn close_windows(&self, now: Instant) {
+        let is_over = |_: &_, window: &mut Window| now.duration_since(window.opened) >= WINDOW;
+        let closed: Vec<_> = self.windows.lock().extract_if(is_over).collect();
+        for (_, Window { lines, first_dropped, .. }) in closed {
+            if let Some(message) = first_dropped {
+                let dropped = lines - LINES_PER_WINDOW;
+                tracing::warn!(dropped, "left out {dropped} more lines like this: {message}");
+            }
+        }
+    }
+}
+
+impl<S: Subscriber> Layer<S> for RateLimit {
+    fn event_enabled(&self, event: &Event<'_>, _: Context<'_, S>) -> bool {
+        let metadata = event.metadata();
+        let is_own = metadata.file().is_some_and(|file| file.contains("src/bin/pacenfs/"));
+        // Whoever asks for details wants all of them. No client can cause the command's own lines,
+        // and a file's twenty-first mistake matters as much as its first.
+        if *metadata.level() > tracing::Level::INFO || is_own {
+            return true;
+        }
+        let mut windows = self.windows.lock();
+        let open = || {
+            self.opened.notify_one();
+            Window { opened: Instant::now(), lines: 0, first_dropped: None }
+        };
+        let window = windows.entry(metadata.callsite()).or_insert_with(open);
+        window.lines += 1;
+        if window.lines == LINES_PER_WINDOW + 1 {
+            event.record(&mut |field: &Field, value: &dyn Debug| {
+                if field.name() == "message" {
+                    window.first_dropped = Some(format!("{value:?}"));
+                }
+            });
+        }
+        window.lines <= LINES_PER_WINDOW
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicU64;
+    use std::sync::atomic::Ordering::Relaxed;
+
+    use super::*;
+
+    struct Count(Arc<AtomicU64>);
+
+    impl<S: Subscriber> Layer<S> for Count {
+        fn on_event(&self, _: &Event<'_>, _: Context<'_, S>) {
+            self.0.fetch_add(1, Relaxed);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_timer_runs_only_once_something_is_logged() {
+        let limit = RateLimit::default();
+        let _default = tracing::subscriber::set_default(Registry::default().with(limit.clone()));
+        let mut ends = std::pin::pin!(limit.window_ends());
+        assert!(tokio::time::timeout(100 * WINDOW, &mut ends).await.is_err());
+        tracing::warn!(target: "pacenfs::mount", "once");
+        assert!(tokio::time::timeout(2 * WINDOW, ends).await.is_ok());
+    }
+
+    #[test]
+    fn a_flood_is_cut_off_until_its_window_closes_with_one_more_line() {
+        let (limit, lines) = (RateLimit::default(), Arc::new(AtomicU64::new(0)));
+        let subscriber = Registry::default().with(limit.clone()).with(Count(lines.clone()));
+        let _default = tracing::subscriber::set_default(subscriber);
+        let flood = || (0..1000).for_each(|_| tracing::warn!(target: "pacenfs::mount", "again"));
+        let start = Instant::now();
+        flood();
+        limit.close_windows(start + WINDOW / 2);
+        flood();
+        assert_eq!(lines.load(Relaxed), 20);
+        limit.close_windows(Instant::now() + WINDOW);
+        assert_eq!(lines.load(Relaxed), 21);
+        flood();
+        assert_eq!(lines.load(Relaxed), 41);
+    }
+}

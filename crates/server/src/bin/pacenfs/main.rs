@@ -1,0 +1,56 @@
+//! The `pacenfs` command.
+
+mod bench;
+mod check;
+mod config;
+mod failure;
+mod logging;
+mod manual;
+mod metrics;
+mod serve;
+mod systemd;
+mod top;
+mod units;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use self::failure::Failure;
+
+/// A user-space NFSv3 server that needs no root and no rpcbind.
+#[derive(Parser)]
+#[command(name = "pacenfs", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve a directory, a file system in memory, or the exports of a file
+    Serve(serve::Args),
+    /// Load any NFSv3 server and measure it, with no mount and no root
+    Bench(bench::Args),
+    /// Validate a configuration or exports file, and print what it means
+    Check(check::Args),
+    /// Watch a server that was started with --metrics, and say what is wrong with it
+    Top(top::Args),
+    /// Print a script that completes these commands in a shell
+    Completions(manual::CompletionsArgs),
+    /// Print the manual page
+    Man(manual::ManArgs),
+}
+
+/// Runs the command line. Bad usage exits with 2, and any other failure with 1.
+fn main() -> ExitCode {
+    let result = match Arguments::parse().command {
+        Command::Serve(args) => serve::run(args),
+        Command::Bench(args) => bench::run(args),
+        Command::Check(args) => check::run(args),
+        Command::Top(args) => top::run(&args),
+        Command::Completions(args) => manual::completions(&args, Arguments::command()),
+        Command::Man(args) => manual::man(&args, Arguments::command()),
+    };
+    result.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}

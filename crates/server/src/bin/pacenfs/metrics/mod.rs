@@ -1,0 +1,78 @@
+//! `--metrics`: Prometheus text, a health check, and the figures that `top` shows.
+
+mod figures;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
+mod http;
+mod prometheus;
+pub(super) mod snapshot;
+
+use std::convert::Infallible;
+use std::io::{self, ErrorKind, Write};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use pacenfs::Server;
+use tokio::net::TcpListener;
+
+pub(super) use self::figures::{Figures, Setup};
+use self::http::Response;
+use self::snapshot::Snapshot;
+use super::Failure;
+
+/// Where `top` finds a [`Snapshot`]. The format is private to the two.
+pub(super) const SNAPSHOT_PATH: &str = "/top.json";
+/// How long the health check waits for a worker.
+const HEALTH_PATIENCE: Duration = Duration::from_secs(2);
+
+/// The HTTP port, if one was asked for.
+pub(super) struct Endpoint(Option<TcpListener>);
+
+impl Endpoint {
+    pub async fn bind(address: Option<SocketAddr>) -> Result<Self, Failure> {
+        let Some(address) = address else { return Ok(Self(None)) };
+        let listener = TcpListener::bind(address).await.map_err(|error| {
+            let remedy = match error.kind() {
+                ErrorKind::AddrInUse => {
+                    "stop the program that has this port, or choose another with"
+                }
+                ErrorKind::PermissionDenied => "ports below 1024 need root; choose another with",
+                _ => "choose an address of this machine with",
+            };
+            Failure::new(format!("cannot serve metrics on {address}: {error}; {remedy} --metrics"))
+        })?;
+        Ok(Self(Some(listener)))
+    }
+
+    pub fn announce(&self) {
+        if let Some(Ok(address)) = self.0.as_ref().map(TcpListener::local_addr) {
+            // Serving does not depend on anyone reading this.
+            let _ = writeln!(
+                io::stdout(),
+                "\nMetrics are at http://{address}/metrics. Watch them with:\n  pacenfs top {address}"
+            );
+        }
+    }
+
+    pub async fn serve(self, server: &Server, setup: Setup) -> Infallible {
+        let Some(listener) = self.0 else { return std::future::pending().await };
+        let snapshot = || Snapshot::of(&server.stats(), &setup);
+        let ok = |content_type, body| Response { status: Response::OK, content_type, body };
+        let respond = async |path: &str| match path {
+            "/metrics" => ok(prometheus::CONTENT_TYPE, prometheus::Text(&snapshot()).to_string()),
+            "/health" => health().await,
+            SNAPSHOT_PATH => ok("application/json", serde_json::json!(snapshot()).to_string()),
+            _ => Response::text("404 Not Found", "pacenfs serves /metrics and /health"),
+        };
+        http::serve(listener, respond).await
+    }
+}
+
+/// Well while the threads that serve calls still take on work.
+async fn health() -> Response {
+    let task = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async {}));
+    match tokio::time::timeout(HEALTH_PATIENCE, task).await {
+        Ok(Ok(())) => Response::text(Response::OK, "ok"),
+        _ => Response::text("503 Service Unavailable", "every worker thread is stuck"),
+    }
+}

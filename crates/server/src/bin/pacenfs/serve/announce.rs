@@ -1,0 +1,123 @@
+//! What `serve` prints once it is listening.
+
+use std::io::{self, Write};
+use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
+
+use pacenfs::Squash;
+use pacenfs::command::{Found, Ports};
+
+use crate::config::{Config, ExportConfig, Format, Hosts};
+
+pub(super) fn print(config: &Config, address: SocketAddr, found: Found) {
+    let paths: Vec<_> = config.exports.iter().map(ExportConfig::name).collect();
+    let names: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
+    let mut text = format!("Serving {} on {address} (TCP and UDP)\n", names.join(", "));
+    if config.listens_for_its_clients() {
+        text +=
+            "That is every address, since the file names other machines; --listen chooses one.\n";
+    }
+    let needs_low_port = config.rules().any(|rule| match rule.options.ports {
+        Ports::Privileged => true,
+        Ports::AsNeeded => rule.hosts != Hosts::Local,
+        Ports::Any => false,
+    });
+    text += &format!("\n{}", mount_commands(&paths[0], address, found, needs_low_port));
+    if paths.len() > 1 {
+        text += "The other exports are mounted in the same way.\n";
+    }
+    let squashes_root = config.rules().any(|rule| rule.options.squash == Squash::Root);
+    if config.format == Format::Flags && squashes_root && rustix::process::geteuid().is_root() {
+        text += "\nA client's root acts as nobody; --no-root-squash lets it act as root.\n";
+    }
+    // Serving does not depend on anyone reading this.
+    let _ = io::stdout().write_all(text.as_bytes());
+}
+
+fn mount_commands(path: &Path, address: SocketAddr, found: Found, needs_low_port: bool) -> String {
+    let (host, tcp) = match address.ip().to_canonical() {
+        any if any.is_unspecified() => {
+            (rustix::system::uname().nodename().to_string_lossy().into(), "tcp")
+        }
+        IpAddr::V4(host) => (host.to_string(), "tcp"),
+        IpAddr::V6(host) => (format!("[{host}]"), "tcp6"),
+    };
+    let source = quote(&format!("{host}:{}", path.display()));
+    let (mut linux, mut macos) = (String::from("vers=3"), String::from("vers=3"));
+    if found == Found::Nothing {
+        let ports = format!("port={0},mountport={0}", address.port());
+        linux += &format!(",proto={tcp},mountproto={tcp},{ports}");
+        macos += &format!(",proto={tcp},{ports}");
+    }
+    if matches!(found, Found::Nothing | Found::Files) {
+        linux += ",nolock";
+        macos += ",locallocks";
+    }
+    // Linux calls from a port below 1024 unasked.
+    if needs_low_port {
+        macos += ",resvport";
+    }
+    let caveat = match found {
+        Found::LocksFromElsewhere => {
+            "On this machine itself add nolock, or its kernel takes the lock manager's place.\n"
+        }
+        _ => "",
+    };
+    format!(
+        "Mount it on Linux:\n  sudo mount -t nfs -o {linux} {source} /mnt\n\
+         or on macOS:\n  mkdir -p ~/nfs && sudo mount -t nfs -o {macos} {source} ~/nfs\n{caveat}"
+    )
+}
+
+fn quote(word: &str) -> String {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "/:._-".contains(letter);
+    if word.chars().all(is_plain) {
+        word.into()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_command_can_be_pasted_whatever_the_path() {
+        let plain = mount_commands(
+            Path::new("/srv/a"),
+            "127.0.0.1:2049".parse().unwrap(),
+            Found::Nothing,
+            false,
+        );
+        assert!(plain.contains(
+            "proto=tcp,mountproto=tcp,port=2049,mountport=2049,nolock 127.0.0.1:/srv/a /mnt"
+        ));
+        let odd = mount_commands(
+            Path::new("/Bob's $files"),
+            "[::1]:7".parse().unwrap(),
+            Found::Nothing,
+            true,
+        );
+        assert!(odd.contains("locallocks,resvport ") && !plain.contains("resvport"));
+        assert!(
+            odd.contains(
+                r"mountproto=tcp6,port=7,mountport=7,nolock '[::1]:/Bob'\''s $files' /mnt"
+            )
+        );
+    }
+
+    #[test]
+    fn the_options_are_those_that_port_111_does_not_spare() {
+        for (found, linux, macos) in [
+            (Found::Files, "vers=3,nolock", "vers=3,locallocks"),
+            (Found::LocksFromElsewhere, "vers=3", "vers=3"),
+            (Found::Locks, "vers=3", "vers=3"),
+        ] {
+            let text = mount_commands(Path::new("/a"), "10.0.0.1:7".parse().unwrap(), found, false);
+            assert!(text.contains(&format!("-o {linux} 10.0.0.1:/a /mnt")), "{text}");
+            assert!(text.contains(&format!("-o {macos} 10.0.0.1:/a ~/nfs")), "{text}");
+            assert_eq!(text.contains("add nolock"), found == Found::LocksFromElsewhere);
+        }
+    }
+}

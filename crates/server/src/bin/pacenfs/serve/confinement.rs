@@ -1,0 +1,169 @@
+//! What a server may still reach under Landlock.
+
+use std::fs::{DirBuilder, File};
+use std::io::ErrorKind;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use pacenfs_os::fs::{Access, Anchor};
+use pacenfs_os::landlock::{self, Right};
+
+use super::state_dir;
+use crate::Failure;
+use crate::config::{
+    ClientRule, Config, ExportConfig, Hosts, Report, Settings, Source, resolve_existing,
+};
+
+/// Its own descriptors, mounts and sockets, and how many cores it may use.
+const OWN_PROCESS: [&str; 2] = ["/proc/self", "/sys/fs/cgroup"];
+/// Whole folders, since a rule would not follow a file such as `/etc/group` when it is replaced.
+const NAME_SERVICES: [&str; 5] = ["/etc", "/lib", "/lib64", "/usr", "/var/lib/sss"];
+const CERTIFICATES: [&str; 2] = ["/etc/ssl", "/etc/pki"];
+
+/// Name what a bucket's client reads. Tokens are replaced as they expire, so their folders count.
+const TOKEN_VARIABLES: [&str; 2] =
+    ["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"];
+const CERTIFICATE_VARIABLES: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
+
+const NEEDS_RESTART: &str = "Landlock cannot widen, so this needs a restart";
+
+/// Descriptors that keep the rules in force on file systems that would forget their directories.
+#[derive(Default)]
+pub(super) struct Pins {
+    exports: Vec<Option<OwnedFd>>,
+    _others: Vec<Option<OwnedFd>>,
+}
+
+impl Pins {
+    /// For when the stores hold their directories themselves. These would block an unmount.
+    pub fn release_exports(&mut self) {
+        self.exports.clear();
+    }
+}
+
+/// Confines the process to what `config`, read from `file`, needs, if it asks for that.
+pub(super) fn enter(config: &Config, file: Option<&Path>) -> Result<Pins, Failure> {
+    if !config.settings.landlock {
+        return Ok(Pins::default());
+    }
+    let mut exports = landlock::confine(&needs(config, file)).map_err(|error| {
+        Failure::new(format!("cannot use Landlock: {error}; serve without --landlock"))
+    })?;
+    tracing::info!("confined by Landlock to the exports and the state directory");
+    let others =
+        exports.split_off(config.exports.iter().filter_map(ExportConfig::directory).count());
+    Ok(Pins { exports, _others: others })
+}
+
+/// The exports come first.
+fn needs(config: &Config, file: Option<&Path>) -> Vec<(PathBuf, Right)> {
+    let exports = config.exports.iter().filter_map(|export| Some(export.directory()?.to_owned()));
+    let state = state_dir::root(config.settings.state_dir.as_deref()).ok();
+    let is_outside = |state: &PathBuf| {
+        !exports.clone().any(|dir| resolve_existing(state).starts_with(resolve_existing(&dir)))
+    };
+    let state = state.filter(is_outside).inspect(|state| make_durably(state));
+    let mut needs: Vec<_> = exports.chain(state).map(|dir| (dir, Right::Change)).collect();
+    let mut read = Vec::from(OWN_PROCESS.map(PathBuf::from));
+    read.extend(file.into_iter().flat_map(config_folders));
+    if config.exports.iter().any(asks_name_services) {
+        read.extend(NAME_SERVICES.map(PathBuf::from));
+        read.extend(true_folder(Path::new("/etc/resolv.conf")));
+        needs.extend(CERTIFICATES.map(|dir| (dir.into(), Right::ReadAndList)));
+    }
+    if config.exports.iter().any(is_remote) {
+        read.extend(config.settings.bucket.s3_credentials.clone());
+        let named = |variable| std::env::var_os(variable).map(PathBuf::from);
+        let tokens = TOKEN_VARIABLES.into_iter().filter_map(named);
+        read.extend(tokens.filter_map(|token| token.parent().map(Path::to_owned)));
+        let certificates = CERTIFICATE_VARIABLES.into_iter().filter_map(named);
+        needs.extend(certificates.map(|path| (path, Right::ReadAndList)));
+    }
+    needs.extend(read.into_iter().map(|path| (path, Right::Read)));
+    needs
+}
+
+/// A rule needs something to hold on to, and the folders above cannot be synced afterwards. If this
+/// fails, so does making a key, and says why.
+fn make_durably(dir: &Path) {
+    if !dir.exists() && DirBuilder::new().recursive(true).mode(0o700).create(dir).is_ok() {
+        for folder in resolve_existing(dir).ancestors() {
+            File::open(folder).and_then(|folder| folder.sync_all()).ok();
+        }
+    }
+}
+
+fn true_folder(file: &Path) -> Option<PathBuf> {
+    resolve_existing(file).parent().map(Path::to_owned)
+}
+
+/// Editors replace a file rather than change it, and Kubernetes moves a link to it.
+fn config_folders(file: &Path) -> Vec<PathBuf> {
+    let given = std::path::absolute(file).ok().and_then(|file| file.parent().map(resolve_existing));
+    // For `/dev/stdin` that would let the disks be read.
+    true_folder(file).into_iter().chain(given).filter(|dir| dir != Path::new("/dev")).collect()
+}
+
+fn asks_name_services(export: &ExportConfig) -> bool {
+    let asks = |rule: &ClientRule| {
+        let has_name = matches!(&rule.hosts, Hosts::Name(name, _) if name != "localhost");
+        // An account that acts as itself gets its groups from the user database.
+        let has_accounts = rustix::process::geteuid().is_root()
+            && rule.to_library().iter().any(|(clients, rule)| rule.tells_accounts_apart(clients));
+        let has_groups = rule.options.look_up_groups || has_accounts;
+        has_name || matches!(rule.hosts, Hosts::Pattern(_)) || has_groups
+    };
+    is_remote(export) || export.rules.iter().any(asks)
+}
+
+fn is_remote(export: &ExportConfig) -> bool {
+    !matches!(export.source, Source::Directory(_) | Source::Memory(_))
+}
+
+/// Adds a hint if a reload may have failed because Landlock shuts the server out of `file`.
+pub(super) fn check_file(file: &Path, settings: &Settings, report: &mut Report) {
+    if settings.landlock && File::open(file).is_err_and(is_denied) {
+        report.mistake(None, format!("if it now leads to another folder, {NEEDS_RESTART}"));
+    }
+}
+
+fn is_denied(error: std::io::Error) -> bool {
+    error.kind() == ErrorKind::PermissionDenied
+}
+
+/// Reports each export of a reload that would find the name services shut.
+pub(super) fn check_reload(config: &Config, at_start: &Config, report: &mut Report) {
+    if at_start.settings.landlock && !at_start.exports.iter().any(asks_name_services) {
+        for export in config.exports.iter().filter(|export| asks_name_services(export)) {
+            let cause = "names were not looked up at the start";
+            report.mistake(export.line, format!("{cause}; {NEEDS_RESTART}"));
+        }
+    }
+}
+
+/// Fails if Landlock shuts the server out of `dir`, which was opened as `anchor`.
+pub(super) fn check_directory(
+    dir: &Path,
+    anchor: &Anchor,
+    settings: &Settings,
+) -> Result<(), String> {
+    if settings.landlock && anchor.open(Access::Read).is_err_and(is_denied) {
+        return Err(format!(
+            "cannot read {dir:?}; if it was added or mounted since the start, {NEEDS_RESTART}"
+        ));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_configuration_on_standard_input_does_not_open_up_the_devices() {
+        // Like a pipe on standard input, it resolves to nothing outside `/dev`.
+        assert_eq!(config_folders(Path::new("/dev/null")), Vec::<PathBuf>::new());
+        assert_eq!(config_folders(Path::new("/nowhere/file")), [Path::new("/nowhere"); 2]);
+    }
+}

@@ -1,0 +1,191 @@
+//! `pacenfs serve`.
+
+mod announce;
+#[cfg_attr(not(feature = "s3"), path = "no_buckets.rs")]
+mod buckets;
+mod confinement;
+mod links;
+mod reload;
+pub(super) mod state_dir;
+mod stores;
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::ArgGroup;
+use pacenfs::{Builder, Server};
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::buckets::Buckets;
+use self::reload::{Reloader, Triggers};
+use self::stores::Opened;
+use super::config::{BucketUrl, Config, ExportConfig, Loader, Origin, Overrides, Report, Source};
+use super::logging::Log;
+use super::metrics::{Endpoint, Setup};
+use super::systemd::{self, Activation};
+use super::{Failure, units};
+
+const MEMORY_PATH: &str = "/memory";
+/// How long the exit waits for a reload that is stuck, as on a name server.
+const EXIT_PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+#[command(group(ArgGroup::new("source").required(true).args(["dir", "memory", "config"])))]
+pub(super) struct Args {
+    /// The directory to export, under its absolute path and under /NAME; or s3://BUCKET/PREFIX,
+    /// for a file system in that bucket, under /BUCKET
+    dir: Option<PathBuf>,
+
+    /// Export an empty file system in memory, under /memory
+    #[arg(long)]
+    memory: bool,
+
+    /// How much --memory may hold
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = units::parse_size)]
+    #[arg(conflicts_with_all = ["dir", "config"])]
+    memory_size: u64,
+
+    /// Serve what a TOML file or an /etc/exports file describes, and read it again on SIGHUP;
+    /// flags override it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    #[command(flatten)]
+    overrides: Overrides,
+}
+
+impl Args {
+    fn origin(&self) -> Result<Origin, Failure> {
+        let (source, mount_as) = match (&self.config, &self.dir) {
+            (Some(file), _) => return Ok(Origin::File(file.clone())),
+            (None, Some(dir)) if let Some(url) = BucketUrl::parse(dir) => {
+                (Source::Bucket(url.map_err(Failure::usage)?), Vec::new())
+            }
+            (None, Some(dir)) => {
+                let dir = std::path::absolute(dir)
+                    .map_err(|error| Failure::new(format!("cannot serve {dir:?}: {error}")))?;
+                let names = short_names(&dir);
+                (Source::Directory(dir), names)
+            }
+            (None, None) => (Source::Memory(self.memory_size), vec![MEMORY_PATH.into()]),
+        };
+        Ok(Origin::Flags(Box::new(ExportConfig { mount_as, ..ExportConfig::new(None, source) })))
+    }
+}
+
+/// `/NAME`, for the directory's true name and for that of a symbolic link to it.
+fn short_names(dir: &Path) -> Vec<PathBuf> {
+    let paths = dir.canonicalize().into_iter().chain([dir.into()]);
+    paths.filter_map(|path| Some(Path::new("/").join(path.file_name()?))).collect()
+}
+
+pub(super) fn run(args: Args) -> Result<(), Failure> {
+    let activation = Activation::take()?;
+    raise_descriptor_limit();
+    let loader = Loader::new(args.origin()?, args.overrides);
+    let hangup = Triggers::catch_hangup().map_err(pacenfs::Error::Start)?;
+    let (config, report) = load(&loader, activation.as_ref().map(|given| given.address))?;
+    let log = Log::install(config.settings.log);
+    // Before the first thread starts, so that all inherit it.
+    let mut pins = confinement::enter(&config, loader.file())?;
+    let runtime = tokio::runtime::Runtime::new().map_err(pacenfs::Error::Start)?;
+    let result = runtime.block_on(async {
+        let triggers = Triggers::new(&loader, hangup).map_err(pacenfs::Error::Start)?;
+        let buckets = Buckets::default();
+        stores::check_ports_before_fencing(&config, activation.is_some())?;
+        let opened = open_stores(&config, &buckets, report)?;
+        pins.release_exports();
+        let reloader = Reloader { loader, at_start: config, opened, buckets };
+        serve_until_signal(reloader, triggers, activation, log).await
+    });
+    runtime.shutdown_timeout(EXIT_PATIENCE);
+    result
+}
+
+/// Reads the configuration. `bound` is the address of sockets that were handed over.
+fn load(loader: &Loader, bound: Option<SocketAddr>) -> Result<(Config, Report), Failure> {
+    let mut report = Report::new(loader.file());
+    let config = loader.load(&mut report);
+    config
+        .iter()
+        .for_each(|config| config.check_address(bound.unwrap_or(config.address()), &mut report));
+    let Some(config) = config.filter(|_| !report.has_mistakes()) else {
+        let failure = Failure::from(&report);
+        return Err(if loader.file().is_some() { failure } else { failure.into_usage() });
+    };
+    Ok((config, report))
+}
+
+fn open_stores(
+    config: &Config,
+    buckets: &Buckets,
+    mut report: Report,
+) -> Result<Vec<Opened>, Failure> {
+    let opened = stores::open_all(&config.exports, &config.settings, &[], buckets, &mut report);
+    if report.has_mistakes() {
+        return Err(Failure::from(&report));
+    }
+    reload::log_warnings(&report);
+    reload::log_withheld(&opened);
+    Ok(opened)
+}
+
+fn builder(config: &Config, opened: &[Opened], activation: Option<Activation>) -> Builder {
+    let builder = Server::builder()
+        .listen(config.address())
+        .portmap(config.settings.portmap.into())
+        .drc_entries(config.settings.drc_entries)
+        .locks(config.settings.locks.to_config())
+        .pacing(config.settings.pacing.to_config())
+        .write_back(config.settings.write_back.to_config());
+    let builder = activation
+        .into_iter()
+        .fold(builder, |builder, given| builder.sockets(given.tcp, given.udp));
+    opened.iter().map(Opened::to_export).fold(builder, Builder::export)
+}
+
+async fn serve_until_signal(
+    reloader: Reloader,
+    triggers: Triggers,
+    activation: Option<Activation>,
+    log: Log,
+) -> Result<(), Failure> {
+    let listen_for = |kind| signal(kind).map_err(pacenfs::Error::Start);
+    let mut terminate = listen_for(SignalKind::terminate())?;
+    let mut interrupt = listen_for(SignalKind::interrupt())?;
+    // Once handled, a write past `ulimit -f` fails with an error instead of killing the server.
+    let _too_large = listen_for(SignalKind::from_raw(libc::SIGXFSZ))?;
+    let toggle_trace = listen_for(SignalKind::user_defined1())?;
+
+    let settings = &reloader.at_start.settings;
+    let metrics = Endpoint::bind(settings.metrics).await?;
+    let setup = Setup::new(settings.drc_entries, settings.pacing.to_config());
+    let server = builder(&reloader.at_start, &reloader.opened, activation).start().await?;
+    announce::print(&reloader.at_start, server.local_addr(), server.found_on_port_111());
+    metrics.announce();
+    systemd::ready(&format!("Serving on {}", server.local_addr()));
+    let buckets = reloader.buckets.clone();
+    let reloading =
+        tokio::spawn(reloader.follow(triggers, server.exports().clone(), server.local_addr()));
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+        // The other exports are flushed as usual, and closing the buckets reports it.
+        () = buckets.one_has_ended() => {}
+        never = metrics.serve(&server, setup) => match never {},
+        never = log.attend(toggle_trace) => match never {},
+    }
+    systemd::stopping();
+    reloading.abort();
+    let flushed = server.shutdown().await;
+    buckets.close().await?;
+    Ok(flushed?)
+}
+
+/// The usual soft limit of 1,024 is there for `select`, which nothing here uses.
+pub(super) fn raise_descriptor_limit() {
+    if let Err(error) = pacenfs_os::descriptors::raise_descriptor_limit() {
+        tracing::debug!("cannot raise the limit on open files: {error}");
+    }
+}

@@ -1,0 +1,255 @@
+//! Opens the stores of a configuration's exports, keeping those that are open already.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io::{self, ErrorKind};
+use std::net::TcpListener;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use pacenfs::command::{Leads, Origin};
+use pacenfs::store::{Caller, LocalStore, MemoryStore, Store};
+use pacenfs::{Error, Export};
+use pacenfs_os::fs::Anchor;
+use rustix::process::{getegid, geteuid};
+
+use super::buckets::Buckets;
+use super::{confinement, links, state_dir};
+use crate::config::{
+    BucketUrl, ClientRule, Config, Disks, ExportConfig, MountId, MountTable, Report, Settings,
+    Source, resolve_existing,
+};
+
+/// An export with its store.
+#[derive(Clone)]
+pub(super) struct Opened {
+    pub config: ExportConfig,
+    paths: Vec<PathBuf>,
+    identity: Identity,
+    store: Arc<dyn Store>,
+    state_dir: Option<PathBuf>,
+    /// The directory's true path, as of the last reload or check of its links.
+    approved: PathBuf,
+    /// Why the directory that its path now leads to is not served.
+    pub failure: Option<String>,
+}
+
+/// What tells whether a store is still the right one.
+#[derive(Clone, PartialEq, Eq)]
+enum Identity {
+    Directory {
+        path: PathBuf,
+        mount: MountId,
+        device: u64,
+        inode: u64,
+    },
+    Memory {
+        size: u64,
+    },
+    Bucket(BucketUrl),
+    /// It waits for a mount. Its store is an empty stand-in that no one is let into.
+    Withheld,
+}
+
+/// Opens each of `exports`, or reports why not. A store of `old` is kept where it is the same one.
+pub(super) fn open_all(
+    exports: &[ExportConfig],
+    settings: &Settings,
+    old: &[Opened],
+    buckets: &Buckets,
+    report: &mut Report,
+) -> Vec<Opened> {
+    let mut unclaimed = old.to_vec();
+    let mut open = |export: &ExportConfig, report: &mut Report| match &export.source {
+        Source::Memory(size) => Some(Opened::memory(export, *size, &mut unclaimed, report)),
+        Source::Directory(dir) => {
+            report.accept(export.line, Opened::directory(export, dir, settings, old, |_| Ok(())))
+        }
+        Source::Bucket(_) if report.has_mistakes() => None,
+        Source::Bucket(url) => {
+            let mut same = exports.iter().filter(|other| other.source == export.source);
+            let store = buckets.open(url, same.all(ExportConfig::is_read_only), settings);
+            let store = report.accept(export.line, store)?;
+            Some(Opened::bucket(export, url, store, settings))
+        }
+    };
+    // Buckets last: to open one fences its writer, which a start that is sure to fail must not do.
+    let mut order = Vec::from_iter(exports.iter().enumerate());
+    order.sort_by_key(|(_, export)| export.is_bucket());
+    let opened = order.into_iter().filter_map(|(at, export)| Some((at, open(export, report)?)));
+    BTreeMap::from_iter(opened).into_values().collect()
+}
+
+/// Started twice by mistake, a server would fence the first and then fail to take its port.
+pub(super) fn check_ports_before_fencing(config: &Config, is_bound: bool) -> Result<(), Error> {
+    if config.exports.iter().any(ExportConfig::is_bucket) {
+        for address in
+            config.settings.metrics.into_iter().chain((!is_bound).then(|| config.address()))
+        {
+            TcpListener::bind(address).map_err(|source| Error::listen(address, source))?;
+        }
+    }
+    Ok(())
+}
+
+impl Opened {
+    fn new(config: &ExportConfig, identity: Identity, store: Arc<dyn Store>) -> Self {
+        let (config, paths, approved) = (config.clone(), config.paths(), config.name());
+        Self { config, paths, identity, store, state_dir: None, approved, failure: None }
+    }
+
+    /// It keeps the directory's key, since clients give up for good on a handle that is stale.
+    fn withheld(config: &ExportConfig, state_dir: Option<PathBuf>) -> Self {
+        let store = Arc::new(MemoryStore::placeholder());
+        Self { state_dir, ..Self::new(config, Identity::Withheld, store) }
+    }
+
+    pub fn to_withheld(&self) -> Self {
+        let withheld = Self::withheld(&self.config, self.state_dir.clone());
+        Self { paths: self.paths.clone(), approved: self.approved.clone(), ..withheld }
+    }
+
+    /// Takes over the files of the export in memory that had any of the same paths.
+    fn memory(config: &ExportConfig, size: u64, old: &mut Vec<Self>, report: &mut Report) -> Self {
+        let is_same = |old: &Self| {
+            matches!(old.identity, Identity::Memory { .. })
+                && old.paths.iter().any(|path| config.mount_as.contains(path))
+        };
+        let Some(old) = old.iter().position(is_same).map(|index| old.remove(index)) else {
+            return Self::new(config, Identity::Memory { size }, Arc::new(MemoryStore::new(size)));
+        };
+        if old.identity != (Identity::Memory { size }) {
+            let name = config.name();
+            report.warn(config.line, format!("the new `memory` of {name:?} needs a restart"));
+        }
+        Self::new(config, old.identity, old.store)
+    }
+
+    /// Its handles need no state directory. A follower has none, or it could share a writer's.
+    fn bucket(
+        config: &ExportConfig,
+        url: &BucketUrl,
+        store: Arc<dyn Store>,
+        settings: &Settings,
+    ) -> Self {
+        let state_dir =
+            state_dir::for_export(Path::new(url.as_str()), settings.state_dir.as_deref())
+                .ok()
+                .filter(|_| !store.capabilities().read_only);
+        Self { state_dir, ..Self::new(config, Identity::Bucket(url.clone()), store) }
+    }
+
+    /// `check` may refuse a directory that is not served yet.
+    fn directory(
+        config: &ExportConfig,
+        dir: &Path,
+        settings: &Settings,
+        old: &[Self],
+        check: impl FnOnce(&Anchor) -> io::Result<()>,
+    ) -> Result<Self, String> {
+        let cannot_serve = |error| explain(dir, &error);
+        let path = resolve_existing(dir);
+        let state_dir = state_dir::for_export(&path, settings.state_dir.as_deref());
+        let Some((file, identity)) = pin(path, &config.mount_points).map_err(cannot_serve)? else {
+            return state_dir.map(|dir| Self::withheld(config, Some(dir)));
+        };
+        let store = match old.iter().find(|old| old.identity == identity) {
+            Some(old) => Arc::clone(&old.store),
+            None => {
+                check(&file).map_err(|error| format!("cannot serve {dir:?}: {error}"))?;
+                // Through the descriptor, since by now the path may lead under the mount.
+                confinement::check_directory(dir, &file, settings)?;
+                let store = LocalStore::open_pinned(file, &settings.store.to_config());
+                Arc::new(store.map_err(cannot_serve)?)
+            }
+        };
+        Ok(Self { state_dir: Some(state_dir?), ..Self::new(config, identity, store) })
+    }
+
+    /// Opens the directory that its path leads to now, though no one has asked for a reload.
+    pub fn reopen(&self, at_start: &Config, all: &[Self]) -> Result<Self, String> {
+        let Some(dir) = self.config.directory() else { return Ok(self.clone()) };
+        let served = all.iter().filter(|one| one.config.directory().is_some());
+        let served: Vec<_> = served.map(|one| one.approved.clone()).collect();
+        let mut approved = self.approved.clone();
+        let new = Self::directory(&self.config, dir, &at_start.settings, all, |file| {
+            approved = OsString::from_vec(file.last_path()?).into();
+            if approved == self.approved {
+                return Ok(());
+            }
+            links::check(dir, &approved, &served, geteuid().as_raw())?;
+            let configs = all.iter().map(|one| one.config.clone()).collect();
+            at_start.check_nesting_of(configs).map_err(io::Error::other)
+        })?;
+        Ok(Self { approved, ..new })
+    }
+
+    /// A test for whether to [`reopen`](Self::reopen) it, which may wait for the disk.
+    pub fn is_displaced(&self) -> impl Fn() -> bool + Send + use<> {
+        let (origin, has_failed) = (self.origin(), self.failure.is_some());
+        move || origin.as_ref().map_or(has_failed, |origin| origin.leads() != Leads::Here)
+    }
+
+    fn origin(&self) -> Option<Origin> {
+        let Identity::Directory { device, inode, .. } = self.identity else { return None };
+        Some(Origin { path: self.config.directory()?.into(), device, inode })
+    }
+
+    pub fn is_withheld(&self) -> bool {
+        self.identity == Identity::Withheld
+    }
+
+    pub fn has_same_store(&self, other: &Self) -> bool {
+        self.identity == other.identity
+    }
+
+    pub fn to_export(&self) -> Export {
+        let (name, aliases) = self.paths.split_at(1);
+        let export = Export::shared(&name[0], Arc::clone(&self.store));
+        let mut export = aliases.iter().fold(export, Export::alias);
+        export = self.state_dir.iter().fold(export, Export::state_dir);
+        export.origin = self.origin();
+        // As with a directory, an ordinary user's server acts as that user.
+        if matches!(self.identity, Identity::Memory { .. } | Identity::Bucket(_))
+            && !geteuid().is_root()
+        {
+            export = export.act_as(Caller::new(geteuid().as_raw(), getegid().as_raw()));
+        }
+        let mut rules: Vec<_> = self.config.rules.iter().flat_map(ClientRule::to_library).collect();
+        // Left out altogether, its path could be mounted through an export above it.
+        rules.iter_mut().for_each(|(_, rule)| rule.is_withheld = self.is_withheld());
+        export.configured = self.config.directory().map(|_| name[0].clone());
+        // Memory and buckets have no mounts to hide.
+        rules
+            .iter_mut()
+            .for_each(|(_, rule)| rule.mounts.are_hidden &= export.configured.is_some());
+        rules.into_iter().fold(export, |export, (clients, rule)| export.allow(clients, rule))
+    }
+}
+
+/// Opens the directory at `path`, unless it must wait for one of `mount_points`.
+fn pin(path: PathBuf, mount_points: &[PathBuf]) -> io::Result<Option<(Anchor, Identity)>> {
+    // First open, then judge what was opened: no mount can slip in or out between the two.
+    let file = Anchor::directory(&path);
+    let mounts = MountTable::read()?;
+    let required: Vec<_> = mount_points.iter().map(|point| resolve_existing(point)).collect();
+    if !required.iter().all(|point| mounts.has_disk_at(point)) {
+        return Ok(None);
+    }
+    let file = file?;
+    let (mount, status) = (MountId::of(&file)?, file.status()?);
+    let is_admitted = required.iter().all(|point| mounts.admits(point, &path, mount));
+    let identity = Identity::Directory { path, mount, device: status.device, inode: status.inode };
+    Ok(is_admitted.then_some((file, identity)))
+}
+
+fn explain(dir: &Path, error: &io::Error) -> String {
+    let remedy = match error.kind() {
+        ErrorKind::NotFound => "create it first, or check the path",
+        ErrorKind::NotADirectory => "give the directory that holds it",
+        ErrorKind::PermissionDenied => "run pacenfs as a user who can read it",
+        _ => "check the path and its file system",
+    };
+    format!("cannot serve {dir:?}: {error}; {remedy}")
+}

@@ -1,0 +1,57 @@
+//! What a service manager hands over and is told. Without one, none of this does anything.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener, UdpSocket};
+
+use listenfd::ListenFd;
+use sd_notify::NotifyState;
+
+use super::Failure;
+
+/// The sockets of socket activation.
+pub(super) struct Activation {
+    pub address: SocketAddr,
+    pub tcp: TcpListener,
+    pub udp: UdpSocket,
+}
+
+impl Activation {
+    /// It changes the environment, so it must run before any thread starts.
+    pub fn take() -> Result<Option<Self>, Failure> {
+        let mut passed = ListenFd::from_env();
+        let count = passed.len();
+        if count == 0 {
+            return Ok(None);
+        }
+        let tcp = (0..count).find_map(|index| passed.take_tcp_listener(index).ok()?);
+        let udp = (0..count).find_map(|index| passed.take_udp_socket(index).ok()?);
+        let (2, Some(tcp), Some(udp)) = (count, tcp, udp) else {
+            return Err(Failure::new(format!(
+                "socket activation needs one TCP and one UDP socket, and passed {count} in all; \
+                 give the socket unit one ListenStream= and one ListenDatagram= with the same port"
+            )));
+        };
+        Ok(Some(Self { address: tcp.local_addr().map_err(pacenfs::Error::Start)?, tcp, udp }))
+    }
+}
+
+/// Calls are being served: after the start, and after each reload.
+pub(super) fn ready(status: &str) {
+    log_failure(sd_notify::notify(&[NotifyState::Ready, NotifyState::Status(status)]));
+}
+
+pub(super) fn reloading() {
+    let now = NotifyState::monotonic_usec_now();
+    log_failure(now.and_then(|now| sd_notify::notify(&[NotifyState::Reloading, now])));
+}
+
+pub(super) fn stopping() {
+    let status = NotifyState::Status("Finishing calls and flushing");
+    log_failure(sd_notify::notify(&[NotifyState::Stopping, status]));
+}
+
+fn log_failure(sent: io::Result<()>) {
+    if let Err(error) = sent {
+        tracing::warn!("cannot notify the service manager: {error}");
+    }
+}

@@ -1,0 +1,238 @@
+//! A report as lines of text.
+
+use std::time::Duration;
+
+use super::report::{ClientRow, ProcedureRow, Report};
+use crate::metrics::snapshot::DrcTable;
+use crate::units::{format_duration, format_size};
+
+/// The fewest rows of clients that a short screen keeps.
+const MIN_CLIENT_ROWS: usize = 3;
+/// A blank line and a heading, for each of two tables.
+const TABLE_OVERHEAD: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Tone {
+    Plain,
+    Heading,
+    Trouble,
+}
+
+pub(super) struct Line {
+    pub text: String,
+    pub tone: Tone,
+}
+
+impl Line {
+    /// Some of the words come from the network, and must not drive the terminal.
+    fn new(tone: Tone, text: &str) -> Self {
+        Self { text: text.trim_end().replace(char::is_control, "?"), tone }
+    }
+
+    fn plain(text: String) -> Self {
+        Self::new(Tone::Plain, &text)
+    }
+}
+
+/// The tables give up their last rows to fit `height`.
+pub(super) fn lines(report: &Report, server: &str, width: usize, height: usize) -> Vec<Line> {
+    let mut lines = summary(report, server);
+    lines.push(Line::plain(String::new()));
+    if report.findings.is_empty() {
+        lines.push(Line::plain("No sign of trouble.".into()));
+    }
+    for finding in &report.findings {
+        lines.extend(wrapped(&format!("! {}", finding.text), Tone::Trouble, width));
+    }
+
+    let rows = height.saturating_sub(lines.len() + TABLE_OVERHEAD);
+    let kept_for_clients = report.clients.len().min(MIN_CLIENT_ROWS).min(rows / 2);
+    let procedure_rows = report.procedures.len().min(rows - kept_for_clients);
+    let heading =
+        ["PROCEDURE", "CALLS/S", "TOTAL", "RUN", "QUEUE", "SERVICE", "99% IN", "ERRORS/S"];
+    lines.extend([
+        Line::plain(String::new()),
+        Line::new(Tone::Heading, &procedure_columns(heading)),
+    ]);
+    let procedures = report.procedures.iter().take(procedure_rows);
+    lines.extend(procedures.map(|row| procedure_line(row, report.interval_seconds)));
+
+    let heading = client_columns(["CLIENT", "CALLS/S", "READ/S", "WRITTEN/S"]);
+    lines.extend([Line::plain(String::new()), Line::new(Tone::Heading, &heading)]);
+    lines.extend(report.clients.iter().take(rows - procedure_rows).map(client_line));
+    lines
+}
+
+fn summary(report: &Report, server: &str) -> Vec<Line> {
+    let (figures, seconds) = (&report.figures, report.interval_seconds);
+    let rate = |growth: f64| count(growth / seconds);
+    let drc =
+        |of: fn(&DrcTable) -> u64| rate(report.drc.values().map(|table| of(table) as f64).sum());
+    let age = report.drc.get("changes").and_then(DrcTable::mean_eviction_age);
+    let title = format!(
+        "pacenfs {} at {server}, up {}, processor {:.0}% of {}",
+        report.version,
+        uptime(report.uptime_seconds as u64),
+        100.0 * figures.cpu_seconds / seconds / figures.processors,
+        figures.processors,
+    );
+    let parts = [
+        format!(
+            "Load        {} calls/s, {}/s read, {}/s written, {} TCP connections",
+            count(report.procedures.iter().map(|row| row.calls_per_second).sum()),
+            size(figures.read_bytes / seconds),
+            size(figures.written_bytes / seconds),
+            figures.tcp_connections,
+        ),
+        format!(
+            "Pacing      {} queued, {} at the store, limits of {} reads and {} writes",
+            figures.queued_calls, figures.store_calls, figures.read_limit, figures.write_limit,
+        ),
+        format!(
+            "UDP         {} buffer, {} dropped/s, {} shed/s, {} replies held/s",
+            size(figures.udp_socket_buffer_bytes),
+            rate(figures.udp_socket_drops),
+            rate(figures.udp_shed_calls),
+            rate(figures.udp_held_replies),
+        ),
+        format!(
+            "DRC         {} replayed/s, {} merged/s, {}",
+            drc(|table| table.hits),
+            drc(|table| table.merges),
+            age.map_or("no change evicted".into(), |age| format!(
+                "changes evicted after {}",
+                time(age)
+            )),
+        ),
+        format!(
+            "Write-back  {} dirty in {} files, {} syncs/s, {} saved/s",
+            size(figures.dirty_bytes),
+            figures.dirty_files,
+            rate(figures.syncs),
+            rate(figures.syncs_saved),
+        ),
+    ];
+    [Line::new(Tone::Heading, &title)].into_iter().chain(parts.map(Line::plain)).collect()
+}
+
+fn procedure_line(row: &ProcedureRow, seconds: f64) -> Line {
+    let time_or_dash = |value: Option<f64>| value.map_or("-".into(), time);
+    let errors: f64 = row.errors.values().map(|&errors| errors as f64).sum();
+    let commonest = row.errors.iter().max_by_key(|&(_, errors)| errors);
+    let name = match row.program.as_str() {
+        "nfs" => row.procedure.clone(),
+        program => format!("{program}.{}", row.procedure),
+    };
+    Line::plain(procedure_columns([
+        &name,
+        &count(row.calls_per_second),
+        &count(row.calls_total as f64),
+        &row.running.to_string(),
+        &time_or_dash(row.queue_mean_seconds),
+        &time_or_dash(row.service_mean_seconds),
+        &time_or_dash(row.service_p99_seconds),
+        &commonest
+            .map_or(String::new(), |(status, _)| format!("{} {status}", count(errors / seconds))),
+    ]))
+}
+
+fn procedure_columns(
+    [name, rate, total, running, queue, service, p99, errors]: [&str; 8],
+) -> String {
+    format!(
+        "{name:<13} {rate:>7} {total:>7} {running:>4} {queue:>8} {service:>8} {p99:>8}  {errors}"
+    )
+}
+
+fn client_line(row: &ClientRow) -> Line {
+    Line::plain(client_columns([
+        &row.address.to_string(),
+        &count(row.calls_per_second),
+        &size(row.read_bytes_per_second),
+        &size(row.written_bytes_per_second),
+    ]))
+}
+
+fn client_columns([address, calls, read, written]: [&str; 4]) -> String {
+    format!("{address:<39} {calls:>7} {read:>10} {written:>10}")
+}
+
+/// Breaks `text` between words, and indents all lines but the first.
+pub(super) fn wrapped(text: &str, tone: Tone, width: usize) -> Vec<Line> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in text.split(' ') {
+        match lines.last_mut() {
+            None => lines.push(word.into()),
+            Some(line) if line.chars().count() + word.chars().count() < width => {
+                line.extend([" ", word])
+            }
+            Some(_) => lines.push(format!("  {word}")),
+        }
+    }
+    lines.iter().map(|line| Line::new(tone, line)).collect()
+}
+
+fn count(number: f64) -> String {
+    match number {
+        ..99_999.5 => format!("{:.0}", number.abs()),
+        ..9_999_500.0 => format!("{:.0}k", number / 1e3),
+        ..9_999_500_000.0 => format!("{:.0}M", number / 1e6),
+        _ => format!("{:.0}G", number / 1e9),
+    }
+}
+
+fn size(bytes: f64) -> String {
+    format_size(bytes as u64)
+}
+
+pub(super) fn time(seconds: f64) -> String {
+    format_duration(Duration::try_from_secs_f64(seconds).unwrap_or_default())
+}
+
+fn uptime(seconds: u64) -> String {
+    let clock = format!("{}:{:02}:{:02}", seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
+    match seconds / 86_400 {
+        0 => clock,
+        days => format!("{days} d {clock}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::metrics::snapshot::{Client, Procedure, Snapshot};
+
+    /// 28 procedures and 64 clients, with a name that would clear the screen.
+    fn crowded() -> Report {
+        let procedure = |calls| Procedure { name: "\x1b[2J".into(), calls, ..Procedure::default() };
+        let client = |host| Client {
+            address: [10, 0, 0, host].into(),
+            calls: 1,
+            read_bytes: 0,
+            written_bytes: 0,
+        };
+        let earlier = Snapshot { procedures: vec![procedure(0); 28], ..Snapshot::default() };
+        let mut now = Snapshot { procedures: vec![procedure(9); 28], ..Snapshot::default() };
+        now.clients = (0..64).map(client).collect();
+        (now.figures.uptime_seconds, now.figures.processors, now.figures.udp_socket_drops) =
+            (1.0, 2.0, 5.0);
+        Report::between(&earlier, &now).unwrap()
+    }
+
+    #[test]
+    fn a_crowded_report_fits_a_small_screen_with_its_findings_and_some_clients() {
+        let lines = lines(&crowded(), "127.0.0.1:9049", 80, 24);
+        assert_eq!(lines.len(), 24);
+        assert!(lines.iter().all(|line| line.text.chars().count() <= 80));
+        assert!(lines.iter().any(|line| line.tone == Tone::Trouble));
+        assert_eq!(lines.iter().filter(|line| line.text.starts_with("10.0.0.")).count(), 3);
+    }
+
+    #[test]
+    fn no_size_of_screen_lets_a_control_character_through() {
+        for (width, height) in [(0, 0), (1, 1), (20, 12), (100, usize::MAX)] {
+            let lines = lines(&crowded(), "here", width, height);
+            assert!(lines.iter().all(|line| !line.text.contains(char::is_control)));
+        }
+    }
+}

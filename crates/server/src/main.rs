@@ -1,5 +1,0 @@
-//! The `pacenfs` command.
-
-fn main() -> std::process::ExitCode {
-    pacenfs::cli::main()
-}

@@ -1,0 +1,148 @@
+//! What the lock manager keeps for each export, and how that follows the exports as they change.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use futures_util::future::join_all;
+use pacenfs_xdr::Opaque;
+use pacenfs_xdr::nlm::Status;
+use pacenfs_xdr::nsm::NotifyArgs;
+
+use super::Manager;
+use super::callbacks::{Reply, Route};
+use super::channel::Delivery;
+use super::client_list::{ClientList, Contact, FILE_NAME};
+use super::monitor::{Monitor, Ticket};
+use super::tasks::Tasks;
+use crate::export::Served;
+use crate::program::Protocol;
+use crate::state_folder::StateFolder;
+use crate::store::Store;
+
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+const LONGEST_RETRY: Duration = Duration::from_secs(4);
+/// 2020-01-01. Counted from then, seconds fit a signed state number until 2088.
+const STATE_EPOCH: Duration = Duration::from_secs(1_577_836_800);
+
+pub(super) struct Site {
+    pub store: Arc<dyn Store>,
+    pub monitor: Arc<Monitor>,
+    /// Stopped when the export is no longer served.
+    pub tasks: Tasks,
+}
+
+/// Tells stores apart. A site keeps its store alive, so no other can have that address.
+pub(super) type SiteKey = usize;
+
+fn key_of(export: &Served) -> SiteKey {
+    Arc::as_ptr(&export.store).addr()
+}
+
+impl Manager {
+    pub(super) async fn site(self: &Arc<Self>, export: &Served) -> Result<Arc<Site>, Status> {
+        let known = || self.sites.lock().get(&key_of(export)).cloned();
+        if known().is_none() {
+            self.follow_exports().await;
+        }
+        known().ok_or_else(|| self.refuse())
+    }
+
+    /// Frees the locks of exports that are gone, and recovers those of exports that are new.
+    pub(super) async fn follow_exports(self: &Arc<Self>) {
+        let mut state = self.state_number.lock().await;
+        let table = self.exports.table();
+        // The grace period of an export that waits for its disk starts when that is there.
+        let served =
+            table.all().filter(|export| !export.rules.iter().all(|(_, rule)| rule.is_withheld));
+        let mut new: HashMap<_, _> = served
+            .map(|export| (key_of(export), (Arc::clone(&export.store), export.state.clone())))
+            .collect();
+        drop(table);
+
+        let gone: Vec<_> =
+            self.sites.lock().extract_if(|key, _| new.remove(key).is_none()).collect();
+        for (_, site) in gone {
+            // Its list stays as it is, so that its clients reclaim if it is served again.
+            site.tasks.stop();
+            self.free_site(&site).await;
+        }
+
+        let mut lists = Vec::new();
+        for (key, (store, dir)) in new {
+            lists.extend(load(dir.clone()).await.map(|list| (key, store, dir, list)));
+        }
+        if lists.iter().any(|(.., list)| !list.contacts.is_empty()) {
+            *state = next_state(*state);
+        }
+        *state = lists.iter().map(|(.., list)| next_state(list.state)).fold(*state, u32::max);
+        for (key, store, dir, list) in lists {
+            let tasks = self.tasks.child();
+            let (monitor, earlier) = Monitor::new(dir, *state, &list.contacts, tasks.clone());
+            let site = Site { store, monitor, tasks };
+            if !earlier.is_empty() {
+                site.tasks.spawn(Arc::clone(self).recover(Arc::clone(&site.monitor), earlier));
+            }
+            self.sites.lock().insert(key, Arc::new(site));
+        }
+    }
+
+    async fn recover(self: Arc<Self>, monitor: Arc<Monitor>, earlier: Vec<Ticket>) {
+        let (clients, grace) = (earlier.len(), self.config.grace);
+        tracing::info!(clients, "clients held locks before; they have {grace:?} to reclaim them");
+        // A client ignores a state number that it has heard before.
+        monitor.save().await;
+        let notices = earlier.iter().map(|ticket| self.notify(ticket.contact, monitor.state()));
+        let _ =
+            tokio::join!(tokio::time::sleep(grace), tokio::time::timeout(grace, join_all(notices)));
+        monitor.end_grace(earlier).await;
+        tracing::info!("the time to reclaim locks is over");
+    }
+
+    /// Tells a client's status monitor of the restart, until it has heard.
+    async fn notify(&self, contact: Contact, state: u32) {
+        // Whatever name the client mounted by, it resolves to this.
+        let name = contact.server.to_string();
+        let args = NotifyArgs { name: Opaque(name.as_bytes()), state };
+        let mut pause = FIRST_RETRY;
+        for protocol in [Protocol::Udp, Protocol::Tcp].into_iter().cycle() {
+            let call =
+                self.callbacks.send(Route { contact, protocol }, &args, Reply::Awaited, || true);
+            if let Delivery::Answered { reply, .. } = call.wait().await
+                && pacenfs_client::Reply::new(&reply)
+                    .is_some_and(|reply| reply.results::<NotifyArgs<'_>>().is_ok())
+            {
+                return;
+            }
+            tokio::time::sleep(pause).await;
+            pause = LONGEST_RETRY.min(2 * pause);
+        }
+    }
+}
+
+/// An export whose list cannot be read gets no site, and so no locks: granting one could take it
+/// from a client that still believes that it has it.
+async fn load(dir: Option<Arc<StateFolder>>) -> Option<ClientList> {
+    let Some(dir) = dir else { return Some(ClientList::default()) };
+    let path = dir.path().join(FILE_NAME);
+    let loading = tokio::task::spawn_blocking(move || ClientList::load(&dir));
+    let loaded = loading.await.map_err(io::Error::other).flatten();
+    let report = |error: &io::Error| {
+        let until = match error.kind() {
+            io::ErrorKind::ResourceBusy => "that server stops; give each its own state directory",
+            _ => "that file is repaired or removed; removing it forfeits the locks held before",
+        };
+        tracing::error!(
+            "cannot read the list of lock holders {path:?}: {error}. The export grants no lock \
+             until {until}"
+        );
+    };
+    loaded.inspect_err(report).ok()
+}
+
+/// Odd, as for a host that is up. The clock keeps it growing even if the list was lost.
+pub(super) fn next_state(last: u32) -> u32 {
+    let now = (SystemTime::UNIX_EPOCH + STATE_EPOCH).elapsed().unwrap_or_default();
+    last.wrapping_add(2).max(now.as_secs() as u32) | 1
+}

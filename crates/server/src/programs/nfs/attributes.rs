@@ -1,0 +1,129 @@
+//! GETATTR, SETATTR and ACCESS.
+
+use pacenfs_xdr::nfs::{
+    AccessArgs, AccessOk, Attr, GetAttrArgs, SetAttrArgs, Status, Time, Wcc, access,
+};
+
+use super::convert::ToStatus;
+use super::object::{Changing, Object};
+use super::{Outcome, convert, permission};
+use crate::program::Request;
+use crate::store::{Attributes, Caller, FileKind, SetAttributes, SetTime};
+
+pub(super) async fn get(request: &Request<'_>, args: GetAttrArgs<'_>) -> Outcome<()> {
+    let object = Object::open(request, args.object).await?;
+    Ok(request.ok(object.describe(&object.attributes)))
+}
+
+pub(super) async fn set(request: &Request<'_>, args: SetAttrArgs<'_>) -> Outcome<Wcc> {
+    let object = Changing::open(request, args.object).await?;
+    let result = async {
+        object.require_writable_export()?;
+        let asked = convert::change(args.attr)?;
+        let applied = match args.guard {
+            Some(ctime) => apply_guarded(&object, asked, ctime).await,
+            None => apply(&object, &object.attributes, asked).await,
+        };
+        let changed = finish_create(&object, asked, applied).await?;
+        if changed { object.sync(&[object.id()]).await } else { Ok(()) }
+    };
+    let ((), wcc) = object.finish(result.await).await?;
+    Ok(request.ok(wcc))
+}
+
+/// The SETATTR after an exclusive CREATE is the rest of an `open`, which does not fail where a new
+/// file cannot be given a mode, as on FAT. Its times must still stop being the verifier.
+async fn finish_create(
+    object: &Object<'_>,
+    asked: SetAttributes,
+    applied: Result<bool, Status>,
+) -> Result<bool, Status> {
+    let is_first = object.grant.export.unfinished.remove(object.id(), object.caller().uid);
+    let is_of_open = is_first && asked.uid.or(asked.gid).is_none() && asked.size.unwrap_or(0) == 0;
+    if !is_of_open || !matches!(applied, Err(Status::Perm | Status::Access | Status::NotSupp)) {
+        return applied;
+    }
+    let now = Some(SetTime::Now);
+    let touch = SetAttributes::default().with_accessed(now).with_modified(now);
+    apply(object, &object.attributes, touch).await
+}
+
+async fn apply_guarded(
+    object: &Object<'_>,
+    asked: SetAttributes,
+    ctime: Time,
+) -> Result<bool, Status> {
+    let _alone = object.grant.export.guard_lock.lock().await;
+    let now = object
+        .store()
+        .attributes(object.caller(), object.id())
+        .await
+        .map_err(ToStatus::to_status)?;
+    if convert::time(now.changed) != ctime {
+        return Err(Status::NotSync);
+    }
+    apply(object, &now, asked).await
+}
+
+/// Changes `file`, which is in the export of `via`. False if that left nothing to do.
+pub(super) async fn apply(
+    via: &Object<'_>,
+    file: &Attributes,
+    asked: SetAttributes,
+) -> Result<bool, Status> {
+    let change = via.permit_change(file, asked).await?;
+    if change == SetAttributes::default() {
+        return Ok(false);
+    }
+    if change.size.is_some() && change.mode.is_none() {
+        clear_set_ids(via, file).await?;
+    }
+    via.store()
+        .set_attributes(via.caller(), file.id, &change)
+        .await
+        .map_err(ToStatus::to_status)?;
+    via.grant.export.writer.note_attributes_changed(file.id);
+    Ok(true)
+}
+
+/// Comes before any change of data, so that no one can put their code into a set-id program.
+pub(super) async fn clear_set_ids(via: &Object<'_>, file: &Attributes) -> Result<(), Status> {
+    let is_root = via.caller().is_root() && via.grant.guest.is_none();
+    let mode = permission::mode_without_set_ids(file).filter(|_| !is_root);
+    // A single user cannot change the mode of another's file; the kernel then clears the bits.
+    if mode.is_none() || (via.is_single_user() && via.caller().uid != file.uid) {
+        return Ok(());
+    }
+    let change = SetAttributes::default().with_mode(mode);
+    via.store()
+        .set_attributes(&Caller::new(file.uid, file.gid), file.id, &change)
+        .await
+        .map_err(ToStatus::to_status)?;
+    via.grant.export.writer.note_attributes_changed(file.id);
+    Ok(())
+}
+
+pub(super) async fn access(request: &Request<'_>, args: AccessArgs<'_>) -> Outcome<Option<Attr>> {
+    let object = Object::open(request, args.object).await?;
+    let mut may = object.permissions().await.map_err(|status| object.fail(status))?;
+    let limit = object.store().access_limit(object.caller(), &object.attributes).await;
+    let limit = limit.map_err(|error| object.fail(error))?;
+    may.read &= limit.read;
+    may.write &= limit.write;
+    may.execute &= limit.execute;
+    let when = |allowed: bool, bits: u32| if allowed { bits } else { 0 };
+    let change = access::MODIFY | access::EXTEND;
+    let stores_changes = may.write && !object.grant.rule.read_only;
+    let granted = when(may.read, access::READ)
+        | match object.attributes.kind {
+            FileKind::Directory => {
+                when(may.execute, access::LOOKUP | when(stores_changes, change | access::DELETE))
+            }
+            FileKind::Regular | FileKind::Symlink => {
+                when(may.execute, access::EXECUTE) | when(stores_changes, change)
+            }
+            // Writing to a device or a pipe happens on the client, so a read-only export allows it.
+            _ => when(may.execute, access::EXECUTE) | when(may.write, change),
+        };
+    Ok(request.ok(AccessOk { attr: object.attr(), access: granted & args.access }))
+}

@@ -1,0 +1,177 @@
+//! CREATE, MKDIR, SYMLINK and MKNOD.
+
+use pacenfs_xdr::nfs::{
+    self as wire, CreateArgs, CreateHow, Created, DirOp, Handle, MkDirArgs, MkNodArgs, Node,
+    SetAttr, Status, SymlinkArgs, Time, Verifier, Wcc,
+};
+
+use super::convert::ToStatus;
+use super::object::Changing;
+use super::{Outcome, attributes, convert};
+use crate::program::Request;
+use crate::store::{self, Attributes, Device, FileKind, Name, NewFile, SetAttributes};
+
+/// The longest target that Linux can follow.
+const MAX_TARGET_LEN: usize = 4095;
+
+/// What to do if the name is taken by a regular file.
+#[derive(Clone, Copy)]
+enum IfTaken {
+    Fail,
+    Reuse,
+    ReuseIfMadeWith(Verifier),
+}
+
+/// What a call asks to have made.
+struct Order<'a> {
+    file: NewFile<'a>,
+    attr: SetAttr,
+    if_taken: IfTaken,
+}
+
+impl<'a> Order<'a> {
+    fn new(file: NewFile<'a>, attr: SetAttr) -> Self {
+        Self { file, attr, if_taken: IfTaken::Fail }
+    }
+}
+
+pub(super) async fn file(request: &Request<'_>, args: CreateArgs<'_>) -> Outcome<Wcc> {
+    let (attr, if_taken) = match args.how {
+        CreateHow::Guarded { attr } => (attr, IfTaken::Fail),
+        CreateHow::Unchecked { attr } => (attr, IfTaken::Reuse),
+        CreateHow::Exclusive { verifier } => {
+            // The client sets the real mode and times next.
+            let [atime, mtime] =
+                verifier_times(verifier).map(|time| wire::SetTime::Client { time });
+            let attr = SetAttr { mode: Some(0o600), atime, mtime, ..SetAttr::default() };
+            (attr, IfTaken::ReuseIfMadeWith(verifier))
+        }
+    };
+    serve(request, args.at, Ok(Order { file: NewFile::Regular, attr, if_taken })).await
+}
+
+pub(super) async fn directory(request: &Request<'_>, args: MkDirArgs<'_>) -> Outcome<Wcc> {
+    serve(request, args.at, Ok(Order::new(NewFile::Directory, args.attr))).await
+}
+
+pub(super) async fn symlink(request: &Request<'_>, args: SymlinkArgs<'_>) -> Outcome<Wcc> {
+    let order = match args.target {
+        target if target.len() > MAX_TARGET_LEN => Err(Status::NameTooLong),
+        target if target.is_empty() || target.contains(&0) => Err(Status::Inval),
+        target => Ok(Order::new(NewFile::Symlink(target), args.attr)),
+    };
+    serve(request, args.at, order).await
+}
+
+pub(super) async fn node(request: &Request<'_>, args: MkNodArgs<'_>) -> Outcome<Wcc> {
+    let numbers = |wire::Device { major, minor }| Device { major, minor };
+    let order = match args.what {
+        Node::Block { attr, device } => Ok(Order::new(NewFile::BlockDevice(numbers(device)), attr)),
+        Node::Character { attr, device } => {
+            Ok(Order::new(NewFile::CharDevice(numbers(device)), attr))
+        }
+        Node::Socket { attr } => Ok(Order::new(NewFile::Socket, attr)),
+        Node::Fifo { attr } => Ok(Order::new(NewFile::Fifo, attr)),
+        Node::Regular | Node::Directory | Node::Symlink => Err(Status::BadType),
+    };
+    serve(request, args.at, order).await
+}
+
+async fn serve(
+    request: &Request<'_>,
+    at: DirOp<'_>,
+    order: Result<Order<'_>, Status>,
+) -> Outcome<Wcc> {
+    let dir = Changing::open(request, at.dir).await?;
+    let result = async {
+        let order = order?;
+        let is_exclusive = matches!(order.if_taken, IfTaken::ReuseIfMadeWith(_));
+        let made = make(&dir, at.name, order).await?;
+        if is_exclusive {
+            dir.grant.export.unfinished.insert(made.id, dir.caller().uid);
+        }
+        // Also when the file was there: the call that made it may have died before its sync.
+        match made.kind {
+            FileKind::Regular | FileKind::Directory => dir.sync(&[made.id, dir.id()]).await?,
+            _ => dir.sync(&[dir.id()]).await?,
+        }
+        Ok(made)
+    };
+    let (made, dir_wcc) = dir.finish(result.await).await?;
+    let handle = dir.grant.export.handle(made.id);
+    Ok(request.ok(Created {
+        object: Some(Handle::new(&handle)),
+        attr: Some(dir.describe(&made)),
+        dir_wcc,
+    }))
+}
+
+async fn make(dir: &Changing<'_>, name: &[u8], order: Order<'_>) -> Result<Attributes, Status> {
+    let may_add = dir.may_change_entries().await?;
+    let name = new_name(dir, name)?;
+    let asked = convert::change(order.attr)?;
+    if may_add {
+        let initial = dir.permit_initial(order.file.kind(), asked)?;
+        match dir.store().create(dir.caller(), dir.id(), &name, order.file, &initial).await {
+            Err(store::Error::Exists) if !matches!(order.if_taken, IfTaken::Fail) => {}
+            made => {
+                let made = made.map_err(ToStatus::to_status)?;
+                dir.grant.guest.iter().for_each(|guest| guest.note_created(made.id));
+                return Ok(made);
+            }
+        }
+    }
+    let existing = match dir.child(&name).await {
+        // It was removed just now, so another try will create it.
+        Err(store::Error::NotFound) if may_add => return Err(Status::Jukebox),
+        Err(store::Error::NotFound) => return Err(Status::Access),
+        found => found.map_err(ToStatus::to_status)?,
+    };
+    match order.if_taken {
+        _ if existing.kind != FileKind::Regular => Err(Status::Exist),
+        IfTaken::Reuse => resize(dir, existing, asked.size).await,
+        IfTaken::ReuseIfMadeWith(verifier) if has_verifier(&existing, verifier) => Ok(existing),
+        _ => Err(Status::Exist),
+    }
+}
+
+/// Like `open(2)`, an unchecked create applies nothing but the size to a file that exists.
+async fn resize(
+    dir: &Changing<'_>,
+    file: Attributes,
+    size: Option<u64>,
+) -> Result<Attributes, Status> {
+    if size.is_none() {
+        return Ok(file);
+    }
+    // Linux 6.10 and later leave this check of `open(O_CREAT | O_TRUNC)` to the server. A resent
+    // call, which made the file itself, finds the size that it asks for.
+    if size != Some(file.size) {
+        dir.require_write_by_name(&file).await?;
+    }
+    let _watch = dir.grant.export.watch(file.id);
+    attributes::apply(dir, &file, SetAttributes::default().with_size(size)).await?;
+    Ok(dir.store().attributes(dir.caller(), file.id).await.map_err(ToStatus::to_status)?)
+}
+
+pub(super) fn new_name(dir: &Changing<'_>, name: &[u8]) -> Result<Name, Status> {
+    if matches!(name, b"." | b"..") {
+        Err(Status::Exist)
+    } else {
+        Ok(dir.name(name).map_err(ToStatus::to_status)?)
+    }
+}
+
+/// The verifier is kept in the access and modification times, so that it survives a restart.
+/// Some file systems stop at 2038, so each top bit is folded into the others.
+fn verifier_times(verifier: Verifier) -> [Time; 2] {
+    let verifier = u64::from_be_bytes(verifier);
+    [(verifier >> 32) as u32, verifier as u32].map(|word| {
+        let seconds = if word >> 31 == 0 { word } else { word ^ 0xa545_f491 };
+        Time { seconds, nanoseconds: 0 }
+    })
+}
+
+fn has_verifier(file: &Attributes, verifier: Verifier) -> bool {
+    file.size == 0 && [file.accessed, file.modified].map(convert::time) == verifier_times(verifier)
+}

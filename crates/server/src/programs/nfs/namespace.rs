@@ -1,0 +1,174 @@
+//! LOOKUP, REMOVE, RMDIR, RENAME and LINK.
+
+use pacenfs_xdr::nfs::{
+    Attr, DirOp, Failure, Handle, LinkArgs, Linked, LookupArgs, LookupOk, RemoveArgs, RenameArgs,
+    Renamed, RmDirArgs, Status, Wcc,
+};
+
+use super::convert::ToStatus;
+use super::object::{Changing, Object, describe};
+use super::{Outcome, create};
+use crate::export::Found;
+use crate::program::Request;
+use crate::store::{self, Attributes, FileKind};
+
+pub(super) async fn lookup(request: &Request<'_>, args: LookupArgs<'_>) -> Outcome<Option<Attr>> {
+    let dir = Object::open(request, args.what.dir).await?;
+    let result = async {
+        dir.require_search().await?;
+        Ok::<_, Status>(match args.what.name {
+            b"." => dir.attributes.into(),
+            b".." => Box::pin(dir.visitor.parent(&dir.grant, &dir.attributes)).await?,
+            name => {
+                dir.visitor
+                    .look_up(
+                        &dir.grant,
+                        &dir.attributes,
+                        &dir.name(name).map_err(ToStatus::to_status)?,
+                    )
+                    .await?
+            }
+        })
+    };
+    let Found { file, entered } = result.await.map_err(|status| dir.fail(status))?;
+    let grant = entered.as_deref().unwrap_or(&dir.grant);
+    let handle = grant.export.handle(file.id);
+    Ok(request.ok(LookupOk {
+        object: Handle::new(&handle),
+        attr: Some(describe(grant, &file)),
+        dir_attr: dir.attr(),
+    }))
+}
+
+pub(super) async fn remove(request: &Request<'_>, args: RemoveArgs<'_>) -> Outcome<Wcc> {
+    unlink(request, args.what, false).await
+}
+
+pub(super) async fn remove_dir(request: &Request<'_>, args: RmDirArgs<'_>) -> Outcome<Wcc> {
+    unlink(request, args.what, true).await
+}
+
+async fn unlink(request: &Request<'_>, what: DirOp<'_>, wants_dir: bool) -> Outcome<Wcc> {
+    let dir = Changing::open(request, what.dir).await?;
+    let result = async {
+        let may_remove = dir.may_change_entries().await?;
+        let name = dir.name(what.name).map_err(ToStatus::to_status)?;
+        let entry = dir.child(&name).await.map_err(ToStatus::to_status)?;
+        if !may_remove {
+            return Err(Status::Access);
+        }
+        dir.require_unlink(&entry)?;
+        match (wants_dir, entry.is_dir()) {
+            (true, true) => dir
+                .store()
+                .remove_dir(dir.caller(), dir.id(), &name)
+                .await
+                .map_err(ToStatus::to_status)?,
+            (false, false) => dir
+                .store()
+                .remove(dir.caller(), dir.id(), &name)
+                .await
+                .map_err(ToStatus::to_status)?,
+            (true, false) => return Err(Status::NotDir),
+            (false, true) => return Err(Status::IsDir),
+        }
+        note_unlinked(&dir, &entry);
+        dir.sync(&[dir.id()]).await
+    };
+    let ((), wcc) = dir.finish(result.await).await?;
+    Ok(request.ok(wcc))
+}
+
+fn note_unlinked(dir: &Object<'_>, entry: &Attributes) {
+    if entry.is_dir() || entry.links <= 1 {
+        dir.grant.export.writer.note_removed(entry.id);
+    }
+}
+
+pub(super) async fn rename(request: &Request<'_>, args: RenameArgs<'_>) -> Outcome<Renamed> {
+    let from = Changing::open(request, args.from.dir).await?;
+    // Opened twice, one directory would seem to be changed by two calls.
+    let other = if args.to.dir == args.from.dir {
+        None
+    } else {
+        Some(Changing::open(request, args.to.dir).await?)
+    };
+    let result =
+        move_entry(&from, args.from.name, other.as_ref().unwrap_or(&from), args.to.name).await;
+
+    let from_dir_wcc = from.wcc().await;
+    let to_dir_wcc = match &other {
+        Some(to) => to.wcc().await,
+        None => from_dir_wcc,
+    };
+    let body = Renamed { from_dir_wcc, to_dir_wcc };
+    result.map(|()| request.ok(body)).map_err(|status| Failure { status, body })
+}
+
+async fn move_entry(
+    from: &Changing<'_>,
+    from_name: &[u8],
+    to: &Changing<'_>,
+    to_name: &[u8],
+) -> Result<(), Status> {
+    require_same_volume(from, to)?;
+    from.require_change_entries().await?;
+    to.require_change_entries().await?;
+    let (from_name, to_name) = (
+        from.name(from_name).map_err(ToStatus::to_status)?,
+        to.name(to_name).map_err(ToStatus::to_status)?,
+    );
+    let moved = from.child(&from_name).await.map_err(ToStatus::to_status)?;
+    let replaced = match to.child(&to_name).await {
+        Err(store::Error::NotFound) => None,
+        found => Some(found.map_err(ToStatus::to_status)?),
+    };
+    from.require_unlink(&moved)?;
+    if moved.is_dir() && from.visitor.holds_inner_export(&from.grant, moved.id).await? {
+        return Err(Status::Access);
+    }
+    replaced.iter().try_for_each(|replaced| to.require_unlink(replaced))?;
+    let dirs = if from.id() == to.id() { &[from.id()][..] } else { &[to.id(), from.id()] };
+    if dirs.len() > 1 {
+        from.require_reparent(&moved).await?;
+    }
+
+    from.store()
+        .rename(from.caller(), from.id(), &from_name, to.id(), &to_name)
+        .await
+        .map_err(ToStatus::to_status)?;
+    if let Some(replaced) = replaced.filter(|replaced| replaced.id != moved.id) {
+        note_unlinked(to, &replaced);
+    }
+    from.sync(dirs).await
+}
+
+pub(super) async fn link(request: &Request<'_>, args: LinkArgs<'_>) -> Outcome<Linked> {
+    let file = Object::open(request, args.file).await?;
+    let dir = Changing::open(request, args.at.dir).await?;
+    let result = async {
+        require_same_volume(&file, &dir)?;
+        dir.require_change_entries().await?;
+        let name = create::new_name(&dir, args.at.name)?;
+        if file.attributes.is_dir() {
+            return Err(Status::IsDir);
+        }
+        file.require_link().await?;
+        dir.store()
+            .link(dir.caller(), file.id(), dir.id(), &name)
+            .await
+            .map_err(ToStatus::to_status)?;
+        match file.attributes.kind {
+            FileKind::Regular => dir.sync(&[file.id(), dir.id()]).await,
+            _ => dir.sync(&[dir.id()]).await,
+        }
+    };
+    let result = result.await;
+    let body = Linked { attr: file.attr_now().await, dir_wcc: dir.wcc().await };
+    result.map(|()| request.ok(body)).map_err(|status| Failure { status, body })
+}
+
+fn require_same_volume(one: &Object<'_>, other: &Object<'_>) -> Result<(), Status> {
+    let is_same = one.is_in_export_of(other) && one.id().volume == other.id().volume;
+    if is_same { Ok(()) } else { Err(Status::XDev) }
+}

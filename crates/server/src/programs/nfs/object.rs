@@ -1,0 +1,144 @@
+//! The file behind a handle, and the attributes that ride on replies about it.
+
+use std::ops::Deref;
+
+use pacenfs_xdr::nfs::{Attr, Failure, Handle, Status, Wcc};
+
+use super::convert;
+use super::convert::ToStatus;
+use crate::export::{Grant, Refusal, Refused, Visitor, Watch};
+use crate::program::Request;
+use crate::store::{self, Attributes, Caller, FileId, Name, Store};
+
+/// A file that the caller's export rule lets it name, as it was when the call began.
+pub(super) struct Object<'a> {
+    pub grant: Grant<'a>,
+    pub attributes: Attributes,
+    pub visitor: Visitor<'a>,
+}
+
+impl<'a> Object<'a> {
+    pub async fn open(request: &Request<'a>, handle: Handle<'_>) -> Result<Self, Status> {
+        let (grant, id) = grant(request, handle).await?;
+        let attributes = attributes_of(&grant, id).await?;
+        Ok(Self { grant, attributes, visitor: request.visitor() })
+    }
+
+    pub fn id(&self) -> FileId {
+        self.attributes.id
+    }
+
+    pub fn store(&self) -> &'a dyn Store {
+        self.grant.export.store_of(self.id())
+    }
+
+    pub fn caller(&self) -> &Caller {
+        &self.grant.caller
+    }
+
+    /// The wire form of this or another file of the same export.
+    pub fn describe(&self, file: &Attributes) -> Attr {
+        describe(&self.grant, file)
+    }
+
+    pub fn attr(&self) -> Option<Attr> {
+        Some(self.describe(&self.attributes))
+    }
+
+    pub async fn attr_now(&self) -> Option<Attr> {
+        attributes_of(&self.grant, self.id()).await.ok().map(|now| self.describe(&now))
+    }
+
+    pub fn fail(&self, error: impl ToStatus) -> Failure<Option<Attr>> {
+        Failure { status: error.to_status(), body: self.attr() }
+    }
+
+    pub fn name(&self, bytes: &[u8]) -> store::Result<Name> {
+        if bytes.len() > self.grant.export.capabilities.max_name_len as usize {
+            return Err(store::Error::NameTooLong);
+        }
+        Name::new(bytes)
+    }
+
+    pub async fn child(&self, name: &Name) -> store::Result<Attributes> {
+        self.visitor.entry(&self.grant, self.id(), name).await
+    }
+
+    pub fn is_in_export_of(&self, other: &Object<'_>) -> bool {
+        std::ptr::eq(self.grant.export, other.grant.export)
+    }
+}
+
+pub(super) fn describe(grant: &Grant<'_>, file: &Attributes) -> Attr {
+    let (uid, gid) = grant.shown_owner(file);
+    Attr { uid, gid, ..convert::attr(file, grant.export.fsid(file.id)) }
+}
+
+async fn grant<'a>(
+    request: &Request<'a>,
+    handle: Handle<'_>,
+) -> Result<(Grant<'a>, FileId), Refused> {
+    let found = request.visitor().open(handle.0).await;
+    // A mount that outlives a change of rules sends no MNT, whose refusal would name the remedy.
+    if let Err(Refused::ByRule(refusal @ (Refusal::UnprivilegedPort | Refusal::UnknownAccount))) =
+        &found
+    {
+        tracing::warn!(client = %request.client.address, "refused a call: {refusal}");
+    }
+    found
+}
+
+async fn attributes_of(grant: &Grant<'_>, id: FileId) -> Result<Attributes, Status> {
+    match grant.export.store_of(id).attributes(&grant.caller, id).await {
+        // To a client, a handle whose file is gone is stale, whatever the store calls it.
+        Err(store::Error::NotFound) => Err(Status::Stale),
+        found => Ok(found.map_err(ToStatus::to_status)?),
+    }
+}
+
+/// A file that the call is about to change.
+pub(super) struct Changing<'a> {
+    object: Object<'a>,
+    watch: Watch<'a>,
+}
+
+impl<'a> Changing<'a> {
+    pub async fn open(request: &Request<'a>, handle: Handle<'_>) -> Result<Self, Status> {
+        let (grant, id) = grant(request, handle).await?;
+        let watch = grant.export.watch(id);
+        let attributes = attributes_of(&grant, id).await?;
+        Ok(Self { object: Object { grant, attributes, visitor: request.visitor() }, watch })
+    }
+
+    /// Makes the changes to `files` durable, unless the export's rule waives that.
+    pub async fn sync(&self, files: &[FileId]) -> Result<(), Status> {
+        let writer = &self.grant.export.writer;
+        if !self.grant.rule.sync {
+            return Ok(());
+        }
+        match writer.sync_changes(self.caller(), files).await {
+            // The change is made, so the client must not be told to send it again.
+            Err(store::Error::TryLater) => Err(Status::Io),
+            synced => Ok(synced.map_err(ToStatus::to_status)?),
+        }
+    }
+
+    pub async fn wcc(&self) -> Wcc {
+        let after = self.attr_now().await;
+        Wcc { before: self.watch.is_alone().then(|| convert::wcc_attr(&self.attributes)), after }
+    }
+
+    /// Puts the wcc data beside the result of the change, whichever way it went.
+    pub async fn finish<T>(&self, result: Result<T, Status>) -> Result<(T, Wcc), Failure<Wcc>> {
+        let wcc = self.wcc().await;
+        result.map(|value| (value, wcc)).map_err(|status| Failure { status, body: wcc })
+    }
+}
+
+impl<'a> Deref for Changing<'a> {
+    type Target = Object<'a>;
+
+    fn deref(&self) -> &Object<'a> {
+        &self.object
+    }
+}

@@ -1,9 +1,0 @@
-//! The parser of access control lists, for the fuzz targets.
-
-use super::acl;
-use crate::store::{Attributes, Caller, Permissions};
-
-/// What `list` grants a caller who is neither root nor the owner of `file`.
-pub fn apply_acl(list: &[u8], caller: &Caller, file: &Attributes) -> Option<Permissions> {
-    acl::apply(Some(list), caller, file).ok()
-}

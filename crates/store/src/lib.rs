@@ -1,0 +1,264 @@
+//! The [`Store`] trait of pacenfs, and a store in memory. Use it as `pacenfs::store`.
+
+mod attributes;
+mod caller;
+mod error;
+mod locks;
+mod memory;
+mod name;
+#[cfg(feature = "nfsserve")]
+mod nfsserve;
+mod no_commit;
+mod posix;
+#[cfg(any(test, feature = "suite"))]
+pub mod suite;
+mod types;
+mod view;
+mod wrapper;
+
+use std::any::Any;
+use std::io;
+use std::path::Path;
+
+pub use async_trait::async_trait;
+pub use attributes::{Attributes, Device, FileId, FileKind, SetAttributes, SetTime, Timestamp};
+pub use bytes::Bytes;
+pub use caller::{Caller, Permissions};
+pub use error::{Error, Result};
+pub use locks::{FileLocks, LockKind};
+pub use memory::MemoryStore;
+pub use name::Name;
+#[doc(hidden)]
+pub use no_commit::checked_commit;
+pub use types::{
+    ByteRange, Capabilities, Cookie, DirEntry, DirPage, Listing, NewFile, Space, Stability, Written,
+};
+#[doc(hidden)]
+pub use view::View;
+pub use wrapper::Wrapper;
+
+#[cfg(feature = "nfsserve")]
+pub use self::nfsserve::NfsServeStore;
+
+/// A tree of files. Six methods make a read-only store; the rest have defaults.
+///
+/// A writable store adds [`create`](Self::create), [`write`](Self::write),
+/// [`set_attributes`](Self::set_attributes), [`remove`](Self::remove),
+/// [`remove_dir`](Self::remove_dir), [`rename`](Self::rename) and [`space`](Self::space). Under
+/// [`#[async_trait]`](macro@async_trait), each method that returns a `Future` is written `async fn`.
+///
+/// The server checks export rules, names, file kinds and permissions before it calls a store, and
+/// builds what the protocol adds (weak cache consistency, create modes, `.` and `..`) on top. A
+/// store uses the [`Caller`] for ownership, quotas and auditing.
+///
+/// These stay with the store:
+///
+/// - An id that it does not have, with that volume and generation, gets [`Error::Stale`].
+/// - A `dir` of another kind gets [`Error::NotDirectory`].
+/// - It sets the times. Every change moves [`Attributes::changed`], and one of a file's data or a
+///   directory's entries moves [`Attributes::modified`] too.
+///
+/// Calls run concurrently, and are first polled on the task that read them from the network. So a
+/// method should answer at once when it can, and must never block its thread. The calls of one
+/// connection share that task, so spawn what takes much computing. A call runs to its end even if
+/// its client goes away. If it panics, that call fails and the server goes on.
+///
+/// An [`io::Error`](std::io::Error) becomes the nearest [`Error`] through `?`.
+///
+/// A change need not be durable when its method returns: the server follows it with
+/// [`commit`](Self::commit) before it tells a client so.
+#[async_trait]
+#[allow(unused_variables, reason = "the defaults show implementers the parameters' names")]
+pub trait Store: Send + Sync + 'static {
+    /// The top directory.
+    fn root(&self) -> FileId;
+
+    /// What this store can do. Asked once.
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default()
+    }
+
+    /// The `LocalStore` whose ids this one uses, as a [`Wrapper`] of one does. The server asks
+    /// it which mounts a file lies behind, to hide them and to find
+    /// exports inside this one. A wrapper that makes ids of its own must answer `None`.
+    fn as_local(&self) -> Option<&dyn Any> {
+        None
+    }
+
+    /// Offers the export's state directory, before the store is served.
+    /// A store may keep files of its own there, and may block to read them. An error refuses the
+    /// export. If the directory is removed under the running server, it is made and offered again.
+    /// It is never offered while another server has it.
+    fn open_state(&self, dir: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
+    #[doc(hidden)]
+    fn view(&self) -> view::View {
+        view::View::of(self)
+    }
+
+    /// A file's current attributes, or [`Error::Stale`] if it is gone.
+    async fn attributes(&self, caller: &Caller, id: FileId) -> Result<Attributes>;
+
+    /// The file that has `name` in `dir`, or [`Error::NotFound`]. A symbolic link is never followed.
+    async fn lookup(&self, caller: &Caller, dir: FileId, name: &Name) -> Result<Attributes>;
+
+    /// The directory that holds `dir`. It is not asked of the root.
+    ///
+    /// A store that cannot know answers [`Error::Unsupported`]. A lookup of `..` then fails, which
+    /// the Linux client does not send.
+    async fn parent(&self, caller: &Caller, dir: FileId) -> Result<FileId>;
+
+    /// The next entries of `dir`, without `.` and `..`: at least one, unless the page is the last.
+    ///
+    /// An entry that is in the directory throughout a listing must come exactly once, whatever else
+    /// is added or removed between pages, the entry that gave the cookie included.
+    async fn read_dir(&self, caller: &Caller, dir: FileId, listing: Listing) -> Result<DirPage>;
+
+    /// Up to `count` bytes of a regular file. No bytes means the end of the file. The server reads
+    /// no further than [`Attributes::size`].
+    async fn read(&self, caller: &Caller, id: FileId, offset: u64, count: u32) -> Result<Bytes>;
+
+    /// The target of a symbolic link.
+    async fn read_link(&self, caller: &Caller, id: FileId) -> Result<Vec<u8>> {
+        Err(Error::Unsupported)
+    }
+
+    /// What `caller`, who is neither root nor the owner, may do with `file`. The default reads the
+    /// mode; a store with access control lists applies them here.
+    async fn permissions(&self, caller: &Caller, file: &Attributes) -> Result<Permissions> {
+        Ok(caller.permissions_by_mode(file))
+    }
+
+    /// The most that ACCESS may promise `caller`, even root or the owner: no writing, say, to an
+    /// immutable file. The store's other methods must enforce it. The default is no limit.
+    async fn access_limit(&self, caller: &Caller, file: &Attributes) -> Result<Permissions> {
+        Ok(Permissions::from_bits(0o7))
+    }
+
+    /// The size and use of the file system that holds `id`. The default is all zeros, which does
+    /// only for a read-only store: programs that look before they write find it full.
+    async fn space(&self, caller: &Caller, id: FileId) -> Result<Space> {
+        Ok(Space::default())
+    }
+
+    /// Applies `change`. A new size also sets the modification time, unless `change` has one. On a
+    /// symbolic link it changes the link itself, and the mode may be ignored.
+    async fn set_attributes(
+        &self,
+        caller: &Caller,
+        id: FileId,
+        change: &SetAttributes,
+    ) -> Result<()> {
+        Err(Error::ReadOnly)
+    }
+
+    /// Writes the pieces of `data` one after another from `offset`, leaving a hole if that is past
+    /// the end. The write is short only if space ran out on the way, and an empty one leaves the size.
+    ///
+    /// As in `write(2)`, a caller other than root clears set-user-id, and set-group-id if the group
+    /// may execute the file.
+    ///
+    /// A store may reach less than the `stability` asked for; the server then commits.
+    async fn write(
+        &self,
+        caller: &Caller,
+        id: FileId,
+        offset: u64,
+        data: &[Bytes],
+        stability: Stability,
+    ) -> Result<Written> {
+        Err(Error::ReadOnly)
+    }
+
+    /// Makes durable what was written to `range` before this call, with the size needed to read it.
+    ///
+    /// [`ByteRange::ALL`] is allowed on every kind of file, and covers all its attributes. On a
+    /// directory it covers the entries, with the new symbolic links and special files among them.
+    ///
+    /// The default is for a store whose every change is durable once it is made, and which reports
+    /// each write as [`Stability::File`]. It does nothing. If the server needs it for a write that
+    /// was reported as less, it fails with [`Error::Io`].
+    async fn commit(&self, caller: &Caller, id: FileId, range: ByteRange) -> Result<()> {
+        no_commit::default_commit(std::any::type_name::<Self>())
+    }
+
+    /// Makes a new file, or fails with [`Error::Exists`]. A kind that the store lacks gets
+    /// [`Error::Unsupported`]. `initial` always has a mode, and may have a size. Its times must be
+    /// kept exactly, since a resent exclusive create is recognised by them.
+    ///
+    /// The file belongs to the caller unless `initial` says otherwise. If `dir` is set-group-id, the
+    /// file gets its group, and a new directory that bit too. No umask applies.
+    async fn create(
+        &self,
+        caller: &Caller,
+        dir: FileId,
+        name: &Name,
+        file: NewFile<'_>,
+        initial: &SetAttributes,
+    ) -> Result<Attributes> {
+        Err(Error::ReadOnly)
+    }
+
+    /// Removes a name of anything but a directory, which gets [`Error::IsDirectory`].
+    async fn remove(&self, caller: &Caller, dir: FileId, name: &Name) -> Result<()> {
+        Err(Error::ReadOnly)
+    }
+
+    /// Removes an empty directory, or fails with [`Error::NotEmpty`] or [`Error::NotDirectory`].
+    async fn remove_dir(&self, caller: &Caller, dir: FileId, name: &Name) -> Result<()> {
+        Err(Error::ReadOnly)
+    }
+
+    /// Moves a name atomically, with the rules and errors of `rename(2)`. The file keeps its id.
+    ///
+    /// A file that has the new name is replaced, under the conditions of [`remove`](Self::remove)
+    /// or, if a directory is moved, of [`remove_dir`](Self::remove_dir). If both names are of one
+    /// file, nothing happens. Moving a directory below itself is [`Error::Invalid`].
+    async fn rename(
+        &self,
+        caller: &Caller,
+        from_dir: FileId,
+        from_name: &Name,
+        to_dir: FileId,
+        to_name: &Name,
+    ) -> Result<()> {
+        Err(Error::ReadOnly)
+    }
+
+    /// Gives `id`, which is not a directory, one more name.
+    async fn link(&self, caller: &Caller, id: FileId, dir: FileId, name: &Name) -> Result<()> {
+        Err(Error::Unsupported)
+    }
+
+    /// For a store whose files others use too: a new owner of locks on `id`, through which the
+    /// server takes every lock that a client has there, none of them above `strongest`.
+    ///
+    /// With the default, `None`, locks exclude only the clients of this server.
+    async fn open_locks(
+        &self,
+        id: FileId,
+        strongest: LockKind,
+    ) -> Result<Option<Box<dyn FileLocks>>> {
+        Ok(None)
+    }
+
+    /// A hint that `range` will be read soon. It must return at once.
+    fn read_ahead(&self, id: FileId, range: ByteRange) {}
+
+    /// A hint to start writing `range` out, so that a later commit has little left to do. It
+    /// promises nothing, and must return at once.
+    fn write_behind(&self, id: FileId, range: ByteRange) {}
+
+    /// Stands in for `close`, which NFS lacks: a regular file that was created, read, written or
+    /// resized has been left alone for [`Capabilities::idle_after`]. Only a store that sets that is told.
+    ///
+    /// A client may still have the file open. Its calls can resume at any time, even during the
+    /// notice, and another notice then follows this one. A [`commit`](Self::commit) may come later,
+    /// and the file may have been removed.
+    ///
+    /// Notices come early at shutdown, which waits for them, and when
+    /// more than 4,096 files are in use.
+    async fn idle(&self, id: FileId) {}
+}
