@@ -5,21 +5,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use pacenfs_load::{Console, Doing, Error, ProgressLine};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::error::{Doing, Error};
-use super::load::Tally;
 use super::table::grouped;
 use crate::units::format_size;
 
-#[derive(Clone)]
-pub(super) struct Console {
+pub(super) struct Terminal {
     is_interrupted: Arc<AtomicBool>,
-    /// Whether runs must record what a plot needs.
-    pub(super) will_plot: bool,
+    will_plot: bool,
 }
 
-impl Console {
+impl Terminal {
     /// The first signal asks runs to stop and tidy up. A second ends the process at once.
     pub(super) fn install(will_plot: bool) -> Result<Self, Error> {
         let is_interrupted = Arc::new(AtomicBool::new(false));
@@ -30,40 +27,35 @@ impl Console {
         }
         Ok(Self { is_interrupted, will_plot })
     }
+}
 
-    pub(super) fn check_interrupt(&self) -> Result<(), Error> {
+impl Console for Terminal {
+    fn check_interrupt(&self) -> Result<(), Error> {
         if self.is_interrupted.load(Ordering::Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
     }
-}
 
-/// One line on standard error, if that is a terminal. It is cleared when dropped.
-pub(super) struct ProgressLine {
-    bar: ProgressBar,
-    time_limit: Option<Duration>,
-}
+    fn wants_timeline(&self) -> bool {
+        self.will_plot
+    }
 
-impl ProgressLine {
-    pub(super) fn new(label: &str, time_limit: Option<Duration>) -> Self {
+    /// One line on standard error, if that is a terminal. It is cleared when dropped.
+    fn progress_line(&self, label: &str, time_limit: Option<Duration>) -> ProgressLine {
         let style = ProgressStyle::with_template("{spinner} {prefix}: {wide_msg}")
             .unwrap_or_else(|_| ProgressStyle::default_spinner());
         let bar = ProgressBar::new_spinner().with_style(style).with_prefix(label.to_owned());
-        Self { bar: bar.with_finish(ProgressFinish::AndClear), time_limit }
-    }
-
-    pub(super) fn show(&self, elapsed: Duration, load: &Tally) {
-        if self.bar.is_hidden() {
-            return;
-        }
-        let seconds = elapsed.as_secs_f64();
-        let limit = self.time_limit.map(|limit| format!(" of {:.1}", limit.as_secs_f64()));
-        self.bar.set_message(format!(
-            "{seconds:.1}{} s, {} calls/s, {}, {} resends, {} errors",
-            limit.unwrap_or_default(),
-            grouped(load.calls() as f64 / seconds),
-            format_size(load.bytes),
-            load.resends(),
-            load.errors(),
-        ));
-        self.bar.tick();
+        let bar = bar.with_finish(ProgressFinish::AndClear);
+        let limit = time_limit.map(|limit| format!(" of {:.1}", limit.as_secs_f64()));
+        Box::new(move |elapsed, load| {
+            let seconds = elapsed.as_secs_f64();
+            bar.set_message(format!(
+                "{seconds:.1}{} s, {} calls/s, {}, {} resends, {} errors",
+                limit.as_deref().unwrap_or_default(),
+                grouped(load.calls() as f64 / seconds),
+                format_size(load.bytes),
+                load.resends(),
+                load.errors(),
+            ));
+            bar.tick();
+        })
     }
 }

@@ -1,39 +1,31 @@
 //! `pacenfs bench`: a load generator for any NFSv3 server.
 //!
-//! A [`workload`] or a [`scenario`] makes plans of [`script`]s. [`load`] runs them in the scratch
-//! folder of a [`session`], on a [`rig`]. [`report`], [`table`] and [`plot`] show the results.
+//! A [`workload`] or a [`scenario`] makes plans, which `pacenfs_load` runs on a [`rig`].
+//! [`report`], [`table`] and [`plot`] show the results.
 
 mod console;
-mod error;
-#[cfg(any(test, fuzzing))]
-pub(crate) mod fuzzing;
-mod kernel;
-mod load;
 mod model;
 mod plot;
 mod report;
 mod rig;
 mod scenario;
-mod script;
-mod session;
 mod table;
-mod url;
 mod workload;
 
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::Duration;
 
 use clap::ValueEnum;
-use console::Console;
-use error::{Doing, Error};
+use console::Terminal;
 use pacenfs_client::{Credential, Transport};
+use pacenfs_load::{Doing, Error, Url};
 use report::{FORMAT, Part, Run};
 use rig::{Setup, Site, Storage};
 use scenario::{Scenario, ScenarioArgs};
 use serde_json::{Value, json};
-use url::Url;
 use workload::{WorkloadArgs, parse_time};
 
 use super::failure::Failure;
@@ -114,13 +106,19 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     let transport = if scenario.is_some() { Transport::Tcp } else { args.workload.transport() };
     let site = args.site(url, transport)?;
     match scenario {
-        Some(scenario) => Ok(args.run_scenario(scenario, &site)?),
+        Some(scenario) => args.run_scenario(scenario, &site),
         None => Ok(args.run_workload(&site)?),
     }
 }
 
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::new(error)
+    }
+}
+
 impl Args {
-    fn subjects(&self) -> Result<(Option<Url>, Option<Scenario>), Error> {
+    fn subjects(&self) -> Result<(Option<Url>, Option<Scenario>), Failure> {
         let (mut url, mut scenario) = (None, self.scenario.scenario);
         for subject in &self.subjects {
             let is_second = match subject {
@@ -128,14 +126,14 @@ impl Args {
                 Subject::Scenario(given) => scenario.replace(*given).is_some(),
             };
             if is_second {
-                return Err(Error::Usage("give at most one URL and one scenario".to_owned()));
+                return Err(Failure::usage("give at most one URL and one scenario"));
             }
         }
         Ok((url, scenario))
     }
 
     /// Refuses a flag that would have no effect.
-    fn check(&self, has_url: bool, scenario: Option<Scenario>) -> Result<(), Error> {
+    fn check(&self, has_url: bool, scenario: Option<Scenario>) -> Result<(), Failure> {
         let ServerArgs { mount_port, uid, gid, ref dir, memory, .. } = self.server;
         let problem = if has_url && (memory || dir.is_some()) {
             "--dir and --memory are for its own server, and cannot go with a URL"
@@ -150,7 +148,7 @@ impl Args {
         } else {
             return self.workload.check();
         };
-        Err(Error::Usage(problem.to_owned()))
+        Err(Failure::usage(problem))
     }
 
     fn site(&self, url: Option<Url>, transport: Transport) -> Result<Site, Error> {
@@ -159,11 +157,11 @@ impl Args {
         let gid = gid.unwrap_or_else(|| rustix::process::getegid().as_raw());
         let from_environment = || std::env::var_os("TMPDIR").filter(|dir| !dir.is_empty());
         Ok(Site {
-            console: Console::install(self.plot.is_some())?,
+            console: Rc::new(Terminal::install(self.plot.is_some())?),
             url,
             mount_port,
             transport,
-            patience: timeout,
+            timeout,
             credential: Credential::new(uid, gid),
             dir: dir
                 .clone()
@@ -176,7 +174,7 @@ impl Args {
         let store = site.describe(&storage);
         let mut rig = site.rig(Setup::new(storage))?;
         let (workload, plan) = self.workload.prepare(&mut rig.session)?;
-        let run = Run::new("", rig.session.run("measuring", plan, &mut |_| {})?);
+        let run = Run::new("", rig.session.run("measuring", plan, |_| {})?);
         let (description, fault) = (workload.describe(), run.measurement.first_fault());
         let mut report = run.to_json();
         report["store"] = json!(store);
@@ -187,7 +185,7 @@ impl Args {
         fault.map_or(Ok(()), |fault| Err(fault.into()))
     }
 
-    fn run_scenario(&self, scenario: Scenario, site: &Site) -> Result<(), Error> {
+    fn run_scenario(&self, scenario: Scenario, site: &Site) -> Result<(), Failure> {
         let title = format!("{scenario}: {}", scenario.summary());
         self.print_text(&format!("{title}\n"))?;
         let mut parts = Vec::new();
@@ -202,7 +200,10 @@ impl Args {
         }
         let report = json!({ "scenario": scenario.to_string(), "scale": self.scenario.scale(), "parts": parts });
         self.conclude(report, &title, &parts)?;
-        if self.scenario.strict && held < all { Err(Error::MarkMissed) } else { Ok(()) }
+        if self.scenario.strict && held < all {
+            return Err(Failure::new("not every pass mark holds"));
+        }
+        Ok(())
     }
 
     fn print_text(&self, text: &str) -> Result<(), Error> {

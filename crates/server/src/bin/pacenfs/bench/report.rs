@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, UNIX_EPOCH};
 
+use pacenfs_load::{Measurement, Series, Tally};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
-
-use super::load::{Measurement, Series, Tally};
 
 /// Rises when a key of the JSON goes or changes its meaning.
 pub(super) const FORMAT: u32 = 1;

@@ -2,23 +2,19 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use pacenfs::store::{LocalStore, MemoryStore, Store};
 use pacenfs::{Clients, Export, PacingConfig, Rule, Server, Squash, Stats, WriteBackConfig};
 use pacenfs_client::{Credential, Route, Transport};
+use pacenfs_load::{Console, Doing, Error, Event, Plan, Session, Target, Url, kernel};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-use super::console::Console;
-use super::error::{Doing, Error};
-use super::kernel;
-use super::load::Plan;
 use super::model::{Modelled, Timing};
 use super::report::Run;
-use super::session::{Moment, Session, Target};
-use super::url::Url;
 
 const EXPORT: &str = "/bench";
 const MEMORY_LIMIT: u64 = 2 << 30;
@@ -51,11 +47,11 @@ impl Setup {
 
 /// What the command line says about every rig.
 pub(super) struct Site {
-    pub(super) console: Console,
+    pub(super) console: Rc<dyn Console>,
     pub(super) url: Option<Url>,
     pub(super) mount_port: Option<u16>,
     pub(super) transport: Transport,
-    pub(super) patience: Duration,
+    pub(super) timeout: Duration,
     pub(super) credential: Credential,
     /// Where the real disk is.
     pub(super) dir: PathBuf,
@@ -70,8 +66,9 @@ impl Site {
         }
         let own = OwnServer::start(setup, self)?;
         let address = own.server.local_addr();
-        let mut session = Session::open(self.target(address, EXPORT.as_bytes()), &self.console)?;
-        session.tidies_up = false;
+        let mut session =
+            Session::open(self.target(address, EXPORT.as_bytes()), self.console.clone())?;
+        session.cleans_up = false;
         Ok(Rig { session, address, own: Some(own) })
     }
 
@@ -88,7 +85,7 @@ impl Site {
     fn connect(&self, url: &Url) -> Result<Rig, Error> {
         let mut first_error = None;
         for address in url.resolve()? {
-            match Session::open(self.target(address, &url.path), &self.console) {
+            match Session::open(self.target(address, &url.path), self.console.clone()) {
                 Ok(session) => return Ok(Rig { session, address, own: None }),
                 Err(error) => _ = first_error.get_or_insert(error),
             }
@@ -103,7 +100,7 @@ impl Site {
                 server,
                 transport: self.transport,
                 source: None,
-                patience: self.patience,
+                patience: self.timeout,
             },
             mount_port: self.mount_port.unwrap_or(server.port()),
             path: path.to_vec(),
@@ -143,9 +140,9 @@ impl Rig {
         let own = self.own.as_ref();
         own.and_then(|own| own.model.as_ref()).inspect(|model| model.engage());
         let (before, mut opened) = (drops(), None);
-        let measurement = self.session.run(label, plan, &mut |moment| match moment {
-            Moment::AfterOpeningVolley => opened = drops(),
-            Moment::Tick => _ = own.inspect(|own| watch(&own.server)),
+        let measurement = self.session.run(label, plan, |event| match event {
+            Event::Opened => opened = drops(),
+            Event::Tick { .. } => _ = own.inspect(|own| watch(&own.server)),
         })?;
         if let Some(fault) = measurement.first_fault() {
             return Err(fault.into());

@@ -1,6 +1,7 @@
 //! Results as text.
 
-use super::load::{Series, Tally};
+use pacenfs_load::{Series, Tally};
+
 use super::report::{Bound, Mark, Part, Run};
 use crate::units::format_duration;
 

@@ -7,14 +7,15 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use pacenfs_client::{RetryPolicy, Transport};
+use pacenfs_load::script::{self, Layout};
+use pacenfs_load::{
+    Error, FileIndex, Group, MAX_TRANSFER, Page, Plan, Profile, Request, Script, Session,
+};
 use pacenfs_xdr::nfs::Stable;
 use serde::Serialize;
 
-use super::error::Error;
-use super::load::{FileIndex, Group, MAX_TRANSFER, Page, Plan, Profile, Request, Script};
-use super::script::{self, Layout};
-use super::session::Session;
 use super::table::counted;
+use crate::failure::Failure;
 use crate::units::{format_size, parse_duration, parse_size};
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(5);
@@ -174,7 +175,7 @@ impl WorkloadArgs {
         self.transport.map_or(Transport::Tcp, Transport::from)
     }
 
-    pub(super) fn check(&self) -> Result<(), Error> {
+    pub(super) fn check(&self) -> Result<(), Failure> {
         let sets_resends = self.no_window || self.resend_floor.is_some();
         let problem = if sets_resends && self.transport() == Transport::Tcp {
             "--no-window and --resend-floor need --transport udp"
@@ -187,7 +188,7 @@ impl WorkloadArgs {
         } else {
             return Ok(());
         };
-        Err(Error::Usage(problem.to_owned()))
+        Err(Failure::usage(problem))
     }
 
     /// Makes the files that the workload needs, and plans it.

@@ -10,7 +10,7 @@ use std::time::Duration;
 use pacenfs::store::{ByteRange, FileId};
 use rangemap::RangeSet;
 
-use super::Access;
+use super::timing::Access;
 
 pub(crate) const BYTES_PER_SECOND: u64 = 50_000_000;
 pub(crate) const SEEK: Duration = Duration::from_millis(8);

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::disk::{BYTES_PER_SECOND, Disk, SEEK, SYNC};
-use super::{Access, Timing};
+use super::timing::{Access, Timing};
 use crate::units::format_size;
 
 type SharedDisk = Mutex<Disk<oneshot::Sender<()>>>;

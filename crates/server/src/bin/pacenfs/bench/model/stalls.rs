@@ -6,7 +6,7 @@ use pacenfs::store::{ByteRange, FileId, async_trait};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Access, Timing};
+use super::timing::{Access, Timing};
 use crate::units::format_size;
 
 /// Stalls each time a reader gets so many bytes further, so every run meets the same stalls.

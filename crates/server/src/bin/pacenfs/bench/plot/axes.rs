@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::bench::load::timeline::row_of;
+use pacenfs_load::timeline::row_of;
+
 use crate::bench::report::Run;
 
 const MOST_TIME_TICKS: f64 = 6.0;

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use pacenfs_load::Series;
+use pacenfs_load::timeline::{ROWS, Timeline, row_of};
 use pacenfs_xdr::nfs::Procedure;
 
 use super::axes::Axes;
 use super::svg::Svg;
-use crate::bench::load::Series;
-use crate::bench::load::timeline::{ROWS, Timeline, row_of};
 use crate::bench::report::Run;
 use crate::bench::table::{counted, grouped, named_series};
 use crate::units::{format_duration, format_size};

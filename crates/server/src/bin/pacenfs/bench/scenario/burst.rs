@@ -4,15 +4,13 @@ use std::time::Duration;
 
 use pacenfs::{PacingConfig, PacingMode};
 use pacenfs_client::Transport;
+use pacenfs_load::script::{self, Layout};
+use pacenfs_load::{Error, Group, Plan, Profile};
 
-use super::PartEntry;
-use super::lab::{KIB, Lab, MB, OFF, ON, slow_disk};
-use crate::bench::error::Error;
-use crate::bench::load::{Group, Plan, Profile};
+use super::lab::{KIB, Lab, MB, OFF, ON, PartEntry, slow_disk};
 use crate::bench::model::{BYTES_PER_SECOND, SEEK, SYNC};
 use crate::bench::report::{Bound, Run};
 use crate::bench::rig::{Rig, Setup, Storage};
-use crate::bench::script::{self, Layout};
 use crate::bench::table::counted;
 use crate::units::format_size;
 

@@ -3,16 +3,14 @@
 use std::time::Duration;
 
 use pacenfs_client::Transport;
+use pacenfs_load::script::{self, Layout};
+use pacenfs_load::{Block, Error, FileIndex, Group, Plan, Profile, Request, Script, Step};
 use pacenfs_xdr::nfs::Procedure;
 
-use super::PartEntry;
-use super::lab::{KIB, Lab, MIB, OFF, ON, slow_disk};
-use crate::bench::error::Error;
-use crate::bench::load::{Block, FileIndex, Group, Plan, Profile, Request, Script, Step};
+use super::lab::{KIB, Lab, MIB, OFF, ON, PartEntry, slow_disk};
 use crate::bench::model::BYTES_PER_SECOND;
 use crate::bench::report::{Bound, Run};
 use crate::bench::rig::{Rig, Setup, Storage};
-use crate::bench::script::{self, Layout};
 use crate::units::format_size;
 
 pub(super) const PARTS: &[PartEntry] =

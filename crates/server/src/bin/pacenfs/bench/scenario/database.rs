@@ -2,14 +2,12 @@
 
 use pacenfs::command::DEFAULT_DRC_ENTRIES;
 use pacenfs_client::Transport;
+use pacenfs_load::script::{self, Layout};
+use pacenfs_load::{Error, Group, Plan, Profile};
 
-use super::PartEntry;
-use super::lab::{KIB, Lab, MIB, OFF, ON};
-use crate::bench::error::Error;
-use crate::bench::load::{Group, Plan, Profile};
+use super::lab::{KIB, Lab, MIB, OFF, ON, PartEntry};
 use crate::bench::report::Bound;
 use crate::bench::rig::{Rig, Setup, Storage};
-use crate::bench::script::{self, Layout};
 use crate::bench::table::counted;
 
 pub(super) const PARTS: &[PartEntry] =
@@ -79,5 +77,5 @@ fn prepare(rig: &mut Rig, layout: Layout, writes: u64) -> Result<(), Error> {
     let tiny = Layout::new(1, layout.file_size(), 16);
     let writes = script::random(0, move |random| script::unstable_write(tiny.random_block(random)))
         .take(writes as usize);
-    rig.session.chore("filling the duplicate request cache", Box::new(writes))
+    rig.session.run_unmeasured("filling the duplicate request cache", Box::new(writes))
 }

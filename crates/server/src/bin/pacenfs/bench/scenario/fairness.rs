@@ -1,14 +1,12 @@
 //! `fairness`: whether clients get equal shares, however many calls they keep in flight.
 
 use pacenfs_client::Transport;
+use pacenfs_load::script::{self, Layout};
+use pacenfs_load::{Error, Group, Plan, Profile};
 
-use super::PartEntry;
-use super::lab::{KIB, Lab, MB, MIB, OFF, ON, paced, slow_disk};
-use crate::bench::error::Error;
-use crate::bench::load::{Group, Plan, Profile};
+use super::lab::{KIB, Lab, MB, MIB, OFF, ON, PartEntry, paced, slow_disk};
 use crate::bench::report::{Bound, Run};
 use crate::bench::rig::{Rig, Storage};
-use crate::bench::script::{self, Layout};
 
 pub(super) const PARTS: &[PartEntry] = &[("udp", udp), ("tcp", tcp)];
 

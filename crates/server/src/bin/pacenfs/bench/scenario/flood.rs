@@ -4,16 +4,14 @@ use std::time::Duration;
 
 use pacenfs::PacingConfig;
 use pacenfs_client::Transport;
+use pacenfs_load::kernel::resident_bytes;
+use pacenfs_load::script::{self, Layout};
+use pacenfs_load::{Error, FileIndex, Group, Plan, Profile, Reading, Request, Step};
 
-use super::PartEntry;
-use super::lab::{KIB, Lab, MB, MIB, OFF, ON, paced, slow_disk};
-use crate::bench::error::Error;
-use crate::bench::kernel::resident_bytes;
-use crate::bench::load::{FileIndex, Group, Hearing, Plan, Profile, Request, Step};
+use super::lab::{KIB, Lab, MB, MIB, OFF, ON, PartEntry, paced, slow_disk};
 use crate::bench::model::SlowDisk;
 use crate::bench::report::{Bound, Run};
 use crate::bench::rig::{Rig, Storage};
-use crate::bench::script::{self, Layout};
 use crate::units::format_duration;
 
 pub(super) const PARTS: &[PartEntry] = &[("udp", udp), ("tcp-unread", tcp_unread)];
@@ -73,7 +71,7 @@ fn flood(rig: &mut Rig, label: &str, time: Duration, disk: &SlowDisk) -> Result<
         Step::Pace(VOLLEY_INTERVAL),
         script::endless_writes(layout, FileIndex(1)),
     );
-    let flood = Group::bystander("flood", Profile { hearing: Hearing::Deaf, ..profile }, volleys);
+    let flood = Group::bystander("flood", Profile { reading: Reading::Never, ..profile }, volleys);
     let groups = vec![polite, flood, script::light_client(Transport::Udp)];
     let run = run_watching_memory(rig, label, Plan { groups, time_limit: Some(time) })?;
     let (all, polite) = (disk.bytes_written() as f64, run.measurement.load().bytes as f64);
@@ -99,9 +97,9 @@ fn tcp_unread(lab: &mut Lab<'_>) -> Result<(), Error> {
                 profile,
                 [reads(Layout::new(1, large.file_size(), SIZE.min(large.size)))],
             );
-            let deaf = Profile { hearing: Hearing::Deaf, ..profile };
+            let never_reads = Profile { reading: Reading::Never, ..profile };
             let unread =
-                Group::bystander("unread", deaf, Box::new(reads(large).take(UNREAD_CALLS)));
+                Group::bystander("unread", never_reads, Box::new(reads(large).take(UNREAD_CALLS)));
             let groups = vec![polite, unread, script::light_client(Transport::Tcp)];
             run_watching_memory(rig, variant, Plan { groups, time_limit })
         })?;

@@ -4,11 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pacenfs::PacingMode;
+use pacenfs_load::{Doing, Error, Plan};
 use pacenfs_xdr::nfs::Procedure;
 
-use super::{ScenarioArgs, is_chosen};
-use crate::bench::error::{Doing, Error};
-use crate::bench::load::Plan;
 use crate::bench::model::SlowDisk;
 use crate::bench::report::{Bound, Mark, Part, Run};
 use crate::bench::rig::{Rig, Setup, Site, Storage};
@@ -22,15 +20,19 @@ pub(super) const KIB: u32 = 1 << 10;
 pub(super) const MIB: u64 = 1 << 20;
 pub(super) const MB: u64 = 1_000_000;
 
+/// A part's name, and the function that runs it.
+pub(super) type PartEntry = (&'static str, fn(&mut Lab<'_>) -> Result<(), Error>);
+
 pub(super) struct Lab<'a> {
     site: &'a Site,
-    args: &'a ScenarioArgs,
+    scale: f64,
+    variants: &'a [String],
     part: Part,
 }
 
 impl<'a> Lab<'a> {
-    pub(super) fn new(site: &'a Site, args: &'a ScenarioArgs, name: &str) -> Self {
-        Self { site, args, part: Part { name: name.to_owned(), ..Part::default() } }
+    pub(super) fn new(site: &'a Site, scale: f64, variants: &'a [String], name: &str) -> Self {
+        Self { site, scale, variants, part: Part { name: name.to_owned(), ..Part::default() } }
     }
 
     pub(super) fn into_part(mut self) -> Part {
@@ -48,12 +50,12 @@ impl<'a> Lab<'a> {
 
     /// An amount of data, scaled.
     pub(super) fn amount(&self, full: u64) -> u64 {
-        ((full as f64 * self.args.scale()) as u64).max(1)
+        ((full as f64 * self.scale) as u64).max(1)
     }
 
     /// A time in seconds, scaled.
     pub(super) fn seconds(&self, full: f64) -> Duration {
-        Duration::from_secs_f64(full * self.args.scale())
+        Duration::from_secs_f64(full * self.scale)
     }
 
     /// A fresh rig, unless `variant` is left out.
@@ -61,7 +63,7 @@ impl<'a> Lab<'a> {
         self.part.store = self.site.describe(&setup.storage);
         let is_run = match self.site.url {
             Some(_) => variant == ON,
-            None => is_chosen(&self.args.variants, variant),
+            None => is_chosen(self.variants, variant),
         };
         is_run.then(|| self.site.rig(setup)).transpose()
     }
@@ -161,4 +163,9 @@ pub(super) fn paced(variant: &str, storage: Storage) -> Setup {
         setup.pacing.mode = PacingMode::Off;
     }
     setup
+}
+
+/// Naming none chooses all.
+pub(super) fn is_chosen(given: &[String], name: &str) -> bool {
+    given.is_empty() || given.iter().any(|chosen| chosen == name)
 }

@@ -13,11 +13,12 @@ mod writers;
 use std::fmt;
 
 use clap::ValueEnum;
-use lab::Lab;
+use lab::{Lab, PartEntry, is_chosen};
+use pacenfs_load::Error;
 
-use super::error::Error;
 use super::report::Part;
 use super::rig::Site;
+use crate::failure::Failure;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(super) enum Scenario {
@@ -38,9 +39,6 @@ pub(super) enum Scenario {
     /// What pacing costs when there is no pressure
     Overhead,
 }
-
-/// A part's name, and the function that runs it.
-type PartEntry = (&'static str, fn(&mut Lab<'_>) -> Result<(), Error>);
 
 impl Scenario {
     pub(super) fn summary(self) -> String {
@@ -109,10 +107,10 @@ impl ScenarioArgs {
         self.scale.unwrap_or(1.0)
     }
 
-    pub(super) fn check(&self, scenario: Scenario, has_url: bool) -> Result<(), Error> {
+    pub(super) fn check(&self, scenario: Scenario, has_url: bool) -> Result<(), Failure> {
         if has_url && (self.strict || !self.variants.is_empty()) {
             let problem = "--variant and --strict need its own server, and cannot go with a URL";
-            return Err(Error::Usage(problem.to_owned()));
+            return Err(Failure::usage(problem));
         }
         let parts = scenario.parts().iter().map(|part| part.0).collect();
         for (kind, given, known) in
@@ -120,7 +118,7 @@ impl ScenarioArgs {
         {
             if let Some(name) = given.iter().find(|name| !known.contains(&name.as_str())) {
                 let known = known.join(", ");
-                return Err(Error::Usage(format!(
+                return Err(Failure::usage(format!(
                     "{scenario} has no {kind} {name:?}; it has {known}"
                 )));
             }
@@ -136,13 +134,8 @@ impl ScenarioArgs {
     ) -> impl Iterator<Item = Result<Part, Error>> {
         let chosen = scenario.parts().iter().filter(|part| is_chosen(&self.parts, part.0));
         chosen.map(move |&(name, run)| {
-            let mut lab = Lab::new(site, self, name);
+            let mut lab = Lab::new(site, self.scale(), &self.variants, name);
             run(&mut lab).map(|()| lab.into_part())
         })
     }
-}
-
-/// Naming none chooses all.
-fn is_chosen(given: &[String], name: &str) -> bool {
-    given.is_empty() || given.iter().any(|chosen| chosen == name)
 }

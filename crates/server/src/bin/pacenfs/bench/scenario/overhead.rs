@@ -1,14 +1,12 @@
 //! `overhead`: what pacing costs when the store keeps up.
 
 use pacenfs_client::Transport;
+use pacenfs_load::script::Layout;
+use pacenfs_load::{Error, Group, Plan, Profile};
 
-use super::PartEntry;
-use super::lab::{KIB, Lab, MIB, OFF, ON, paced};
-use crate::bench::error::Error;
-use crate::bench::load::{Group, Plan, Profile};
+use super::lab::{KIB, Lab, MIB, OFF, ON, PartEntry, paced};
 use crate::bench::report::Bound;
 use crate::bench::rig::Storage;
-use crate::bench::script::Layout;
 use crate::bench::workload::{Operation, scripts};
 
 /// On UDP, few enough calls that the classic server's socket never overflows.

@@ -4,15 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pacenfs_client::Transport;
+use pacenfs_load::script::{self, Layout};
+use pacenfs_load::{Error, FileIndex, Group, Plan, Profile, Reading, Request, Step};
 
-use super::PartEntry;
-use super::lab::{KIB, Lab, MIB, OFF, ON, paced};
-use crate::bench::error::Error;
-use crate::bench::load::{FileIndex, Group, Hearing, Plan, Profile, Request, Step};
+use super::lab::{KIB, Lab, MIB, OFF, ON, PartEntry, paced};
 use crate::bench::model::Stalls;
 use crate::bench::report::{Bound, Run};
 use crate::bench::rig::{Rig, Setup, Storage};
-use crate::bench::script::{self, Layout};
 use crate::bench::table::grouped;
 use crate::units::format_duration;
 
@@ -41,7 +39,7 @@ fn stalls(lab: &mut Lab<'_>) -> Result<(), Error> {
         let setup =
             Setup { has_drc: variant == ON, ..paced(variant, Storage::Model(store.clone())) };
         let measure = |rig: &mut Rig| {
-            let run = measure(rig, variant, layout, Hearing::Prompt, None)?;
+            let run = measure(rig, variant, layout, Reading::Prompt, None)?;
             let repeats = store.reads().checked_sub(run.measurement.load().sent);
             Ok(run.with("resends_at_the_store", repeats.map(|repeats| repeats as f64)))
         };
@@ -64,9 +62,9 @@ fn small_buffer(lab: &mut Lab<'_>) -> Result<(), Error> {
     let short = lab.seconds(OFF_SECONDS);
     let client = "; a model client empties its 64 KiB buffer at 100 Mbit/s; off stops after";
     let layout = describe(lab, &format!("{client} {}", format_duration(short)));
-    let hearing = Hearing::Slow { buffer: CLIENT_BUFFER, bytes_per_second: LINK_BYTES_PER_SECOND };
+    let reading = Reading::Slow { buffer: CLIENT_BUFFER, bytes_per_second: LINK_BYTES_PER_SECOND };
     let mut run = |variant, time_limit| {
-        let measure = |rig: &mut Rig| measure(rig, variant, layout, hearing, time_limit);
+        let measure = |rig: &mut Rig| measure(rig, variant, layout, reading, time_limit);
         lab.run(variant, paced(variant, Storage::Memory), measure)
     };
     let (off, on) = (run(OFF, Some(short))?, run(ON, None)?);
@@ -98,7 +96,7 @@ fn measure(
     rig: &mut Rig,
     label: &str,
     asked: Layout,
-    hearing: Hearing,
+    reading: Reading,
     time_limit: Option<Duration>,
 ) -> Result<Run, Error> {
     let layout = Layout { size: asked.size.min(rig.session.limits(Transport::Udp)?.read), ..asked };
@@ -108,7 +106,7 @@ fn measure(
     let mut batches = script::after_every(BATCH, Step::Drain, reads);
     // The first read goes alone, so that the rest have a measured round trip to time out by.
     let steps = batches.next().into_iter().chain([Step::Drain]).chain(batches);
-    let profile = Profile { hearing, gives_up: true, ..Profile::windowless(BATCH, TIMEOUT_FLOOR) };
+    let profile = Profile { reading, gives_up: true, ..Profile::windowless(BATCH, TIMEOUT_FLOOR) };
     rig.run(label, Plan { groups: vec![Group::load(profile, [Box::new(steps) as _])], time_limit })
 }
 

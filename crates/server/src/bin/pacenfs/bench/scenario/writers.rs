@@ -1,15 +1,13 @@
 //! `writers`: a few clients each write a file and read it back, over and over.
 
 use pacenfs_client::Transport;
+use pacenfs_load::script::{self, Layout};
+use pacenfs_load::{Error, FileIndex, Group, Plan, Profile, Request, Script, Step};
 use pacenfs_xdr::nfs::Stable;
 
-use super::PartEntry;
-use super::lab::{KIB, Lab, MB, OFF, ON, slow_disk};
-use crate::bench::error::Error;
-use crate::bench::load::{FileIndex, Group, Plan, Profile, Request, Script, Step};
+use super::lab::{KIB, Lab, MB, OFF, ON, PartEntry, slow_disk};
 use crate::bench::report::{Bound, Run};
 use crate::bench::rig::{Rig, Setup, Storage};
-use crate::bench::script::{self, Layout};
 use crate::bench::table::counted;
 use crate::units::format_size;
 

@@ -6,15 +6,16 @@ use foldhash::HashSet;
 use pacenfs_client::{Error, Reply};
 use pacenfs_xdr::nfs::{self, Failure, Handle, Stable, Status, Verifier};
 
-use super::pattern;
-use super::request::{Block, FileIndex, Folder, Page, Request};
+use crate::block::{Block, FileIndex};
+use crate::pattern;
+use crate::request::{Folder, Page, Request};
 
 /// One READ in this many is compared in full; the others by samples.
 const FULL_CHECK_EVERY: u32 = 64;
 
 /// What was wrong with a reply that was well formed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Fault {
+pub enum Fault {
     Refused(Status),
     WrongData,
     WrongCount,
@@ -46,25 +47,25 @@ impl<T> From<Failure<T>> for Fault {
 
 /// What a good reply achieved.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(super) struct Progress {
-    pub(super) bytes: u32,
-    pub(super) entries: u32,
+pub(crate) struct Progress {
+    pub(crate) bytes: u32,
+    pub(crate) entries: u32,
     /// The call that finishes the job: the rest of a short transfer, or the next page.
-    pub(super) sequel: Option<Request>,
+    pub(crate) follow_up: Option<Request>,
 }
 
 type Verdict = Result<Progress, Fault>;
 
 /// One client's memory of its replies.
 #[derive(Default)]
-pub(super) struct Checker {
+pub(crate) struct Checker {
     reads: u32,
     verifier: Option<Verifier>,
     uncommitted: HashSet<FileIndex>,
 }
 
 impl Checker {
-    pub(super) fn judge(
+    pub(crate) fn judge(
         &mut self,
         request: Request,
         reply: Reply<'_>,
@@ -100,14 +101,14 @@ impl Checker {
     }
 
     /// Notes a call as it is sent: a COMMIT covers only the writes that were answered by then.
-    pub(super) fn note_sent(&mut self, request: Request) {
+    pub(crate) fn note_sent(&mut self, request: Request) {
         if let Request::Commit(Block { file, offset: 0, count: 0 }) = request {
             self.uncommitted.remove(&file);
         }
     }
 
     /// The files that still need a COMMIT.
-    pub(super) fn take_uncommitted(&mut self) -> HashSet<FileIndex> {
+    pub(crate) fn take_uncommitted(&mut self) -> HashSet<FileIndex> {
         std::mem::take(&mut self.uncommitted)
     }
 
@@ -123,14 +124,14 @@ impl Checker {
         let matches =
             if in_full { data == expected } else { pattern::samples_match(data, expected) };
         if matches {
-            Ok(Progress { bytes: results.count, entries: 0, sequel: rest.map(Request::Read) })
+            Ok(Progress { bytes: results.count, entries: 0, follow_up: rest.map(Request::Read) })
         } else {
             Err(Fault::WrongData)
         }
     }
 
     fn write(&mut self, block: Block, asked: Stable, results: nfs::WriteOk) -> Verdict {
-        let sequel = rest_of(block, results.count)?.map(|rest| Request::Write(rest, asked));
+        let follow_up = rest_of(block, results.count)?.map(|rest| Request::Write(rest, asked));
         if results.committed < asked {
             return Err(Fault::LessStable);
         }
@@ -138,7 +139,7 @@ impl Checker {
             self.uncommitted.insert(block.file);
             self.compare(results.verifier)?;
         }
-        Ok(Progress { bytes: results.count, entries: 0, sequel })
+        Ok(Progress { bytes: results.count, entries: 0, follow_up })
     }
 
     fn commit(&mut self, verifier: Verifier) -> Verdict {
@@ -168,7 +169,7 @@ fn learn(folder: &mut Folder, file: FileIndex, handle: Option<Handle<'_>>) -> Pr
     match (folder.files.get_mut(file.0 as usize).filter(|known| known.is_empty()), handle) {
         (Some(unknown), Some(handle)) => handle.0.clone_into(unknown),
         (Some(_), None) => {
-            return Progress { sequel: Some(Request::Lookup(file)), ..Progress::default() };
+            return Progress { follow_up: Some(Request::Lookup(file)), ..Progress::default() };
         }
         (None, _) => {}
     }
@@ -184,12 +185,12 @@ fn list(page: Page, results: nfs::ReadDirPlusOk<'_>, folder: &Folder) -> Verdict
     let (entries_before, expected) = (page.entries_before + entries, folder.files.len() as u32);
     // Only the first page may hold nothing but `.` and `..`, so every listing ends.
     let has_advanced = entries > 0 || (page == Page::default() && cookie != page.cookie);
-    let sequel = match results.eof {
+    let follow_up = match results.eof {
         true if entries_before == expected => None,
         false if has_advanced && entries_before <= expected => {
             Some(Request::List(Page { cookie, verifier: results.verifier, entries_before }))
         }
         _ => return Err(Fault::WrongListing),
     };
-    Ok(Progress { bytes: 0, entries, sequel })
+    Ok(Progress { bytes: 0, entries, follow_up })
 }

@@ -4,21 +4,21 @@ use std::fmt;
 use std::net::{Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
 
-use super::error::{Doing, Error};
+use crate::error::{Doing, Error};
 
 const NFS_PORT: u16 = 2049;
 const MAX_PATH: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Url {
+pub struct Url {
     host: String,
     port: u16,
-    pub(super) path: Vec<u8>,
+    pub path: Vec<u8>,
 }
 
 impl Url {
     /// Every address that the host has.
-    pub(super) fn resolve(&self) -> Result<Vec<SocketAddr>, Error> {
+    pub fn resolve(&self) -> Result<Vec<SocketAddr>, Error> {
         let addresses = (self.host.as_str(), self.port).to_socket_addrs();
         Ok(addresses.doing(format_args!("resolve {}", self.host))?.collect())
     }

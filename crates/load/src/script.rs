@@ -8,7 +8,9 @@ use std::time::Duration;
 use pacenfs_client::Transport;
 use pacenfs_xdr::nfs::Stable;
 
-use super::load::{Block, FileIndex, Group, Profile, Request, Script, Step};
+use crate::block::{Block, FileIndex};
+use crate::plan::{Group, Profile, Script, Step};
+use crate::request::Request;
 
 const DATABASE_READ_PERCENT: u32 = 72;
 const DATABASE_WRITES_PER_COMMIT: u32 = 1500;
@@ -16,36 +18,36 @@ const LIGHT_INTERVAL: Duration = Duration::from_millis(2);
 
 /// The first `files` files of the folder, each of `blocks` blocks of `size` bytes.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Layout {
-    pub(super) files: u32,
-    pub(super) blocks: u64,
-    pub(super) size: u32,
+pub struct Layout {
+    pub files: u32,
+    pub blocks: u64,
+    pub size: u32,
 }
 
 impl Layout {
     /// As many whole blocks as fit `file_size`, and at least one.
-    pub(super) fn new(files: u32, file_size: u64, size: u32) -> Self {
+    pub fn new(files: u32, file_size: u64, size: u32) -> Self {
         Self { files, blocks: (file_size / u64::from(size)).max(1), size }
     }
 
-    pub(super) fn file_size(self) -> u64 {
+    pub fn file_size(self) -> u64 {
         self.blocks * u64::from(self.size)
     }
 
-    pub(super) fn all_files(self) -> impl Iterator<Item = FileIndex> + Clone {
+    pub fn all_files(self) -> impl Iterator<Item = FileIndex> + Clone {
         (0..self.files).map(FileIndex)
     }
 
     /// The blocks of `file`, in order.
-    pub(super) fn blocks_of(self, file: FileIndex) -> impl Iterator<Item = Block> + Clone {
+    pub fn blocks_of(self, file: FileIndex) -> impl Iterator<Item = Block> + Clone {
         (0..self.blocks).map(move |index| self.block(file, index))
     }
 
-    pub(super) fn random_file(self, random: &mut fastrand::Rng) -> FileIndex {
+    pub fn random_file(self, random: &mut fastrand::Rng) -> FileIndex {
         FileIndex(random.u32(..self.files))
     }
 
-    pub(super) fn random_block(self, random: &mut fastrand::Rng) -> Block {
+    pub fn random_block(self, random: &mut fastrand::Rng) -> Block {
         self.block(self.random_file(random), random.u64(..self.blocks))
     }
 
@@ -54,17 +56,17 @@ impl Layout {
     }
 }
 
-pub(super) fn unstable_write(block: Block) -> Request {
+pub fn unstable_write(block: Block) -> Request {
     Request::Write(block, Stable::Unstable)
 }
 
 /// Each call as soon as there is room for it.
-pub(super) fn calls(requests: impl Iterator<Item = Request> + 'static) -> Script {
+pub fn calls(requests: impl Iterator<Item = Request> + 'static) -> Script {
     Box::new(requests.map(Step::Call))
 }
 
 /// Endless calls that `choose` picks. One seed always gives the same calls.
-pub(super) fn random(
+pub fn random(
     seed: u32,
     mut choose: impl FnMut(&mut fastrand::Rng) -> Request + 'static,
 ) -> Script {
@@ -73,12 +75,12 @@ pub(super) fn random(
 }
 
 /// Unstable writes through `file`, from its start again at each end.
-pub(super) fn endless_writes(layout: Layout, file: FileIndex) -> Script {
+pub fn endless_writes(layout: Layout, file: FileIndex) -> Script {
     calls(layout.blocks_of(file).cycle().map(unstable_write))
 }
 
 /// `script`, with `step` after every `count` of its steps.
-pub(super) fn after_every(count: usize, step: Step, script: Script) -> Script {
+pub fn after_every(count: usize, step: Step, script: Script) -> Script {
     Box::new(script.enumerate().flat_map(move |(index, own)| {
         std::iter::once(own).chain((index % count == count - 1).then_some(step))
     }))
@@ -86,7 +88,7 @@ pub(super) fn after_every(count: usize, step: Step, script: Script) -> Script {
 
 /// Makes scripts, from seeds, of random reads and unstable writes. Between them they send a COMMIT
 /// of each file for so many writes to it.
-pub(super) fn database(layout: Layout) -> impl Fn(u32) -> Script {
+pub fn database(layout: Layout) -> impl Fn(u32) -> Script {
     let writes: Rc<[Cell<u32>]> = layout.all_files().map(|_| Cell::new(0)).collect();
     move |seed| {
         let writes = writes.clone();
@@ -108,7 +110,7 @@ pub(super) fn database(layout: Layout) -> impl Fn(u32) -> Script {
 
 /// Someone who only wants 500 GETATTRs a second. It has slots to spare and no window, so that one
 /// late reply does not keep the calls after it from being sent and measured.
-pub(super) fn light_client(transport: Transport) -> Group {
+pub fn light_client(transport: Transport) -> Group {
     let steps = [Step::Pace(LIGHT_INTERVAL), Step::Call(Request::GetAttr(FileIndex(0)))];
     let mut profile = Profile::new(transport, 16);
     profile.retry.has_window = false;

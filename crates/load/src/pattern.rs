@@ -3,10 +3,10 @@
 
 use std::sync::LazyLock;
 
-use super::FileIndex;
+use crate::block::FileIndex;
 
 /// The most bytes in one READ or WRITE.
-pub(crate) const MAX_TRANSFER: u32 = 1 << 20;
+pub const MAX_TRANSFER: u32 = 1 << 20;
 /// 64 times a prime: data from the wrong block looks right only if that is 4,093 blocks away.
 const PERIOD: u64 = 64 * 4093;
 const FILE_STRIDE: u64 = 64 * 1009;
@@ -20,18 +20,18 @@ static BYTES: LazyLock<Vec<u8>> = LazyLock::new(|| {
 });
 
 /// Makes the buffer now, so that no timed call waits for it.
-pub(super) fn prepare() {
+pub(crate) fn prepare() {
     LazyLock::force(&BYTES);
 }
 
 /// The `count` bytes at `offset` of `file`.
-pub(super) fn at(file: FileIndex, offset: u64, count: u32) -> &'static [u8] {
+pub(crate) fn at(file: FileIndex, offset: u64, count: u32) -> &'static [u8] {
     let start = (u64::from(file.0) * FILE_STRIDE + offset % PERIOD) % PERIOD;
     &BYTES[start as usize..][..count as usize]
 }
 
 /// Compares the start of each 4 KiB and the end: enough to catch a lost or misplaced page.
-pub(super) fn samples_match(data: &[u8], expected: &[u8]) -> bool {
+pub(crate) fn samples_match(data: &[u8], expected: &[u8]) -> bool {
     let mut pages = data.chunks(SAMPLE_EVERY).zip(expected.chunks(SAMPLE_EVERY));
     match data.last_chunk::<SAMPLE_LEN>() {
         Some(end) => {

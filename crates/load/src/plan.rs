@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use pacenfs_client::{RetryPolicy, Transport};
 
-use super::Request;
+use crate::request::Request;
 
 /// One line of a client's script.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Step {
+pub enum Step {
     /// Sends this as soon as there is room.
     Call(Request),
     /// Waits for every reply.
@@ -18,76 +18,77 @@ pub(crate) enum Step {
 }
 
 /// When it ends, or time is up, the client commits what it has written and is done.
-pub(crate) type Script = Box<dyn Iterator<Item = Step>>;
+pub type Script = Box<dyn Iterator<Item = Step>>;
 
 /// How a client sends and receives.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Profile {
-    pub(crate) transport: Transport,
+pub struct Profile {
+    pub transport: Transport,
     /// The most calls in flight.
-    pub(crate) depth: usize,
+    pub depth: usize,
     /// For UDP.
-    pub(crate) retry: RetryPolicy,
-    pub(crate) hearing: Hearing,
+    pub retry: RetryPolicy,
+    pub reading: Reading,
     /// Whether it abandons its unanswered calls when time is up. Against a server that has
     /// collapsed, waiting for them can take minutes.
-    pub(crate) gives_up: bool,
+    pub gives_up: bool,
 }
 
+/// How a client reads its replies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Hearing {
+pub enum Reading {
     /// Reads replies as they come.
     Prompt,
     /// Has a small UDP buffer, and empties it no faster than a slow link would.
     Slow { buffer: usize, bytes_per_second: u64 },
     /// Never reads or awaits a reply, so only its script's pace limits it.
-    Deaf,
+    Never,
 }
 
 impl Profile {
     /// On UDP, Linux's behaviour.
-    pub(crate) fn new(transport: Transport, depth: usize) -> Self {
+    pub fn new(transport: Transport, depth: usize) -> Self {
         Self {
             transport,
             depth,
             retry: RetryPolicy::default(),
-            hearing: Hearing::Prompt,
+            reading: Reading::Prompt,
             gives_up: false,
         }
     }
 
     /// UDP without congestion control.
-    pub(crate) fn windowless(depth: usize, floor: Duration) -> Self {
+    pub fn windowless(depth: usize, floor: Duration) -> Self {
         let retry = RetryPolicy { floor, has_window: false, ..RetryPolicy::default() };
         Self { retry, ..Self::new(Transport::Udp, depth) }
     }
 }
 
 /// Clients whose figures are reported together.
-pub(crate) struct Group {
-    pub(crate) name: &'static str,
+pub struct Group {
+    pub name: &'static str,
     /// Whether these only run beside the others, and stop when those are done.
-    pub(crate) is_bystander: bool,
-    pub(crate) clients: Vec<(Profile, Script)>,
+    pub is_bystander: bool,
+    pub clients: Vec<(Profile, Script)>,
 }
 
 impl Group {
     /// The clients that a run is about.
-    pub(crate) fn load(profile: Profile, scripts: impl IntoIterator<Item = Script>) -> Self {
+    pub fn load(profile: Profile, scripts: impl IntoIterator<Item = Script>) -> Self {
         Self::unequal_load(scripts.into_iter().map(|script| (profile, script)))
     }
 
-    pub(crate) fn unequal_load(clients: impl Iterator<Item = (Profile, Script)>) -> Self {
+    pub fn unequal_load(clients: impl Iterator<Item = (Profile, Script)>) -> Self {
         Self { name: "load", is_bystander: false, clients: clients.collect() }
     }
 
-    pub(crate) fn bystander(name: &'static str, profile: Profile, script: Script) -> Self {
+    pub fn bystander(name: &'static str, profile: Profile, script: Script) -> Self {
         Self { name, is_bystander: true, clients: vec![(profile, script)] }
     }
 }
 
-pub(crate) struct Plan {
-    pub(crate) groups: Vec<Group>,
+pub struct Plan {
+    pub groups: Vec<Group>,
     /// When to cut the scripts short.
-    pub(crate) time_limit: Option<Duration>,
+    pub time_limit: Option<Duration>,
 }

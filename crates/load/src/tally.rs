@@ -6,64 +6,64 @@ use std::time::{Duration, SystemTime};
 use hdrhistogram::Histogram;
 use pacenfs_xdr::nfs::Procedure;
 
-use super::checker::{Fault, Progress};
-use super::timeline::Timeline;
+use crate::checker::{Fault, Progress};
+use crate::timeline::Timeline;
 
 const LONGEST_LATENCY: Duration = Duration::from_secs(3600);
 
 /// The calls of one procedure that one group made.
 #[derive(Clone)]
-pub(crate) struct Series {
-    pub(crate) procedure: Procedure,
+pub struct Series {
+    pub procedure: Procedure,
     /// In nanoseconds, from a call's first sending to its reply.
     latencies: Histogram<u64>,
-    pub(crate) resends: u64,
+    pub resends: u64,
     /// By the time of the reply. Kept only for a plot.
-    pub(crate) timeline: Option<Timeline>,
+    pub timeline: Option<Timeline>,
 }
 
 impl Series {
-    pub(crate) fn calls(&self) -> u64 {
+    pub fn calls(&self) -> u64 {
         self.latencies.len()
     }
 
-    pub(crate) fn latency(&self, quantile: f64) -> Duration {
+    pub fn latency(&self, quantile: f64) -> Duration {
         Duration::from_nanos(self.latencies.value_at_quantile(quantile))
     }
 
-    pub(crate) fn mean_latency(&self) -> Duration {
+    pub fn mean_latency(&self) -> Duration {
         Duration::from_nanos(self.latencies.mean() as u64)
     }
 }
 
 /// What one client got done.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Share {
-    pub(crate) calls: u64,
-    pub(crate) bytes: u64,
+pub struct Share {
+    pub calls: u64,
+    pub bytes: u64,
 }
 
 /// The figures of one group of clients.
 #[derive(Clone)]
-pub(crate) struct Tally {
-    pub(crate) name: &'static str,
+pub struct Tally {
+    pub name: &'static str,
     /// Calls sent, without their resends.
-    pub(crate) sent: u64,
-    pub(crate) bytes: u64,
-    pub(crate) entries: u64,
-    pub(crate) series: Vec<Series>,
-    pub(crate) faults: BTreeMap<(Procedure, Fault), u64>,
+    pub sent: u64,
+    pub bytes: u64,
+    pub entries: u64,
+    pub series: Vec<Series>,
+    pub faults: BTreeMap<(Procedure, Fault), u64>,
     /// Resends of the calls that were sent before any reply could pace them.
-    pub(crate) opening_resends: u64,
+    pub opening_resends: u64,
     /// Each resend, by its time and its call's age. Kept only for a plot.
-    pub(crate) resend_timeline: Option<Timeline>,
+    pub resend_timeline: Option<Timeline>,
     /// What each client had done when the first of them finished, or time was up.
-    pub(crate) shares: Vec<Share>,
-    pub(super) opening_ended: Duration,
+    pub shares: Vec<Share>,
+    pub(crate) opening_ended: Duration,
 }
 
 impl Tally {
-    pub(super) fn new(name: &'static str, keeps_timeline: bool) -> Self {
+    pub(crate) fn new(name: &'static str, keeps_timeline: bool) -> Self {
         Self {
             name,
             sent: 0,
@@ -78,7 +78,7 @@ impl Tally {
         }
     }
 
-    pub(super) fn count_reply(
+    pub(crate) fn count_reply(
         &mut self,
         procedure: Procedure,
         started: Duration,
@@ -94,7 +94,7 @@ impl Tally {
         }
     }
 
-    pub(super) fn count_resend(&mut self, procedure: Procedure, started: Duration, now: Duration) {
+    pub(crate) fn count_resend(&mut self, procedure: Procedure, started: Duration, now: Duration) {
         self.series_mut(procedure).resends += 1;
         self.opening_resends += u64::from(started <= self.opening_ended);
         if let Some(timeline) = &mut self.resend_timeline {
@@ -102,7 +102,7 @@ impl Tally {
         }
     }
 
-    pub(super) fn count_fault(&mut self, procedure: Procedure, fault: Fault) {
+    pub(crate) fn count_fault(&mut self, procedure: Procedure, fault: Fault) {
         *self.faults.entry((procedure, fault)).or_default() += 1;
     }
 
@@ -119,27 +119,27 @@ impl Tally {
     }
 
     /// Calls that succeeded.
-    pub(crate) fn calls(&self) -> u64 {
+    pub fn calls(&self) -> u64 {
         self.series.iter().map(Series::calls).sum()
     }
 
-    pub(crate) fn resends(&self) -> u64 {
+    pub fn resends(&self) -> u64 {
         self.series.iter().map(|series| series.resends).sum()
     }
 
-    pub(crate) fn errors(&self) -> u64 {
+    pub fn errors(&self) -> u64 {
         self.faults.values().sum()
     }
 
     /// A latency. Not a number if no such call succeeded, so that no mark holds by default.
-    pub(crate) fn millis(&self, procedure: Procedure, quantile: f64) -> f64 {
+    pub fn millis(&self, procedure: Procedure, quantile: f64) -> f64 {
         let found = self.series.iter().find(|s| s.procedure == procedure && s.calls() > 0);
         found.map_or(f64::NAN, |series| series.latency(quantile).as_secs_f64() * 1e3)
     }
 
     /// Jain's index of the clients' bytes, or of their calls if they moved no data: 1 if all got
     /// the same, and 1/n if one of n got everything.
-    pub(crate) fn fairness(&self) -> f64 {
+    pub fn fairness(&self) -> f64 {
         let amount = |share: &Share| if self.bytes > 0 { share.bytes } else { share.calls } as f64;
         let sum: f64 = self.shares.iter().map(amount).sum();
         let squares: f64 = self.shares.iter().map(|share| amount(share).powi(2)).sum();
@@ -149,34 +149,34 @@ impl Tally {
 
 /// The outcome of a plan.
 #[derive(Clone)]
-pub(crate) struct Measurement {
+pub struct Measurement {
     /// When the first call was sent.
-    pub(crate) started: SystemTime,
+    pub started: SystemTime,
     /// From the first call to the last reply, final COMMITs included.
-    pub(crate) elapsed: Duration,
+    pub elapsed: Duration,
     /// In the order of the plan's groups.
-    pub(crate) groups: Vec<Tally>,
+    pub groups: Vec<Tally>,
 }
 
 impl Measurement {
     /// The first group: the clients that the run is about.
-    pub(crate) fn load(&self) -> &Tally {
+    pub fn load(&self) -> &Tally {
         &self.groups[0]
     }
 
-    pub(crate) fn per_second(&self, amount: u64) -> f64 {
+    pub fn per_second(&self, amount: u64) -> f64 {
         amount as f64 / self.elapsed.as_secs_f64()
     }
 
-    pub(crate) fn call_rate(&self) -> f64 {
+    pub fn call_rate(&self) -> f64 {
         self.per_second(self.load().calls())
     }
 
-    pub(crate) fn byte_rate(&self) -> f64 {
+    pub fn byte_rate(&self) -> f64 {
         self.per_second(self.load().bytes)
     }
 
-    pub(crate) fn first_fault(&self) -> Option<(Procedure, Fault)> {
+    pub fn first_fault(&self) -> Option<(Procedure, Fault)> {
         self.groups.iter().find_map(|group| group.faults.keys().next().copied())
     }
 }

@@ -5,13 +5,10 @@ use std::io;
 use pacenfs_client as client;
 use pacenfs_xdr::nfs::Procedure;
 
-use super::load::Fault;
-use crate::failure::Failure;
+use crate::checker::Fault;
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Error {
-    #[error("{0}")]
-    Usage(String),
+pub enum Error {
     #[error("interrupted")]
     Interrupted,
     #[error(transparent)]
@@ -20,14 +17,6 @@ pub(super) enum Error {
     Fault { procedure: Procedure, fault: Fault },
     #[error("cannot {action}: {cause}")]
     Cannot { action: String, cause: String },
-    #[error("not every pass mark holds")]
-    MarkMissed,
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        if matches!(error, Error::Usage(_)) { Self::usage(error) } else { Self::new(error) }
-    }
 }
 
 impl From<io::Error> for Error {
@@ -43,7 +32,7 @@ impl From<(Procedure, Fault)> for Error {
 }
 
 /// Says what was being done when an error came.
-pub(super) trait Doing<T> {
+pub trait Doing<T> {
     /// `action` follows the word "cannot".
     fn doing(self, action: impl ToString) -> Result<T, Error>;
 }

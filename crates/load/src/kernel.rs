@@ -4,7 +4,7 @@ use std::fs::read_to_string;
 use std::net::SocketAddr;
 
 /// Datagrams dropped so far by the UDP sockets that listen on the port of `server`, if it is here.
-pub(super) fn socket_drops(server: SocketAddr) -> Option<u64> {
+pub fn socket_drops(server: SocketAddr) -> Option<u64> {
     if !server.ip().is_loopback() {
         return None;
     }
@@ -13,7 +13,7 @@ pub(super) fn socket_drops(server: SocketAddr) -> Option<u64> {
     drops_in(&tables.concat(), server.port())
 }
 
-pub(super) fn drops_in(table: &str, port: u16) -> Option<u64> {
+pub fn drops_in(table: &str, port: u16) -> Option<u64> {
     let port = format!(":{port:04X}");
     let drops_of = |line: &str| {
         let mut fields = line.split_whitespace();
@@ -25,7 +25,7 @@ pub(super) fn drops_in(table: &str, port: u16) -> Option<u64> {
 }
 
 /// The bytes of this process that are in memory.
-pub(super) fn resident_bytes() -> Option<u64> {
+pub fn resident_bytes() -> Option<u64> {
     let status = read_to_string("/proc/self/status").ok()?;
     let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
     Some(line.split_whitespace().next()?.parse::<u64>().ok()? << 10)

@@ -1,62 +1,52 @@
-//! The load generator: one thread and one readiness loop for all clients.
-
-mod checker;
-mod client;
-mod pattern;
-mod plan;
-mod request;
-mod tally;
-pub(super) mod timeline;
+//! A closed-loop load generator: one thread and one readiness loop for all clients.
+//!
+//! Each client keeps at most its depth of calls in flight. A call's latency runs from its first
+//! sending to its reply. A run ends only when every client has its replies or has given them up.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::{Duration, Instant, SystemTime};
 
-pub(super) use checker::Fault;
-use client::{Client, Shared};
 use pacenfs_client::{self as rpc, Route};
 use pacenfs_os::connected_udp::DatagramBatch;
 use pacenfs_os::readiness::{Interest, Poller};
-pub(super) use pattern::MAX_TRANSFER;
-pub(super) use plan::{Group, Hearing, Plan, Profile, Script, Step};
-pub(super) use request::{Block, FileIndex, Folder, Page, Request};
-pub(super) use tally::{Measurement, Series, Tally};
 
-use super::error::Error;
+use crate::client::{Client, Context};
+use crate::error::Error;
+use crate::pattern;
+use crate::plan::{Group, Plan};
+use crate::request::Folder;
+use crate::tally::{Measurement, Tally};
 
 const TICK: Duration = Duration::from_millis(100);
 const BYSTANDER_WAIT: Duration = Duration::from_micros(500);
 
-/// Told how a run is going.
-pub(super) trait Watcher {
-    /// Whether to record what a plot needs.
-    fn wants_timeline(&self) -> bool {
-        false
-    }
-
-    /// Every client has sent its opening volley, and no reply has been read.
-    fn opened(&mut self) {}
-
-    /// Called ten times a second. An error abandons the run.
-    fn tick(&mut self, elapsed: Duration, load: &Tally) -> Result<(), Error>;
+/// How a run is going.
+#[derive(Clone, Copy)]
+pub enum Event<'a> {
+    /// Every client has sent its first calls, and no reply has been read.
+    Opened,
+    /// Comes ten times a second.
+    Tick { elapsed: Duration, load: &'a Tally },
 }
 
-/// Connects the plan's clients and runs their scripts.
-pub(super) fn run(
+/// Connects the plan's clients and runs their scripts. An error from `watch` abandons the run.
+pub(crate) fn run(
     route: Route,
     folder: &mut Folder,
     plan: Plan,
-    watcher: &mut dyn Watcher,
+    keeps_timeline: bool,
+    mut watch: impl FnMut(Event<'_>) -> Result<(), Error>,
 ) -> Result<Measurement, Error> {
     let time_limit = plan.time_limit.unwrap_or(Duration::MAX);
-    let mut engine = Engine::connect(route, folder, plan.groups, watcher.wants_timeline())?;
+    let mut engine = Engine::connect(route, folder, plan.groups, keeps_timeline)?;
     engine.serve_all()?;
     let opening_ended = engine.start.elapsed();
-    engine.shared.tallies.iter_mut().for_each(|tally| tally.opening_ended = opening_ended);
-    watcher.opened();
+    engine.context.tallies.iter_mut().for_each(|tally| tally.opening_ended = opening_ended);
+    watch(Event::Opened)?;
 
     let (mut next_tick, mut cut_at, mut ready) = (TICK, time_limit, Vec::new());
     while engine.unfinished > 0 || engine.unfinished_bystanders > 0 {
-        let wake_at = engine.next_alarm.min(next_tick).min(cut_at);
+        let wake_at = engine.next_deadline.min(next_tick).min(cut_at);
         engine.poller.wait(engine.start + wake_at, &mut ready).map_err(rpc::Error::from)?;
         for &index in &ready {
             engine.serve(index, true)?;
@@ -66,44 +56,44 @@ pub(super) fn run(
         if now >= cut_at {
             cut_at = Duration::MAX;
             engine.record_shares();
-            engine.wind_down(|seat| !seat.is_bystander);
+            engine.wind_down(|entry| !entry.is_bystander);
         }
-        if now >= engine.next_alarm {
+        if now >= engine.next_deadline {
             engine.serve_all()?;
         }
         if now >= next_tick {
             next_tick = now + TICK;
-            watcher.tick(now, &engine.shared.tallies[0])?;
-            if engine.seats.iter().any(|seat| seat.client.silence(now) > route.patience) {
+            watch(Event::Tick { elapsed: now, load: &engine.context.tallies[0] })?;
+            if engine.entries.iter().any(|entry| entry.client.silence(now) > route.patience) {
                 return Err(rpc::Error::Silent(route.patience).into());
             }
         }
     }
     let started = SystemTime::now() - engine.start.elapsed();
-    Ok(Measurement { started, elapsed: engine.ended, groups: engine.shared.tallies })
+    Ok(Measurement { started, elapsed: engine.ended, groups: engine.context.tallies })
 }
 
 /// A client, and what the loop knows of it.
-struct Seat {
+struct Entry {
     client: Client,
     is_bystander: bool,
     interest: Interest,
-    alarm: Duration,
+    deadline: Duration,
 }
 
 struct Engine<'a> {
     start: Instant,
     poller: Poller,
-    seats: Vec<Seat>,
-    shared: Shared<'a>,
+    entries: Vec<Entry>,
+    context: Context<'a>,
     unfinished: usize,
     unfinished_bystanders: usize,
     bystanders: Vec<usize>,
     bystanders_served: Duration,
     /// When the last client that is no bystander finished.
     ended: Duration,
-    /// No seat's alarm is sooner.
-    next_alarm: Duration,
+    /// No entry's deadline is sooner.
+    next_deadline: Duration,
 }
 
 impl<'a> Engine<'a> {
@@ -113,44 +103,44 @@ impl<'a> Engine<'a> {
         groups: Vec<Group>,
         keeps_timeline: bool,
     ) -> Result<Self, rpc::Error> {
-        let (poller, mut seats, mut tallies) = (Poller::new()?, Vec::new(), Vec::new());
+        let (poller, mut entries, mut tallies) = (Poller::new()?, Vec::new(), Vec::new());
         for Group { name, is_bystander, clients } in groups {
             for (profile, script) in clients {
-                let route = Route { source: own_address(route, seats.len()), ..route };
+                let route = Route { source: own_address(route, entries.len()), ..route };
                 let client = Client::connect(route, profile, script, tallies.len())?;
                 let interest = client.interest(Duration::ZERO);
-                poller.add(&client.link, seats.len(), interest)?;
-                seats.push(Seat { client, is_bystander, interest, alarm: Duration::ZERO });
+                poller.add(&client.link, entries.len(), interest)?;
+                entries.push(Entry { client, is_bystander, interest, deadline: Duration::ZERO });
             }
             tallies.push(Tally::new(name, keeps_timeline));
         }
         pattern::prepare();
         let bystanders: Vec<_> =
-            (0..seats.len()).filter(|&index| seats[index].is_bystander).collect();
-        let shared = Shared { folder, batch: DatagramBatch::new(), tallies };
+            (0..entries.len()).filter(|&index| entries[index].is_bystander).collect();
+        let context = Context { folder, batch: DatagramBatch::new(), tallies };
         Ok(Self {
             start: Instant::now(),
-            unfinished: seats.len() - bystanders.len(),
+            unfinished: entries.len() - bystanders.len(),
             unfinished_bystanders: bystanders.len(),
             bystanders,
             bystanders_served: Duration::ZERO,
             ended: Duration::ZERO,
-            next_alarm: Duration::ZERO,
+            next_deadline: Duration::ZERO,
             poller,
-            seats,
-            shared,
+            entries,
+            context,
         })
     }
 
-    /// Serves each client whose alarm has rung.
+    /// Serves each client whose deadline has passed.
     fn serve_all(&mut self) -> Result<(), rpc::Error> {
         let now = self.start.elapsed();
-        self.next_alarm = Duration::MAX;
-        for index in 0..self.seats.len() {
-            if self.seats[index].alarm <= now {
+        self.next_deadline = Duration::MAX;
+        for index in 0..self.entries.len() {
+            if self.entries[index].deadline <= now {
                 self.serve(index, false)?;
             }
-            self.next_alarm = self.next_alarm.min(self.seats[index].alarm);
+            self.next_deadline = self.next_deadline.min(self.entries[index].deadline);
         }
         Ok(())
     }
@@ -168,27 +158,27 @@ impl<'a> Engine<'a> {
     }
 
     fn serve(&mut self, index: usize, is_ready: bool) -> Result<(), rpc::Error> {
-        let (seat, start) = (&mut self.seats[index], self.start);
-        let was_done = seat.client.is_done();
+        let (entry, start) = (&mut self.entries[index], self.start);
+        let was_done = entry.client.is_done();
         if is_ready {
-            seat.client.receive(&mut self.shared, || start.elapsed())?;
+            entry.client.receive(&mut self.context, || start.elapsed())?;
         }
         let now = start.elapsed();
-        seat.client.send(&mut self.shared, now)?;
-        let interest = seat.client.interest(now);
-        if std::mem::replace(&mut seat.interest, interest) != interest {
-            self.poller.change(&seat.client.link, index, interest)?;
+        entry.client.send(&mut self.context, now)?;
+        let interest = entry.client.interest(now);
+        if std::mem::replace(&mut entry.interest, interest) != interest {
+            self.poller.change(&entry.client.link, index, interest)?;
         }
-        seat.alarm = seat.client.next_alarm(now);
-        self.next_alarm = self.next_alarm.min(seat.alarm);
-        if seat.client.is_done() && !was_done {
+        entry.deadline = entry.client.next_deadline(now);
+        self.next_deadline = self.next_deadline.min(entry.deadline);
+        if entry.client.is_done() && !was_done {
             self.note_done(index, now);
         }
         Ok(())
     }
 
     fn note_done(&mut self, index: usize, now: Duration) {
-        if self.seats[index].is_bystander {
+        if self.entries[index].is_bystander {
             self.unfinished_bystanders -= 1;
             return;
         }
@@ -197,23 +187,23 @@ impl<'a> Engine<'a> {
         if self.unfinished == 0 {
             self.ended = now;
             // Their last calls are awaited too, or the slowest of all would go uncounted.
-            self.wind_down(|seat| seat.is_bystander);
+            self.wind_down(|entry| entry.is_bystander);
         }
     }
 
-    fn wind_down(&mut self, is_chosen: fn(&Seat) -> bool) {
-        for seat in self.seats.iter_mut().filter(|seat| is_chosen(seat)) {
-            seat.client.cut_short();
-            seat.alarm = Duration::ZERO;
+    fn wind_down(&mut self, is_chosen: fn(&Entry) -> bool) {
+        for entry in self.entries.iter_mut().filter(|entry| is_chosen(entry)) {
+            entry.client.cut_short();
+            entry.deadline = Duration::ZERO;
         }
-        self.next_alarm = Duration::ZERO;
+        self.next_deadline = Duration::ZERO;
     }
 
     /// Only the first time counts: after that, not all clients are competing.
     fn record_shares(&mut self) {
-        if self.shared.tallies[0].shares.is_empty() {
-            for Seat { client, .. } in &self.seats {
-                self.shared.tallies[client.group].shares.push(client.share);
+        if self.context.tallies[0].shares.is_empty() {
+            for Entry { client, .. } in &self.entries {
+                self.context.tallies[client.group].shares.push(client.share);
             }
         }
     }

@@ -6,10 +6,10 @@ use pacenfs_client::{Calls, Error, Link, Reply, Route, Timer, Transport};
 use pacenfs_os::connected_udp::{BATCH, DatagramBatch};
 use pacenfs_os::readiness::Interest;
 
-use super::checker::Checker;
-use super::plan::{Hearing, Profile, Script, Step};
-use super::request::{Folder, Request};
-use super::tally::{Share, Tally};
+use crate::checker::Checker;
+use crate::plan::{Profile, Reading, Script, Step};
+use crate::request::{Folder, Request};
+use crate::tally::{Share, Tally};
 
 /// How much lateness a paced script makes up, so that a timer's jitter does not lower its rate.
 const SCRIPT_SLACK: Duration = Duration::from_millis(2);
@@ -18,11 +18,11 @@ const LINK_SLACK: Duration = Duration::from_micros(500);
 /// Room for a slot's reply in a UDP buffer, before the kernel doubles it.
 const BUFFER_PER_SLOT: usize = 64 << 10;
 
-/// What clients use in turn.
-pub(super) struct Shared<'a> {
-    pub(super) folder: &'a mut Folder,
-    pub(super) batch: DatagramBatch,
-    pub(super) tallies: Vec<Tally>,
+/// What the engine lends to the client that it is serving.
+pub(crate) struct Context<'a> {
+    pub(crate) folder: &'a mut Folder,
+    pub(crate) batch: DatagramBatch,
+    pub(crate) tallies: Vec<Tally>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,11 +33,11 @@ enum Stage {
     Done,
 }
 
-pub(super) struct Client {
-    pub(super) link: Link,
-    pub(super) group: usize,
-    pub(super) share: Share,
-    hearing: Hearing,
+pub(crate) struct Client {
+    pub(crate) link: Link,
+    pub(crate) group: usize,
+    pub(crate) share: Share,
+    reading: Reading,
     gives_up: bool,
     calls: Calls<Request>,
     checker: Checker,
@@ -45,16 +45,16 @@ pub(super) struct Client {
     script: Script,
     /// A step that was taken from the script and could not be finished.
     held: Option<Step>,
-    sequels: Vec<Request>,
+    follow_ups: Vec<Request>,
     is_cut_short: bool,
     paced_until: Duration,
-    deaf_until: Duration,
+    next_read: Duration,
     /// The last reply, or the last time that none was due.
-    last_heard: Duration,
+    last_reply: Duration,
 }
 
 impl Client {
-    pub(super) fn connect(
+    pub(crate) fn connect(
         route: Route,
         profile: Profile,
         script: Script,
@@ -62,9 +62,9 @@ impl Client {
     ) -> Result<Self, Error> {
         let link = Link::open(Route { transport: profile.transport, ..route })?;
         let is_udp = profile.transport == Transport::Udp;
-        match profile.hearing {
-            Hearing::Slow { buffer, .. } => link.set_receive_buffer(buffer)?,
-            Hearing::Prompt if is_udp => {
+        match profile.reading {
+            Reading::Slow { buffer, .. } => link.set_receive_buffer(buffer)?,
+            Reading::Prompt if is_udp => {
                 link.set_receive_buffer((profile.depth + 1) * BUFFER_PER_SLOT)?
             }
             _ => {}
@@ -73,50 +73,50 @@ impl Client {
             link,
             group,
             share: Share::default(),
-            hearing: profile.hearing,
+            reading: profile.reading,
             gives_up: profile.gives_up,
             calls: Calls::new(profile.depth, is_udp.then_some(profile.retry)),
             checker: Checker::default(),
             stage: Stage::Scripted,
             script,
             held: None,
-            sequels: Vec::new(),
+            follow_ups: Vec::new(),
             is_cut_short: false,
             paced_until: Duration::ZERO,
-            deaf_until: if profile.hearing == Hearing::Deaf {
+            next_read: if profile.reading == Reading::Never {
                 Duration::MAX
             } else {
                 Duration::ZERO
             },
-            last_heard: Duration::ZERO,
+            last_reply: Duration::ZERO,
         })
     }
 
-    pub(super) fn is_done(&self) -> bool {
+    pub(crate) fn is_done(&self) -> bool {
         self.stage == Stage::Done
     }
 
     /// For how long it has had calls out and no reply.
-    pub(super) fn silence(&self, now: Duration) -> Duration {
+    pub(crate) fn silence(&self, now: Duration) -> Duration {
         if self.calls.in_flight() == 0 {
             Duration::ZERO
         } else {
-            now.saturating_sub(self.last_heard)
+            now.saturating_sub(self.last_reply)
         }
     }
 
-    pub(super) fn interest(&self, now: Duration) -> Interest {
-        Interest { read: now >= self.deaf_until, write: self.link.is_blocked() }
+    pub(crate) fn interest(&self, now: Duration) -> Interest {
+        Interest { read: now >= self.next_read, write: self.link.is_blocked() }
     }
 
     /// When it next has something to do, if its socket stays quiet.
-    pub(super) fn next_alarm(&self, now: Duration) -> Duration {
-        let ahead = [self.paced_until, self.deaf_until].into_iter().filter(|&at| at > now);
+    pub(crate) fn next_deadline(&self, now: Duration) -> Duration {
+        let ahead = [self.paced_until, self.next_read].into_iter().filter(|&at| at > now);
         ahead.fold(self.calls.next_timeout(), Duration::min)
     }
 
     /// Time is up.
-    pub(super) fn cut_short(&mut self) {
+    pub(crate) fn cut_short(&mut self) {
         if self.gives_up && self.stage != Stage::Committing {
             self.calls.abandon();
         }
@@ -134,35 +134,35 @@ impl Client {
     }
 
     /// Takes the replies that have come. They are timed by `clock`, read after the first arrives.
-    pub(super) fn receive(
+    pub(crate) fn receive(
         &mut self,
-        shared: &mut Shared<'_>,
+        context: &mut Context<'_>,
         clock: impl Fn() -> Duration,
     ) -> Result<(), Error> {
-        let limit = match self.hearing {
-            Hearing::Slow { .. } if clock() < self.deaf_until => return Ok(()),
-            Hearing::Deaf => return Ok(()),
-            Hearing::Slow { .. } => 1,
-            Hearing::Prompt => BATCH,
+        let limit = match self.reading {
+            Reading::Slow { .. } if clock() < self.next_read => return Ok(()),
+            Reading::Never => return Ok(()),
+            Reading::Slow { .. } => 1,
+            Reading::Prompt => BATCH,
         };
-        let (tally, mut arrival) = (&mut shared.tallies[self.group], None);
-        self.link.receive(&mut shared.batch, limit, |message| {
+        let (tally, mut arrival) = (&mut context.tallies[self.group], None);
+        self.link.receive(&mut context.batch, limit, |message| {
             let now = *arrival.get_or_insert_with(&clock);
-            if let Hearing::Slow { bytes_per_second, .. } = self.hearing {
+            if let Reading::Slow { bytes_per_second, .. } = self.reading {
                 let on_the_link = message.len() as f64 / bytes_per_second as f64;
-                let start = self.deaf_until.max(now.saturating_sub(LINK_SLACK));
-                self.deaf_until = start + Duration::from_secs_f64(on_the_link);
+                let start = self.next_read.max(now.saturating_sub(LINK_SLACK));
+                self.next_read = start + Duration::from_secs_f64(on_the_link);
             }
             let Some(reply) = Reply::new(message) else { return Ok(()) };
             let Some(call) = self.calls.finish(reply.xid, now) else { return Ok(()) };
-            self.last_heard = now;
+            self.last_reply = now;
             let procedure = call.request.procedure();
-            match self.checker.judge(call.request, reply, shared.folder)? {
+            match self.checker.judge(call.request, reply, context.folder)? {
                 Ok(progress) => {
                     tally.count_reply(procedure, call.started, now, &progress);
                     self.share.calls += 1;
                     self.share.bytes += u64::from(progress.bytes);
-                    self.sequels.extend(progress.sequel);
+                    self.follow_ups.extend(progress.follow_up);
                 }
                 Err(fault) => tally.count_fault(procedure, fault),
             }
@@ -171,42 +171,43 @@ impl Client {
     }
 
     /// Sends all that may go now: resends, then new calls.
-    pub(super) fn send(&mut self, shared: &mut Shared<'_>, now: Duration) -> Result<(), Error> {
+    pub(crate) fn send(&mut self, context: &mut Context<'_>, now: Duration) -> Result<(), Error> {
         if self.calls.in_flight() == 0 {
-            self.last_heard = now;
+            self.last_reply = now;
         }
         while let Some(call) = self.calls.next_resend(now) {
-            shared.tallies[self.group].count_resend(call.request.procedure(), call.started, now);
-            self.link.queue(|out| call.request.encode(call.xid, shared.folder, out));
+            context.tallies[self.group].count_resend(call.request.procedure(), call.started, now);
+            self.link.queue(|out| call.request.encode(call.xid, context.folder, out));
         }
         if self.link.is_blocked() {
-            self.link.flush(&mut shared.batch)?;
+            self.link.flush(&mut context.batch)?;
         }
         while self.calls.has_room() && (!self.link.is_blocked() || self.stage != Stage::Scripted) {
             let Some(request) = self.next_request(now) else { break };
-            self.start(request, shared, now);
+            self.start(request, context, now);
         }
-        Ok(self.link.flush(&mut shared.batch)?)
+        Ok(self.link.flush(&mut context.batch)?)
     }
 
-    fn start(&mut self, request: Request, shared: &mut Shared<'_>, now: Duration) {
-        let xid = match self.hearing {
-            Hearing::Deaf => self.calls.fresh_xid(),
+    fn start(&mut self, request: Request, context: &mut Context<'_>, now: Duration) {
+        let xid = match self.reading {
+            Reading::Never => self.calls.fresh_xid(),
             _ => self.calls.start(request, Timer::of(request.procedure()), now),
         };
         if let Request::Create(file) = request {
-            shared.folder.names_used = shared.folder.names_used.max(file.0.saturating_add(1));
+            context.folder.names_used = context.folder.names_used.max(file.0.saturating_add(1));
         }
         self.checker.note_sent(request);
-        shared.tallies[self.group].sent += 1;
-        self.link.queue(|out| request.encode(xid, shared.folder, out));
+        context.tallies[self.group].sent += 1;
+        self.link.queue(|out| request.encode(xid, context.folder, out));
     }
 
     fn next_request(&mut self, now: Duration) -> Option<Request> {
         // Some servers take minutes over the rest of a long listing.
-        self.sequels.retain(|sequel| !(self.is_cut_short && matches!(sequel, Request::List(_))));
-        if let Some(sequel) = self.sequels.pop() {
-            return Some(sequel);
+        self.follow_ups
+            .retain(|follow_up| !(self.is_cut_short && matches!(follow_up, Request::List(_))));
+        if let Some(follow_up) = self.follow_ups.pop() {
+            return Some(follow_up);
         }
         while now >= self.paced_until {
             match self.held.take().or_else(|| self.script.next()) {

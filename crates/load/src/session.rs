@@ -2,57 +2,74 @@
 
 use std::io::Write;
 use std::net::SocketAddr;
+use std::rc::Rc;
 use std::time::Duration;
 
 use pacenfs_client::{self as client, Connection, Credential, Route, Transport};
 use pacenfs_xdr::mount;
 use pacenfs_xdr::nfs::{self, DirOp, Failure, Handle, Procedure, Status};
 
-use super::console::{Console, ProgressLine};
-use super::error::{Doing, Error};
-use super::load::{
-    self, Fault, FileIndex, Folder, Group, MAX_TRANSFER, Measurement, Plan, Profile, Request,
-    Script, Tally, Watcher,
-};
-use super::script::{self, Layout};
+use crate::block::{Block, FileIndex};
+use crate::checker::Fault;
+use crate::engine::{self, Event};
+use crate::error::{Doing, Error};
+use crate::pattern::MAX_TRANSFER;
+use crate::plan::{Group, Plan, Profile, Script};
+use crate::request::{Folder, Request};
+use crate::script::{self, Layout};
+use crate::tally::{Measurement, Tally};
 
 /// More would not leave room for the headers in a datagram.
 const MAX_UDP_TRANSFER: u32 = 60 << 10;
-const CHORE_DEPTH: usize = 32;
+const UNMEASURED_DEPTH: usize = 32;
 /// How long tidying up waits for a server that has already fallen silent once.
-const LAST_CHANCE: Duration = Duration::from_secs(1);
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(1);
 /// An abandoned run's CREATE can land after the REMOVE of its name.
 const REMOVAL_ATTEMPTS: usize = 3;
 
+/// The user's side of a session.
+pub trait Console {
+    /// Fails once the user has asked to stop.
+    fn check_interrupt(&self) -> Result<(), Error>;
+
+    /// Whether runs must record what a plot needs.
+    fn wants_timeline(&self) -> bool;
+
+    fn progress_line(&self, label: &str, time_limit: Option<Duration>) -> ProgressLine;
+}
+
+/// Shows a run's age and its figures so far. It is dropped when the run ends.
+pub type ProgressLine = Box<dyn Fn(Duration, &Tally)>;
+
 /// An export, and who to call it as.
 #[derive(Clone)]
-pub(super) struct Target {
+pub struct Target {
     /// Its transport carries everything but the measured calls.
-    pub(super) route: Route,
-    pub(super) mount_port: u16,
-    pub(super) path: Vec<u8>,
-    pub(super) credential: Credential,
+    pub route: Route,
+    pub mount_port: u16,
+    pub path: Vec<u8>,
+    pub credential: Credential,
 }
 
 /// The most bytes that a server takes in one call.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Limits {
-    pub(super) read: u32,
-    pub(super) write: u32,
+pub struct Limits {
+    pub read: u32,
+    pub write: u32,
 }
 
-pub(super) struct Session {
+pub struct Session {
     target: Target,
-    console: Console,
+    console: Rc<dyn Console>,
     root: Vec<u8>,
     name: String,
     folder: Folder,
     /// Whether dropping this removes the folder. A server that ends with it needs no tidying.
-    pub(super) tidies_up: bool,
+    pub cleans_up: bool,
 }
 
 impl Session {
-    pub(super) fn open(target: Target, console: &Console) -> Result<Self, Error> {
+    pub fn open(target: Target, console: Rc<dyn Console>) -> Result<Self, Error> {
         let root = mount(&target)?;
         let credential = target.credential.clone();
         let folder = Folder {
@@ -63,8 +80,7 @@ impl Session {
             page_size: 0,
         };
         let name = format!("pacenfs-bench-{:016x}", fastrand::u64(..));
-        let console = console.clone();
-        let mut session = Self { target, console, root, name, folder, tidies_up: false };
+        let mut session = Self { target, console, root, name, folder, cleans_up: false };
         let transport = session.target.route.transport;
         session.folder.page_size = session.limits(transport)?.read;
         session.make_folder().doing("make a scratch folder in the export")?;
@@ -72,7 +88,7 @@ impl Session {
     }
 
     /// Asks FSINFO, whose answer can differ between transports.
-    pub(super) fn limits(&self, transport: Transport) -> Result<Limits, Error> {
+    pub fn limits(&self, transport: Transport) -> Result<Limits, Error> {
         let route = Route { transport, ..self.target.route };
         let ask = || -> Result<_, Error> {
             let mut connection = Connection::open(route, self.target.credential.clone())?;
@@ -86,14 +102,17 @@ impl Session {
         Ok(Limits { read: limit(info.read_max), write: limit(info.write_max) })
     }
 
-    pub(super) fn create_files(&mut self, count: u32) -> Result<(), Error> {
+    pub fn create_files(&mut self, count: u32) -> Result<(), Error> {
         self.folder.files.resize(count as usize, Vec::new());
-        self.chore("creating files", script::calls((0..count).map(FileIndex).map(Request::Create)))
+        self.run_unmeasured(
+            "creating files",
+            script::calls((0..count).map(FileIndex).map(Request::Create)),
+        )
     }
 
     /// Works in the export's folder `name` from now on. Tidying up removes only names that calls
     /// have created, so after listings it removes nothing there.
-    pub(super) fn move_to_existing(&mut self, name: &str, files: u32) -> Result<(), Error> {
+    pub fn move_to_existing(&mut self, name: &str, files: u32) -> Result<(), Error> {
         let what = DirOp { dir: Handle::new(&self.root), name: name.as_bytes() };
         let mut connection = self.connect()?;
         let found = connection.call(&nfs::LookupArgs { what })?.map_err(refusal(Procedure::Lookup));
@@ -104,47 +123,70 @@ impl Session {
     }
 
     /// Writes and commits the whole of `layout`, in calls as large as the server takes.
-    pub(super) fn fill(&mut self, layout: Layout) -> Result<(), Error> {
+    pub fn fill(&mut self, layout: Layout) -> Result<(), Error> {
         let transport = self.target.route.transport;
         // Some servers advertise larger datagrams than they take.
         let most = if transport == Transport::Udp { layout.size.max(4096) } else { MAX_TRANSFER };
         let (size, end) = (self.limits(transport)?.write.min(most), layout.file_size());
         let blocks = layout.all_files().flat_map(move |file| {
-            (0..end).step_by(size as usize).map(move |offset| load::Block {
+            (0..end).step_by(size as usize).map(move |offset| Block {
                 file,
                 offset,
                 count: (end - offset).min(size.into()) as u32,
             })
         });
-        self.chore("filling files", script::calls(blocks.map(script::unstable_write)))
+        self.run_unmeasured("filling files", script::calls(blocks.map(script::unstable_write)))
     }
 
     /// Runs a script that is not measured, and must succeed.
-    pub(super) fn chore(&mut self, label: &str, script: Script) -> Result<(), Error> {
-        let measurement = self.run(label, self.chore_plan(script), &mut |_| {})?;
+    pub fn run_unmeasured(&mut self, label: &str, script: Script) -> Result<(), Error> {
+        let measurement = self.run(label, self.unmeasured_plan(script), |_| {})?;
         measurement.first_fault().map_or(Ok(()), |fault| Err(fault.into()))
     }
 
-    /// Runs `plan`, telling `observe` of its moments.
-    pub(super) fn run(
+    /// Runs `plan`, telling `observe` how it is going.
+    pub fn run(
         &mut self,
         label: &str,
         plan: Plan,
-        observe: &mut dyn FnMut(Moment),
+        mut observe: impl FnMut(Event<'_>),
     ) -> Result<Measurement, Error> {
-        self.console.check_interrupt()?;
-        let line = ProgressLine::new(label, plan.time_limit);
+        let console = Rc::clone(&self.console);
+        console.check_interrupt()?;
+        self.run_with_progress(label, plan, console.wants_timeline(), |event| {
+            observe(event);
+            console.check_interrupt()
+        })
+    }
+
+    fn run_with_progress(
+        &mut self,
+        label: &str,
+        plan: Plan,
+        keeps_timeline: bool,
+        mut watch: impl FnMut(Event<'_>) -> Result<(), Error>,
+    ) -> Result<Measurement, Error> {
+        let show = self.console.progress_line(label, plan.time_limit);
+        // Work with no time limit is given up at its first fault: a full disk will not get better.
         let stops_at_fault = plan.time_limit.is_none();
-        let mut watcher = Onlooker { line, console: Some(&self.console), stops_at_fault, observe };
-        let result = load::run(self.target.route, &mut self.folder, plan, &mut watcher);
+        let watch = |event: Event<'_>| {
+            if let Event::Tick { elapsed, load } = event {
+                show(elapsed, load);
+                if stops_at_fault && let Some(&fault) = load.faults.keys().next() {
+                    return Err(fault.into());
+                }
+            }
+            watch(event)
+        };
+        let result = engine::run(self.target.route, &mut self.folder, plan, keeps_timeline, watch);
         if let Err(Error::Call(client::Error::Silent(_))) = result {
-            self.target.route.patience = self.target.route.patience.min(LAST_CHANCE);
+            self.target.route.patience = self.target.route.patience.min(CLEANUP_TIMEOUT);
         }
         result
     }
 
-    fn chore_plan(&self, script: Script) -> Plan {
-        let profile = Profile::new(self.target.route.transport, CHORE_DEPTH);
+    fn unmeasured_plan(&self, script: Script) -> Plan {
+        let profile = Profile::new(self.target.route.transport, UNMEASURED_DEPTH);
         Plan { groups: vec![Group::load(profile, [script])], time_limit: None }
     }
 
@@ -161,7 +203,7 @@ impl Session {
         let attr = nfs::SetAttr { mode: Some(0o755), ..Default::default() };
         match connection.call(&nfs::MkDirArgs { at: self.entry(), attr })? {
             // The name is random, so only a resend can find it taken.
-            Ok(_) | Err(Failure { status: Status::Exist, .. }) => self.tidies_up = true,
+            Ok(_) | Err(Failure { status: Status::Exist, .. }) => self.cleans_up = true,
             Err(failure) => return Err(refusal(Procedure::MkDir)(failure)),
         }
         let found = connection.call(&nfs::LookupArgs { what: self.entry() })?;
@@ -173,11 +215,9 @@ impl Session {
     fn remove_folder(&mut self) -> Result<(), Error> {
         for _ in 0..REMOVAL_ATTEMPTS {
             let files = (0..self.folder.names_used).map(FileIndex);
-            let plan = self.chore_plan(script::calls(files.map(Request::Remove)));
-            let line = ProgressLine::new("removing files", None);
-            let observe = &mut |_| {};
-            let mut watcher = Onlooker { line, console: None, stops_at_fault: true, observe };
-            load::run(self.target.route, &mut self.folder, plan, &mut watcher)?;
+            let plan = self.unmeasured_plan(script::calls(files.map(Request::Remove)));
+            // Ctrl-C must not stop this.
+            self.run_with_progress("removing files", plan, false, |_| Ok(()))?;
             match self.connect()?.call(&nfs::RmDirArgs { what: self.entry() })? {
                 Ok(_) | Err(Failure { status: Status::NoEnt, .. }) => return Ok(()),
                 Err(Failure { status: Status::NotEmpty | Status::Exist, .. }) => {}
@@ -190,7 +230,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        if !self.tidies_up {
+        if !self.cleans_up {
             return;
         }
         match self.remove_folder() {
@@ -236,39 +276,4 @@ fn mount(target: &Target) -> Result<Vec<u8>, Error> {
 
 fn unmount(target: &Target) -> Result<(), client::Error> {
     connect_to_mount(target)?.call(&mount::UnmountArgs { path: mount::Path::new(&target.path) })
-}
-
-/// When a run lets its observer look at the server.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Moment {
-    AfterOpeningVolley,
-    Tick,
-}
-
-struct Onlooker<'a> {
-    line: ProgressLine,
-    /// `None` while tidying up, which Ctrl-C must not stop.
-    console: Option<&'a Console>,
-    /// Work with no time limit is given up at its first fault: a full disk will not get better.
-    stops_at_fault: bool,
-    observe: &'a mut dyn FnMut(Moment),
-}
-
-impl Watcher for Onlooker<'_> {
-    fn wants_timeline(&self) -> bool {
-        self.console.is_some_and(|console| console.will_plot)
-    }
-
-    fn opened(&mut self) {
-        (self.observe)(Moment::AfterOpeningVolley);
-    }
-
-    fn tick(&mut self, elapsed: Duration, load: &Tally) -> Result<(), Error> {
-        (self.observe)(Moment::Tick);
-        self.line.show(elapsed, load);
-        match load.faults.keys().next() {
-            Some(&fault) if self.stops_at_fault => Err(fault.into()),
-            _ => self.console.map_or(Ok(()), Console::check_interrupt),
-        }
-    }
 }

@@ -2,24 +2,24 @@
 
 use std::time::Duration;
 
-pub(crate) const COLUMNS: usize = 256;
+pub const COLUMNS: usize = 256;
 /// Row `r` starts at 2^(r / [`ROWS_PER_DOUBLING`]) µs, so the last is near a minute.
-pub(crate) const ROWS: usize = 104;
-pub(crate) const ROWS_PER_DOUBLING: f64 = 4.0;
+pub const ROWS: usize = 104;
+pub const ROWS_PER_DOUBLING: f64 = 4.0;
 
 #[derive(Clone)]
-pub(crate) struct Timeline {
+pub struct Timeline {
     columns: Vec<[u32; ROWS]>,
     /// A column covers 2 to this power of nanoseconds. It grows with the run.
     column_bits: u32,
 }
 
 impl Timeline {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { columns: vec![[0; ROWS]; COLUMNS], column_bits: 16 }
     }
 
-    pub(super) fn add(&mut self, at: Duration, latency: Duration) {
+    pub(crate) fn add(&mut self, at: Duration, latency: Duration) {
         let at = at.as_nanos() as u64;
         while at >> self.column_bits >= COLUMNS as u64 {
             self.halve();
@@ -29,12 +29,12 @@ impl Timeline {
         *cell = cell.saturating_add(1);
     }
 
-    pub(crate) fn column_width(&self) -> Duration {
+    pub fn column_width(&self) -> Duration {
         Duration::from_nanos(1 << self.column_bits)
     }
 
     /// The column, row and count of each cell that has calls.
-    pub(crate) fn cells(&self) -> impl Iterator<Item = (usize, usize, u32)> {
+    pub fn cells(&self) -> impl Iterator<Item = (usize, usize, u32)> {
         self.columns.iter().enumerate().flat_map(|(column, rows)| {
             let cells = rows.iter().enumerate().map(move |(row, &count)| (column, row, count));
             cells.filter(|cell| cell.2 > 0)
@@ -51,7 +51,7 @@ impl Timeline {
 }
 
 /// Where `latency` falls among the rows.
-pub(crate) fn row_of(latency: Duration) -> f64 {
+pub fn row_of(latency: Duration) -> f64 {
     f64::from((latency.as_secs_f32() * 1e6).max(1.0).log2()) * ROWS_PER_DOUBLING
 }
 

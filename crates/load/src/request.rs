@@ -5,36 +5,19 @@ use pacenfs_xdr::Payload;
 use pacenfs_xdr::nfs::{self, Cookie, DirOp, Handle, Procedure, Stable, Verifier};
 use pacenfs_xdr::rpc::Xid;
 
-use super::pattern;
-
-/// A file of the scratch folder. Its name is this number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct FileIndex(pub(crate) u32);
-
-impl FileIndex {
-    pub(super) fn name(self) -> [u8; 8] {
-        std::array::from_fn(|place| b"0123456789abcdef"[(self.0 >> (28 - 4 * place)) as usize % 16])
-    }
-}
-
-/// Some bytes of a file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Block {
-    pub(crate) file: FileIndex,
-    pub(crate) offset: u64,
-    pub(crate) count: u32,
-}
+use crate::block::{Block, FileIndex};
+use crate::pattern;
 
 /// How far a listing of the scratch folder has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Page {
-    pub(super) cookie: Cookie,
-    pub(super) verifier: Verifier,
-    pub(super) entries_before: u32,
+pub struct Page {
+    pub(crate) cookie: Cookie,
+    pub(crate) verifier: Verifier,
+    pub(crate) entries_before: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Request {
+pub enum Request {
     Null,
     GetAttr(FileIndex),
     Lookup(FileIndex),
@@ -51,14 +34,14 @@ pub(crate) enum Request {
 
 /// What every client of a run knows about the scratch folder.
 pub(crate) struct Folder {
-    pub(crate) credential: Credential,
-    pub(crate) handle: Vec<u8>,
+    pub credential: Credential,
+    pub handle: Vec<u8>,
     /// The handles of the files that scripts use, each empty until a CREATE or LOOKUP tells it.
-    pub(crate) files: Vec<Vec<u8>>,
+    pub files: Vec<Vec<u8>>,
     /// No file with this index or a higher one has been asked for.
-    pub(crate) names_used: u32,
+    pub names_used: u32,
     /// The size of a READDIRPLUS reply to ask for.
-    pub(crate) page_size: u32,
+    pub page_size: u32,
 }
 
 impl Folder {
@@ -73,11 +56,11 @@ impl Folder {
 
 impl Request {
     /// COMMIT(0, 0).
-    pub(crate) fn commit_all(file: FileIndex) -> Self {
+    pub fn commit_all(file: FileIndex) -> Self {
         Self::Commit(Block { file, offset: 0, count: 0 })
     }
 
-    pub(super) fn procedure(&self) -> Procedure {
+    pub(crate) fn procedure(&self) -> Procedure {
         match self {
             Self::Null => Procedure::Null,
             Self::GetAttr(_) => Procedure::GetAttr,
@@ -93,7 +76,7 @@ impl Request {
     }
 
     /// Appends the call to `out`, and returns the payload that must follow it.
-    pub(super) fn encode(&self, xid: Xid, folder: &Folder, out: &mut Vec<u8>) -> &'static [u8] {
+    pub(crate) fn encode(&self, xid: Xid, folder: &Folder, out: &mut Vec<u8>) -> &'static [u8] {
         macro_rules! call {
             ($args:expr) => {
                 folder.credential.encode_call(xid, &$args, out)
