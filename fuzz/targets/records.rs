@@ -1,14 +1,23 @@
-//! TCP records, as the server, the client and the lock manager cut them, against a parser that has
-//! the whole stream.
+//! TCP records, as the server and a client cut them, against a parser that has the whole
+//! stream.
 //!
 //! The first bytes give the sizes of the reads. In the rest, two escapes stand for long runs, so
 //! that a short input can reach the limits.
 
 #![no_main]
 
-use pacenfs::unstable::parsers::{ServerRecords, client_records, take_callback_record};
+// The server keeps its buffers private.
+#[allow(dead_code, reason = "only a connection asks for the rest")]
+#[path = "../../crates/server/src/net/tcp/records.rs"]
+mod records;
+#[path = "../../crates/server/src/net/tcp/spare.rs"]
+mod spare;
+
+use bytes::BufMut;
 use pacenfs_fuzz::{sow, within_memory};
+use pacenfs_xdr::record::{self, Buffer};
 use pacenfs_xdr::rpc::LAST_FRAGMENT;
+use records::{BadRecord, Records};
 
 /// Followed by a byte that counts pages of data.
 const PAGES: u8 = 0xa5;
@@ -28,20 +37,15 @@ struct Limits {
 
 const SERVER: Limits = Limits { shortest: 8, longest: (1 << 20) + 4096, fragments: 4096 };
 const CLIENT: Limits = Limits { shortest: 0, longest: 2 << 20, fragments: usize::MAX };
-/// The lock manager limits the bytes that it holds, and not their records.
-const CALLBACKS: Limits = Limits { shortest: 0, longest: usize::MAX, fragments: usize::MAX };
-const CALLBACK_BYTES: usize = 4096;
+/// As small as those of the lock manager.
+const CALLBACKS: Limits = Limits { shortest: 0, longest: 2048, fragments: 512 };
 
 libfuzzer_sys::fuzz_target!(init: sow("records", seeds()), |input| {
     let Some((sizes, rest)) = input.split_first_chunk::<4>() else { return };
     let stream = expand(rest);
     check_server(&stream, reads(&stream, sizes));
-
-    let expected = cut(&stream, &CLIENT);
-    let found = client_records(reads(&stream, sizes));
-    assert!(found == (expected.records, expected.is_refused), "the client cut it otherwise");
-
-    check_callbacks(&stream[..stream.len().min(CALLBACK_BYTES)], sizes);
+    check_buffer(&stream, reads(&stream, sizes), &CLIENT);
+    check_buffer(&stream, reads(&stream, sizes), &CALLBACKS);
 });
 
 fn expand(mut input: &[u8]) -> Vec<u8> {
@@ -106,19 +110,20 @@ fn cut(mut stream: &[u8], limits: &Limits) -> Cut {
 
 fn check_server<'a>(stream: &[u8], reads: impl Iterator<Item = &'a [u8]>) {
     let expected = cut(stream, &SERVER);
-    let (mut server, mut records) = (ServerRecords::default(), expected.records.iter());
+    let (mut server, mut records) = (Records::default(), expected.records.iter());
     let read_all = || {
         for mut available in reads {
             while !available.is_empty() {
-                let read = server.read(available);
-                while let Some(record) = server.pop() {
+                let read = read_once(&mut server, available);
+                while let Some(record) = server.front().cloned() {
+                    server.pop();
                     assert!(records.next().is_some_and(|next| *next == record), "a wrong record");
                 }
                 assert!(server.held() <= SERVER.longest, "it holds {} bytes", server.held());
                 available = &available[read?..];
             }
         }
-        Ok::<_, String>(())
+        Ok::<_, BadRecord>(())
     };
     // A buffer that grows is there twice for a moment, and one may be kept as a spare.
     let outcome = within_memory(4 * SERVER.longest, read_all);
@@ -127,19 +132,42 @@ fn check_server<'a>(stream: &[u8], reads: impl Iterator<Item = &'a [u8]>) {
     assert!(outcome.is_err() || server.is_mid_record() == expected.is_mid_record);
 }
 
-fn check_callbacks(stream: &[u8], sizes: &[u8; 4]) {
-    let expected = cut(stream, &CALLBACKS);
-    let (mut received, mut records) = (Vec::new(), expected.records.iter());
-    within_memory(64 + 8 * stream.len(), || {
-        for read in reads(stream, sizes) {
-            received.extend_from_slice(read);
-            while let Some(record) = take_callback_record(&mut received) {
-                assert_eq!(records.next(), Some(&record), "the lock manager cut it otherwise");
+/// One read, as a connection makes it, when `available` has arrived. Returns how much it took.
+fn read_once(server: &mut Records, available: &[u8]) -> Result<usize, BadRecord> {
+    server.make_room();
+    let in_place = server.in_place().map(|mut rest| {
+        let len = available.len().min(rest.remaining_mut());
+        rest.put_slice(&available[..len]);
+        len
+    });
+    match in_place {
+        Some(len) => server.filled(len).map(|()| len),
+        None => server.feed(available).map(|()| available.len()),
+    }
+}
+
+fn check_buffer<'a>(stream: &[u8], reads: impl Iterator<Item = &'a [u8]>, limits: &Limits) {
+    let expected = cut(stream, limits);
+    let mut records = expected.records.iter();
+    let mut buffer =
+        Buffer::new(record::Limits { max_len: limits.longest, max_fragments: limits.fragments });
+    let read_all = || {
+        for mut available in reads {
+            while !available.is_empty() {
+                let len = std::io::Read::read(&mut available, buffer.space()).unwrap_or(0);
+                assert!(len > 0, "no room to read");
+                buffer.filled(len);
+                while let Some(record) = buffer.next_record()? {
+                    assert!(records.next().is_some_and(|next| next == record), "a wrong record");
+                }
             }
         }
-    });
-    assert_eq!(records.len(), 0, "the lock manager missed records");
-    assert!(stream.ends_with(&received) && received.is_empty() != expected.is_mid_record);
+        Ok::<_, record::Error>(())
+    };
+    // A buffer that grows doubles, and the old one is there for a moment.
+    let outcome = within_memory(3 * (limits.longest + PAGE), read_all);
+    assert_eq!(records.len(), 0, "records are missing");
+    assert_eq!(outcome.is_err(), expected.is_refused, "{outcome:?}");
 }
 
 fn seeds() -> Vec<Vec<u8>> {

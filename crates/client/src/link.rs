@@ -1,7 +1,7 @@
 //! One socket to a server, over TCP or UDP. Receiving never waits.
 
 use std::fmt;
-use std::io::{self, IoSlice};
+use std::io::{self, IoSlice, Read};
 use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use pacenfs_os::connected_udp::{BATCH, DatagramBatch};
 use pacenfs_os::stream::unpace_on_loopback;
+use pacenfs_xdr::record::Buffer;
 use socket2::{Domain, Socket, Type};
 
-use super::Error;
-use super::records::Records;
-use super::stream::Outbox;
+use crate::error::Error;
+use crate::stream::{self, Outbox};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transport {
@@ -35,16 +35,17 @@ pub struct Route {
     /// The address to call from, if not the kernel's choice.
     pub source: Option<IpAddr>,
     /// How long the server may take to accept a connection, or to send any reply.
-    pub patience: Duration,
+    pub timeout: Duration,
 }
 
 pub struct Link {
     socket: Socket,
     framing: Framing,
+    may_have_more: bool,
 }
 
 enum Framing {
-    Stream { outbox: Outbox, records: Records, is_blocked: bool },
+    Stream { outbox: Outbox, records: Buffer, is_blocked: bool },
     Datagrams { heads: Vec<u8>, queued: Vec<(Range<usize>, &'static [u8])> },
 }
 
@@ -56,19 +57,19 @@ impl Link {
             socket.bind(&SocketAddr::new(source, 0).into())?;
         }
         let framing = if route.transport == Transport::Tcp {
-            socket.connect_timeout(&route.server.into(), route.patience)?;
+            socket.connect_timeout(&route.server.into(), route.timeout)?;
             socket.set_tcp_nodelay(true)?;
             unpace_on_loopback((&socket).into(), route.server.ip());
             socket.set_nonblocking(true)?;
-            let (outbox, records) = (Outbox::default(), Records::new());
+            let (outbox, records) = (Outbox::default(), Buffer::new(stream::LIMITS));
             Framing::Stream { outbox, records, is_blocked: false }
         } else {
             // A send waits only for the network card, so it may block: that loses no datagram.
-            socket.set_write_timeout(Some(route.patience))?;
+            socket.set_write_timeout(Some(route.timeout))?;
             socket.connect(&route.server.into())?;
             Framing::Datagrams { heads: Vec::new(), queued: Vec::new() }
         };
-        Ok(Self { socket, framing })
+        Ok(Self { socket, framing, may_have_more: false })
     }
 
     /// Asks for a receive buffer. The kernel doubles the size, and caps it at `rmem_max`.
@@ -93,10 +94,15 @@ impl Link {
         matches!(self.framing, Framing::Stream { is_blocked: true, .. })
     }
 
+    /// Whether the last read took all that it had room for, and so may have left something.
+    pub fn may_have_more(&self) -> bool {
+        self.may_have_more
+    }
+
     pub fn flush(&mut self, batch: &mut DatagramBatch) -> io::Result<()> {
         match &mut self.framing {
             Framing::Stream { outbox, is_blocked, .. } => {
-                outbox.flush(&self.socket)?;
+                stream::flush(outbox, &self.socket)?;
                 *is_blocked = !outbox.is_empty();
             }
             Framing::Datagrams { heads, queued } => {
@@ -123,14 +129,20 @@ impl Link {
         mut take: impl FnMut(&[u8]) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let Framing::Stream { records, .. } = &mut self.framing else {
-            return batch.receive(&self.socket, datagrams)?.try_for_each(take);
+            let mut count = 0;
+            batch.receive(&self.socket, datagrams)?.inspect(|_| count += 1).try_for_each(take)?;
+            self.may_have_more = count >= datagrams.min(BATCH);
+            return Ok(());
         };
-        match records.fill(&self.socket) {
+        let space = records.space();
+        let len = match (&self.socket).read(space) {
             Ok(0) => return Err(Error::Closed),
-            Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error.into()),
-            _ => {}
-        }
-        while let Some(record) = records.next()? {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,
+            result => result?,
+        };
+        self.may_have_more = len == space.len();
+        records.filled(len);
+        while let Some(record) = records.next_record()? {
             take(record)?;
         }
         Ok(())

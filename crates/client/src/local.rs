@@ -1,38 +1,39 @@
 //! One call at a time, to a server on a Unix socket.
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use pacenfs_xdr::record::Buffer;
 use pacenfs_xdr::rpc::{Arguments, Xid};
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::records::Records;
-use super::stream::Outbox;
-use super::{Credential, Error, Reply};
+use crate::error::Error;
+use crate::message::{Credential, Reply};
+use crate::stream::{self, Outbox};
 
 /// Good for calls without a payload. It must not be used again after an error.
 pub struct LocalConnection {
     socket: Socket,
-    patience: Duration,
+    timeout: Duration,
     credential: Credential,
     xid: Xid,
-    records: Records,
+    records: Buffer,
     reply: Vec<u8>,
 }
 
 impl LocalConnection {
-    /// `patience` is how long the server may take to accept the connection, or to reply.
-    pub fn open(path: &Path, patience: Duration) -> Result<Self, Error> {
+    /// `timeout` is how long the server may take to accept the connection, or to reply.
+    pub fn open(path: &Path, timeout: Duration) -> Result<Self, Error> {
         let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
         // This one limits `connect` too.
-        socket.set_write_timeout(Some(patience))?;
-        socket.set_read_timeout(Some(patience))?;
+        socket.set_write_timeout(Some(timeout))?;
+        socket.set_read_timeout(Some(timeout))?;
         socket.connect(&SockAddr::unix(path)?)?;
         let (uid, gid) = (rustix::process::geteuid(), rustix::process::getegid());
         let credential = Credential::new(uid.as_raw(), gid.as_raw());
-        let (records, reply) = (Records::new(), Vec::new());
-        Ok(Self { socket, patience, credential, xid: Xid(0), records, reply })
+        let (records, reply) = (Buffer::new(stream::LIMITS), Vec::new());
+        Ok(Self { socket, timeout, credential, xid: Xid(0), records, reply })
     }
 
     pub fn call<A: Arguments>(&mut self, args: &A) -> Result<A::Results<'_>, Error> {
@@ -42,14 +43,15 @@ impl LocalConnection {
             self.credential.encode_call(self.xid, args, out);
             &[]
         });
-        outbox.flush(&self.socket)?;
+        stream::flush(&mut outbox, &self.socket)?;
         while !self.take_reply()? {
-            if start.elapsed() >= self.patience {
-                return Err(Error::Silent(self.patience));
+            if start.elapsed() >= self.timeout {
+                return Err(Error::Silent(self.timeout));
             }
-            match self.records.fill(&self.socket).map_err(|error| (error.kind(), error)) {
+            match self.socket.read(self.records.space()).map_err(|error| (error.kind(), error)) {
                 Ok(0) => return Err(Error::Closed),
-                Ok(_) | Err((ErrorKind::WouldBlock | ErrorKind::Interrupted, _)) => {}
+                Ok(len) => self.records.filled(len),
+                Err((ErrorKind::WouldBlock | ErrorKind::Interrupted, _)) => {}
                 Err((_, error)) => return Err(error.into()),
             }
         }
@@ -58,7 +60,7 @@ impl LocalConnection {
 
     /// Whether the reply to the last call is among the records read so far.
     fn take_reply(&mut self) -> Result<bool, Error> {
-        while let Some(record) = self.records.next()? {
+        while let Some(record) = self.records.next_record()? {
             if Reply::new(record).is_some_and(|reply| reply.xid == self.xid) {
                 record.clone_into(&mut self.reply);
                 return Ok(true);

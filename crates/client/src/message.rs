@@ -5,7 +5,7 @@ use pacenfs_xdr::rpc::{
 };
 use pacenfs_xdr::{Decode, Encode, Opaque, Reader};
 
-use super::Error;
+use crate::error::Error;
 
 /// An AUTH_SYS identity, encoded once.
 #[derive(Clone, Debug)]

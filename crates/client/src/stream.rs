@@ -1,84 +1,29 @@
-//! Records on their way into a TCP stream: many to a syscall, with no copy of their payloads.
+//! Records on a stream socket.
 
-use std::collections::VecDeque;
 use std::io::{self, IoSlice, Write};
 
-use pacenfs_xdr::padding;
-use pacenfs_xdr::rpc::LAST_FRAGMENT;
+use pacenfs_xdr::record::{Encoder, Limits};
+
+/// Twice the largest transfer that this client asks for, in fragments of any size.
+pub(super) const LIMITS: Limits = Limits { max_len: 2 << 20, max_fragments: usize::MAX };
 
 const SLICES_PER_WRITE: usize = 128;
 
-#[derive(Default)]
-pub(super) struct Outbox {
-    /// Everything unsent but the payloads.
-    heads: Vec<u8>,
-    /// Each payload, with the number of bytes of `heads` between it and the payload before.
-    payloads: VecDeque<(usize, &'static [u8])>,
-    /// The bytes of `heads` after the last payload.
-    tail: usize,
-}
+pub(super) type Outbox = Encoder<&'static [u8]>;
 
-impl Outbox {
-    pub(super) fn is_empty(&self) -> bool {
-        self.heads.is_empty() && self.payloads.is_empty()
-    }
-
-    /// Adds a record: what `encode` appends, and then the payload that it returns.
-    pub(super) fn push(&mut self, encode: impl FnOnce(&mut Vec<u8>) -> &'static [u8]) {
-        let start = self.heads.len();
-        self.heads.extend_from_slice(&[0; 4]);
-        let payload = encode(&mut self.heads);
-        let (head, padding) = (self.heads.len() - start, padding(payload.len()));
-        let length = (head - 4 + payload.len() + padding.len()) as u32;
-        self.heads[start..start + 4].copy_from_slice(&(length | LAST_FRAGMENT).to_be_bytes());
-        self.tail += head;
-        if !payload.is_empty() {
-            self.payloads.push_back((self.tail, payload));
-            self.heads.extend_from_slice(padding);
-            self.tail = padding.len();
+/// Writes until nothing is left or `sink` would block.
+pub(super) fn flush(outbox: &mut Outbox, mut sink: impl Write) -> io::Result<()> {
+    while !outbox.is_empty() {
+        let mut slices = [IoSlice::new(&[]); SLICES_PER_WRITE];
+        let used = slices.iter_mut().zip(outbox.slices()).map(|(slot, next)| *slot = next).count();
+        match sink.write_vectored(&slices[..used]) {
+            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            Ok(count) => outbox.advance(count),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
+            Err(error) => return Err(error),
         }
     }
-
-    /// Writes until nothing is left or `sink` would block.
-    pub(super) fn flush(&mut self, mut sink: impl Write) -> io::Result<()> {
-        while !self.is_empty() {
-            let mut slices = [IoSlice::new(&[]); SLICES_PER_WRITE];
-            let used = slices.iter_mut().zip(self.pieces()).map(|(slot, piece)| *slot = piece);
-            let used = used.count();
-            match sink.write_vectored(&slices[..used]) {
-                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-                Ok(count) => self.advance(count),
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(())
-    }
-
-    fn pieces(&self) -> impl Iterator<Item = IoSlice<'_>> {
-        let (mut heads, tail) = self.heads.split_at(self.heads.len() - self.tail);
-        let pairs = self.payloads.iter().flat_map(move |&(before, payload)| {
-            [heads.split_off(..before).unwrap_or_default(), payload]
-        });
-        pairs.chain([tail]).map(IoSlice::new)
-    }
-
-    fn advance(&mut self, mut count: usize) {
-        let mut from_heads = 0;
-        while let Some((before, payload)) = self.payloads.front_mut() {
-            let of_head = count.min(*before);
-            let of_payload = (count - of_head).min(payload.len());
-            (*before, *payload) = (*before - of_head, &payload[of_payload..]);
-            from_heads += of_head;
-            count -= of_head + of_payload;
-            if !payload.is_empty() {
-                break;
-            }
-            self.payloads.pop_front();
-        }
-        self.tail -= count;
-        self.heads.drain(..from_heads + count);
-    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -120,9 +65,9 @@ mod tests {
                     out.extend(b"head");
                     payload
                 });
-                outbox.flush(Narrow { taken: &mut taken, room }).unwrap();
+                flush(&mut outbox, Narrow { taken: &mut taken, room }).unwrap();
             }
-            outbox.flush(&mut taken).unwrap();
+            flush(&mut outbox, &mut taken).unwrap();
             assert!(taken == expected && outbox.is_empty(), "room {room}");
         }
     }

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use pacenfs_client::{Calls, Error, Link, Reply, Route, Timer, Transport};
+use pacenfs_client::{Calls, Error, Interest, Link, Reply, Route, Timer, Transport};
 use pacenfs_os::connected_udp::{BATCH, DatagramBatch};
-use pacenfs_os::readiness::Interest;
 
 use crate::checker::Checker;
 use crate::plan::{Profile, Reading, Script, Step};

@@ -6,9 +6,8 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::{Duration, Instant, SystemTime};
 
-use pacenfs_client::{self as rpc, Route};
+use pacenfs_client::{self as rpc, Interest, Poller, Route};
 use pacenfs_os::connected_udp::DatagramBatch;
-use pacenfs_os::readiness::{Interest, Poller};
 
 use crate::client::{Client, Context};
 use crate::error::Error;
@@ -64,8 +63,8 @@ pub(crate) fn run(
         if now >= next_tick {
             next_tick = now + TICK;
             watch(Event::Tick { elapsed: now, load: &engine.context.tallies[0] })?;
-            if engine.entries.iter().any(|entry| entry.client.silence(now) > route.patience) {
-                return Err(rpc::Error::Silent(route.patience).into());
+            if engine.entries.iter().any(|entry| entry.client.silence(now) > route.timeout) {
+                return Err(rpc::Error::Silent(route.timeout).into());
             }
         }
     }
@@ -109,7 +108,7 @@ impl<'a> Engine<'a> {
                 let route = Route { source: own_address(route, entries.len()), ..route };
                 let client = Client::connect(route, profile, script, tallies.len())?;
                 let interest = client.interest(Duration::ZERO);
-                poller.add(&client.link, entries.len(), interest)?;
+                poller.watch(&client.link, entries.len(), interest)?;
                 entries.push(Entry { client, is_bystander, interest, deadline: Duration::ZERO });
             }
             tallies.push(Tally::new(name, keeps_timeline));
@@ -166,8 +165,10 @@ impl<'a> Engine<'a> {
         let now = start.elapsed();
         entry.client.send(&mut self.context, now)?;
         let interest = entry.client.interest(now);
-        if std::mem::replace(&mut entry.interest, interest) != interest {
-            self.poller.change(&entry.client.link, index, interest)?;
+        if std::mem::replace(&mut entry.interest, interest) != interest
+            || entry.client.link.may_have_more()
+        {
+            self.poller.watch(&entry.client.link, index, interest)?;
         }
         entry.deadline = entry.client.next_deadline(now);
         self.next_deadline = self.next_deadline.min(entry.deadline);

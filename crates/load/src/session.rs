@@ -180,7 +180,7 @@ impl Session {
         };
         let result = engine::run(self.target.route, &mut self.folder, plan, keeps_timeline, watch);
         if let Err(Error::Call(client::Error::Silent(_))) = result {
-            self.target.route.patience = self.target.route.patience.min(CLEANUP_TIMEOUT);
+            self.target.route.timeout = self.target.route.timeout.min(CLEANUP_TIMEOUT);
         }
         result
     }

@@ -5,7 +5,6 @@
 #![allow(unsafe_code, reason = "this is the one crate that may use it")]
 #![allow(missing_docs, reason = "only pacenfs uses it, and most names are the kernel's")]
 
-mod bell;
 pub mod child;
 mod coarse_clock;
 pub mod connected_udp;
@@ -17,13 +16,15 @@ pub mod identity;
 #[cfg(feature = "landlock")]
 pub mod landlock;
 pub mod mounts;
-pub mod readiness;
+mod poll_timer;
 pub mod record_locks;
 pub mod socket_owner;
 pub mod stream;
+mod waker;
 
-pub use bell::Bell;
 pub use coarse_clock::coarse_milliseconds;
+pub use poll_timer::PollTimer;
+pub use waker::Waker;
 
 /// By tradition, only root may bind a lower port.
 pub const FIRST_UNPRIVILEGED_PORT: u16 = 1024;

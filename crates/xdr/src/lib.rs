@@ -25,6 +25,7 @@ pub mod nfs;
 pub mod nlm;
 pub mod nsm;
 pub mod portmap;
+pub mod record;
 pub mod rpc;
 pub mod rpcbind;
 mod sequence;

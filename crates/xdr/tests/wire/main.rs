@@ -11,5 +11,6 @@ mod nlm;
 mod nsm;
 mod oracle;
 mod portmap;
+mod record;
 mod rpc;
 mod rpcbind;

@@ -35,13 +35,11 @@ use self::connection::{Connection, ConnectionId};
 use self::memory::Pool;
 use self::newcomers::{Newcomers, Standing};
 use self::quota::Quota;
+use self::records::MAX_TRANSFER;
 use self::redirects::Redirects;
 use super::gate::Gate;
 use crate::rpc::{Dispatcher, Protocol};
 use crate::schedule::{PacingConfig, PacingStats};
-
-/// The largest READ or WRITE.
-const MAX_TRANSFER: u32 = 1 << 20;
 
 /// The pause after `accept` fails, as it does while the process has no descriptor to spare.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::io::IoSlice;
 
-use bytes::{Buf, Bytes, BytesMut};
-use pacenfs_xdr::rpc::LAST_FRAGMENT;
+use bytes::Bytes;
+use pacenfs_xdr::record::{self, Encoder};
 use smallvec::SmallVec;
 
 use crate::rpc::Reply;
@@ -20,16 +20,16 @@ const IDLE_CAPACITY: usize = 8 << 10;
 
 #[derive(Default)]
 pub(super) struct Outbox {
-    /// The small parts of all replies, in order.
-    copied: BytesMut,
-    /// The large parts, each with the count of copied bytes between it and the one before.
-    shared: VecDeque<(usize, Bytes)>,
-    /// The copied bytes after the last large part.
-    tail: usize,
-    /// For each reply, its unsent bytes and the memory that it holds.
-    replies: VecDeque<(usize, usize)>,
+    encoder: Encoder<Bytes>,
+    replies: VecDeque<Queued>,
     held: usize,
-    grown: bool,
+}
+
+/// A reply in the encoder.
+struct Queued {
+    unsent: usize,
+    /// The memory that it holds until its last byte is sent.
+    held: usize,
 }
 
 impl Outbox {
@@ -47,84 +47,44 @@ impl Outbox {
         let Reply { head, payload } = reply;
         let padding = pacenfs_xdr::padding(payload.len());
         let len = head.len() + payload.len() + padding.len();
-        let mark = (LAST_FRAGMENT | len as u32).to_be_bytes();
+        let mark = record::mark(len);
         let mut held = mark.len() + len;
-        self.copy(&mark);
+        self.encoder.copy(&mark);
         if head.len() < COPY_BELOW {
-            self.copy(&head);
+            self.encoder.copy(&head);
         } else {
             held += head.capacity() - head.len();
-            self.share(head.into());
+            self.encoder.attach(head.into());
         }
         if payload.len() < COPY_BELOW {
-            self.copy(&payload);
+            self.encoder.copy(&payload);
         } else {
             held = held.max(estimate);
-            self.share(payload);
+            self.encoder.attach(payload);
         }
-        self.copy(padding);
-        self.replies.push_back((mark.len() + len, held));
+        self.encoder.copy(padding);
+        self.replies.push_back(Queued { unsent: mark.len() + len, held });
         self.held += held;
     }
 
     /// The first of the unsent bytes.
     pub fn slices(&self) -> SmallVec<[IoSlice<'_>; MAX_SLICES]> {
         let mut slices = SmallVec::new();
-        let mut copied = &self.copied[..];
-        for (before, part) in &self.shared {
-            if slices.len() + 3 > MAX_SLICES {
-                return slices;
-            }
-            let (small, rest) = copied.split_at(*before);
-            slices.extend([small, part].map(IoSlice::new));
-            copied = rest;
-        }
-        slices.push(IoSlice::new(copied));
+        slices.extend(self.encoder.slices().take(MAX_SLICES));
         slices
     }
 
     /// Forgets `len` bytes that were sent.
-    pub fn advance(&mut self, len: usize) {
-        let mut left = len;
-        while let Some((before, part)) = self.shared.front_mut() {
-            self.copied.advance(take(before, &mut left));
-            part.advance(take(&mut part.len(), &mut left));
-            if !part.is_empty() {
-                break;
-            }
-            self.shared.pop_front();
+    pub fn advance(&mut self, mut len: usize) {
+        self.encoder.advance(len);
+        while let Some(sent) = self.replies.pop_front_if(|reply| reply.unsent <= len) {
+            len -= sent.unsent;
+            self.held -= sent.held;
         }
-        self.copied.advance(take(&mut self.tail, &mut left));
-
-        let mut left = len;
-        while let Some((unsent, held)) = self.replies.front_mut() {
-            take(unsent, &mut left);
-            if *unsent > 0 {
-                return;
-            }
-            self.held -= *held;
-            self.replies.pop_front();
-        }
-        if self.grown {
+        if let Some(begun) = self.replies.front_mut() {
+            begun.unsent -= len;
+        } else if self.encoder.capacity() > IDLE_CAPACITY {
             *self = Self::default();
         }
     }
-
-    fn copy(&mut self, bytes: &[u8]) {
-        self.copied.extend_from_slice(bytes);
-        self.tail += bytes.len();
-        self.grown |= self.copied.capacity() > IDLE_CAPACITY;
-    }
-
-    fn share(&mut self, part: Bytes) {
-        self.shared.push_back((std::mem::take(&mut self.tail), part));
-    }
-}
-
-/// Lowers both by as much as the smaller, and returns by how much.
-fn take(one: &mut usize, other: &mut usize) -> usize {
-    let common = (*one).min(*other);
-    *one -= common;
-    *other -= common;
-    common
 }

@@ -1,4 +1,4 @@
-//! Cuts a byte stream into records (RFC 5531, section 11).
+//! The memory of the records that a connection receives.
 //!
 //! Each record gets an allocation of its own size, so a queued call pins only what it is charged
 //! for. Small ones are copied from a buffer that many were read into; large ones are read in place.
@@ -6,18 +6,21 @@
 use std::collections::VecDeque;
 
 use bytes::{BufMut, Bytes};
-use pacenfs_xdr::rpc::LAST_FRAGMENT;
+use pacenfs_xdr::record::{self, Decoder, Limits};
 
 use super::spare;
 
+/// The largest READ or WRITE.
+pub(super) const MAX_TRANSFER: u32 = 1 << 20;
+
 /// The largest WRITE, with room for the largest credentials.
-const MAX_RECORD: usize = super::MAX_TRANSFER as usize + 4096;
+const MAX_RECORD: usize = MAX_TRANSFER as usize + 4096;
 
 /// A record of this size or more gets a spare buffer, which is hardly larger.
-const FULL_RECORD: usize = super::MAX_TRANSFER as usize;
+const FULL_RECORD: usize = MAX_TRANSFER as usize;
 
 /// Lets a client send the largest record in fragments of 512 bytes.
-const MAX_FRAGMENTS: usize = 4096;
+const LIMITS: Limits = Limits { max_len: MAX_RECORD, max_fragments: 4096 };
 
 /// Nothing shorter has an xid and a message type.
 const MIN_RECORD: usize = 8;
@@ -30,25 +33,26 @@ const OVERHEAD: usize = 64;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(super) enum BadRecord {
-    #[error("a record is longer than {MAX_RECORD} bytes")]
-    TooLong,
-    #[error("a record has more than {MAX_FRAGMENTS} fragments")]
-    TooManyFragments,
+    #[error(transparent)]
+    PastLimit(#[from] record::Error),
     #[error("a record is not an RPC call")]
     NotACall,
 }
 
-#[derive(Default)]
 pub(super) struct Records {
-    mark: [u8; 4],
-    mark_len: usize,
-    /// The bytes of the current fragment that have not come yet.
-    missing: usize,
-    fragments: usize,
+    decoder: Decoder,
     partial: Vec<u8>,
     complete: VecDeque<Bytes>,
     complete_bytes: usize,
     after_large: bool,
+}
+
+impl Default for Records {
+    fn default() -> Self {
+        let (partial, complete) = Default::default();
+        let decoder = Decoder::new(LIMITS);
+        Self { decoder, partial, complete, complete_bytes: 0, after_large: false }
+    }
 }
 
 impl Records {
@@ -58,7 +62,7 @@ impl Records {
     }
 
     pub fn is_mid_record(&self) -> bool {
-        self.mark_len > 0 || self.fragments > 0
+        self.decoder.is_mid_record()
     }
 
     /// Whether the last record was large, so that the next is best not read into a shared buffer.
@@ -68,7 +72,7 @@ impl Records {
 
     /// How many bytes of a fragment are still to come, if they are many and have room.
     pub fn large_rest(&self) -> Option<usize> {
-        (self.missing >= 2 * LARGE && self.room_needed() == 0).then_some(self.missing)
+        Some(self.decoder.missing()).filter(|&rest| rest >= 2 * LARGE && self.room_needed() == 0)
     }
 
     pub fn front(&self) -> Option<&Bytes> {
@@ -84,17 +88,17 @@ impl Records {
 
     /// Forgets a record that will never be completed.
     pub fn abandon_partial(&mut self) {
-        (self.mark_len, self.missing, self.fragments, self.partial) = Default::default();
+        (self.decoder, self.partial) = (Decoder::new(LIMITS), Vec::new());
     }
 
     /// The memory that [`Self::make_room`] would add.
     pub fn room_needed(&self) -> usize {
-        let needed = self.partial.len() + self.missing;
+        let needed = self.partial.len() + self.decoder.missing();
         if needed <= self.partial.capacity() {
             return 0;
         }
         // Doubling keeps a record of many fragments from being copied once for each.
-        let is_exact = self.is_last() && needed < FULL_RECORD;
+        let is_exact = self.decoder.is_last_fragment() && needed < FULL_RECORD;
         let ample = if is_exact { needed } else { (2 * needed).min(MAX_RECORD) };
         ample - self.partial.capacity()
     }
@@ -110,18 +114,26 @@ impl Records {
 
     /// Where to read the rest of a large fragment. Report what was read to [`Self::filled`].
     pub fn in_place(&mut self) -> Option<impl BufMut> {
-        (self.missing >= LARGE).then(|| (&mut self.partial).limit(self.missing))
+        let missing = self.decoder.missing();
+        (missing >= LARGE).then(|| (&mut self.partial).limit(missing))
     }
 
     pub fn filled(&mut self, len: usize) -> Result<(), BadRecord> {
-        self.missing -= len;
-        if self.missing > 0 {
-            return Ok(());
+        if self.decoder.skip(len) { self.end_record() } else { Ok(()) }
+    }
+
+    /// Takes the next bytes of the stream.
+    pub fn feed(&mut self, mut bytes: &[u8]) -> Result<(), BadRecord> {
+        while let Some(piece) = self.decoder.decode(&mut bytes)? {
+            self.partial.extend_from_slice(piece.data);
+            if piece.ends_record {
+                self.end_record()?;
+            }
         }
-        self.mark_len = 0;
-        if !self.is_last() {
-            return Ok(());
-        }
+        Ok(())
+    }
+
+    fn end_record(&mut self) -> Result<(), BadRecord> {
         if self.partial.len() < MIN_RECORD {
             return Err(BadRecord::NotACall);
         }
@@ -129,47 +141,9 @@ impl Records {
             full if full.len() >= FULL_RECORD && full.capacity() == MAX_RECORD => spare::lend(full),
             record => Bytes::from(record.into_boxed_slice()),
         };
-        self.fragments = 0;
         self.after_large = record.len() >= 4 * LARGE;
         self.complete_bytes += record.len() + OVERHEAD;
         self.complete.push_back(record);
         Ok(())
-    }
-
-    /// Takes the next bytes of the stream.
-    pub fn feed(&mut self, mut bytes: &[u8]) -> Result<(), BadRecord> {
-        while !bytes.is_empty() {
-            if self.mark_len < self.mark.len() {
-                let (part, rest) = bytes.split_at(bytes.len().min(self.mark.len() - self.mark_len));
-                self.mark[self.mark_len..][..part.len()].copy_from_slice(part);
-                self.mark_len += part.len();
-                bytes = rest;
-                if self.mark_len < self.mark.len() {
-                    break;
-                }
-                self.begin_fragment()?;
-            }
-            let (part, rest) = bytes.split_at(bytes.len().min(self.missing));
-            self.partial.extend_from_slice(part);
-            self.filled(part.len())?;
-            bytes = rest;
-        }
-        Ok(())
-    }
-
-    fn begin_fragment(&mut self) -> Result<(), BadRecord> {
-        self.missing = (u32::from_be_bytes(self.mark) & !LAST_FRAGMENT) as usize;
-        self.fragments += 1;
-        if self.partial.len() + self.missing > MAX_RECORD {
-            return Err(BadRecord::TooLong);
-        }
-        if self.fragments > MAX_FRAGMENTS {
-            return Err(BadRecord::TooManyFragments);
-        }
-        Ok(())
-    }
-
-    fn is_last(&self) -> bool {
-        u32::from_be_bytes(self.mark) & LAST_FRAGMENT != 0
     }
 }

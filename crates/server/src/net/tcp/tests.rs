@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::{BufMut, Bytes};
+use pacenfs_xdr::record::Error::{TooLong, TooManyFragments};
 use pacenfs_xdr::rpc::LAST_FRAGMENT;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -112,12 +113,16 @@ proptest! {
 
 #[test]
 fn a_record_past_a_limit_is_refused_at_its_mark() {
+    let past = |limit| Err(BadRecord::PastLimit(limit));
     let feed = |bytes: &[u8]| Records::default().feed(bytes);
-    assert_eq!(feed(&u32::MAX.to_be_bytes()), Err(BadRecord::TooLong));
+    assert_eq!(feed(&u32::MAX.to_be_bytes()), past(TooLong(MIB + 4096)));
     let almost_all = fragment(&noise(MIB), false);
-    assert_eq!(feed(&[&almost_all[..], &8192u32.to_be_bytes()].concat()), Err(BadRecord::TooLong));
+    assert_eq!(
+        feed(&[&almost_all[..], &8192u32.to_be_bytes()].concat()),
+        past(TooLong(MIB + 4096))
+    );
     assert_eq!(feed(&fragment(&[], false).repeat(4096)), Ok(()));
-    assert_eq!(feed(&fragment(&[], false).repeat(4097)), Err(BadRecord::TooManyFragments));
+    assert_eq!(feed(&fragment(&[], false).repeat(4097)), past(TooManyFragments(4096)));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::io;
 use std::net::UdpSocket;
 use std::time::Duration;
 
-use pacenfs_os::Bell;
+use pacenfs_os::Waker;
 use pacenfs_os::datagram::Route;
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -24,7 +24,7 @@ pub(super) enum Order {
 }
 
 pub(super) struct Mailbox {
-    bell: Bell,
+    waker: Waker,
     contents: Mutex<Contents>,
 }
 
@@ -35,13 +35,13 @@ struct Contents {
     order: Order,
     /// Something has come since the thread last looked.
     fresh: bool,
-    /// Only then is ringing the bell worth a syscall.
+    /// Only then is waking it worth a syscall.
     asleep: bool,
 }
 
 impl Mailbox {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { bell: Bell::new()?, contents: Mutex::default() })
+        Ok(Self { waker: Waker::new()?, contents: Mutex::default() })
     }
 
     pub fn post(&self, reply: Finished) {
@@ -69,13 +69,13 @@ impl Mailbox {
             }
             contents.asleep = true;
         }
-        let mut waited = [PollFd::new(&self.bell, PollFlags::IN), PollFd::new(socket, events)];
+        let mut waited = [PollFd::new(&self.waker, PollFlags::IN), PollFd::new(socket, events)];
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         // Waking early, as on a signal, does no harm.
         poll(&mut waited, timeout.as_ref()).ok();
         self.contents.lock().asleep = false;
         if !waited[0].revents().is_empty() {
-            self.bell.silence();
+            self.waker.reset();
         }
     }
 
@@ -86,7 +86,7 @@ impl Mailbox {
         let asleep = std::mem::take(&mut contents.asleep);
         drop(contents);
         if asleep {
-            self.bell.ring();
+            self.waker.wake();
         }
     }
 }

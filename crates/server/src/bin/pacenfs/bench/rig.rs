@@ -96,12 +96,7 @@ impl Site {
 
     fn target(&self, server: SocketAddr, path: &[u8]) -> Target {
         Target {
-            route: Route {
-                server,
-                transport: self.transport,
-                source: None,
-                patience: self.timeout,
-            },
+            route: Route { server, transport: self.transport, source: None, timeout: self.timeout },
             mount_port: self.mount_port.unwrap_or(server.port()),
             path: path.to_vec(),
             credential: self.credential.clone(),
