@@ -1,6 +1,7 @@
 //! Changing attributes and names. All of this runs on the store's threads, as the caller.
 
 use std::fs::File;
+use std::io;
 
 use pacenfs_os::fs::{Anchor, TimeChange};
 use pacenfs_store::{Error, Result, SetAttributes, SetTime};
@@ -46,7 +47,7 @@ impl Shared {
 
     pub(super) fn remove(&self, dir: &Node, name: &[u8], is_directory: bool) -> Result<()> {
         let _locked = self.tree.lock_names(&[(dir.as_dir(), name)]);
-        let file = self.tree.enter(dir.as_dir(), name)?;
+        let file = self.enter_to_unlink(dir, name)?;
         let remove = || dir.anchor.remove(name, is_directory);
         self.tree.modes.changing(&[&dir.anchor], remove).map_err(|error| match error.into() {
             Error::Exists => Error::NotEmpty,
@@ -64,7 +65,7 @@ impl Shared {
         let tree = &self.tree;
         let _locked = tree.lock_names(&[(from.as_dir(), name), (to.as_dir(), new_name)]);
         let moved = tree.enter(from.as_dir(), name)?;
-        let replaced = tree.enter(to.as_dir(), new_name).ok();
+        let replaced = self.enter_to_unlink(to, new_name).ok();
         // A directory that moves has its `..` rewritten.
         let directories = [&from.anchor, &to.anchor, &moved.anchor];
         let directories = &directories[..if moved.status.is_dir() { 3 } else { 2 }];
@@ -99,10 +100,17 @@ impl Shared {
             error => error,
         })?;
         self.tree.record_link(file.id, dir.as_dir(), name);
-        if let Ok(status) = file.anchor.status() {
+        if let Ok(status) = self.tree.fresh_status(&file.anchor) {
             self.tree.note_entry(dir, name, file.id, &status);
         }
         Ok(())
+    }
+
+    /// Opens a name that is about to go. Its count of links will tell whether the file lives on.
+    fn enter_to_unlink(&self, dir: &Node, name: &[u8]) -> io::Result<Reached> {
+        let mut file = self.tree.enter(dir.as_dir(), name)?;
+        self.tree.refresh(&mut file)?;
+        Ok(file)
     }
 
     /// Brings the caches up to date after `file` has lost `name` in `dir`.

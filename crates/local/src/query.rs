@@ -199,7 +199,11 @@ impl Tree {
 
     /// The status of a file on a recorded volume. Clients ask for it after each change.
     fn recorded_status(&self, node: &Node) -> Result<Status> {
-        let status = match self.status(&node.anchor) {
+        let status = self.status(&node.anchor).and_then(|status| {
+            let may_lag = status.links > 1 && node.volume.caches_by_name(&status);
+            if may_lag { self.fresh_status(&node.anchor) } else { Ok(status) }
+        });
+        let status = match status {
             // That is how FUSE says that it has been removed.
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(Error::Stale),
             status => status?,

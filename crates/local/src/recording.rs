@@ -159,11 +159,15 @@ impl Tree {
     pub(super) fn recognize(
         &self,
         (dir, name): (Dir<'_>, &[u8]),
-        file: &Reached,
+        file: &mut Reached,
         needs_id: bool,
     ) -> io::Result<Option<FileId>> {
-        let ((place, seen), table) = (self.sight(dir, name, file)?, self.id_table());
-        let candidates = table.with(|records| records.candidates(&place, &seen));
+        let ((place, mut seen), table) = (self.sight(dir, name, file)?, self.id_table());
+        let mut candidates = table.with(|records| records.candidates(&place, &seen));
+        if (seen.has_other_names || !candidates.is_empty()) && self.refresh(file)? {
+            (_, seen) = self.sight(dir, name, file)?;
+            candidates = table.with(|records| records.candidates(&place, &seen));
+        }
         let is_it =
             |id| self.is_held(id, &seen).or_else(|| self.holds_child_of(file, id).then_some(true));
         let held: Vec<_> = candidates.into_iter().filter_map(|id| Some((id, is_it(id)?))).collect();
@@ -180,11 +184,24 @@ impl Tree {
         })))
     }
 
+    /// Reads the status of `file` again if it may lag behind another name's, and says whether so.
+    pub(super) fn refresh(&self, file: &mut Reached) -> io::Result<bool> {
+        let may_lag = file.volume.caches_by_name(&file.status);
+        if may_lag {
+            file.status = self.fresh_status(&file.anchor)?;
+        }
+        Ok(may_lag)
+    }
+
+    pub(super) fn fresh_status(&self, file: &Anchor) -> io::Result<Status> {
+        file.refresh().and_then(|()| self.status(file))
+    }
+
     /// Whether the cached descriptor of `id` is of the file that is `seen`, if that can be told.
     fn is_held(&self, id: FileId, seen: &Sighting) -> Option<bool> {
         let node = self.nodes.get(id.into(), Moment::now());
         let node = node.filter(|node| Anchor::FOLLOWS_FILE && node.id == id)?;
-        let status = match node.anchor.status() {
+        let status = match self.fresh_status(&node.anchor) {
             Ok(status) if status.links > 0 => status,
             Err(error) if !leads_nowhere(&error) => return None,
             // On FUSE, a descriptor may be of just one of a file's names.

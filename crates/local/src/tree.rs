@@ -275,7 +275,7 @@ impl Tree {
         let _locked = self.lock_names(&[(dir, name)]);
         let mut reached = self.open_entry(dir, name)?;
         if reached.volume.is_recorded {
-            reached.known_id = self.recognize((dir, name), &reached, true)?;
+            reached.known_id = self.recognize((dir, name), &mut reached, true)?;
         }
         Ok(reached)
     }
@@ -288,7 +288,8 @@ impl Tree {
         if !reached.volume.is_recorded {
             return Ok(Some(reached));
         }
-        reached.known_id = self.recognize((dir, name), &reached, reached.status.is_dir())?;
+        let needs_id = reached.status.is_dir();
+        reached.known_id = self.recognize((dir, name), &mut reached, needs_id)?;
         let is_taken = || self.id_table().with(|records| records.has(reached.key()));
         Ok((reached.known_id.is_some() || !is_taken()).then_some(reached))
     }

@@ -133,6 +133,12 @@ impl Volume {
         self.is_local() && self.family != Family::Overlay
     }
 
+    /// Whether the kernel caches a status for each name of `file`. A change through one name then
+    /// shows late through the others, even in the count of links.
+    pub(super) fn caches_by_name(&self, file: &Status) -> bool {
+        self.family == Family::Fuse && !file.is_dir()
+    }
+
     /// Whether `file` has lost its last name.
     pub(super) fn has_removed(&self, file: &Status) -> bool {
         file.links == 0 && self.is_local()

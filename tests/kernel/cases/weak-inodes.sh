@@ -23,6 +23,7 @@ guest() {
         "mount_$kind"
         if [[ $1 ]]; then upgrade_from "$1"; else serve "$PACENFS" && mount_nfs tcp 127.0.0.1 "$PORT" noac; fi
         hold_files "$kind"
+        [[ $kind != bindfs ]] || link_files
         [[ $kind != overlay ]] || list_while_removing
         unmount_nfs
         stop_server
@@ -130,6 +131,27 @@ hold_files() {
     serve "$PACENFS" --listen "127.0.0.1:$PORT"
     expect_held_files "$1, mounted again"
     exec 3<&- 4<&- 5<&- 6<&- 7<&- 8<&- 9<&-
+}
+
+# FUSE caches a status for each name, which does not show at once that there is another.
+link_files() {
+    echo linked >nfs/first
+    exec 3<nfs/first
+    ln nfs/first nfs/second
+    expect_equal "the links of a file that a client linked" "$(stat -c %h nfs/first)" 2
+    echo more >>export/first
+    expect_equal "the size by the other name" "$(stat -c %s nfs/second)" 12
+
+    echo unseen >nfs/third
+    exec 4<nfs/third
+    mount_other
+    stat export/third other/third >/dev/null
+    ln export/third export/fourth
+    rm other/third other/first
+    umount --internal-only other
+    expect_equal "a file whose first name is gone" "$(read_again 3)" "linked more"
+    expect_equal "a file that a local program linked" "$(read_again 4)" unseen
+    exec 3<&- 4<&-
 }
 
 mount_other() {

@@ -131,7 +131,10 @@ impl Sighting {
 
     /// Whether `other`, seen at the same moment through a descriptor, is this very file.
     pub(crate) fn is(&self, other: &Self) -> bool {
-        (self.marks.inode, self.marks.cached) == (other.marks.inode, other.marks.cached)
+        // FUSE gives each of a file's names a node of its own.
+        let are_linked = [self, other].iter().all(|it| it.has_other_names && it.has_real_inode);
+        self.marks.inode == other.marks.inode
+            && (self.marks.cached == other.marks.cached || are_linked)
     }
 
     pub(super) fn is_cached_as(&self, old: &Marks) -> bool {
@@ -167,12 +170,13 @@ impl Sighting {
         if self.is_dir && self.has_real_inode && !has_same_inode && self.setting == old_setting {
             return false;
         }
-        // FUSE caches the attributes of each name apart, so those of a second name can lag.
-        let is_linked = self.has_other_names && self.has_real_inode && has_same_inode;
+        // A power cut can take back any change to a file, but not renumber it.
+        let may_be_set_back = old.changed == 0
+            && (has_same_inode || !self.has_real_inode || new.content == old.content);
         // overlayfs keeps the modification time of a directory that it copies up.
         let is_time_enough = self.is_dir || !self.has_real_inode && self.has_fine_time;
         let has_same_data = is_time_enough && new.content == old.content;
-        new.directory == old.directory || old.changed == 0 || is_linked || has_same_data
+        new.directory == old.directory || may_be_set_back || has_same_data
     }
 
     /// Whether this is the file that had the `old` marks under another name.

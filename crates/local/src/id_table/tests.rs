@@ -70,6 +70,16 @@ fn a_file_on_fuse_that_takes_anothers_number_or_name_is_new() {
 }
 
 #[test]
+fn a_file_on_fuse_that_takes_anothers_number_and_name_is_new_even_with_hard_links() {
+    let table = IdTable::in_memory();
+    let linked = |node, time| Sighting { has_other_names: true, ..on_fuse(12, node, time) };
+    add(&table, "f", linked(2, 1), NEW);
+    assert_eq!(find(&table, "f", linked(3, 2)), None);
+    assert!(linked(2, 1).is(&linked(3, 2)), "two names that are open at once");
+    assert!(!on_fuse(12, 2, 1).is(&linked(3, 2)));
+}
+
+#[test]
 fn a_file_on_fuse_outlives_the_kernels_cache_a_write_and_a_rename() {
     let table = IdTable::in_memory();
     let id = add(&table, "f", on_fuse(12, 2, 1), NEW);
@@ -188,6 +198,12 @@ fn only_after_a_power_cut_is_a_changed_file_presumed_to_be_the_same() {
         let (table, _dir) = open_with(&format!("{FORMAT_1}{end}"));
         assert_eq!(find(&table.unwrap(), "old", on_fuse(12, 9, 7)), expected);
     }
+}
+
+#[test]
+fn even_after_a_power_cut_a_changed_file_with_another_number_is_new() {
+    let (table, _dir) = open_with(FORMAT_1);
+    assert_eq!(find(&table.unwrap(), "old", on_fuse(40, 9, 7)), None);
 }
 
 #[test]

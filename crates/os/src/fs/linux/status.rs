@@ -14,6 +14,12 @@ impl Anchor {
         self.status_of(c"")
     }
 
+    /// Has the kernel ask the file system again, where it caches a file's status.
+    pub fn refresh(&self) -> io::Result<()> {
+        let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_FORCE_SYNC;
+        Ok(fs::statx(self, c"", flags, StatxFlags::BASIC_STATS).map(drop)?)
+    }
+
     /// The status of this directory's entry `name`, or of the file itself if that is empty.
     pub fn status_of(&self, name: impl Arg) -> io::Result<Status> {
         let flags = AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;

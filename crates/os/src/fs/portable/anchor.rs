@@ -190,6 +190,11 @@ impl Anchor {
         }
     }
 
+    /// There is no way to get past the kernel's cache, so this only looks.
+    pub fn refresh(&self) -> io::Result<()> {
+        self.status().map(drop)
+    }
+
     /// The status of this directory's entry `name`.
     pub fn status_of(&self, name: impl Arg) -> io::Result<Status> {
         status_at(self.as_directory()?, name)
