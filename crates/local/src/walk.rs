@@ -277,7 +277,13 @@ impl<'a, 'b> Walk<'a, 'b> {
             return;
         }
         let (tree, until) = (&self.shared.tree, self.shared.tree.trust_from_now());
-        let reached = tree.enter(dir.as_dir(), name).ok().filter(|reached| reached.key() == key);
+        let reached = tree.enter(dir.as_dir(), name).ok();
+        // A listing still shows the file that a mount covers. That is no glimpse of one that moves.
+        let covers = |top: &Reached| top.status.is_mount_root || top.volume.id != key.volume;
+        if reached.as_ref().is_some_and(|top| top.key() != key && covers(top)) {
+            return;
+        }
+        let reached = reached.filter(|reached| reached.key() == key);
         // The directory may have left the export since it was opened.
         let reached = reached.filter(|_| self.reopen().is_some() || self.is_below_root(dir));
         if let Some(reached) = &reached {

@@ -39,7 +39,22 @@ guest() {
     expect_equal "a file that was copied up" "$(xargs <&5)" "lower upper"
     say "open files outlived a restart, a move and a new device number, and a removed one went stale"
     exec 3<&- 4<&- 5<&-
+    cover_open_directory
     stop_server
+}
+
+# The client must be told to look the name up again, and not to wait.
+cover_open_directory() {
+    mkdir export/later
+    exec 3<nfs/later
+    busybox mount -t tmpfs tmpfs export/later
+    touch export/later/on-top
+    sleep 1
+    local answer
+    answer=$(timeout -s KILL 20 stat -L /proc/self/fd/3 2>&1 || true)
+    [[ $answer == *Stale* ]] || die "a directory that a mount covers gave '$answer'"
+    expect_equal "a later mount" "$(ls nfs/later)" on-top
+    exec 3<&-
 }
 
 # mount_inside ext4|xfs DEVICE
