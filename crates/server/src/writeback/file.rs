@@ -11,12 +11,10 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::bounds::{Account, Bounds};
-use super::core::company::Company;
+use super::core::group_commit::Group;
 use super::core::gather::Writes;
 use super::core::syncs::Syncs;
-use super::flusher::Place;
-use super::sync::SyncWaiter;
-use super::write::WaitingWrite;
+use super::handoff::{SyncWaiter, WaitingWrite};
 use crate::store::{Error, FileId, Store};
 
 const SHARDS: usize = 64;
@@ -27,7 +25,7 @@ pub(super) struct File {
     pub(super) store: Arc<dyn Store>,
     pub(super) id: FileId,
     pub(super) state: Mutex<State>,
-    /// Tells a sync that waits for company that a request has come.
+    /// Tells a sync that waits for its group that a request has come.
     pub(super) requested: Notify,
 }
 
@@ -35,7 +33,7 @@ pub(super) struct File {
 pub(super) struct State {
     pub(super) writes: Writes<WaitingWrite>,
     pub(super) syncs: Syncs<SyncWaiter>,
-    pub(super) company: Option<Company>,
+    pub(super) group: Option<Group>,
     pub(super) charges: Charges,
     /// WRITE calls that have begun and not ended, by whether they must be durable.
     pub(super) unstable_calls: usize,
@@ -51,9 +49,16 @@ pub(super) struct State {
 }
 
 impl State {
-    pub(super) fn expected_company(&self) -> Option<Company> {
-        self.company.filter(|company| company.is_expected(Instant::now().into_std()))
+    pub(super) fn expected_group(&self) -> Option<Group> {
+        self.group.filter(|group| group.is_expected(Instant::now().into_std()))
     }
+}
+
+/// Orders dirty files by the age of their oldest data.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Place {
+    pub(super) since: Instant,
+    pub(super) serial: u64,
 }
 
 /// An error after which written data may be lost. No two of a file's are equal.

@@ -7,47 +7,38 @@
 
 mod bounds;
 mod config;
+mod context;
 mod core;
+mod dirty;
 mod file;
 mod flusher;
 mod guard;
+mod handoff;
 mod hints;
 mod operation;
 mod stats;
 mod sync;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod write;
 mod writer;
 
 use std::io;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
 pub use config::WriteBackConfig;
 use parking_lot::Mutex;
+pub(crate) use context::WriteBack;
 pub use stats::WriteBackStats;
 pub(crate) use writer::Writer;
 
 use self::bounds::Bounds;
-use self::file::State;
-use self::flusher::Flusher;
+use self::dirty::Flusher;
 use self::stats::Counters;
-use self::writer::Tables;
+use self::tables::Tables;
 use crate::store::{Result, Store};
-
-/// What all of a server's exports share.
-pub(crate) struct WriteBack {
-    config: WriteBackConfig,
-    first_verifier: u64,
-    losses: AtomicU64,
-    stores_opened: AtomicU64,
-    bounds: Bounds,
-    flusher: Flusher,
-    counters: Counters,
-    stores: Mutex<Vec<Weak<Tables>>>,
-}
 
 impl WriteBack {
     pub(crate) fn new(config: WriteBackConfig) -> io::Result<Arc<Self>> {
@@ -60,6 +51,7 @@ impl WriteBack {
             stores_opened: 0.into(),
             bounds: Bounds::new(&config),
             flusher: Flusher::new(),
+            start_flusher: flusher::start,
             counters: Counters::default(),
             stores: Mutex::default(),
             config,
@@ -76,7 +68,7 @@ impl WriteBack {
             stores.push(Arc::downgrade(&tables));
             tables
         });
-        Writer { shared: Arc::clone(self), tables }
+        Writer { write_back: Arc::clone(self), tables }
     }
 
     /// The used share of the bound on all dirty bytes. Writers are slowed from 0.6.
@@ -87,23 +79,5 @@ impl WriteBack {
     /// Makes all acknowledged data durable.
     pub(crate) async fn flush(self: &Arc<Self>) -> Result<()> {
         flusher::flush(self, None).await
-    }
-
-    fn verifier(&self) -> u64 {
-        self.first_verifier.wrapping_add(self.losses.load(SeqCst))
-    }
-
-    /// Returns a number that it has not returned before.
-    fn change_verifier(&self) -> u64 {
-        self.losses.fetch_add(1, SeqCst)
-    }
-
-    /// Stops counting the dirty data of a file that is gone.
-    fn forget(self: &Arc<Self>, state: &mut State) {
-        let released = state.syncs.forget();
-        state.charges.release(released, &self.bounds);
-        if state.place.is_some() && !state.syncs.has_dirty_data() {
-            state.place = self.flusher.replace(self, state.place, None);
-        }
     }
 }

@@ -1,10 +1,7 @@
 //! What write-back counts.
 
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
-
-use super::WriteBack;
 
 /// What write-back holds now, and what it has done since the server started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -42,19 +39,3 @@ pub(super) struct Counters {
     pub(super) writes_slowed: AtomicU64,
 }
 
-impl WriteBack {
-    pub(crate) fn stats(&self) -> WriteBackStats {
-        WriteBackStats {
-            dirty_bytes: self.bounds.bytes(),
-            dirty_limit: self.config.dirty_limit,
-            dirty_files: self.bounds.files(),
-            syncs: self.counters.syncs.load(Relaxed),
-            failed_syncs: self.counters.failed_syncs.load(Relaxed),
-            sync_time: Duration::from_micros(self.counters.sync_micros.load(Relaxed)),
-            syncs_saved: self.counters.syncs_saved.load(Relaxed),
-            writes_gathered: self.counters.writes_gathered.load(Relaxed),
-            writes_slowed: self.counters.writes_slowed.load(Relaxed),
-            verifier_changes: self.losses.load(Relaxed),
-        }
-    }
-}

@@ -5,14 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::core::company::Company;
+use super::core::group_commit::Group;
 use super::core::syncs::Request;
 use super::file::State;
 use super::guard::unpanicking;
-use super::operation::{Operation, Turn};
+use super::handoff::{Handoff, SyncWaiter};
+use super::operation::Operation;
 use crate::store::{ByteRange, Error, Result, checked_commit};
-
-pub(super) type SyncWaiter = oneshot::Sender<Turn<ByteRange, ()>>;
 
 /// Why a sync is wanted.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,21 +34,21 @@ impl Operation {
             receiver = Some(new);
             sender
         })?;
-        let turn = match (request, receiver) {
-            (Request::Lead(range), _) => Turn::Lead(range),
+        let handoff = match (request, receiver) {
+            (Request::Lead(range), _) => Handoff::Lead(range),
             (_, Some(receiver)) => {
                 self.file.requested.notify_waiters();
-                Turn::wait(receiver).await
+                Handoff::wait(receiver).await
             }
-            (_, None) => Turn::Done(Ok(())),
+            (_, None) => Handoff::Done(Ok(())),
         };
-        match turn {
-            Turn::Lead(range) => {
-                let widened = self.wait_for_company(reason).await;
+        match handoff {
+            Handoff::Lead(range) => {
+                let widened = self.wait_for_group(reason).await;
                 self.lead_sync(widened.unwrap_or(range), reason).await
             }
-            Turn::Done(result) => {
-                self.shared.counters.syncs_saved.fetch_add(1, Relaxed);
+            Handoff::Done(result) => {
+                self.write_back.counters.syncs_saved.fetch_add(1, Relaxed);
                 result
             }
         }
@@ -65,7 +64,7 @@ impl Operation {
         if reason == Reason::Commit {
             state.unreported.take().map_or(Ok(()), Err)?;
         }
-        let is_ranged = self.shared.config.ranged_commit;
+        let is_ranged = self.write_back.config.ranged_commit;
         if reason == Reason::Change || !is_ranged {
             state.syncs.changed_attributes();
         }
@@ -73,25 +72,25 @@ impl Operation {
     }
 
     /// Returns the range that serves those who came, if any were expected.
-    async fn wait_for_company(&self, reason: Reason) -> Option<ByteRange> {
+    async fn wait_for_group(&self, reason: Reason) -> Option<ByteRange> {
         let comes_in_groups = matches!(reason, Reason::Write | Reason::Change);
-        let company = self.file.state.lock().expected_company().filter(|_| comes_in_groups)?;
+        let group = self.file.state.lock().expected_group().filter(|_| comes_in_groups)?;
         let all_have_come = async {
             loop {
                 let requested = self.file.requested.notified();
-                if self.file.state.lock().syncs.callers() >= company.callers {
+                if self.file.state.lock().syncs.callers() >= group.callers {
                     break;
                 }
                 requested.await;
             }
         };
         // Whoever is late gets the next sync.
-        let _ = tokio::time::timeout(company.patience, all_have_come).await;
+        let _ = tokio::time::timeout(group.delay, all_have_come).await;
         self.file.state.lock().syncs.widen()
     }
 
     async fn lead_sync(&self, range: ByteRange, reason: Reason) -> Result<()> {
-        let (counters, started) = (&self.shared.counters, Instant::now());
+        let (counters, started) = (&self.write_back.counters, Instant::now());
         counters.syncs.fetch_add(1, Relaxed);
         let is_needed = self.file.state.lock().needs_commit;
         let commit = unpanicking(|| self.file.store.commit(&self.caller, self.file.id, range));
@@ -100,30 +99,30 @@ impl Operation {
         let mut state = self.file.state.lock();
         match result {
             Ok(()) => {}
-            Err(Error::Stale) => self.shared.forget(&mut state),
+            Err(Error::Stale) => self.write_back.forget(&mut state),
             Err(error) => {
                 counters.failed_syncs.fetch_add(1, Relaxed);
                 self.record_loss(&mut state, error);
                 state.unreported = (reason == Reason::Background).then_some(error);
             }
         }
-        self.end_turn(&mut state, result, started);
+        self.end_sync(&mut state, result, started);
         result
     }
 
     /// Answers those who waited for the sync that began at `started`, and starts the next.
-    pub(super) fn end_turn(&self, state: &mut State, result: Result<()>, started: Instant) {
+    pub(super) fn end_sync(&self, state: &mut State, result: Result<()>, started: Instant) {
         let callers = state.syncs.callers();
-        state.company = Company::of(callers, started.into_std(), Instant::now().into_std());
+        state.group = Group::of(callers, started.into_std(), Instant::now().into_std());
         let finished = state.syncs.finish(result.is_ok());
-        state.charges.release(finished.released, &self.shared.bounds);
+        state.charges.release(finished.released, &self.write_back.bounds);
         self.update_place(state, finished.took_all.then_some(started));
         if let Some((leader, range)) = finished.next {
-            Turn::Lead(range).give(leader);
+            Handoff::Lead(range).give(leader);
         }
         for waiter in finished.answered {
             state.unreported = state.unreported.filter(|_| result.is_ok());
-            Turn::Done(result).give(waiter);
+            Handoff::Done(result).give(waiter);
         }
     }
 }

@@ -11,30 +11,16 @@ use super::core::gather::{Run, share_out};
 use super::core::throttle::CLEAN_FROM;
 use super::file::{Failure, State};
 use super::guard::unpanicking;
-use super::operation::{Operation, Turn};
+use super::handoff::{Batch, Handoff, WaitingWrite, WriteHandoff};
+use super::operation::Operation;
 use super::sync::Reason;
-use crate::store::{ByteRange, Bytes, Caller, Error, Result, Stability, Written};
-
-type WriteTurn = Turn<Batch, Written>;
+use crate::store::{ByteRange, Bytes, Error, Result, Stability, Written};
 
 pub(super) struct Write {
     pub(super) account: Account,
     pub(super) range: ByteRange,
     pub(super) data: Bytes,
     pub(super) stability: Stability,
-}
-
-pub(super) struct WaitingWrite {
-    caller: Caller,
-    data: Bytes,
-    waiter: oneshot::Sender<WriteTurn>,
-}
-
-/// A run as its first write gets it: the data of all, and the waiters of the others.
-struct Batch {
-    range: ByteRange,
-    data: Vec<Bytes>,
-    followers: Vec<oneshot::Sender<WriteTurn>>,
 }
 
 /// How a write gets to the store.
@@ -44,26 +30,26 @@ enum Route {
     /// At once, and unstable.
     Unstable,
     /// When a write that is there has finished.
-    Later(oneshot::Receiver<WriteTurn>),
+    Later(oneshot::Receiver<WriteHandoff>),
 }
 
 impl Operation {
     /// Returns the verifier from before the data was written, so that any loss of it shows.
     pub(super) async fn write(self, write: Write) -> Result<(Written, u64)> {
-        let (bounds, is_stable) = (&self.shared.bounds, write.stability > Stability::Unstable);
+        let (bounds, is_stable) = (&self.write_back.bounds, write.stability > Stability::Unstable);
         // A stable write waits for the disk anyway.
         if !is_stable && bounds.admit(write.account, write.range.len()).await {
-            self.shared.counters.writes_slowed.fetch_add(1, Relaxed);
+            self.write_back.counters.writes_slowed.fetch_add(1, Relaxed);
         }
         bounds.charge(write.account, write.range.len());
-        let verifier = self.shared.verifier();
+        let verifier = self.write_back.verifier();
         let (route, earlier_failure) = self.begin(&write);
         let outcome = match route {
             Route::Stable => self.write_stable(&write).await,
             Route::Unstable => self.write_unstable(&write).await,
-            Route::Later(receiver) => match Turn::wait(receiver).await {
-                Turn::Lead(batch) => self.write_batch(batch).await,
-                Turn::Done(outcome) => outcome,
+            Route::Later(receiver) => match Handoff::wait(receiver).await {
+                Handoff::Lead(batch) => self.write_batch(batch).await,
+                Handoff::Done(outcome) => outcome,
             },
         };
         self.record(&write, outcome);
@@ -79,9 +65,9 @@ impl Operation {
         let is_alone = is_stable
             && state.stable_calls == 0
             && state.syncs.is_idle()
-            && state.expected_company().is_none();
+            && state.expected_group().is_none();
         *(if is_stable { &mut state.stable_calls } else { &mut state.unstable_calls }) += 1;
-        let route = if !state.writes.try_start(write.range, self.shared.config.gather && !is_alone)
+        let route = if !state.writes.try_start(write.range, self.write_back.config.gather && !is_alone)
         {
             let (waiter, receiver) = oneshot::channel();
             let (caller, data) = (self.caller.clone(), write.data.clone());
@@ -112,7 +98,7 @@ impl Operation {
             }
             _ => Ok(()),
         };
-        self.end_turn(&mut state, loss, started);
+        self.end_sync(&mut state, loss, started);
         self.start_waiting(&mut state, write.range);
         outcome
     }
@@ -129,7 +115,7 @@ impl Operation {
     }
 
     async fn write_batch(&self, Batch { range, data, followers }: Batch) -> Result<Written> {
-        self.shared.counters.writes_gathered.fetch_add(followers.len() as u64, Relaxed);
+        self.write_back.counters.writes_gathered.fetch_add(followers.len() as u64, Relaxed);
         let mut outcomes = Vec::with_capacity(data.len());
         while outcomes.len() < data.len() {
             let (done, rest) = data.split_at(outcomes.len());
@@ -139,7 +125,7 @@ impl Operation {
         }
         self.start_waiting(&mut self.file.state.lock(), range);
         for (follower, &outcome) in followers.into_iter().zip(&outcomes[1..]) {
-            Turn::Done(outcome).give(follower);
+            Handoff::Done(outcome).give(follower);
         }
         outcomes[0]
     }
@@ -156,20 +142,20 @@ impl Operation {
 
     /// Hands each run that waited for the write of `finished` to its first member.
     fn start_waiting(&self, state: &mut State, finished: ByteRange) {
-        let gathers = self.shared.config.gather;
+        let gathers = self.write_back.config.gather;
         for Run { range, writes } in
             state.writes.finish(finished, |a, b| gathers && a.caller == b.caller)
         {
             let (data, mut followers): (_, Vec<_>) =
                 writes.into_iter().map(|write| (write.data, write.waiter)).unzip();
             let leader = followers.remove(0);
-            Turn::Lead(Batch { range, data, followers }).give(leader);
+            Handoff::Lead(Batch { range, data, followers }).give(leader);
         }
     }
 
     /// Marks what was written as dirty, and gives back the rest of what the write was charged.
     fn record(&self, write: &Write, outcome: Result<Written>) {
-        let (mut state, bounds) = (self.file.state.lock(), &self.shared.bounds);
+        let (mut state, bounds) = (self.file.state.lock(), &self.write_back.bounds);
         let mut newly_dirty = 0;
         state.needs_commit |=
             outcome.is_ok_and(|written| written.stability < write.stability.max(Stability::Data));
@@ -187,7 +173,7 @@ impl Operation {
         state.unstable_calls -= usize::from(write.stability == Stability::Unstable);
         bounds.release(write.account, write.range.len() - newly_dirty);
         if !state.is_being_cleaned && bounds.level(write.account) >= CLEAN_FROM {
-            self.shared.flusher.press();
+            self.write_back.flusher.press();
         }
     }
 

@@ -5,44 +5,26 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use super::WriteBack;
+use super::context::WriteBack;
 use super::bounds::Account;
 use super::core::streams::Stream;
-use super::file::Files;
 use super::guard::finish_anyway;
-use super::hints::StreamTable;
+use super::tables::Tables;
 use super::operation::Operation;
 use super::sync::Reason;
 use super::write::Write;
-use crate::store::{ByteRange, Bytes, Caller, Error, FileId, Result, Stability, Store, Written};
-
-/// All that is known of one store's files.
-pub(super) struct Tables {
-    pub(super) store: Arc<dyn Store>,
-    pub(super) files: Files,
-    readers: StreamTable,
-    writers: StreamTable,
-    /// Counts the stores that the server had before this one.
-    serial: u64,
-}
-
-impl Tables {
-    pub(super) fn new(store: Arc<dyn Store>, serial: u64) -> Self {
-        let (readers, writers) = (StreamTable::new(), StreamTable::new());
-        Self { store, files: Files::new(), readers, writers, serial }
-    }
-}
+use crate::store::{ByteRange, Bytes, Caller, Error, FileId, Result, Stability, Written};
 
 /// The way to change one store.
 #[derive(Clone)]
 pub(crate) struct Writer {
-    pub(super) shared: Arc<WriteBack>,
+    pub(super) write_back: Arc<WriteBack>,
     pub(super) tables: Arc<Tables>,
 }
 
 impl Writer {
     pub(crate) fn verifier(&self) -> [u8; 8] {
-        self.own(self.shared.verifier())
+        self.own(self.write_back.verifier())
     }
 
     /// No two stores share a verifier. One may take over another's handles, and its commit does not
@@ -68,7 +50,7 @@ impl Writer {
         let range = ByteRange { start: offset, end };
         let write = Write { account: Account::of(client), range, data, stability };
         let (written, verifier) = finish_anyway(self.operation(caller, id).write(write)).await?;
-        if self.shared.config.write_behind && written.stability == Stability::Unstable {
+        if self.write_back.config.write_behind && written.stability == Stability::Unstable {
             let Tables { store, writers, .. } = &*self.tables;
             writers.observe(id, range, Stream::write_behind, |range| store.write_behind(id, range));
         }
@@ -97,7 +79,7 @@ impl Writer {
 
     /// Makes all of this store's acknowledged data durable.
     pub(crate) async fn flush(&self) -> Result<()> {
-        super::flusher::flush(&self.shared, Some(&self.tables.store)).await
+        super::flusher::flush(&self.write_back, Some(&self.tables.store)).await
     }
 
     /// Notes a change that was not synced.
@@ -110,14 +92,14 @@ impl Writer {
     /// Notes that a file's last name is gone.
     pub(crate) fn note_removed(&self, id: FileId) {
         if let Some(file) = self.tables.files.get(id) {
-            self.shared.forget(&mut file.state.lock());
+            self.write_back.forget(&mut file.state.lock());
         }
         self.tables.files.drop_if_idle(id);
     }
 
     /// Notes a READ, to find sequential readers.
     pub(crate) fn note_read(&self, id: FileId, range: ByteRange, file_size: u64) {
-        if self.shared.config.read_ahead && range.len() < file_size {
+        if self.write_back.config.read_ahead && range.len() < file_size {
             let Tables { store, readers, .. } = &*self.tables;
             let decide = |stream: &mut Stream| stream.read_ahead(file_size);
             readers.observe(id, range, decide, |range| store.read_ahead(id, range));
@@ -137,6 +119,6 @@ impl Writer {
 
     fn operation(&self, caller: &Caller, id: FileId) -> Operation {
         let file = self.tables.files.get_or_add(id, &self.tables.store);
-        Operation { shared: Arc::clone(&self.shared), file, caller: caller.clone() }
+        Operation { write_back: Arc::clone(&self.write_back), file, caller: caller.clone() }
     }
 }

@@ -1,4 +1,4 @@
-//! Which of one file's writes go to the store now, and which wait to go together.
+//! Write gathering: which of one file's writes go to the store now, and which wait to go together.
 //!
 //! Nothing waits on a clock: a write waits only while the store is busy with a neighbour of it.
 
@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::ranges::{gap, overlap};
 use crate::store::{ByteRange, Error, Result, Written};
 
-/// A write this long gains nothing from company.
+/// A write this long gains nothing from gathering.
 const LONG_WRITE: u64 = 256 << 10;
 /// How many writes of its own length away a neighbour may be: a client's usual window.
 const REORDERING: u64 = 16;

@@ -1,6 +1,6 @@
 //! The decisions of write-back, free of I/O, locks and clocks.
 
-pub(super) mod company;
+pub(super) mod group_commit;
 pub(super) mod gather;
 pub(super) mod ranges;
 pub(super) mod streams;

@@ -1,4 +1,4 @@
-//! A set of byte ranges that stays small by including more than it was given, never less.
+//! An interval set of bytes that stays small by including more than it was given, never less.
 
 use smallvec::SmallVec;
 

@@ -1,4 +1,5 @@
-//! Finds sequential readers and writers among calls that arrive out of order.
+//! Stream detection: finds sequential readers and writers among calls that arrive out of order.
+//! Its results are only hints, so a wrong guess costs time and never data.
 
 use super::ranges::hull;
 use crate::store::{ByteRange, FileId};

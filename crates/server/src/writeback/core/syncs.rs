@@ -1,4 +1,4 @@
-//! What of one file is not durable, and who waits for which sync.
+//! Dirty range tracking: what of one file is not durable, and who waits for which sync.
 //!
 //! One sync runs at a time. A file system reports a lost write once, to whichever sync comes first,
 //! so no success may be believed until every earlier sync's result is known.

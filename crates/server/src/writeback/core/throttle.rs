@@ -1,4 +1,4 @@
-//! How fast a client may write, given how near the dirty bounds are.
+//! Proportional write throttling: how fast a client may write, given how near the dirty bounds are.
 //!
 //! A level is the used share of the tightest bound. The allowed rate falls smoothly as it rises, so
 //! it settles where writers together match the disk, whose speed need not be known. Clients under

@@ -1,0 +1,25 @@
+//! What write-back keeps for each store.
+
+use std::sync::Arc;
+
+use super::file::Files;
+use super::hints::StreamTable;
+use crate::store::Store;
+
+/// All that is known of one store's files.
+pub(super) struct Tables {
+    pub(super) store: Arc<dyn Store>,
+    pub(super) files: Files,
+    pub(super) readers: StreamTable,
+    pub(super) writers: StreamTable,
+    /// Counts the stores that the server had before this one.
+    pub(super) serial: u64,
+}
+
+impl Tables {
+    pub(super) fn new(store: Arc<dyn Store>, serial: u64) -> Self {
+        let (readers, writers) = (StreamTable::new(), StreamTable::new());
+        Self { store, files: Files::new(), readers, writers, serial }
+    }
+}
+
