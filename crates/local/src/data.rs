@@ -92,7 +92,7 @@ impl LocalStore {
         };
         if let Some(writer) = self.tree().writers.get(node.id).filter(is_ready) {
             // The kernel lets an open descriptor go on, and this one may be another caller's.
-            let is_protected = is_local && node.anchor.is_protected()?;
+            let is_protected = is_local && node.is_protected()?;
             return if is_protected { Err(Error::NotPermitted) } else { Ok(writer) };
         }
         let shared = Arc::clone(&self.shared);

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use foldhash::fast::RandomState;
-use pacenfs_os::fs::Anchor;
+use pacenfs_os::fs::{Anchor, Status};
 use pacenfs_store::FileId;
 use parking_lot::RwLock;
 use rustix::fs::FileType;
@@ -35,6 +35,8 @@ pub(super) struct Node {
     pub access: AccessCache,
     /// Set on a new file that a sync of its directory would cover completely.
     pub is_as_created: AtomicBool,
+    /// Unset while its latest attributes show that it is neither immutable nor append-only.
+    may_be_protected: AtomicBool,
     used: SharedMoment,
     /// A hash of the directory and name that it was last looked up by.
     name_tag: AtomicU64,
@@ -58,6 +60,7 @@ impl Node {
             reader: OnceLock::new(),
             access: AccessCache::default(),
             is_as_created: AtomicBool::new(false),
+            may_be_protected: AtomicBool::new(true),
             used: SharedMoment::new(Moment::now()),
             name_tag: AtomicU64::new(0),
         }
@@ -65,6 +68,19 @@ impl Node {
 
     pub(super) fn key(&self) -> Key {
         self.id.into()
+    }
+
+    pub(super) fn note_status(&self, status: Status) -> Status {
+        // Reading first keeps a hot file's cache line shared between cores.
+        if self.may_be_protected.load(Relaxed) != status.is_protected {
+            self.may_be_protected.store(status.is_protected, Relaxed);
+        }
+        status
+    }
+
+    /// Usually costs no system call, since the server reads a file's attributes before a change.
+    pub(super) fn is_protected(&self) -> std::io::Result<bool> {
+        Ok(self.may_be_protected.load(Relaxed) && self.anchor.is_protected()?)
     }
 }
 

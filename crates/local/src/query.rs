@@ -70,14 +70,19 @@ impl LocalStore {
 
     pub(super) async fn attributes_of(&self, id: FileId) -> Result<Attributes> {
         let Some(node) = self.tree().trusted(id) else {
-            return Ok(describe(id, &self.find(id).await?.1));
+            let (node, status) = self.find(id).await?;
+            return Ok(describe(id, &node.note_status(status)));
         };
         let volume = node.volume;
         let status = match volume.is_recorded {
             true => {
-                Box::pin(self.identify_off_thread(move |tree| tree.recorded_status(&node))).await?
+                let ask = move |tree: &Tree| Ok(node.note_status(tree.recorded_status(&node)?));
+                Box::pin(self.identify_off_thread(ask)).await?
             }
-            false => self.with_node(node, |tree, node| Ok(tree.status(&node.anchor)?)).await?,
+            false => {
+                self.with_node(node, |tree, node| Ok(node.note_status(tree.status(&node.anchor)?)))
+                    .await?
+            }
         };
         if volume.has_removed(&status) {
             Box::pin(self.bury_off_thread(id)).await?;

@@ -72,6 +72,8 @@ pub struct Status {
     pub changed: Time,
     pub born: Option<Time>,
     pub is_mount_root: bool,
+    /// Immutable or append-only.
+    pub is_protected: bool,
 }
 
 impl Status {

@@ -41,6 +41,9 @@ impl Anchor {
             changed: time(raw.stx_ctime),
             born: (raw.stx_mask & StatxFlags::BTIME.bits() != 0).then(|| time(raw.stx_btime)),
             is_mount_root: raw.stx_attributes.contains(StatxAttributes::MOUNT_ROOT),
+            is_protected: raw
+                .stx_attributes
+                .intersects(StatxAttributes::IMMUTABLE | StatxAttributes::APPEND),
         })
     }
 

@@ -36,5 +36,6 @@ fn convert(raw: &Stat) -> Status {
         // Ids may rest on it, and macOS moves it back when an earlier modification time is set.
         born: None,
         is_mount_root: false,
+        is_protected: false,
     }
 }
