@@ -11,7 +11,7 @@ use super::BucketError;
 use super::layout::{DATA_FOLDER, HandleKey, INDEX_FOLDER, MARKER, Marker, PROBE_FOLDER};
 use super::redacted::cause_of;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_MARKER_LEN: u64 = 4096;
 const PROBES: u32 = 8;
 const RACERS: u32 = 2;
@@ -40,9 +40,8 @@ impl Admission<'_> {
                 None => self.mark().await,
             }
         };
-        let silence =
-            |_| BucketError::Unavailable(format!("no answer in {} s", PATIENCE.as_secs()));
-        tokio::time::timeout(PATIENCE, checks).await.map_err(silence)?
+        let silence = |_| BucketError::Unavailable(format!("no answer in {} s", TIMEOUT.as_secs()));
+        tokio::time::timeout(TIMEOUT, checks).await.map_err(silence)?
     }
 
     fn path(&self, name: &str) -> Path {

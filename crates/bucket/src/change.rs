@@ -1,46 +1,16 @@
 //! One atomic change of the index. Changes take turns, so what one has checked stays true.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use pacenfs_store::{ByteRange, Error, Result};
+use pacenfs_store::{Error, Result};
 use slatedb::WriteBatch;
 use tokio::sync::OwnedMutexGuard;
 
 use super::chunk::{ChunkId, Extents, ObjectId};
 use super::index::Sequence;
 use super::layout::{Key, Node, Record, Summary};
+use super::ledger::Ledger;
 use super::volume::Volume;
-
-/// What changes hand on to each other. Whoever holds it has the turn.
-#[derive(Default)]
-pub(super) struct Ledger {
-    pub summary: Summary,
-    pub last: Sequence,
-    /// The last batch that changed each file, and each chunk by an upload, unless it is durable.
-    files: BTreeMap<u64, Sequence>,
-    chunks: BTreeMap<ChunkId, Sequence>,
-    durable: Sequence,
-}
-
-impl Ledger {
-    pub fn new(summary: Summary) -> Self {
-        Self { summary, ..Self::default() }
-    }
-
-    /// The batch that must be durable for `range` of a file to be.
-    pub fn needed_for(&self, inode: u64, range: ByteRange) -> Sequence {
-        let chunks = self.chunks.range(ChunkId::covering(inode, range)).map(|(_, batch)| batch);
-        chunks.chain(self.files.get(&inode)).max().copied().unwrap_or_default()
-    }
-
-    fn forget_up_to(&mut self, durable: Sequence) {
-        if std::mem::replace(&mut self.durable, durable) != durable {
-            self.files.retain(|_, batch| *batch > durable);
-            self.chunks.retain(|_, batch| *batch > durable);
-        }
-    }
-}
 
 /// Nothing of it shows until it is applied.
 pub(super) struct Change {

@@ -18,7 +18,7 @@ const MAX_EXTENTS: usize = 64;
 const TOLERATED_WASTE: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct ChunkId {
+pub struct ChunkId {
     pub inode: u64,
     pub index: u64,
 }
@@ -47,7 +47,7 @@ impl ChunkId {
 
 /// Never used twice, so an object never changes and a cache of it is never out of date.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct ObjectId {
+pub struct ObjectId {
     pub chunk: ChunkId,
     /// Which of the bucket's writers made it.
     pub epoch: u32,
@@ -55,7 +55,7 @@ pub(super) struct ObjectId {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Extent {
+pub struct Extent {
     pub object: ObjectId,
     pub object_len: u32,
     /// Where it starts in the object.
@@ -73,7 +73,7 @@ impl Span for Extent {
     }
 }
 
-pub(super) type Extents = Spans<Extent>;
+pub type Extents = Spans<Extent>;
 
 impl Extents {
     /// Where `data` will be, once its spans are joined into `object`.

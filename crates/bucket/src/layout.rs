@@ -28,10 +28,10 @@ const KINDS: [FileKind; 7] = [
     FileKind::Fifo,
 ];
 
-pub(super) type HandleKey = [u8; 16];
+pub type HandleKey = [u8; 16];
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Marker {
+pub enum Marker {
     Known(HandleKey),
     OtherVersion(u32),
     Foreign,
@@ -71,11 +71,11 @@ impl ObjectId {
     }
 }
 
-pub(super) type KeyRange = (Bound<Vec<u8>>, Bound<Vec<u8>>);
+pub type KeyRange = (Bound<Vec<u8>>, Bound<Vec<u8>>);
 
 /// A key of the index.
 #[derive(Clone, Copy)]
-pub(super) enum Key<'a> {
+pub enum Key<'a> {
     /// Holds the [`Summary`].
     Summary,
     /// An inode number. Holds a [`Node`].
@@ -118,7 +118,7 @@ impl Key<'_> {
 }
 
 /// A value of the index.
-pub(super) trait Record: Sized {
+pub trait Record: Sized {
     fn write(&self, to: &mut Vec<u8>);
     fn read(from: &mut Fields<'_>) -> Option<Self>;
 
@@ -135,7 +135,7 @@ pub(super) trait Record: Sized {
     }
 }
 
-pub(super) struct Fields<'a>(&'a [u8]);
+pub struct Fields<'a>(&'a [u8]);
 
 impl<'a> Fields<'a> {
     fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
@@ -171,7 +171,7 @@ impl Record for () {
 
 /// The counters of the whole file system.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Summary {
+pub struct Summary {
     /// How many writers have opened it.
     pub epoch: u32,
     pub last_inode: u64,
@@ -202,7 +202,7 @@ impl Record for Summary {
 
 /// One file of any kind.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Node {
+pub struct Node {
     pub attributes: Attributes,
     /// The size that is stored. It leaves out what is only buffered, which a crash would turn to zeros.
     pub settled_size: u64,
@@ -278,7 +278,7 @@ impl Record for Node {
 
 /// What a name leads to.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Entry {
+pub struct Entry {
     pub inode: u64,
     pub cookie: Cookie,
 }
@@ -295,7 +295,7 @@ impl Record for Entry {
 }
 
 /// A name as a listing meets it.
-pub(super) struct Listed {
+pub struct Listed {
     pub inode: u64,
     pub name: Name,
 }

@@ -7,13 +7,14 @@ mod admission;
 mod buffers;
 mod cache;
 mod change;
+#[allow(missing_docs, reason = "public only as `formats`")]
 mod chunk;
 mod config;
 mod error;
-#[cfg(any(test, fuzzing))]
-pub mod fuzzing;
 mod index;
+#[allow(missing_docs, reason = "public only as `formats`")]
 mod layout;
+mod ledger;
 mod log_reader;
 mod names;
 mod objects;
@@ -27,6 +28,15 @@ mod tests;
 mod upload;
 mod volume;
 mod write;
+
+/// The parsers of what a bucket and its service hold. `pacenfs` does not export them.
+#[doc(hidden)]
+pub mod formats {
+    pub use crate::chunk::{Extents, ObjectId};
+    pub use crate::layout::{Entry, Listed, Marker, Node, Record, Summary};
+    pub use crate::redacted::summarize;
+    pub use crate::s3::parse_url;
+}
 
 use std::sync::Arc;
 use std::time::Duration;

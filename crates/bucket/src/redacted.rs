@@ -72,7 +72,7 @@ const QUOTES: [(&str, Option<&str>); 7] = [
     ("<", Some("an error reply")),
 ];
 
-pub(super) fn summarize(error: &(dyn StdError + 'static)) -> String {
+pub fn summarize(error: &(dyn StdError + 'static)) -> String {
     let text = error.to_string();
     // Only the first counts: any other is part of the reply.
     let quotes =

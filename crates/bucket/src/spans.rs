@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 /// Consecutive bytes, or the place where they are.
-pub(super) trait Span {
+pub trait Span {
     fn length(&self) -> u32;
     fn part(&self, range: Range<u32>) -> Self;
 }
@@ -23,7 +23,7 @@ impl Span for Bytes {
 
 /// Spans by their first byte. What lies between them is a hole.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Spans<T>(BTreeMap<u32, T>);
+pub struct Spans<T>(BTreeMap<u32, T>);
 
 impl<T> Default for Spans<T> {
     fn default() -> Self {

@@ -11,9 +11,9 @@
 //! The lowest claim gives way only to a call that did run, so they cannot all give way.
 
 use crate::Fingerprint;
-use crate::bucket::{Bucket, Slot, Slots};
+use crate::bucket::{Bucket, Slots};
 use crate::record::Reading;
-use crate::state::{Millis, State};
+use crate::state::{Millis, Slot, State};
 use crate::stats::Tally;
 use crate::table::Table;
 

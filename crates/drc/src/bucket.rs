@@ -5,14 +5,10 @@ use std::sync::atomic::Ordering::{Release, SeqCst};
 
 use crate::Fingerprint;
 use crate::memory::AtomicU64;
-use crate::state::State;
+use crate::state::{Slot, State};
 
 /// Slots in a bucket. loom explores every interleaving, so it gets few.
 pub(crate) const SLOTS: usize = if cfg!(loom) { 3 } else { 16 };
-
-/// A slot's position in its bucket.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Slot(pub(crate) usize);
 
 /// A set of slots. Where in its bucket a call lies is random, so a branch for each slot would be
 /// mispredicted on nearly every call.

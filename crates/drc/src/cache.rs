@@ -5,8 +5,7 @@ use std::ops::Deref;
 use std::time::Duration;
 
 use crate::arrival::{Arrival, Stop};
-use crate::bucket::Slot;
-use crate::state::State;
+use crate::state::{Slot, State};
 use crate::stats::{Counters, Event, Ticket};
 use crate::table::Table;
 use crate::{Config, Fingerprint, Reply, Stats};

@@ -15,7 +15,10 @@
 use std::time::Duration;
 
 use crate::Fingerprint;
-use crate::bucket::Slot;
+
+/// A slot's position in its bucket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Slot(pub(crate) usize);
 
 const PHASE_SHIFT: u32 = 61;
 const BELOW_PHASE: u64 = (1 << PHASE_SHIFT) - 1;

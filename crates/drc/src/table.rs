@@ -1,9 +1,9 @@
 //! Where a call's bucket and records lie.
 
-use crate::bucket::{Bucket, SLOTS, Slot};
+use crate::bucket::{Bucket, SLOTS};
 use crate::memory::Rows;
 use crate::record::Record;
-use crate::state::Millis;
+use crate::state::{Millis, Slot};
 use crate::{Config, Fingerprint};
 
 pub(crate) struct Table {

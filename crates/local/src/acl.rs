@@ -1,7 +1,7 @@
 //! POSIX access control lists, as acl(5) applies them, for when the kernel cannot be asked: about a
 //! caller whom the server cannot become, or about a program on a `noexec` mount.
 
-use pacenfs_os::fs::Anchor;
+use pacenfs_os::fs::PathFd;
 use pacenfs_store::{Attributes, Caller, Error, Permissions, Result};
 
 const VERSION: [u8; 4] = 2u32.to_le_bytes();
@@ -9,12 +9,8 @@ const NAMED_USER: u16 = 0x02;
 const OWNING_GROUP: u16 = 0x04;
 const NAMED_GROUP: u16 = 0x08;
 
-pub(super) fn permissions(
-    anchor: &Anchor,
-    caller: &Caller,
-    file: &Attributes,
-) -> Result<Permissions> {
-    let acl = if may_apply(caller, file) { anchor.access_acl()? } else { None };
+pub(super) fn permissions(fd: &PathFd, caller: &Caller, file: &Attributes) -> Result<Permissions> {
+    let acl = if may_apply(caller, file) { fd.access_acl()? } else { None };
     apply(acl.as_deref(), caller, file)
 }
 
@@ -24,7 +20,7 @@ fn may_apply(caller: &Caller, file: &Attributes) -> bool {
 }
 
 /// When a file has a list, its mode holds the mask in place of the group's rights.
-pub(super) fn apply(acl: Option<&[u8]>, caller: &Caller, file: &Attributes) -> Result<Permissions> {
+pub fn apply(acl: Option<&[u8]>, caller: &Caller, file: &Attributes) -> Result<Permissions> {
     let Some(acl) = acl else { return Ok(caller.permissions_by_mode(file)) };
     let (entries, _) = acl.strip_prefix(&VERSION).ok_or(Error::Io)?.as_chunks::<8>();
     let (mut as_user, mut as_member) = (None, None);

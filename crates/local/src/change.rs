@@ -3,19 +3,19 @@
 use std::fs::File;
 use std::io;
 
-use pacenfs_os::fs::{Anchor, TimeChange};
+use pacenfs_os::fs::{PathFd, TimeChange};
 use pacenfs_store::{Error, Result, SetAttributes, SetTime};
 use rustix::fs::FileType;
 
-use super::Shared;
+use super::backend::Backend;
 use super::node::Node;
-use super::tree::{Reached, worth};
+use super::reached::{Reached, worth};
 
-impl Shared {
+impl Backend {
     /// Applies `change`. A new size needs a descriptor that is open for `writing`.
     pub(super) fn apply(
         &self,
-        (anchor, kind): (&Anchor, FileType),
+        (fd, kind): (&PathFd, FileType),
         writing: Option<&File>,
         change: &SetAttributes,
     ) -> Result<()> {
@@ -24,13 +24,13 @@ impl Shared {
             writing.ok_or(Error::Invalid)?.set_len(size)?;
         }
         if change.uid.is_some() || change.gid.is_some() {
-            anchor.set_owner(change.uid, change.gid)?;
+            fd.set_owner(change.uid, change.gid)?;
         }
         // After the owner, because a new one clears the set-user-id and set-group-id bits.
         if let Some(mode) = change.mode.filter(|_| kind != FileType::Symlink) {
-            self.tree.modes.set(anchor, mode & 0o7777)?;
+            self.tree.modes.set(fd, mode & 0o7777)?;
         }
-        let set_times = || anchor.set_times(encode(change.accessed), encode(change.modified));
+        let set_times = || fd.set_times(encode(change.accessed), encode(change.modified));
         match (change.accessed, change.modified) {
             (None, None) => {}
             // Any writer may touch one time, as clients do when they truncate. The kernel would
@@ -38,7 +38,7 @@ impl Shared {
             (None, Some(SetTime::Now)) | (Some(SetTime::Now), None) => {
                 self.acting
                     .as_server(set_times)?
-                    .or_else(|_| anchor.set_times(TimeChange::Now, TimeChange::Now))?;
+                    .or_else(|_| fd.set_times(TimeChange::Now, TimeChange::Now))?;
             }
             _ => set_times()?,
         }
@@ -46,10 +46,10 @@ impl Shared {
     }
 
     pub(super) fn remove(&self, dir: &Node, name: &[u8], is_directory: bool) -> Result<()> {
-        let _locked = self.tree.lock_names(&[(dir.as_dir(), name)]);
+        let _locked = self.tree.recording.lock_names(&[(dir.as_dir(), name)]);
         let file = self.enter_to_unlink(dir, name)?;
-        let remove = || dir.anchor.remove(name, is_directory);
-        self.tree.modes.changing(&[&dir.anchor], remove).map_err(|error| match error.into() {
+        let remove = || dir.fd.remove(name, is_directory);
+        self.tree.modes.changing(&[&dir.fd], remove).map_err(|error| match error.into() {
             Error::Exists => Error::NotEmpty,
             error => error,
         })?;
@@ -63,13 +63,13 @@ impl Shared {
         (to, new_name): (&Node, &[u8]),
     ) -> Result<()> {
         let tree = &self.tree;
-        let _locked = tree.lock_names(&[(from.as_dir(), name), (to.as_dir(), new_name)]);
+        let _locked = tree.recording.lock_names(&[(from.as_dir(), name), (to.as_dir(), new_name)]);
         let moved = tree.enter(from.as_dir(), name)?;
         let replaced = self.enter_to_unlink(to, new_name).ok();
         // A directory that moves has its `..` rewritten.
-        let directories = [&from.anchor, &to.anchor, &moved.anchor];
+        let directories = [&from.fd, &to.fd, &moved.fd];
         let directories = &directories[..if moved.status.is_dir() { 3 } else { 2 }];
-        tree.modes.changing(directories, || from.anchor.rename(name, &to.anchor, new_name))?;
+        tree.modes.changing(directories, || from.fd.rename(name, &to.fd, new_name))?;
         // Between two names of one file, a rename does nothing.
         if replaced.as_ref().is_some_and(|replaced| replaced.key() == moved.key()) {
             return Ok(());
@@ -84,23 +84,23 @@ impl Shared {
             self.note_unlinked(replaced, to, new_name);
         }
         if let Some(id) = moved.known_id {
-            tree.record_link(id, to.as_dir(), new_name);
-            tree.record_unlink(id, (from.as_dir(), name), true);
-            tree.record_changes(id, &moved.anchor, &moved.volume);
+            tree.recording.record_link(id, to.as_dir(), new_name);
+            tree.recording.record_unlink(id, (from.as_dir(), name), true);
+            tree.recording.record_changes(id, &moved.fd, &moved.volume);
         }
         Ok(())
     }
 
     pub(super) fn link(&self, file: &Node, dir: &Node, name: &[u8]) -> Result<()> {
-        let _locked = self.tree.lock_names(&[(dir.as_dir(), name)]);
-        let link = || dir.anchor.link(name, &file.anchor);
-        self.tree.modes.changing(&[&dir.anchor], link).map_err(|error| match error.into() {
+        let _locked = self.tree.recording.lock_names(&[(dir.as_dir(), name)]);
+        let link = || dir.fd.link(name, &file.fd);
+        self.tree.modes.changing(&[&dir.fd], link).map_err(|error| match error.into() {
             // No name was looked up, so it is the file or the directory that has gone.
             Error::NotFound => Error::Stale,
             error => error,
         })?;
-        self.tree.record_link(file.id, dir.as_dir(), name);
-        if let Ok(status) = self.tree.fresh_status(&file.anchor) {
+        self.tree.recording.record_link(file.id, dir.as_dir(), name);
+        if let Ok(status) = self.tree.modes.fresh_status(&file.fd) {
             self.tree.note_entry(dir, name, file.id, &status);
         }
         Ok(())
@@ -109,7 +109,7 @@ impl Shared {
     /// Opens a name that is about to go. Its count of links will tell whether the file lives on.
     fn enter_to_unlink(&self, dir: &Node, name: &[u8]) -> io::Result<Reached> {
         let mut file = self.tree.enter(dir.as_dir(), name)?;
-        self.tree.refresh(&mut file)?;
+        file.refresh(&self.tree.modes)?;
         Ok(file)
     }
 
@@ -117,14 +117,14 @@ impl Shared {
     fn note_unlinked(&self, file: Reached, dir: &Node, name: &[u8]) {
         let tree = &self.tree;
         // Only the link count is proof: the file may have other names, or have been swapped.
-        let is_gone = file.anchor.status().is_ok_and(|now| file.volume.has_removed(&now));
+        let is_gone = file.fd.status().is_ok_and(|now| file.volume.has_removed(&now));
         let is_gone = file.known_id.map_or(is_gone, |id| {
             let has_other_names = !is_gone && !file.status.is_dir() && file.status.links > 1;
-            tree.record_changes(id, &file.anchor, &file.volume);
-            tree.record_unlink(id, (dir.as_dir(), name), has_other_names)
+            tree.recording.record_changes(id, &file.fd, &file.volume);
+            tree.recording.record_unlink(id, (dir.as_dir(), name), has_other_names)
         });
         match file.id() {
-            Ok(id) if is_gone => tree.bury(id),
+            Ok(id) if is_gone => tree.evict(id),
             id => {
                 tree.index.forget(file.key(), dir.key(), name);
                 tree.nodes.remove(file.key());

@@ -11,52 +11,38 @@ use pacenfs_os::is_shortage;
 use pacenfs_store::{ByteRange, Error, FileId, Result};
 use rustix::fs::FileType;
 
+use super::config::RangeSync;
 use super::node::Node;
+use super::store::LocalStore;
 use super::tree::Tree;
-use super::writers::{Turn, Writer};
-use super::{LocalStore, RangeSync};
-
-/// Settles what `Auto` means here.
-pub(super) fn choose(method: RangeSync) -> io::Result<RangeSync> {
-    match method {
-        RangeSync::Auto if fs::check_ring().is_ok() => Ok(RangeSync::IoUring),
-        RangeSync::Auto => Ok(RangeSync::Msync),
-        RangeSync::IoUring => fs::check_ring().map(|()| method).map_err(|error| {
-            io::Error::new(
-                io::ErrorKind::Unsupported,
-                format!("io_uring is not available: {error}"),
-            )
-        }),
-        RangeSync::Msync | RangeSync::Fsync => Ok(method),
-    }
-}
+use super::writers::{SyncGuard, Writer};
 
 impl LocalStore {
     pub(super) async fn make_durable(&self, id: FileId, range: ByteRange) -> Result<()> {
         // The change has been made, so a shortage of descriptors must not fail its sync.
         let found = self.node(id).await;
-        let (writer, shared) = (self.tree().writers.get(id), Arc::clone(&self.shared));
+        let (writer, backend) = (self.tree().writers.get(id), Arc::clone(&self.backend));
         let node = match found {
             Err(Error::TryLater) if writer.is_some() || self.tree().is_covered_by_root(id) => None,
             found => Some(found?),
         };
-        let turn = match &writer {
-            Some(writer) => Some(writer.turn().await),
+        let guard = match &writer {
+            Some(writer) => Some(writer.lock_syncs().await),
             None => None,
         };
         let commit = move || {
-            let (tree, method) = (&shared.tree, shared.range_sync);
-            let synced = match (node, writer.zip(turn.as_ref())) {
-                (Some(node), Some((writer, turn))) => {
-                    tree.sync_written(&node, writer, turn, range, method)
+            let (tree, method) = (&backend.tree, backend.range_sync);
+            let synced = match (node, writer.zip(guard.as_ref())) {
+                (Some(node), Some((writer, guard))) => {
+                    tree.sync_written(&node, writer, guard, range, method)
                 }
                 (Some(node), None) => tree.sync_unwritten(&node, range, method),
-                (None, Some((writer, turn))) => writer.sync(turn),
+                (None, Some((writer, guard))) => writer.sync(guard),
                 (None, None) => tree.sync_all_around(id),
             };
             tree.writers.report_loss(id).and(synced.map_err(Into::into))
         };
-        self.shared.syncs.run(None, commit).await
+        self.backend.syncs.run(None, commit).await
     }
 }
 
@@ -65,14 +51,14 @@ impl Tree {
         &self,
         node: &Node,
         writer: Arc<Writer>,
-        turn: &Turn,
+        guard: &SyncGuard,
         range: ByteRange,
         method: RangeSync,
     ) -> io::Result<()> {
-        writer.sync_by(turn, range, |file| {
+        writer.sync_by(guard, range, |file| {
             let ranged = if writer.is_parked && method == RangeSync::Msync {
                 // A mapping must be of a descriptor that can write. That one may miss an error.
-                let writing = node.anchor.open(Access::ReadWrite).ok();
+                let writing = node.fd.open(Access::ReadWrite).ok();
                 let synced = writing.and_then(|it| sync_range(node, &it, range, method));
                 synced.map(|synced| fs::take_write_error(file).and(synced))
             } else {
@@ -89,14 +75,14 @@ impl Tree {
         if !matches!(node.kind, FileType::RegularFile | FileType::Directory) {
             return self.sync_unopened(node);
         }
-        let file = match self.opening(|| self.modes.open(&node.anchor, Access::Read)) {
+        let file = match self.opening(|| self.modes.open(&node.fd, Access::Read)) {
             // FUSE hears only of syncs of the file itself.
             Err(error)
                 if error.kind() == io::ErrorKind::PermissionDenied
                     && node.kind == FileType::RegularFile
                     && !node.volume.is_local() =>
             {
-                self.opening(|| node.anchor.open(Access::Write))?
+                self.opening(|| node.fd.open(Access::Write))?
             }
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 return self.sync_unopened(node);
@@ -124,7 +110,7 @@ impl Tree {
         {
             route.truncate(route.iter().rposition(|byte| *byte == b'/').unwrap_or(0));
             if let Ok(Some(dir)) = self.follow(&route, parent)
-                && let Ok(dir) = self.opening(|| dir.anchor.open(Access::Read))
+                && let Ok(dir) = self.opening(|| dir.fd.open(Access::Read))
             {
                 if !is_covered_by_parent {
                     fs::sync_volume(&dir)?;

@@ -1,7 +1,9 @@
 //! The local store's settings.
 
+use std::io;
 use std::time::Duration;
 
+use pacenfs_os::fs;
 use pacenfs_os::fs::descriptor_limit;
 
 use super::usage::{PROCESS_USAGE, Usage};
@@ -30,6 +32,23 @@ pub enum RangeSync {
     Msync,
     /// `fsync` of the whole file, which costs as much as all of its unsynced data.
     Fsync,
+}
+
+impl RangeSync {
+    /// Settles what `Auto` means here.
+    pub(super) fn settle(self) -> io::Result<Self> {
+        match self {
+            Self::Auto if fs::check_ring().is_ok() => Ok(Self::IoUring),
+            Self::Auto => Ok(Self::Msync),
+            Self::IoUring => fs::check_ring().map(|()| self).map_err(|error| {
+                io::Error::new(
+                    io::ErrorKind::Unsupported,
+                    format!("io_uring is not available: {error}"),
+                )
+            }),
+            Self::Msync | Self::Fsync => Ok(self),
+        }
+    }
 }
 
 /// Bounds and fallbacks that only tests choose.

@@ -4,15 +4,15 @@ use std::fs::File;
 use std::io;
 use std::sync::atomic::Ordering::SeqCst;
 
-use pacenfs_os::fs::{Anchor, Family, Status};
+use pacenfs_os::fs::{Family, PathFd, Status};
 use pacenfs_store::{Attributes, Device, Error, NewFile, Result, SetAttributes};
 use rustix::fs::FileType;
 
-use super::Shared;
+use super::backend::Backend;
 use super::modes::chmod_drops_group_bit;
 use super::node::Node;
 use super::query::describe;
-use super::tree::Reached;
+use super::reached::Reached;
 
 const SET_GROUP_ID: u32 = 0o2000;
 
@@ -40,7 +40,7 @@ impl From<NewFile<'_>> for Blueprint {
 
 /// One file to be made.
 pub(super) struct Creation<'a> {
-    pub shared: &'a Shared,
+    pub backend: &'a Backend,
     pub dir: &'a Node,
     pub name: &'a [u8],
     pub initial: SetAttributes,
@@ -55,14 +55,14 @@ struct Made {
 
 impl Creation<'_> {
     pub(super) fn run(&self, blueprint: &Blueprint) -> Result<Attributes> {
-        let tree = &self.shared.tree;
-        let _locked = tree.lock_names(&[(self.dir.as_dir(), self.name)]);
+        let tree = &self.backend.tree;
+        let _locked = tree.recording.lock_names(&[(self.dir.as_dir(), self.name)]);
         let Made { mut reached, writing, was_adjusted } = match blueprint {
             Blueprint::Regular => self.make_regular(),
             other => self.make_other(other),
         }
         .map_err(|error| if error == Error::NotFound { Error::Stale } else { error })?;
-        tree.record_new(self.dir.as_dir(), self.name, &mut reached)?;
+        tree.recording.record_new(self.dir.as_dir(), self.name, &mut reached)?;
         let (node, status) = tree.adopt_entry(self.dir, self.name, reached)?;
         match writing {
             Some(file) => drop(tree.keep_writer(&node, file)),
@@ -75,12 +75,12 @@ impl Creation<'_> {
         self.initial.mode.unwrap_or(0o600) & 0o7777
     }
 
-    fn in_dir<T>(&self, change: impl Fn(&Anchor) -> io::Result<T>) -> io::Result<T> {
-        self.shared.tree.modes.changing(&[&self.dir.anchor], || change(&self.dir.anchor))
+    fn in_dir<T>(&self, change: impl Fn(&PathFd) -> io::Result<T>) -> io::Result<T> {
+        self.backend.tree.modes.changing(&[&self.dir.fd], || change(&self.dir.fd))
     }
 
     fn make_regular(&self) -> Result<Made> {
-        let tree = &self.shared.tree;
+        let tree = &self.backend.tree;
         // Times may be the verifier of an exclusive create, and then must come with the name.
         let has_times = self.initial.accessed.is_some() || self.initial.modified.is_some();
         if has_times
@@ -88,7 +88,7 @@ impl Creation<'_> {
             && let Ok(file) = self.in_dir(|dir| dir.make_unnamed_file(self.mode()))
             && let Ok(made) = self.finish_regular(file)
         {
-            match self.in_dir(|dir| dir.link(self.name, &made.reached.anchor)) {
+            match self.in_dir(|dir| dir.link(self.name, &made.reached.fd)) {
                 Ok(()) => return self.name_made(made),
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
                     return Err(Error::Exists);
@@ -102,18 +102,18 @@ impl Creation<'_> {
     }
 
     fn finish_regular(&self, file: File) -> Result<Made> {
-        let tree = &self.shared.tree;
-        let anchor = tree.opening(|| self.dir.anchor.made_child(self.name, &file))?;
-        let status = tree.status(&anchor)?;
-        self.adjust(Reached::new(anchor, status, self.dir.volume), Some(file))
+        let tree = &self.backend.tree;
+        let fd = tree.opening(|| self.dir.fd.made_child(self.name, &file))?;
+        let status = tree.status(&fd)?;
+        self.adjust(Reached::new(fd, status, self.dir.volume), Some(file))
     }
 
     fn name_made(&self, mut made: Made) -> Result<Made> {
-        let tree = &self.shared.tree;
-        // An anchor from before the link would never learn the name, nor follow it when it moves.
+        let tree = &self.backend.tree;
+        // A path descriptor from before the link would never learn the name, nor follow it when it moves.
         match tree.open_entry(self.dir.as_dir(), self.name) {
             Ok(named) if named.key() == made.reached.key() => made.reached = named,
-            _ => made.reached.status = tree.status(&made.reached.anchor)?,
+            _ => made.reached.status = tree.status(&made.reached.fd)?,
         }
         Ok(made)
     }
@@ -130,7 +130,7 @@ impl Creation<'_> {
             _ => dir.make_directory(name, mode).map(|()| FileType::Directory),
         })?;
         let undo = |_: &Error| self.undo(kind == FileType::Directory);
-        match self.shared.tree.open_entry(self.dir.as_dir(), name).map_err(Error::from) {
+        match self.backend.tree.open_entry(self.dir.as_dir(), name).map_err(Error::from) {
             Ok(reached) if reached.status.kind == kind => {
                 self.adjust(reached, None).inspect_err(undo)
             }
@@ -154,22 +154,22 @@ impl Creation<'_> {
             // A caller outside the directory's group would clear the bit that it inherited.
             let keeps_group_bit = made.is_dir()
                 && made.mode & SET_GROUP_ID != 0
-                && self.shared.acting.is_user(made.uid);
+                && self.backend.acting.is_user(made.uid);
             if let Some(mode) = change.mode.take_if(|_| keeps_group_bit) {
-                self.shared.acting.as_server(|| reached.anchor.set_mode(mode))??;
+                self.backend.acting.as_server(|| reached.fd.set_mode(mode))??;
             }
             self.apply(&reached, writing.as_ref(), change)?;
-            reached.status = self.shared.tree.status(&reached.anchor)?;
+            reached.status = self.backend.tree.status(&reached.fd)?;
         }
-        self.shared.tree.modes.note_given(&reached.status);
+        self.backend.tree.modes.note_given(&reached.status);
         Ok(Made { reached, writing, was_adjusted })
     }
 
     /// Like `open` and `mkdir`, this does not fail for an owner or a mode that the file system has
     /// no place for. On FAT a new file is not even its maker's to change.
     fn apply(&self, made: &Reached, writing: Option<&File>, change: SetAttributes) -> Result<()> {
-        let (Shared { acting, .. }, none) = (self.shared, SetAttributes::default());
-        let apply = |part| self.shared.apply((&made.anchor, made.status.kind), writing, &part);
+        let (Backend { acting, .. }, none) = (self.backend, SetAttributes::default());
+        let apply = |part| self.backend.apply((&made.fd, made.status.kind), writing, &part);
         let has_fixed_owner =
             made.volume.family == Family::Fat || made.status.uid != acting.present_uid();
         let tolerate = |applied, may_be_refused| match applied {
@@ -192,11 +192,11 @@ impl Creation<'_> {
         let inherited = if made.is_dir() { made.mode & SET_GROUP_ID } else { 0 };
         let mut mode = self.mode() | inherited;
         // A default access control list takes the umask's place, and has the last word.
-        if (mode ^ made.mode) & 0o777 != 0 && self.dir.anchor.has_default_acl()? {
+        if (mode ^ made.mode) & 0o777 != 0 && self.dir.fd.has_default_acl()? {
             mode = mode & !0o777 | made.mode & 0o777;
         }
         // What the umask took matters less than the bit that the directory has inherited.
-        let is_ordinary_user = self.shared.acting.only_user().is_some();
+        let is_ordinary_user = self.backend.acting.only_user().is_some();
         if is_ordinary_user && inherited != 0 && chmod_drops_group_bit(made)? {
             return Ok(None);
         }

@@ -6,16 +6,18 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use pacenfs_os::fs::{self, Access, Patience, WriteSync};
+use pacenfs_os::fs::{self, Access, IoMode, WriteSync};
 use pacenfs_store::{ByteRange, Caller, Error, FileId, Result, Stability, Written};
 use rustix::fs::FileType;
 use smallvec::SmallVec;
 
+use super::acting;
+use super::backend::Backend;
 use super::modes::is_denial;
 use super::node::Node;
+use super::store::LocalStore;
 use super::tree::Tree;
-use super::writers::{Turn, Writer};
-use super::{LocalStore, Shared, acting};
+use super::writers::{SyncGuard, Writer};
 
 /// From this size, a write takes longer than waking a thread does.
 const LONG_WRITE: usize = 512 << 10;
@@ -28,15 +30,15 @@ impl LocalStore {
         require_regular(&node)?;
         let count = LAST_OFFSET.saturating_sub(offset).min(count.into()) as usize;
         let mut read = Read { offset, count, data: Vec::new() };
-        if let Some(patience) = self.tree().without_blocking(&node.volume)
-            && let Ok(file) = reader(&node, || node.anchor.open(Access::Read))
-            && read.finish(file, patience).is_ok()
+        if let Some(io_mode) = self.tree().without_blocking(&node.volume)
+            && let Ok(file) = reader(&node, || node.fd.open(Access::Read))
+            && read.finish(file, io_mode).is_ok()
         {
             return Ok(read.into_bytes());
         }
         // If that was more than a cold cache, the kernel reports the fault again.
         Box::pin(self.read_off_thread(move |tree| {
-            read.finish(tree.reader(&node)?, Patience::Wait)?;
+            read.finish(tree.reader(&node)?, IoMode::Wait)?;
             Ok(read.into_bytes())
         }))
         .await
@@ -50,7 +52,7 @@ impl LocalStore {
         data: &[Bytes],
         stability: Stability,
     ) -> Result<Written> {
-        let (node, identity) = (self.node(id).await?, self.shared.acting.identity_for(caller)?);
+        let (node, identity) = (self.node(id).await?, self.backend.acting.identity_for(caller)?);
         let in_memory = node.volume.is_in_memory();
         let writer = self.writer(caller, Arc::clone(&node)).await?;
         if node.volume.is_local() && !writer.was_opened_by(caller) {
@@ -68,15 +70,15 @@ impl LocalStore {
                 let range = ByteRange::at(offset, length as u64);
                 writer.write_unstably(range, |file| write_unsynced(file, offset, &data))
             };
-            self.shared.changes.run(identity, write).await?
+            self.backend.changes.run(identity, write).await?
         } else {
-            let (shared, turn) = (Arc::clone(&self.shared), writer.turn().await);
+            let (backend, guard) = (Arc::clone(&self.backend), writer.lock_syncs().await);
             let write = move || {
-                let written = shared.tree.write_stably(&writer, &turn, offset, &data, stability);
-                shared.tree.release_program(&node, writer);
+                let written = backend.tree.write_stably(&writer, &guard, offset, &data, stability);
+                backend.tree.release_program(&node, writer);
                 written
             };
-            self.shared.syncs.run(identity, write).await?
+            self.backend.syncs.run(identity, write).await?
         };
         Ok(Written::new(count, stability))
     }
@@ -86,7 +88,7 @@ impl LocalStore {
         require_regular(&node)?;
         // A FUSE daemon may decide only when a file is opened, so there each caller opens it.
         let is_local = node.volume.is_local();
-        let opener = if is_local { None } else { self.shared.acting.identity_for(caller)? };
+        let opener = if is_local { None } else { self.backend.acting.identity_for(caller)? };
         let is_ready = |writer: &Arc<Writer>| {
             !writer.is_parked && opener.as_ref().is_none_or(|it| writer.was_opened_by(it))
         };
@@ -95,8 +97,8 @@ impl LocalStore {
             let is_protected = is_local && node.is_protected()?;
             return if is_protected { Err(Error::NotPermitted) } else { Ok(writer) };
         }
-        let shared = Arc::clone(&self.shared);
-        self.shared.changes.run(opener, move || shared.open_writer(&node)).await
+        let backend = Arc::clone(&self.backend);
+        self.backend.changes.run(opener, move || backend.open_writer(&node)).await
     }
 
     pub(super) fn hint_read(&self, id: FileId, range: ByteRange) {
@@ -120,18 +122,18 @@ impl LocalStore {
 
     /// A hint promises nothing, so it may be dropped or fail.
     fn hint(&self, work: impl FnOnce(&Tree) -> io::Result<()> + Send + 'static) {
-        let shared = Arc::clone(&self.shared);
-        let _ = self.shared.hints.start(move || drop(work(&shared.tree)));
+        let backend = Arc::clone(&self.backend);
+        let _ = self.backend.hints.start(move || drop(work(&backend.tree)));
     }
 }
 
-impl Shared {
+impl Backend {
     /// Opens `node` as whoever this thread is. The owner is let in whatever the mode.
     fn open_writer(&self, node: &Node) -> Result<Arc<Writer>> {
         let tree = &self.tree;
         let Some(caller) = acting::present_caller() else { return Ok(tree.writer(node)?) };
         match tree.open_to_write(node) {
-            Err(error) if is_denial(&error) && tree.status(&node.anchor)?.uid == caller.uid => {
+            Err(error) if is_denial(&error) && tree.status(&node.fd)?.uid == caller.uid => {
                 let writer = self.acting.as_server(|| tree.writer(node))??;
                 writer.note_opener(caller);
                 Ok(writer)
@@ -143,7 +145,7 @@ impl Shared {
 
 impl Tree {
     fn reader<'a>(&self, node: &'a Node) -> io::Result<&'a File> {
-        reader(node, || self.opening(|| self.modes.open(&node.anchor, Access::Read)))
+        reader(node, || self.opening(|| self.modes.open(&node.fd, Access::Read)))
     }
 
     fn writer(&self, node: &Node) -> io::Result<Arc<Writer>> {
@@ -152,7 +154,7 @@ impl Tree {
         }
         let file = match self.open_to_write(node) {
             Err(error) if is_denial(&error) => {
-                self.opening(|| self.modes.open(&node.anchor, Access::ReadWrite))?
+                self.opening(|| self.modes.open(&node.fd, Access::ReadWrite))?
             }
             opened => opened?,
         };
@@ -161,8 +163,8 @@ impl Tree {
 
     fn open_to_write(&self, node: &Node) -> io::Result<File> {
         // Only a ranged sync by mapping needs to read, and it has a fallback.
-        match self.opening(|| node.anchor.open(Access::ReadWrite)) {
-            Err(error) if is_denial(&error) => self.opening(|| node.anchor.open(Access::Write)),
+        match self.opening(|| node.fd.open(Access::ReadWrite)) {
+            Err(error) if is_denial(&error) => self.opening(|| node.fd.open(Access::Write)),
             opened => opened,
         }
     }
@@ -172,13 +174,13 @@ impl Tree {
         if let Some(caller) = acting::present_caller().filter(|_| !node.volume.is_local()) {
             writer.note_opener(caller);
         }
-        self.bell.ring();
+        self.wakeup.wake();
         writer
     }
 
     /// A program that has just been copied is about to be run, which `writer` would prevent.
     pub(super) fn release_program(&self, node: &Node, writer: Arc<Writer>) {
-        if node.anchor.status().is_ok_and(|status| status.mode & 0o111 != 0) {
+        if node.fd.status().is_ok_and(|status| status.mode & 0o111 != 0) {
             self.writers.close_if_clean(writer);
         }
     }
@@ -186,7 +188,7 @@ impl Tree {
     pub(super) fn write_stably(
         &self,
         writer: &Writer,
-        turn: &Turn,
+        guard: &SyncGuard,
         offset: u64,
         data: &[Bytes],
         stability: Stability,
@@ -200,7 +202,7 @@ impl Tree {
         let (mut count, mut failure) = write_pieces(&writer.file, offset, data, sync);
         if sync == WriteSync::Nothing
             && count > 0
-            && let Err(error) = writer.sync(turn)
+            && let Err(error) = writer.sync(guard)
         {
             (count, failure) = (0, Some(error.into()));
         }
@@ -238,11 +240,11 @@ struct Read {
 }
 
 impl Read {
-    fn finish(&mut self, file: &File, patience: Patience) -> io::Result<()> {
+    fn finish(&mut self, file: &File, io_mode: IoMode) -> io::Result<()> {
         while self.data.len() < self.count {
             let (rest, offset) =
                 (self.count - self.data.len(), self.offset + self.data.len() as u64);
-            if fs::read_at(file, &mut self.data, rest, offset, patience)? == 0 {
+            if fs::read_at(file, &mut self.data, rest, offset, io_mode)? == 0 {
                 break;
             }
         }

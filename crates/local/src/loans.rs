@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use pacenfs_os::fs::{Anchor, Status};
+use pacenfs_os::fs::{PathFd, Status};
 
 const FILE_NAME: &str = "lent-modes";
 const HEADER: &str = "pacenfs lent modes 1\n";
@@ -30,7 +30,7 @@ impl Loan {
         file.inode == self.inode && (file.mode ^ (self.mode | self.bits)) & !SET_IDS == 0
     }
 
-    pub(super) fn take_back(&self, file: &Anchor) -> io::Result<()> {
+    pub(super) fn take_back(&self, file: &PathFd) -> io::Result<()> {
         let now = file.status()?;
         if self.is_held_by(&now) { file.set_mode(now.mode & !self.bits) } else { Ok(()) }
     }
@@ -38,12 +38,12 @@ impl Loan {
 
 pub(super) struct Record {
     path: PathBuf,
-    root: Anchor,
+    root: PathFd,
 }
 
 impl Record {
     /// Takes back the loans that the record in `state_dir` has for the export at `root`.
-    pub(super) fn recover(state_dir: &Path, root: Anchor) -> io::Result<Self> {
+    pub(super) fn recover(state_dir: &Path, root: PathFd) -> io::Result<Self> {
         let record = Self { path: state_dir.join(FILE_NAME), root };
         let text = match fs::read(&record.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
@@ -58,7 +58,7 @@ impl Record {
             .iter()
             .zip(&files)
             .filter_map(|((loan, _), file)| {
-                let is_it = |file: &&Anchor| file.status().is_ok_and(|it| it.inode == loan.inode);
+                let is_it = |file: &&PathFd| file.status().is_ok_and(|it| it.inode == loan.inode);
                 let in_place = file.as_ref().filter(is_it).and_then(|file| file.again().ok());
                 // The loan may have been for moving it into another of them.
                 let moved = || files.iter().flatten().find_map(|dir| entry(dir, loan.inode));
@@ -79,13 +79,13 @@ impl Record {
         Ok(record)
     }
 
-    fn open(&self, path: &[u8]) -> io::Result<Anchor> {
+    fn open(&self, path: &[u8]) -> io::Result<PathFd> {
         let mut names = path.split(|byte| *byte == b'/').filter(|it| !matches!(*it, b"" | b".."));
         names.try_fold(self.root.again()?, |dir, name| dir.child(name))
     }
 
     /// Returns when the record is durable.
-    pub(super) fn write(&self, loans: &[(&Anchor, Loan)]) -> io::Result<()> {
+    pub(super) fn write(&self, loans: &[(&PathFd, Loan)]) -> io::Result<()> {
         let (root, mut text) = (self.root.last_path()?, HEADER.to_owned());
         for (file, Loan { inode, mode, bits }) in loans {
             let path = file.last_path()?;
@@ -109,7 +109,7 @@ impl Record {
 }
 
 /// The entry of `dir` that has this inode number.
-fn entry(dir: &Anchor, inode: u64) -> Option<Anchor> {
+fn entry(dir: &PathFd, inode: u64) -> Option<PathFd> {
     use std::os::unix::ffi::OsStrExt;
 
     let entries = fs::read_dir(std::ffi::OsStr::from_bytes(&dir.last_path().ok()?)).ok()?;

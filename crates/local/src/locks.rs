@@ -12,8 +12,9 @@ use pacenfs_os::record_locks::{self, Hold};
 use pacenfs_store::{ByteRange, Error, FileId, FileLocks, LockKind, Result, async_trait};
 use rustix::fs::FileType;
 
+use super::backend::Backend;
+use super::store::LocalStore;
 use super::usage::Counted;
-use super::{LocalStore, Shared};
 
 /// The locked files of all the stores of this process.
 static OPEN: AtomicUsize = AtomicUsize::new(0);
@@ -22,7 +23,7 @@ static MAX_OPEN: LazyLock<usize> = LazyLock::new(|| descriptor_limit() / 4);
 struct Locked {
     /// `None` only while it is dropped.
     file: Option<Arc<File>>,
-    shared: Arc<Shared>,
+    backend: Arc<Backend>,
     /// Whether the kernel keeps the locks itself, and so answers without waiting.
     is_native: bool,
     _counted: Counted,
@@ -50,10 +51,10 @@ impl LocalStore {
         let access = if strongest == LockKind::Shared { Access::Read } else { Access::ReadWrite };
         let is_native = node.volume.is_native();
         let opening = self.read_off_thread(move |tree| {
-            Ok(Arc::new(tree.opening(|| tree.modes.open(&node.anchor, access))?))
+            Ok(Arc::new(tree.opening(|| tree.modes.open(&node.fd, access))?))
         });
-        let (file, shared) = (Some(opening.await?), Arc::clone(&self.shared));
-        Ok(Some(Box::new(Locked { file, shared, is_native, _counted: counted })))
+        let (file, backend) = (Some(opening.await?), Arc::clone(&self.backend));
+        Ok(Some(Box::new(Locked { file, backend, is_native, _counted: counted })))
     }
 }
 
@@ -66,7 +67,7 @@ impl Locked {
         if self.is_native {
             return Ok(work(&file)?);
         }
-        self.shared.reads.run(None, move || Ok(work(&file)?)).await
+        self.backend.reads.run(None, move || Ok(work(&file)?)).await
     }
 }
 
@@ -106,7 +107,7 @@ impl Drop for Locked {
         let Some(file) = self.file.take() else { return };
         // Closing can block: it frees the space of a removed file, or goes over a network.
         if !self.is_native || file.metadata().is_ok_and(|file| file.nlink() == 0) {
-            let _ = self.shared.hints.start(move || drop(file));
+            let _ = self.backend.hints.start(move || drop(file));
         }
     }
 }

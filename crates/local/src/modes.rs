@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use foldhash::HashMap;
 use pacenfs_os::child::{self, UserNamespace};
-use pacenfs_os::fs::{Access, Anchor, Status, Time};
+use pacenfs_os::fs::{Access, PathFd, Status, Time};
 use pacenfs_os::{identity, is_shortage};
 use pacenfs_store::Timestamp;
 use parking_lot::Mutex;
@@ -23,7 +23,7 @@ use super::loans::{Loan, Record};
 
 const OWNER_READS: u32 = 0o400;
 const OWNER_WRITES: u32 = 0o200;
-const OWNER_SEARCHES: u32 = Anchor::BITS_TO_SEARCH;
+const OWNER_SEARCHES: u32 = PathFd::BITS_TO_SEARCH;
 const SET_GROUP_ID: u32 = 0o2000;
 /// At least so many of the latest modes that clients gave are remembered, and at most twice that.
 const REMEMBERED_MODES: usize = 1 << 15;
@@ -60,7 +60,7 @@ pub(super) struct Modes {
     record: OnceLock<Record>,
     given: Mutex<GivenModes>,
     /// Held through a loan, and through each real change of mode.
-    turn: Mutex<()>,
+    loan_lock: Mutex<()>,
     /// With their files' devices.
     loans: Mutex<Vec<(u64, Loan)>>,
     /// Counts the starts and ends of lending, so it is odd meanwhile.
@@ -76,19 +76,24 @@ impl Modes {
             namespace: OnceLock::new(),
             record: OnceLock::new(),
             given: Mutex::default(),
-            turn: Mutex::new(()),
+            loan_lock: Mutex::new(()),
             loans: Mutex::default(),
             sequence: AtomicU64::new(0),
         }
     }
 
     /// Takes back what a crash left on loan below `root`, and records later loans in `state_dir`.
-    pub(super) fn open_record(&self, state_dir: &Path, root: &Anchor) -> io::Result<()> {
-        let _no_loans = self.turn.lock();
+    pub(super) fn open_record(&self, state_dir: &Path, root: &PathFd) -> io::Result<()> {
+        let _no_loans = self.loan_lock.lock();
         if self.record.get().is_none() {
             let _ = self.record.set(Record::recover(state_dir, root.again()?)?);
         }
         Ok(())
+    }
+
+    /// The true status of `file`, past any cache of the kernel's.
+    pub(super) fn fresh_status(&self, file: &PathFd) -> io::Result<Status> {
+        file.refresh().and_then(|()| self.status(file))
     }
 
     /// What `stat` gives, without any bits on loan. It takes a lock only around a loan.
@@ -106,10 +111,10 @@ impl Modes {
     }
 
     /// The true status of `file`, even if it must be asked of a directory that shuts out its owner.
-    pub(super) fn status(&self, file: &Anchor) -> io::Result<Status> {
+    pub(super) fn status(&self, file: &PathFd) -> io::Result<Status> {
         let stat = || self.true_status(|| file.status());
         match stat() {
-            Err(error) if !Anchor::FOLLOWS_FILE && is_denial(&error) => {
+            Err(error) if !PathFd::FOLLOWS_FILE && is_denial(&error) => {
                 self.overriding(&[&file.needed_parent().ok_or(error)?], OWNER_SEARCHES, stat)
             }
             status => status,
@@ -117,8 +122,8 @@ impl Modes {
     }
 
     /// Really changes the mode of `file`, for a client.
-    pub(super) fn set(&self, file: &Anchor, mode: u32) -> io::Result<()> {
-        let Some(_no_loans) = self.owner.map(|_| self.turn.lock()) else {
+    pub(super) fn set(&self, file: &PathFd, mode: u32) -> io::Result<()> {
+        let Some(_no_loans) = self.owner.map(|_| self.loan_lock.lock()) else {
             return file.set_mode(mode);
         };
         file.set_mode(mode)?;
@@ -135,11 +140,11 @@ impl Modes {
     }
 
     /// Opens `file`, even if its mode shuts out its owner. This may block.
-    pub(super) fn open(&self, file: &Anchor, access: Access) -> io::Result<File> {
+    pub(super) fn open(&self, file: &PathFd, access: Access) -> io::Result<File> {
         let needed = if access == Access::Read { OWNER_READS } else { OWNER_READS | OWNER_WRITES };
         match self.overriding(&[file], needed, || file.open(access)) {
             // Where opening goes by name, a directory must let itself be searched.
-            Err(error) if !Anchor::FOLLOWS_FILE && is_denial(&error) => {
+            Err(error) if !PathFd::FOLLOWS_FILE && is_denial(&error) => {
                 let parent = file.needed_parent();
                 let files: Vec<_> = parent.iter().chain([file]).collect();
                 self.overriding(&files, needed | OWNER_SEARCHES, || file.open(access))
@@ -150,7 +155,7 @@ impl Modes {
 
     /// The entry `name` of `dir`, even if its mode shuts out its owner. A handle has to work
     /// whatever the modes of the directories above its file. This may block.
-    pub(super) fn child(&self, dir: &Anchor, name: &[u8]) -> io::Result<Anchor> {
+    pub(super) fn child(&self, dir: &PathFd, name: &[u8]) -> io::Result<PathFd> {
         self.overriding(&[dir], OWNER_SEARCHES, || dir.child(name))
     }
 
@@ -158,7 +163,7 @@ impl Modes {
     /// `tar` fills a read-only directory without making it writable first.
     pub(super) fn changing<T>(
         &self,
-        directories: &[&Anchor],
+        directories: &[&PathFd],
         change: impl Fn() -> io::Result<T>,
     ) -> io::Result<T> {
         self.overriding(directories, OWNER_WRITES | OWNER_SEARCHES, change)
@@ -167,7 +172,7 @@ impl Modes {
     /// Runs `attempt`, and if it is denied, again as if `files` had the `needed` bits.
     fn overriding<T>(
         &self,
-        files: &[&Anchor],
+        files: &[&PathFd],
         needed: u32,
         attempt: impl Fn() -> io::Result<T>,
     ) -> io::Result<T> {
@@ -175,7 +180,7 @@ impl Modes {
             Err(error) if is_denial(&error) && self.owner.is_some() => {}
             result => return result,
         }
-        let is_own = |file: &&Anchor| file.status().is_ok_and(|it| self.owner == Some(it.uid));
+        let is_own = |file: &&PathFd| file.status().is_ok_and(|it| self.owner == Some(it.uid));
         if files.iter().any(is_own)
             && let Some(namespace) = self.namespace()
         {
@@ -203,11 +208,11 @@ impl Modes {
     /// Runs `attempt` with the `needed` bits set on those of `files` that may borrow them.
     fn lending<T>(
         &self,
-        files: &[&Anchor],
+        files: &[&PathFd],
         needed: u32,
         attempt: impl Fn() -> io::Result<T>,
     ) -> io::Result<T> {
-        let _turn = self.turn.lock();
+        let _turn = self.loan_lock.lock();
         let (mut loans, mut announced) = (Vec::new(), Vec::new());
         for &file in files {
             let status = file.status()?;
@@ -236,7 +241,7 @@ impl Modes {
             let each = loans[..lent.get()].iter().rev().map(|(file, loan)| loan.take_back(file));
             each.fold(Ok(()), io::Result::and)
         };
-        let lend = |(file, loan): &(&Anchor, Loan)| {
+        let lend = |(file, loan): &(&PathFd, Loan)| {
             // Another program has had the time of a sync to set another mode.
             if file.status()?.mode != loan.mode {
                 return Err(io::Error::from_raw_os_error(libc::EAGAIN));

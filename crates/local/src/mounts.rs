@@ -2,29 +2,18 @@
 //!
 //! An id does not tell: a bind mount shows files under the ids that they have anyway.
 
-use std::ffi::OsString;
 use std::io;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::PathBuf;
+use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
-use pacenfs_os::fs::Status;
 use pacenfs_os::mounts::{self, Crossed, MountTable};
 use pacenfs_store::{Error, FileId, Name, Result};
 
-use super::LocalStore;
+use super::location::Location;
 use super::node::Node;
-use super::tree::{Reached, Tree};
-
-/// Where a file is on this machine.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Location {
-    pub path: PathBuf,
-    pub mount: u64,
-    pub inode: u64,
-    /// Never set before Linux 5.8, or on other systems.
-    pub is_mount_root: bool,
-}
+use super::reached::Reached;
+use super::store::LocalStore;
+use super::tree::Tree;
 
 #[doc(hidden)]
 impl LocalStore {
@@ -52,7 +41,7 @@ impl LocalStore {
         for _ in 0..2 {
             let node = self.node(id).await?;
             let mount = self.mount_of(&node).await?;
-            if mount == own || self.tree().is_uncovered(&node) {
+            if mount == own || self.tree().bare_root.has_reached(&node) {
                 return Ok(Vec::new());
             }
             if let Some(way) = MountTable::current()?.between(own, mount) {
@@ -80,7 +69,7 @@ impl LocalStore {
         }
         let name = name.clone();
         self.read_off_thread(move |tree| {
-            let entry = tree.opening(|| tree.modes.child(&dir.anchor, name.as_bytes()))?;
+            let entry = tree.opening(|| tree.modes.child(&dir.fd, name.as_bytes()))?;
             table.between(below, mounts::of(entry.on_same_volume())?).ok_or(Error::TryLater)
         })
         .await
@@ -124,22 +113,5 @@ impl Tree {
             }
         }
         Ok(None)
-    }
-}
-
-impl Node {
-    pub(super) fn mount(&self) -> io::Result<u64> {
-        match self.mount.get() {
-            Some(mount) => Ok(*mount),
-            None => {
-                mounts::of(self.anchor.on_same_volume()).map(|it| *self.mount.get_or_init(|| it))
-            }
-        }
-    }
-
-    pub(super) fn location(&self) -> io::Result<Location> {
-        let Status { inode, is_mount_root, .. } = self.anchor.status()?;
-        let path = OsString::from_vec(self.anchor.last_path()?).into();
-        Ok(Location { path, mount: self.mount()?, inode, is_mount_root })
     }
 }

@@ -7,13 +7,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use foldhash::fast::RandomState;
-use pacenfs_os::fs::{Anchor, Status};
+use pacenfs_os::fs::{PathFd, Status};
 use pacenfs_store::FileId;
 use parking_lot::RwLock;
 use rustix::fs::FileType;
 
+use super::access_cache::AccessCache;
 use super::clock::{Moment, SharedMoment};
-use super::rights::AccessCache;
 use super::usage::Counted;
 use super::volume::{Key, Volume};
 
@@ -25,8 +25,8 @@ pub(super) struct Node {
     pub id: FileId,
     pub kind: FileType,
     pub volume: Volume,
-    pub anchor: Anchor,
-    /// The mount that the anchor was opened on, once that has been asked.
+    pub fd: PathFd,
+    /// The mount that the path descriptor was opened on, once that has been asked.
     pub mount: OnceLock<u64>,
     /// After this it must be found from the root again, since it may have been moved out.
     pub trusted_until: SharedMoment,
@@ -47,14 +47,14 @@ impl Node {
         id: FileId,
         kind: FileType,
         volume: Volume,
-        anchor: Anchor,
+        fd: PathFd,
         trusted_until: Moment,
     ) -> Self {
         Self {
             id,
             kind,
             volume,
-            anchor,
+            fd,
             mount: OnceLock::new(),
             trusted_until: SharedMoment::new(trusted_until),
             reader: OnceLock::new(),
@@ -80,7 +80,7 @@ impl Node {
 
     /// Usually costs no system call, since the server reads a file's attributes before a change.
     pub(super) fn is_protected(&self) -> std::io::Result<bool> {
-        Ok(self.may_be_protected.load(Relaxed) && self.anchor.is_protected()?)
+        Ok(self.may_be_protected.load(Relaxed) && self.fd.is_protected()?)
     }
 }
 

@@ -29,7 +29,7 @@ struct Inner {
     name: &'static str,
     max_threads: usize,
     /// How long a job may run before new ones stop queueing behind it.
-    patience: Duration,
+    hand_off_after: Duration,
     cores: usize,
     acting: Arc<Acting>,
     state: Mutex<State>,
@@ -70,12 +70,12 @@ impl Pool {
     pub(super) fn new(
         name: &'static str,
         max_threads: usize,
-        patience: Duration,
+        hand_off_after: Duration,
         acting: &Arc<Acting>,
     ) -> Self {
         let cores = thread::available_parallelism().map_or(1, usize::from);
         let (acting, state) = (Arc::clone(acting), Mutex::default());
-        Self(Arc::new(Inner { name, max_threads, patience, cores, acting, state }))
+        Self(Arc::new(Inner { name, max_threads, hand_off_after, cores, acting, state }))
     }
 
     /// Queues `work` at once, to run as `identity` (`None` is the server) even if nobody waits.
@@ -159,7 +159,9 @@ impl Inner {
     }
 
     fn is_stalled(&self, state: &State, now: Instant) -> bool {
-        state.progress.is_none_or(|start| now.saturating_duration_since(start) >= self.patience)
+        state
+            .progress
+            .is_none_or(|start| now.saturating_duration_since(start) >= self.hand_off_after)
     }
 
     fn call_worker(self: &Arc<Self>, state: &mut State, now: Instant) -> Option<Thread> {
@@ -217,7 +219,7 @@ impl Inner {
             // With as many jobs left as results, the calls that these invite come in time.
             let may_keep = state.watched
                 && state.results.len() < state.jobs.len()
-                && handed_over.elapsed() < self.patience;
+                && handed_over.elapsed() < self.hand_off_after;
             if !may_keep {
                 hand_over(state);
                 handed_over = Instant::now();

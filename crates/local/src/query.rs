@@ -13,8 +13,10 @@ use rustix::fs::FileType;
 
 use super::clock::Moment;
 use super::node::Node;
-use super::tree::{Found, Reached, Tree};
-use super::{LocalStore, search};
+use super::reached::{Found, Reached};
+use super::search;
+use super::store::LocalStore;
+use super::tree::Tree;
 
 /// What the kernel needs for an entry with a name of ordinary length.
 const TYPICAL_ENTRY_BYTES: usize = 40;
@@ -52,7 +54,7 @@ impl LocalStore {
         if index.is_absent(id) {
             return Err(failure);
         }
-        let found = search::find(&self.shared, id).await?;
+        let found = search::find(&self.backend, id).await?;
         self.save_ids().await.map(|()| found)
     }
 
@@ -80,20 +82,20 @@ impl LocalStore {
                 Box::pin(self.identify_off_thread(ask)).await?
             }
             false => {
-                self.with_node(node, |tree, node| Ok(node.note_status(tree.status(&node.anchor)?)))
+                self.with_node(node, |tree, node| Ok(node.note_status(tree.status(&node.fd)?)))
                     .await?
             }
         };
         if volume.has_removed(&status) {
-            Box::pin(self.bury_off_thread(id)).await?;
+            Box::pin(self.evict_off_thread(id)).await?;
             return Err(Error::Stale);
         }
         Ok(describe(id, &status))
     }
 
-    async fn bury_off_thread(&self, id: FileId) -> Result<()> {
+    async fn evict_off_thread(&self, id: FileId) -> Result<()> {
         self.read_off_thread(move |tree| {
-            tree.bury(id);
+            tree.evict(id);
             Ok(())
         })
         .await
@@ -122,7 +124,7 @@ impl LocalStore {
         let (node, _) = self.find(dir).await?;
         // But another directory may have taken the parent's place on that path.
         let is_cheap = tree.without_blocking(&node.volume).filter(|_| !node.volume.is_recorded);
-        let above = is_cheap.and_then(|_| node.anchor.status_of(c"..").ok());
+        let above = is_cheap.and_then(|_| node.fd.status_of(c"..").ok());
         let above = above.filter(|it| node.volume.holds(it)).map(|it| node.volume.key(it.inode));
         let parent = tree.index.parent(dir.into()).filter(|&key| Some(key) == above);
         let cached = parent.and_then(|key| tree.nodes.get(key, Moment::now()));
@@ -146,12 +148,12 @@ impl LocalStore {
         if node.kind != FileType::Symlink {
             return Err(Error::Invalid);
         }
-        self.read_off_thread(move |_| Ok(node.anchor.link_target()?)).await
+        self.read_off_thread(move |_| Ok(node.fd.link_target()?)).await
     }
 
     pub(super) async fn space_around(&self, id: FileId) -> Result<Space> {
         let node = self.node(id).await?;
-        let figures = self.read_off_thread(move |_| Ok(FileSystem::of(&node.anchor)?)).await?;
+        let figures = self.read_off_thread(move |_| Ok(FileSystem::of(&node.fd)?)).await?;
         let bytes = |blocks: u64| blocks.saturating_mul(figures.block_size);
         Ok({
             let mut space = Space::default();
@@ -170,25 +172,24 @@ impl Tree {
     /// Looks up `name`, if the kernel's caches know the answer.
     fn look_up_now(&self, dir: &Node, name: &[u8]) -> Option<Result<Attributes>> {
         let volume = Some(dir.volume).filter(|volume| !volume.is_recorded)?;
-        let patience = self.without_blocking(&volume)?;
+        let io_mode = self.without_blocking(&volume)?;
         if volume.is_native()
             && let Some(node) = self.nodes.by_name(dir.key(), name, Moment::now())
-            && let Ok(status) = self.modes.true_status(|| dir.anchor.status_of(name))
+            && let Ok(status) = self.modes.true_status(|| dir.fd.status_of(name))
             && volume.holds(&status)
             && status.inode == node.id.inode
         {
             self.note_entry(dir, name, node.id, &status);
             return Some(Ok(describe(node.id, &status)));
         }
-        let anchor = match dir.anchor.child_on_mount(name, patience) {
+        let fd = match dir.fd.child_on_mount(name, io_mode) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 return Some(Err(Error::NotFound));
             }
             opened => opened.ok()?,
         };
-        let status = self.status(&anchor).ok().filter(|status| volume.holds(status))?;
-        let (node, status) =
-            self.adopt_entry(dir, name, Reached::new(anchor, status, volume)).ok()?;
+        let status = self.status(&fd).ok().filter(|status| volume.holds(status))?;
+        let (node, status) = self.adopt_entry(dir, name, Reached::new(fd, status, volume)).ok()?;
         Some(Ok(describe(node.id, &status)))
     }
 
@@ -204,17 +205,17 @@ impl Tree {
 
     /// The status of a file on a recorded volume. Clients ask for it after each change.
     fn recorded_status(&self, node: &Node) -> Result<Status> {
-        let status = self.status(&node.anchor).and_then(|status| {
+        let status = self.status(&node.fd).and_then(|status| {
             let may_lag = status.links > 1 && node.volume.caches_by_name(&status);
-            if may_lag { self.fresh_status(&node.anchor) } else { Ok(status) }
+            if may_lag { self.modes.fresh_status(&node.fd) } else { Ok(status) }
         });
         let status = match status {
             // That is how FUSE says that it has been removed.
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(Error::Stale),
             status => status?,
         };
-        if self.id_table().is_outdated(node.id, &status) {
-            self.record_changes(node.id, &node.anchor, &node.volume);
+        if self.recording.id_table().is_outdated(node.id, &status) {
+            self.recording.record_changes(node.id, &node.fd, &node.volume);
         }
         Ok(status)
     }
@@ -231,12 +232,12 @@ impl Tree {
         };
         // Only ramfs is both in memory and recorded, and it counts entries on every kernel.
         let is_ramfs = dir.volume.is_in_memory() && dir.volume.is_recorded;
+        let open = || self.opening(|| self.modes.open(&dir.fd, Access::Read));
         let visited = if Entries::has_lasting_offsets(dir.volume.family) && !is_ramfs {
-            let file = self.opening(|| self.modes.open(&dir.anchor, Access::Read))?;
-            let reader = Entries::from_offset(file, listing.after.0);
+            let reader = Entries::from_offset(open()?, listing.after.0);
             reader.map_or(Ok(true), |it| it.visit((limit + 3) * TYPICAL_ENTRY_BYTES, visit))
         } else {
-            self.visit_by_hash(dir, listing.after.0, visit)
+            self.snapshots.visit(dir, listing.after.0, open, visit).inspect(|_| self.wakeup.wake())
         };
         match visited {
             Ok(is_last) => Ok(DirPage::new(entries, is_last)),
@@ -259,9 +260,9 @@ impl Tree {
     /// Caches no descriptor: a long listing would push out all the useful ones.
     fn describe_entry(&self, dir: &Node, name: &[u8]) -> io::Result<Attributes> {
         let by_name = || {
-            let status = self.modes.true_status(|| dir.anchor.status_of(name)).ok();
+            let status = self.modes.true_status(|| dir.fd.status_of(name)).ok();
             let status = status.filter(|status| dir.volume.holds(status))?;
-            Some((dir.volume.identify_entry(&dir.anchor, name, &status)?, status))
+            Some((dir.volume.identify_entry(&dir.fd, name, &status)?, status))
         };
         let (id, status) = match (!dir.volume.is_recorded).then(by_name).flatten() {
             Some(found) => found,

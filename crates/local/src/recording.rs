@@ -11,16 +11,17 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use foldhash::fast::RandomState;
-use pacenfs_os::fs::{Access, Anchor, Entries, Entry, Family, Status};
-use pacenfs_store::{Error, FileId, Result};
+use pacenfs_os::fs::{Access, Entries, Entry, Family, PathFd, Status};
+use pacenfs_store::FileId;
 use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 use smallvec::SmallVec;
 
 use super::clock::Moment;
 use super::id_table::{ABOVE_TOP, IdTable, OwnId, Place, Sighting};
-use super::tree::{Dir, Reached, Tree, leads_nowhere};
+use super::modes::Modes;
+use super::node::Nodes;
+use super::reached::{Dir, Reached, leads_nowhere};
 use super::volume::{Key, Volume};
-use super::{LocalStore, search};
 
 const NAME_LOCKS: usize = 256;
 
@@ -41,20 +42,9 @@ pub(super) struct Recording {
     name_locks: Box<[ReentrantMutex<()>]>,
 }
 
-impl Recording {
-    /// Until there is a state directory, the table is in memory.
-    pub(super) fn new(root: &Reached) -> io::Result<Self> {
-        Ok(Self {
-            opened: ArcSwap::from_pointee(Opened::new(Arc::new(IdTable::in_memory()), root)?),
-            hasher: RandomState::default(),
-            name_locks: (0..NAME_LOCKS).map(|_| ReentrantMutex::new(())).collect(),
-        })
-    }
-}
-
 impl Opened {
     fn new(table: Arc<IdTable>, root: &Reached) -> io::Result<Self> {
-        let mut id = root.volume.identify(&root.anchor, &root.status)?;
+        let mut id = root.volume.identify(&root.fd, &root.status)?;
         if root.volume.is_recorded {
             let (place, seen) = (top_of(root.volume), root.sighting(None)?);
             // Every mount of the export depends on it, however lately it has changed.
@@ -71,61 +61,47 @@ impl Opened {
 
 impl Reached {
     fn sighting(&self, directory: Option<&Status>) -> io::Result<Sighting> {
-        Sighting::of(&self.anchor, &self.status, &self.volume, directory)
+        Sighting::of(&self.fd, &self.status, &self.volume, directory)
     }
 
     fn own_id(&self) -> io::Result<OwnId> {
         let (since, _) = self.status.born.unwrap_or(self.status.changed);
-        Ok(OwnId { id: self.volume.identify(&self.anchor, &self.status)?, since })
+        Ok(OwnId { id: self.volume.identify(&self.fd, &self.status)?, since })
     }
 }
 
-impl LocalStore {
-    /// Takes the place of `open_state` where another server has the state directory.
-    pub fn do_without_state(&self) {
-        self.tree().id_table().adopt_no_ids();
+impl Recording {
+    /// Until there is a state directory, the table is in memory.
+    pub(super) fn new(root: &Reached) -> io::Result<Self> {
+        Ok(Self {
+            opened: ArcSwap::from_pointee(Opened::new(Arc::new(IdTable::in_memory()), root)?),
+            hasher: RandomState::default(),
+            name_locks: (0..NAME_LOCKS).map(|_| ReentrantMutex::new(())).collect(),
+        })
     }
 
-    /// Makes the ids that have been given out so far outlast a crash.
-    pub(super) async fn save_ids(&self) -> Result<()> {
-        if !self.tree().recording.opened.load().table.has_unsaved() {
-            return Ok(());
-        }
-        let shared = Arc::clone(&self.shared);
-        let save = move || {
-            let table = shared.tree.id_table();
-            if table.begin_census_if_due() {
-                search::start_census(&shared);
-            }
-            table.save().map_err(|_| Error::Io)
-        };
-        Box::pin(self.shared.syncs.run(None, save)).await
-    }
-}
-
-impl Tree {
-    pub(super) fn id_table(&self) -> Arc<IdTable> {
-        Arc::clone(&self.recording.opened.load().table)
+    /// Takes up the table in `dir` in place of the one in memory.
+    pub(super) fn open(&self, dir: &Path, root: &Reached) -> io::Result<()> {
+        self.opened.store(Arc::new(Opened::new(IdTable::open(dir)?, root)?));
+        Ok(())
     }
 
-    /// The root's id as clients know it.
+    /// The id that clients have for a root on a recorded volume.
     pub(super) fn root_id(&self) -> FileId {
-        if self.root.volume.is_recorded { self.recording.opened.load().root } else { self.root.id }
+        self.opened.load().root
     }
 
-    /// Takes up the table in the first state directory offered, or writes it again if it is gone.
-    pub(super) fn open_id_table(&self, dir: &Path) -> io::Result<()> {
-        if !self.id_table().is_kept() {
-            let root = self.descend(b"")?.ok_or(io::ErrorKind::NotFound)?;
-            self.recording.opened.store(Arc::new(Opened::new(IdTable::open(dir)?, &root)?));
-            self.nodes.evict(|_| true);
-        }
-        self.id_table().save()
+    pub(super) fn has_unsaved(&self) -> bool {
+        self.opened.load().table.has_unsaved()
+    }
+
+    pub(super) fn id_table(&self) -> Arc<IdTable> {
+        Arc::clone(&self.opened.load().table)
     }
 
     /// The key under which `dir` is known for good.
     pub(super) fn lasting_key(&self, dir: Dir<'_>) -> Key {
-        if dir.key == self.root.key() { self.root_id().into() } else { dir.key }
+        if dir.key == RECORDED_ROOT.into() { self.root_id().into() } else { dir.key }
     }
 
     fn place(&self, dir: Dir<'_>, name: &[u8]) -> Place {
@@ -138,7 +114,7 @@ impl Tree {
 
     /// Locks those of `names` that are on a recorded volume.
     pub(super) fn lock_names(&self, names: &[(Dir<'_>, &[u8])]) -> NameGuards<'_> {
-        let Recording { hasher, name_locks, .. } = &self.recording;
+        let Self { hasher, name_locks, .. } = self;
         let recorded = names.iter().filter(|(dir, _)| dir.volume.is_recorded);
         let mut locks: SmallVec<[_; 2]> = recorded
             .map(|&(dir, name)| hasher.hash_one(self.place(dir, name)) as usize % NAME_LOCKS)
@@ -152,7 +128,7 @@ impl Tree {
         if file.volume.id != dir.volume.id {
             return Ok((top_of(file.volume), file.sighting(None)?));
         }
-        Ok((self.place(dir, name), file.sighting(Some(&dir.anchor.status()?))?))
+        Ok((self.place(dir, name), file.sighting(Some(&dir.fd.status()?))?))
     }
 
     /// The id of `file`, which has `name` in `dir`. One that has none gets one if it `needs_id`.
@@ -161,15 +137,18 @@ impl Tree {
         (dir, name): (Dir<'_>, &[u8]),
         file: &mut Reached,
         needs_id: bool,
+        (nodes, modes): (&Nodes, &Modes),
     ) -> io::Result<Option<FileId>> {
         let ((place, mut seen), table) = (self.sight(dir, name, file)?, self.id_table());
         let mut candidates = table.with(|records| records.candidates(&place, &seen));
-        if (seen.has_other_names || !candidates.is_empty()) && self.refresh(file)? {
+        if (seen.has_other_names || !candidates.is_empty()) && file.refresh(modes)? {
             (_, seen) = self.sight(dir, name, file)?;
             candidates = table.with(|records| records.candidates(&place, &seen));
         }
-        let is_it =
-            |id| self.is_held(id, &seen).or_else(|| self.holds_child_of(file, id).then_some(true));
+        let is_it = |id| {
+            is_held(nodes, modes, id, &seen)
+                .or_else(|| self.holds_child_of(modes, file, id).then_some(true))
+        };
         let held: Vec<_> = candidates.into_iter().filter_map(|id| Some((id, is_it(id)?))).collect();
         let known = table.with(|records| records.recognize(&place, &seen, &held));
         if known.is_some() || !needs_id {
@@ -184,46 +163,19 @@ impl Tree {
         })))
     }
 
-    /// Reads the status of `file` again if it may lag behind another name's, and says whether so.
-    pub(super) fn refresh(&self, file: &mut Reached) -> io::Result<bool> {
-        let may_lag = file.volume.caches_by_name(&file.status);
-        if may_lag {
-            file.status = self.fresh_status(&file.anchor)?;
-        }
-        Ok(may_lag)
-    }
-
-    pub(super) fn fresh_status(&self, file: &Anchor) -> io::Result<Status> {
-        file.refresh().and_then(|()| self.status(file))
-    }
-
-    /// Whether the cached descriptor of `id` is of the file that is `seen`, if that can be told.
-    fn is_held(&self, id: FileId, seen: &Sighting) -> Option<bool> {
-        let node = self.nodes.get(id.into(), Moment::now());
-        let node = node.filter(|node| Anchor::FOLLOWS_FILE && node.id == id)?;
-        let status = match self.fresh_status(&node.anchor) {
-            Ok(status) if status.links > 0 => status,
-            Err(error) if !leads_nowhere(&error) => return None,
-            // On FUSE, a descriptor may be of just one of a file's names.
-            _ => return (!seen.has_other_names).then_some(false),
-        };
-        let is_it = seen.is(&Sighting::of(&node.anchor, &status, &node.volume, None).ok()?);
-        (is_it || !seen.has_other_names).then_some(is_it)
-    }
-
     /// Whether `file` is a directory with one of the files of `id` in it, as that was last seen.
     /// A move would have changed that file, so this is the same directory.
-    fn holds_child_of(&self, file: &Reached, id: FileId) -> bool {
+    fn holds_child_of(&self, modes: &Modes, file: &Reached, id: FileId) -> bool {
         let (dir, table) = (Dir { key: id.into(), ..file.as_dir() }, self.id_table());
         let check = |Entry { name, .. }: Entry<'_>| match table
-            .is_unchanged(&self.place(dir, name), || dir.anchor.status_of(name).ok())
+            .is_unchanged(&self.place(dir, name), || dir.fd.status_of(name).ok())
         {
             true => ControlFlow::Break(()),
             false => ControlFlow::Continue(()),
         };
         // FAT has birth times, and its moves leave no other trace.
         let is_of_use = file.status.is_dir() && file.volume.family != Family::Fat;
-        let opened = is_of_use.then(|| self.modes.open(dir.anchor, Access::Read).ok()).flatten();
+        let opened = is_of_use.then(|| modes.open(dir.fd, Access::Read).ok()).flatten();
         let entries = opened.and_then(|opened| Entries::from_offset(opened, 0));
         entries.is_some_and(|entries| matches!(entries.visit(0, check), Ok(false)))
     }
@@ -261,13 +213,27 @@ impl Tree {
     }
 
     /// Records how `id` looks now, since a change that goes unseen can pass for a replacement.
-    pub(super) fn record_changes(&self, id: FileId, file: &Anchor, volume: &Volume) {
+    pub(super) fn record_changes(&self, id: FileId, file: &PathFd, volume: &Volume) {
         if let Ok(status) = file.status()
             && let Ok(seen) = Sighting::of(file, &status, volume, None)
         {
             self.id_table().with(|records| records.restamp(id, &seen));
         }
     }
+}
+
+/// Whether the cached descriptor of `id` is of the file that is `seen`, if that can be told.
+fn is_held(nodes: &Nodes, modes: &Modes, id: FileId, seen: &Sighting) -> Option<bool> {
+    let node = nodes.get(id.into(), Moment::now());
+    let node = node.filter(|node| PathFd::FOLLOWS_FILE && node.id == id)?;
+    let status = match modes.fresh_status(&node.fd) {
+        Ok(status) if status.links > 0 => status,
+        Err(error) if !leads_nowhere(&error) => return None,
+        // On FUSE, a descriptor may be of just one of a file's names.
+        _ => return (!seen.has_other_names).then_some(false),
+    };
+    let is_it = seen.is(&Sighting::of(&node.fd, &status, &node.volume, None).ok()?);
+    (is_it || !seen.has_other_names).then_some(is_it)
 }
 
 fn top_of(volume: Volume) -> Place {

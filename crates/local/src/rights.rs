@@ -5,65 +5,17 @@ use std::io;
 use std::sync::Arc;
 
 use pacenfs_os::fs::{Access, Right};
-use pacenfs_store::{Attributes, Caller, Error, FileKind, Permissions, Result, Timestamp};
-use parking_lot::RwLock;
+use pacenfs_store::{Attributes, Caller, Error, FileKind, Permissions, Result};
 use rustix::fs::FileType;
 
-use super::clock::{Moment, has_settled};
+use super::access_cache::{Answer, Version};
+use super::acl;
+use super::backend::Backend;
+use super::clock::has_settled;
 use super::node::Node;
 use super::query::describe;
+use super::store::LocalStore;
 use super::writers::Writer;
-use super::{LocalStore, Shared, acl};
-
-/// How many callers' answers a file keeps.
-const MAX_ANSWERS: usize = 8;
-
-/// The file system's latest answers about one file.
-#[derive(Default)]
-pub(super) struct AccessCache(RwLock<Vec<Answer>>);
-
-struct Answer {
-    caller: Caller,
-    version: Version,
-    /// A change of a FUSE daemon's mind does not show in the version.
-    until: Moment,
-    may: Permissions,
-}
-
-/// What moves when a file's permissions do.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Version {
-    mode: u32,
-    uid: u32,
-    gid: u32,
-    changed: Option<Timestamp>,
-}
-
-impl Version {
-    /// A stream of writes must not ask for each. So if it `ignores_writes`, a change that a write
-    /// follows at once counts only when the answer expires.
-    fn of(file: &Attributes, ignores_writes: bool) -> Self {
-        let was_written = ignores_writes && file.changed == file.modified;
-        let changed = (!was_written).then_some(file.changed);
-        Self { mode: file.mode, uid: file.uid, gid: file.gid, changed }
-    }
-}
-
-impl AccessCache {
-    fn get(&self, caller: &Caller, version: Version) -> Option<Permissions> {
-        let all = self.0.read();
-        let answer = all.iter().find(|it| it.caller == *caller)?;
-        (answer.version == version && Moment::now() < answer.until).then_some(answer.may)
-    }
-
-    fn insert(&self, answer: Answer) {
-        let mut all = self.0.write();
-        all.retain(|it| it.caller != answer.caller);
-        all.truncate(MAX_ANSWERS - 1);
-        all.reserve_exact(1);
-        all.insert(0, answer);
-    }
-}
 
 impl LocalStore {
     /// A file that no one may change can count as writable: the change then fails with the reason.
@@ -89,7 +41,7 @@ impl LocalStore {
         }
         let node = self.node(file.id).await?;
         // On a local file system the mode says it all for these two.
-        let is_root = self.shared.acting.only_user().is_none();
+        let is_root = self.backend.acting.only_user().is_none();
         if is_root && controls(caller, file) && !node.volume.is_local() {
             may = self.judge(&node, caller, file).await?;
         }
@@ -113,15 +65,15 @@ impl LocalStore {
             return Ok(may);
         }
         if node.volume.is_local() {
-            return self.shared.judge(node, caller, file, version);
+            return self.backend.judge(node, caller, file, version);
         }
-        let (shared, node) = (Arc::clone(&self.shared), Arc::clone(node));
+        let (backend, node) = (Arc::clone(&self.backend), Arc::clone(node));
         let (caller, file) = (caller.clone(), *file);
-        Box::pin(self.read_off_thread(move |_| shared.judge(&node, &caller, &file, version))).await
+        Box::pin(self.read_off_thread(move |_| backend.judge(&node, &caller, &file, version))).await
     }
 }
 
-impl Shared {
+impl Backend {
     fn judge(
         &self,
         node: &Node,
@@ -131,8 +83,8 @@ impl Shared {
     ) -> Result<Permissions> {
         let until = self.tree.trust_from_now();
         let will_keep = version.changed.is_none_or(|it| has_settled((it.seconds, it.nanoseconds)));
-        let by_list = |file| acl::permissions(&node.anchor, caller, file);
-        let real = describe(node.id, &self.tree.status(&node.anchor)?);
+        let by_list = |file| acl::permissions(&node.fd, caller, file);
+        let real = describe(node.id, &self.tree.status(&node.fd)?);
         let may = match self.ask(node, caller, &real) {
             Err(Error::Unsupported) => by_list(shown)?,
             asked if (real.mode, real.uid, real.gid) == (shown.mode, shown.uid, shown.gid) => {
@@ -160,12 +112,12 @@ impl Shared {
         if self.acting.only_user().is_some_and(|user| user != caller) {
             return Err(Error::Unsupported);
         }
-        let (anchor, can_run) = (&node.anchor, file.is_dir() || file.mode & 0o111 != 0);
+        let (fd, can_run) = (&node.fd, file.is_dir() || file.mode & 0o111 != 0);
         let ask = || -> Result<Permissions> {
             let mut may = Permissions {
-                read: is_granted(anchor.check(Right::READ_OK))?,
-                write: is_granted(anchor.check(Right::WRITE_OK))?,
-                execute: can_run && is_granted(anchor.check(Right::EXEC_OK))?,
+                read: is_granted(fd.check(Right::READ_OK))?,
+                write: is_granted(fd.check(Right::WRITE_OK))?,
+                execute: can_run && is_granted(fd.check(Right::EXEC_OK))?,
             };
             // A FUSE daemon may allow whatever it is asked, and decide when the file is opened.
             let can_open = file.is_dir() || file.kind == FileKind::Regular;
@@ -178,12 +130,12 @@ impl Shared {
         let identity = self.acting.identity_for(caller);
         let asked = identity.and_then(|identity| self.acting.as_user(identity.as_ref(), ask));
         let mut may = asked.map_err(|_| Error::Unsupported)??;
-        let by_list = || acl::permissions(anchor, caller, file);
+        let by_list = || acl::permissions(fd, caller, file);
         if !may.write && file.mode & 0o022 != 0 && is_frozen(node)? {
             may.write = by_list()?.write;
         }
         // That option is about this machine's programs, and a client has its own.
-        if !may.execute && can_run && !file.is_dir() && anchor.is_on_noexec_mount()? {
+        if !may.execute && can_run && !file.is_dir() && fd.is_on_noexec_mount()? {
             may.execute = by_list()?.execute && (may.read || node.volume.is_local());
         }
         Ok(may)
@@ -197,7 +149,7 @@ fn controls(caller: &Caller, file: &Attributes) -> bool {
 /// Whether this thread can open `node` for reading. The descriptor is kept, since the file system
 /// may refuse the server what it allows the caller.
 fn opens(node: &Node) -> Result<bool> {
-    is_granted(node.anchor.open(Access::Read).map(|opened| {
+    is_granted(node.fd.open(Access::Read).map(|opened| {
         if node.kind == FileType::RegularFile {
             node.reader.get_or_init(|| opened);
         }
@@ -207,10 +159,10 @@ fn opens(node: &Node) -> Result<bool> {
 /// Whether no one may write to `node`, whatever their rights. An append-only directory takes new
 /// names, but a client cannot append to a file.
 fn is_frozen(node: &Node) -> Result<bool> {
-    match node.anchor.check(Right::WRITE_OK).map_err(Error::from) {
+    match node.fd.check(Right::WRITE_OK).map_err(Error::from) {
         Err(Error::ReadOnly) => Ok(true),
         checked if node.kind == FileType::RegularFile || checked == Err(Error::NotPermitted) => {
-            Ok(node.anchor.is_protected()?)
+            Ok(node.fd.is_protected()?)
         }
         _ => Ok(false),
     }

@@ -3,12 +3,13 @@
 //! There an entry's position is a hash of its name, which no other change moves. That takes
 //! reading the whole directory, so the result is kept for the listing's next pages.
 
+use std::fs::File;
 use std::io;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pacenfs_os::fs::{Access, Entries, Entry, Time};
+use pacenfs_os::fs::{Entries, Entry, Time};
 use pacenfs_store::FileId;
 use parking_lot::Mutex;
 use rustix::fs::FileType;
@@ -16,7 +17,6 @@ use siphasher::sip::SipHasher13;
 
 use super::clock::{Moment, has_settled};
 use super::node::Node;
-use super::tree::Tree;
 
 const BATCH_BYTES: usize = 64 << 10;
 const MAX_KEPT: usize = 16;
@@ -64,22 +64,21 @@ impl Snapshots {
     pub(super) fn is_empty(&self) -> bool {
         self.0.lock().is_empty()
     }
-}
 
-impl Tree {
     /// Shows `visit` the entries of `dir` past the position `after`. Returns whether that was all.
-    pub(super) fn visit_by_hash(
+    pub(super) fn visit(
         &self,
         dir: &Node,
         after: u64,
+        open: impl FnOnce() -> io::Result<File>,
         visit: impl FnMut(Entry<'_>) -> ControlFlow<()>,
     ) -> io::Result<bool> {
-        let changed = dir.anchor.status()?.changed;
+        let changed = dir.fd.status()?.changed;
         let may_be_kept = has_settled(changed);
         // Some FUSE daemons never move a change time, so a listing always starts afresh.
-        let entries = match self.snapshots.get(dir.id, changed).filter(|_| after != 0) {
+        let entries = match self.get(dir.id, changed).filter(|_| after != 0) {
             Some(entries) => entries,
-            None => self.read_whole(dir)?,
+            None => read_whole(open()?)?,
         };
         let rest = &entries[entries.partition_point(|entry| entry.position <= after)..];
         let mut rest = rest.iter().map(|it| Entry {
@@ -90,23 +89,21 @@ impl Tree {
         });
         let is_last = rest.try_for_each(visit).is_continue();
         let kept = Kept { dir: dir.id, changed, entries, used: Moment::now() };
-        self.snapshots.replace(dir.id, (may_be_kept && !is_last).then_some(kept));
-        self.bell.ring();
+        self.replace(dir.id, (may_be_kept && !is_last).then_some(kept));
         Ok(is_last)
     }
+}
 
-    fn read_whole(&self, dir: &Node) -> io::Result<Arc<[Listed]>> {
-        let file = self.opening(|| self.modes.open(&dir.anchor, Access::Read))?;
-        let mut entries = Vec::new();
-        if let Some(reader) = Entries::from_offset(file, 0) {
-            reader.visit(BATCH_BYTES, |Entry { name, inode, kind, .. }| {
-                entries.push(Listed { position: position(name), inode, kind, name: name.into() });
-                ControlFlow::Continue(())
-            })?;
-        }
-        entries.sort_unstable_by_key(|entry| entry.position);
-        Ok(entries.into())
+fn read_whole(file: File) -> io::Result<Arc<[Listed]>> {
+    let mut entries = Vec::new();
+    if let Some(reader) = Entries::from_offset(file, 0) {
+        reader.visit(BATCH_BYTES, |Entry { name, inode, kind, .. }| {
+            entries.push(Listed { position: position(name), inode, kind, name: name.into() });
+            ControlFlow::Continue(())
+        })?;
     }
+    entries.sort_unstable_by_key(|entry| entry.position);
+    Ok(entries.into())
 }
 
 /// Never zero, and positive as a signed number. Clients keep it across a restart of the server.

@@ -2,69 +2,26 @@
 
 use std::fs::File;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
-use pacenfs_os::fs::{Access, Anchor, Patience, Status};
+use pacenfs_os::fs::{Access, IoMode, PathFd, Status};
 use pacenfs_store::{Error, FileId, Result};
 use parking_lot::RwLock;
 
+use super::bare_root::BareRoot;
 use super::clock::Moment;
 use super::config::Tuning;
-use super::index::{Index, Worth};
+use super::index::Index;
 use super::modes::Modes;
 use super::node::{Node, Nodes};
+use super::reached::{Dir, Found, Reached, leads_nowhere, worth};
 use super::recording::{RECORDED_ROOT, Recording};
 use super::snapshot::Snapshots;
-use super::sweeper::Bell;
-use super::underneath::Underneath;
 use super::volume::{Key, Volume};
+use super::wakeup::Wakeup;
 use super::writers::Writers;
-
-/// A file that a name or path has led to.
-pub(super) struct Reached {
-    pub anchor: Anchor,
-    pub status: Status,
-    pub volume: Volume,
-    /// Its id, where its own numbers do not tell.
-    pub known_id: Option<FileId>,
-}
-
-/// A directory whose entries are to be opened.
-#[derive(Clone, Copy)]
-pub(super) struct Dir<'a> {
-    pub anchor: &'a Anchor,
-    pub volume: Volume,
-    pub key: Key,
-}
-
-impl Node {
-    pub(super) fn as_dir(&self) -> Dir<'_> {
-        Dir { anchor: &self.anchor, volume: self.volume, key: self.key() }
-    }
-}
-
-impl Reached {
-    pub(super) fn new(anchor: Anchor, status: Status, volume: Volume) -> Self {
-        Self { anchor, status, volume, known_id: None }
-    }
-
-    pub(super) fn as_dir(&self) -> Dir<'_> {
-        Dir { anchor: &self.anchor, volume: self.volume, key: self.key() }
-    }
-
-    pub(super) fn key(&self) -> Key {
-        self.known_id.map_or(self.volume.key(self.status.inode), Key::from)
-    }
-
-    pub(super) fn id(&self) -> io::Result<FileId> {
-        self.known_id.map_or_else(|| self.volume.identify(&self.anchor, &self.status), Ok)
-    }
-}
-
-/// A node, and its status at the moment when it was found.
-pub(super) type Found = (Arc<Node>, Status);
 
 pub(super) struct Tree {
     pub root: Arc<Node>,
@@ -79,8 +36,8 @@ pub(super) struct Tree {
     pub recording: Recording,
     pub snapshots: Snapshots,
     pub modes: Modes,
-    pub bell: Bell,
-    pub underneath: Underneath,
+    pub wakeup: Wakeup,
+    pub bare_root: BareRoot,
     /// Whether the kernel has `openat2` and `RESOLVE_CACHED`: Linux 5.12 or later.
     has_openat2: bool,
     nested_volumes: RwLock<HashMap<u32, Volume>>,
@@ -88,24 +45,24 @@ pub(super) struct Tree {
 
 impl Tree {
     /// `only_user` is the ordinary user that the server runs as, if it does.
-    pub(super) fn open(anchor: Anchor, tuning: Tuning, only_user: Option<u32>) -> io::Result<Self> {
-        if let Err(error) = anchor.again() {
+    pub(super) fn open(fd: PathFd, tuning: Tuning, only_user: Option<u32>) -> io::Result<Self> {
+        if let Err(error) = fd.again() {
             return Err(io::Error::other(format!("/proc must be mounted, but gave: {error}")));
         }
         // Fails now, not at each call, if the server may not look inside. Its own directory it can
         // always open, and must: a client may have closed it, and needs the server to undo that.
-        let status = match anchor.status()? {
+        let status = match fd.status()? {
             own if only_user == Some(own.uid) => own,
-            _ => anchor.status_of(c".")?,
+            _ => fd.status_of(c".")?,
         };
-        let volume = Volume::root(&anchor, &status, tuning.use_kernel_handles)?;
-        let root = Reached::new(anchor, status, volume);
+        let volume = Volume::root(&fd, &status, tuning.use_kernel_handles)?;
+        let root = Reached::new(fd, status, volume);
         let id = if volume.is_recorded { RECORDED_ROOT } else { root.id()? };
-        let (recording, anchor) = (Recording::new(&root)?, root.anchor);
-        let trial = anchor.beneath(b".", Patience::CachedOnly).err().map(|error| error.kind());
+        let (recording, fd) = (Recording::new(&root)?, root.fd);
+        let trial = fd.beneath(b".", IoMode::CachedOnly).err().map(|error| error.kind());
         Ok(Self {
-            opened_root: anchor.open(Access::Read).ok(),
-            root: Arc::new(Node::new(id, status.kind, volume, anchor, Moment::NEVER)),
+            opened_root: fd.open(Access::Read).ok(),
+            root: Arc::new(Node::new(id, status.kind, volume, fd, Moment::NEVER)),
             state_dir: OnceLock::new(),
             tuning,
             index: Index::new(id.into(), tuning.index_bytes),
@@ -114,12 +71,26 @@ impl Tree {
             recording,
             snapshots: Snapshots::default(),
             modes: Modes::new(only_user),
-            bell: Bell::default(),
-            underneath: Underneath::default(),
+            wakeup: Wakeup::default(),
+            bare_root: BareRoot::default(),
             has_openat2: tuning.use_openat2
                 && matches!(trial, None | Some(io::ErrorKind::WouldBlock)),
             nested_volumes: RwLock::default(),
         })
+    }
+
+    /// The root's id as clients know it.
+    pub(super) fn root_id(&self) -> FileId {
+        if self.root.volume.is_recorded { self.recording.root_id() } else { self.root.id }
+    }
+
+    /// Takes up the table in the first state directory offered, or writes it again if it is gone.
+    pub(super) fn open_id_table(&self, dir: &Path) -> io::Result<()> {
+        if !self.recording.id_table().is_kept() {
+            self.recording.open(dir, &self.descend(b"")?.ok_or(io::ErrorKind::NotFound)?)?;
+            self.nodes.evict(|_| true);
+        }
+        self.recording.id_table().save()
     }
 
     /// The volume with this id, if it has been met since the start.
@@ -128,10 +99,10 @@ impl Tree {
     }
 
     /// How to touch `volume` from a thread that must not block, if there is a way.
-    pub(super) fn without_blocking(&self, volume: &Volume) -> Option<Patience> {
+    pub(super) fn without_blocking(&self, volume: &Volume) -> Option<IoMode> {
         // tmpfs caches no missing names and refuses RWF_NOWAIT, but has nothing to wait for.
-        let patience = if volume.is_in_memory() { Patience::Wait } else { Patience::CachedOnly };
-        (self.has_openat2 && volume.is_local()).then_some(patience)
+        let io_mode = if volume.is_in_memory() { IoMode::Wait } else { IoMode::CachedOnly };
+        (self.has_openat2 && volume.is_local()).then_some(io_mode)
     }
 
     /// Runs `open`, and once more after emptying the caches if descriptors have run out.
@@ -146,8 +117,8 @@ impl Tree {
         }
     }
 
-    pub(super) fn status(&self, anchor: &Anchor) -> io::Result<Status> {
-        self.modes.status(anchor)
+    pub(super) fn status(&self, fd: &PathFd) -> io::Result<Status> {
+        self.modes.status(fd)
     }
 
     /// The node for `id`, if it is cached and was seen inside the export lately.
@@ -160,19 +131,17 @@ impl Tree {
             .get(id.into(), now)
             .filter(|node| node.id == id && now < node.trusted_until.get())
             // Looking could block, unless the volume is local.
-            .filter(|node| {
-                Anchor::FOLLOWS_FILE || node.volume.is_local() && node.anchor.is_in_place()
-            })
+            .filter(|node| PathFd::FOLLOWS_FILE || node.volume.is_local() && node.fd.is_in_place())
     }
 
     /// Finds `id` where the index says, if the kernel's caches can confirm that.
     pub(super) fn locate_now(&self, id: FileId) -> Result<Option<Found>> {
         let reach = || {
             let volume = self.volume(id.volume).filter(|volume| !volume.is_recorded)?;
-            let patience = self.without_blocking(&self.root.volume)?;
-            let patience = if id.volume == 0 { patience } else { Patience::CachedOnly };
+            let io_mode = self.without_blocking(&self.root.volume)?;
+            let io_mode = if id.volume == 0 { io_mode } else { IoMode::CachedOnly };
             let route = self.index.route(id.into()).filter(|_| volume.is_local())?;
-            self.leap(&route, id.into(), volume, patience).ok()?
+            self.leap(&route, id.into(), volume, io_mode).ok()?
         };
         let trusted_until = self.trust_from_now();
         reach().map(|reached| self.confirm(id, reached, trusted_until)).transpose()
@@ -186,8 +155,8 @@ impl Tree {
             return self.confirm(id, reached, trusted_until).map(Some);
         }
         if let Some(node) = self.nodes.remove(key) {
-            if self.status(&node.anchor).is_ok_and(|status| node.volume.has_removed(&status)) {
-                self.bury(node.id);
+            if self.status(&node.fd).is_ok_and(|status| node.volume.has_removed(&status)) {
+                self.evict(node.id);
             } else if let Some(route) = self.present_route(&node)
                 && let Ok(Some(reached)) = self.descend_to(&route, key)
             {
@@ -199,7 +168,7 @@ impl Tree {
 
     /// The path that the kernel shows for `node`, if that is below the root.
     pub(super) fn present_route(&self, node: &Node) -> Option<Vec<u8>> {
-        let (root, path) = (self.root.anchor.last_path().ok()?, node.anchor.last_path().ok()?);
+        let (root, path) = (self.root.fd.last_path().ok()?, node.fd.last_path().ok()?);
         let root = root.strip_suffix(b"/").unwrap_or(&root);
         Some(path.strip_prefix(root)?.strip_prefix(b"/")?.to_vec())
     }
@@ -217,7 +186,7 @@ impl Tree {
             .volume(key.volume)
             .filter(|it| self.has_openat2 && !it.is_recorded && !route.is_empty())
         {
-            match self.opening(|| self.leap(route, key, volume, Patience::Wait)) {
+            match self.opening(|| self.leap(route, key, volume, IoMode::Wait)) {
                 Ok(Some(reached)) => return Ok(Some(reached)),
                 Err(error) if leads_nowhere(&error) => return Ok(None),
                 // The volume may have been mounted again, with a new device number.
@@ -233,12 +202,12 @@ impl Tree {
         route: &[u8],
         key: Key,
         volume: Volume,
-        patience: Patience,
+        io_mode: IoMode,
     ) -> io::Result<Option<Reached>> {
-        let anchor = self.root.anchor.beneath(route, patience)?;
-        let status = self.status(&anchor)?;
+        let fd = self.root.fd.beneath(route, io_mode)?;
+        let status = self.status(&fd)?;
         let is_right = volume.holds(&status) && volume.key(status.inode) == key;
-        Ok(is_right.then_some(Reached::new(anchor, status, volume)))
+        Ok(is_right.then_some(Reached::new(fd, status, volume)))
     }
 
     /// Like [`descend`](Self::descend), if `route` leads to `key`.
@@ -248,14 +217,23 @@ impl Tree {
 
     /// Opens `route` one name at a time, and indexes all that it meets.
     pub(super) fn descend(&self, route: &[u8]) -> io::Result<Option<Reached>> {
-        self.descend_from(&self.root.anchor, route)
+        self.descend_from(&self.root.fd, route)
     }
 
-    pub(super) fn descend_from(&self, root: &Anchor, route: &[u8]) -> io::Result<Option<Reached>> {
-        let anchor = self.opening(|| root.again())?;
+    /// Opens `route` as if nothing were mounted.
+    pub(super) fn descend_underneath(&self, route: &[u8]) -> io::Result<Option<Reached>> {
+        self.open_bare_root()?.map_or(Ok(None), |root| self.descend_from(root, route))
+    }
+
+    pub(super) fn open_bare_root(&self) -> io::Result<Option<&PathFd>> {
+        self.opening(|| self.bare_root.open(&self.root))
+    }
+
+    fn descend_from(&self, root: &PathFd, route: &[u8]) -> io::Result<Option<Reached>> {
+        let fd = self.opening(|| root.again())?;
         let mut at = Reached {
-            status: self.status(&anchor)?,
-            anchor,
+            status: self.status(&fd)?,
+            fd,
             volume: self.root.volume,
             known_id: Some(self.root.id),
         };
@@ -272,7 +250,7 @@ impl Tree {
 
     /// Opens the entry `name` of `dir`.
     pub(super) fn enter(&self, dir: Dir<'_>, name: &[u8]) -> io::Result<Reached> {
-        let _locked = self.lock_names(&[(dir, name)]);
+        let _locked = self.recording.lock_names(&[(dir, name)]);
         let mut reached = self.open_entry(dir, name)?;
         if reached.volume.is_recorded {
             reached.known_id = self.recognize((dir, name), &mut reached, true)?;
@@ -283,38 +261,47 @@ impl Tree {
     /// Like [`enter`](Self::enter), but adds only directories to the `id_table`. A file that is not
     /// there goes by its own number, or is `None` if another has that.
     pub(super) fn pass(&self, dir: Dir<'_>, name: &[u8]) -> io::Result<Option<Reached>> {
-        let _locked = self.lock_names(&[(dir, name)]);
+        let _locked = self.recording.lock_names(&[(dir, name)]);
         let mut reached = self.open_entry(dir, name)?;
         if !reached.volume.is_recorded {
             return Ok(Some(reached));
         }
         let needs_id = reached.status.is_dir();
         reached.known_id = self.recognize((dir, name), &mut reached, needs_id)?;
-        let is_taken = || self.id_table().with(|records| records.has(reached.key()));
+        let is_taken = || self.recording.id_table().with(|records| records.has(reached.key()));
         Ok((reached.known_id.is_some() || !is_taken()).then_some(reached))
+    }
+
+    fn recognize(
+        &self,
+        entry: (Dir<'_>, &[u8]),
+        file: &mut Reached,
+        needs_id: bool,
+    ) -> io::Result<Option<FileId>> {
+        self.recording.recognize(entry, file, needs_id, (&self.nodes, &self.modes))
     }
 
     /// Opens the entry `name` of `dir`, without asking the `id_table` for its id.
     pub(super) fn open_entry(&self, dir: Dir<'_>, name: &[u8]) -> io::Result<Reached> {
-        let anchor = self.opening(|| self.modes.child(dir.anchor, name))?;
-        let (status, own) = (self.status(&anchor)?, self.root.volume);
+        let fd = self.opening(|| self.modes.child(dir.fd, name))?;
+        let (status, own) = (self.status(&fd)?, self.root.volume);
         // The table would take what a bind mount shows for files that have moved.
-        let volume = if dir.volume.holds(&status)
-            && !(dir.volume.is_recorded && status.is_mount_root)
-        {
-            dir.volume
-        } else if own.is_native() && !own.is_recorded && own.holds(&status) {
-            own
-        } else {
-            let (place, table) = ((self.lasting_key(dir), name), self.id_table());
-            let settle = |mark, own| table.with(|records| records.volume(mark, own));
-            let use_handles = self.tuning.use_kernel_handles;
-            let nested =
-                self.opening(|| dir.volume.nested((&anchor, &status), place, use_handles, settle))?;
-            self.nested_volumes.write().insert(nested.id, nested);
-            nested
-        };
-        Ok(Reached::new(anchor, status, volume))
+        let volume =
+            if dir.volume.holds(&status) && !(dir.volume.is_recorded && status.is_mount_root) {
+                dir.volume
+            } else if own.is_native() && !own.is_recorded && own.holds(&status) {
+                own
+            } else {
+                let (place, table) =
+                    ((self.recording.lasting_key(dir), name), self.recording.id_table());
+                let settle = |mark, own| table.with(|records| records.volume(mark, own));
+                let use_handles = self.tuning.use_kernel_handles;
+                let nested =
+                    self.opening(|| dir.volume.nested((&fd, &status), place, use_handles, settle))?;
+                self.nested_volumes.write().insert(nested.id, nested);
+                nested
+            };
+        Ok(Reached::new(fd, status, volume))
     }
 
     pub(super) fn trust_from_now(&self) -> Moment {
@@ -328,23 +315,23 @@ impl Tree {
 
     /// Caches `reached`, which can be trusted to be inside the export `until` then.
     pub(super) fn adopt(&self, reached: Reached, until: Moment) -> io::Result<Found> {
-        let cached = self.nodes.get(reached.key(), Moment::now()).filter(|_| Anchor::FOLLOWS_FILE);
+        let cached = self.nodes.get(reached.key(), Moment::now()).filter(|_| PathFd::FOLLOWS_FILE);
         // The mount that covered it may have gone.
-        let cached = cached.filter(|node| !self.is_uncovered(node));
+        let cached = cached.filter(|node| !self.bare_root.has_reached(node));
         // A cached descriptor keeps its inode number from being reused.
         let id = match &cached {
             Some(node) if node.volume.is_native() && reached.known_id.is_none() => node.id,
             _ => reached.id()?,
         };
-        let Reached { anchor, status, volume, .. } = reached;
+        let Reached { fd, status, volume, .. } = reached;
         // Elsewhere an old descriptor may lag behind the name, as after overlayfs copies a file up.
         if let Some(node) = cached.filter(|node| node.id == id && node.volume.is_native()) {
             node.trusted_until.advance(until);
             return Ok((node, status));
         }
-        let node = Arc::new(Node::new(id, status.kind, volume, anchor, until));
+        let node = Arc::new(Node::new(id, status.kind, volume, fd, until));
         self.nodes.insert(&node);
-        self.bell.ring();
+        self.wakeup.wake();
         Ok((node, status))
     }
 
@@ -370,22 +357,9 @@ impl Tree {
     }
 
     /// Lets go of a file that has lost its last name. Freeing its space may block.
-    pub(super) fn bury(&self, id: FileId) {
+    pub(super) fn evict(&self, id: FileId) {
         self.index.note_removed(id);
         self.nodes.remove(id.into());
         self.writers.discard(id);
     }
-}
-
-pub(super) fn worth(file: &Status) -> Worth {
-    match file.links {
-        _ if file.is_dir() => Worth::Directory,
-        0 | 1 => Worth::File,
-        _ => Worth::LinkedFile,
-    }
-}
-
-/// Whether the error says that a path is not there, and not that it could not be tried.
-pub(super) fn leads_nowhere(error: &io::Error) -> bool {
-    matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENOTDIR | libc::ELOOP | libc::ESTALE))
 }

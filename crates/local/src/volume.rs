@@ -4,7 +4,7 @@
 
 use std::io;
 
-use pacenfs_os::fs::{Anchor, Family, FileSystem, HandleKind, KernelHandle, Status, Time};
+use pacenfs_os::fs::{Family, FileSystem, HandleKind, KernelHandle, PathFd, Status, Time};
 use pacenfs_store::FileId;
 use siphasher::sip::SipHasher13;
 
@@ -45,7 +45,7 @@ pub(super) struct Volume {
 
 impl Volume {
     /// The export's own file system.
-    pub(super) fn root(top: &Anchor, status: &Status, use_handles: bool) -> io::Result<Self> {
+    pub(super) fn root(top: &PathFd, status: &Status, use_handles: bool) -> io::Result<Self> {
         Self::probe(0, FileSystem::of(top)?.family, top, status, use_handles)
     }
 
@@ -53,7 +53,7 @@ impl Volume {
     /// `settle` gives the id that was kept for a mark, or else keeps the one that it is offered.
     pub(super) fn nested(
         &self,
-        (top, status): (&Anchor, &Status),
+        (top, status): (&PathFd, &Status),
         (parent, name): (Key, &[u8]),
         use_handles: bool,
         settle: impl FnOnce(u64, u32) -> u32,
@@ -80,7 +80,7 @@ impl Volume {
     fn probe(
         id: u32,
         family: Family,
-        top: &Anchor,
+        top: &PathFd,
         status: &Status,
         use_handles: bool,
     ) -> io::Result<Self> {
@@ -149,12 +149,12 @@ impl Volume {
     }
 
     /// The id that the file system's own numbers give `file`.
-    pub(super) fn identify(&self, file: &Anchor, status: &Status) -> io::Result<FileId> {
+    pub(super) fn identify(&self, file: &PathFd, status: &Status) -> io::Result<FileId> {
         Ok(self.id_from(status, self.handle(file)?.as_ref()))
     }
 
     /// The kernel's handle for `file`, where that lasts.
-    pub(super) fn handle(&self, file: &Anchor) -> io::Result<Option<KernelHandle>> {
+    pub(super) fn handle(&self, file: &PathFd) -> io::Result<Option<KernelHandle>> {
         match self.generations {
             Generations::Handle(kind) => file.handle_of(c"", kind).map(Some),
             _ => Ok(None),
@@ -165,7 +165,7 @@ impl Volume {
     /// same file as `status`.
     pub(super) fn identify_entry(
         &self,
-        dir: &Anchor,
+        dir: &PathFd,
         name: &[u8],
         status: &Status,
     ) -> Option<FileId> {

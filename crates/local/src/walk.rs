@@ -14,12 +14,12 @@ use pacenfs_os::fs::{Access, Entries, Entry, Time};
 use pacenfs_store::Error;
 use rustix::fs::FileType;
 
-use super::Shared;
+use super::backend::Backend;
 use super::clock::has_settled;
 use super::index::Worth;
-use super::search::Wanted;
-use super::tree::{Reached, leads_nowhere, worth};
+use super::reached::{Reached, leads_nowhere, worth};
 use super::volume::Key;
+use super::wanted::{Verdict, Wanted};
 
 const BATCH_BYTES: usize = 64 << 10;
 /// A busy export never holds still. A pass in random order misses what keeps moving about one time
@@ -53,15 +53,8 @@ struct Level {
     unvisited: Vec<Child>,
 }
 
-/// How a walk ended for the files that it did not find.
-pub(super) struct Verdict {
-    pub error: Error,
-    /// Directories that moved on each time before they could be opened.
-    pub elusive: HashSet<Key>,
-}
-
 pub(super) struct Walk<'a, 'b> {
-    shared: &'a Shared,
+    backend: &'a Backend,
     wanted: &'a mut Wanted<'b>,
     listed: HashMap<Key, Listed>,
     levels: Vec<Level>,
@@ -85,13 +78,13 @@ pub(super) struct Walk<'a, 'b> {
 
 impl<'a, 'b> Walk<'a, 'b> {
     pub(super) fn new(
-        shared: &'a Shared,
+        backend: &'a Backend,
         wanted: &'a mut Wanted<'b>,
         fill_index: bool,
         is_census: bool,
     ) -> Self {
         Self {
-            shared,
+            backend,
             is_census,
             enters_volumes: is_census || wanted.has_nested_volume(),
             wanted,
@@ -125,14 +118,14 @@ impl<'a, 'b> Walk<'a, 'b> {
         self.elusive.retain(|key| whole_passes < PASSES && !self.listed.contains_key(key));
         let error = self.trouble.unwrap_or(Error::Stale);
         Verdict {
-            error: if self.shared.is_closing() { Error::TryLater } else { error },
+            error: if self.backend.is_closing() { Error::TryLater } else { error },
             elusive: if self.saw_change { self.elusive } else { HashSet::default() },
         }
     }
 
     fn is_needless(&self) -> bool {
         self.wanted.is_empty() && !self.is_filling_index && !self.is_census
-            || self.shared.is_closing()
+            || self.backend.is_closing()
     }
 
     fn make_pass(&mut self) {
@@ -146,7 +139,7 @@ impl<'a, 'b> Walk<'a, 'b> {
     /// Visits each directory once: those that paths lead to, or those `underneath` the mounts.
     fn sweep(&mut self, underneath: bool) {
         (self.sweeps, self.is_underneath) = (self.sweeps + 1, underneath);
-        let tree = &self.shared.tree;
+        let tree = &self.backend.tree;
         let root = if underneath { tree.descend_underneath(b"") } else { tree.descend(b"") };
         if let Some(root) = self.tolerate(root).flatten() {
             self.visit(root, Box::default());
@@ -165,7 +158,7 @@ impl<'a, 'b> Walk<'a, 'b> {
     /// Visits `child` of the present directory.
     fn go_down(&mut self, child: Child) {
         self.wanted.admit_arrivals();
-        let (tree, last) = (&self.shared.tree, self.levels.len() - 1);
+        let (tree, last) = (&self.backend.tree, self.levels.len() - 1);
         let Some(dir) = self.levels[last].open.take().or_else(|| self.reopen()) else {
             return self.note_miss(child.key);
         };
@@ -232,8 +225,8 @@ impl<'a, 'b> Walk<'a, 'b> {
     }
 
     fn read(&mut self, dir: &Reached, children: &mut Vec<Child>) -> io::Result<()> {
-        let tree = &self.shared.tree;
-        let file = tree.opening(|| tree.modes.open(&dir.anchor, Access::Read))?;
+        let tree = &self.backend.tree;
+        let file = tree.opening(|| tree.modes.open(&dir.fd, Access::Read))?;
         let Some(entries) = Entries::from_offset(file, 0) else { return Ok(()) };
         // A listing may not show true inode numbers, and never shows that of a mounted file.
         let opens_all =
@@ -251,7 +244,7 @@ impl<'a, 'b> Walk<'a, 'b> {
         let (mut key, mut is_dir) =
             (dir.volume.key(entry.inode), entry.kind == FileType::Directory);
         if opens_all || entry.kind == FileType::Unknown {
-            let passed = self.shared.tree.pass(dir.as_dir(), entry.name);
+            let passed = self.backend.tree.pass(dir.as_dir(), entry.name);
             match self.tolerate(passed) {
                 Some(Some(reached)) => (key, is_dir) = (reached.key(), reached.status.is_dir()),
                 Some(None) => return None,
@@ -268,7 +261,7 @@ impl<'a, 'b> Walk<'a, 'b> {
     }
 
     fn learn(&mut self, key: Key, parent: Key, name: &[u8], worth: Worth) {
-        self.is_filling_index &= self.shared.tree.index.learn(key, parent, name, worth);
+        self.is_filling_index &= self.backend.tree.index.learn(key, parent, name, worth);
     }
 
     /// Delivers `key` if it is wanted. The present directory, `dir`, has shown it under `name`.
@@ -276,7 +269,7 @@ impl<'a, 'b> Walk<'a, 'b> {
         if !self.wanted.contains(key) {
             return;
         }
-        let (tree, until) = (&self.shared.tree, self.shared.tree.trust_from_now());
+        let (tree, until) = (&self.backend.tree, self.backend.tree.trust_from_now());
         let reached = tree.enter(dir.as_dir(), name).ok();
         // A listing still shows the file that a mount covers. That is no glimpse of one that moves.
         let covers = |top: &Reached| top.status.is_mount_root || top.volume.id != key.volume;
@@ -296,7 +289,7 @@ impl<'a, 'b> Walk<'a, 'b> {
     fn reopen(&mut self) -> Option<Reached> {
         let names: Vec<&[u8]> = self.levels[1..].iter().map(|level| &*level.place.name).collect();
         let (tree, route, key) =
-            (&self.shared.tree, names.join(&b'/'), self.levels.last()?.place.key);
+            (&self.backend.tree, names.join(&b'/'), self.levels.last()?.place.key);
         let followed = match self.is_underneath {
             true => tree.descend_underneath(&route),
             false => tree.follow(&route, key),
@@ -306,17 +299,17 @@ impl<'a, 'b> Walk<'a, 'b> {
 
     /// Goes up by `..`, which no move can outrun.
     fn is_below_root(&self, dir: &Reached) -> bool {
-        let tree = &self.shared.tree;
+        let tree = &self.backend.tree;
         let climb = || -> io::Result<bool> {
-            let root = tree.status(&tree.root.anchor)?;
-            let (mut anchor, mut at) = (None, (dir.status.device, dir.status.inode));
+            let root = tree.status(&tree.root.fd)?;
+            let (mut fd, mut at) = (None, (dir.status.device, dir.status.inode));
             while at != (root.device, root.inode) {
-                let above = tree.modes.child(anchor.as_ref().unwrap_or(&dir.anchor), b"..")?;
+                let above = tree.modes.child(fd.as_ref().unwrap_or(&dir.fd), b"..")?;
                 let status = tree.status(&above)?;
                 if at == (status.device, status.inode) {
                     return Ok(false);
                 }
-                (anchor, at) = (Some(above), (status.device, status.inode));
+                (fd, at) = (Some(above), (status.device, status.inode));
             }
             Ok(true)
         };

@@ -31,7 +31,7 @@ const MAX_OPENERS: usize = 8;
 const MAX_LOSSES: usize = 1 << 16;
 
 /// The right to sync a file, and so to consume its write errors.
-pub(super) type Turn = OwnedMutexGuard<()>;
+pub(super) type SyncGuard = OwnedMutexGuard<()>;
 
 pub(super) struct Writer {
     pub id: FileId,
@@ -39,7 +39,7 @@ pub(super) struct Writer {
     /// Whether `file` can only read.
     pub is_parked: bool,
     pub volume: Volume,
-    turn: Arc<tokio::sync::Mutex<()>>,
+    sync_lock: Arc<tokio::sync::Mutex<()>>,
     /// Held through a long write. The kernel takes a file's writes one at a time too, but spins
     /// while it waits. This lock sleeps, and lets the thread that has it go straight on to the next.
     pub long_write: std::sync::Mutex<()>,
@@ -54,8 +54,8 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub(super) async fn turn(&self) -> Turn {
-        Arc::clone(&self.turn).lock_owned().await
+    pub(super) async fn lock_syncs(&self) -> SyncGuard {
+        Arc::clone(&self.sync_lock).lock_owned().await
     }
 
     pub(super) fn was_opened_by(&self, caller: &Caller) -> bool {
@@ -90,14 +90,14 @@ impl Writer {
     }
 
     /// Syncs the whole file.
-    pub(super) fn sync(&self, turn: &Turn) -> io::Result<()> {
-        self.sync_by(turn, ByteRange::ALL, File::sync_all)
+    pub(super) fn sync(&self, guard: &SyncGuard) -> io::Result<()> {
+        self.sync_by(guard, ByteRange::ALL, File::sync_all)
     }
 
     /// Runs `sync`, which covers at least `range`.
     pub(super) fn sync_by(
         &self,
-        _: &Turn,
+        _: &SyncGuard,
         range: ByteRange,
         sync: impl FnOnce(&File) -> io::Result<()>,
     ) -> io::Result<()> {
@@ -111,11 +111,11 @@ impl Writer {
 
     fn succeeding(self, old: &Self) -> Arc<Self> {
         let dirty = Mutex::new(*old.dirty.lock());
-        Arc::new(Self { turn: Arc::clone(&old.turn), dirty, ..self })
+        Arc::new(Self { sync_lock: Arc::clone(&old.sync_lock), dirty, ..self })
     }
 
     /// Waits for the data to be written out. A later commit still has to sync it.
-    fn settle(&self, _: &Turn) -> io::Result<()> {
+    fn settle(&self, _: &SyncGuard) -> io::Result<()> {
         let dirty = self.dirty.lock().take();
         match dirty {
             None => Ok(()),
@@ -166,8 +166,8 @@ impl Writers {
                 Entry::Occupied(held) if held.get().is_parked => Arc::clone(held.get()),
                 Entry::Occupied(held) => return Arc::clone(held.get()),
             };
-            let turn = Arc::clone(&parked.turn).blocking_lock_owned();
-            self.collect_error(&parked, &turn);
+            let guard = Arc::clone(&parked.sync_lock).blocking_lock_owned();
+            self.collect_error(&parked, &guard);
             if let Some(mut held) = self.open.get_mut(&id).filter(|it| Arc::ptr_eq(it, &parked)) {
                 *held = new.succeeding(&parked);
                 return Arc::clone(&held);
@@ -181,7 +181,7 @@ impl Writers {
             file,
             is_parked: false,
             volume,
-            turn: Arc::default(),
+            sync_lock: Arc::default(),
             long_write: std::sync::Mutex::default(),
             openers: Mutex::default(),
             dirty: Mutex::new(None),
@@ -192,7 +192,7 @@ impl Writers {
     }
 
     /// For a descriptor whose successor is open already, and so learns of every later error.
-    fn collect_error(&self, writer: &Writer, _: &Turn) {
+    fn collect_error(&self, writer: &Writer, _: &SyncGuard) {
         if let Err(error) = take_write_error(&writer.file) {
             self.note_loss(writer.id, error.into());
         }
@@ -219,13 +219,13 @@ impl Writers {
         if !writer.volume.is_native() {
             return Err(io::ErrorKind::Unsupported.into());
         }
-        let Ok(turn) = Arc::clone(&writer.turn).try_lock_owned() else { return Ok(()) };
+        let Ok(guard) = Arc::clone(&writer.sync_lock).try_lock_owned() else { return Ok(()) };
         let parked = Writer {
             is_parked: true,
             used: SharedMoment::new(writer.used.get()),
             ..self.writer(writer.id, writer.volume, reopen_to_read(&writer.file)?)
         };
-        self.collect_error(writer, &turn);
+        self.collect_error(writer, &guard);
         if let Some(mut held) = self.open.get_mut(&writer.id).filter(|it| is_alone(it, writer)) {
             *held = parked.succeeding(writer);
         }
@@ -257,8 +257,8 @@ impl Writers {
             let _ = start_writeback(&writer.file, 0, u64::MAX);
         }
         for writer in writers {
-            let Ok(turn) = Arc::clone(&writer.turn).try_lock_owned() else { continue };
-            if let Err(error) = writer.settle(&turn) {
+            let Ok(guard) = Arc::clone(&writer.sync_lock).try_lock_owned() else { continue };
+            if let Err(error) = writer.settle(&guard) {
                 self.note_loss(writer.id, error.into());
             }
             self.close_if_clean(writer);

@@ -5,7 +5,7 @@
 use std::io;
 use std::sync::LazyLock;
 
-use pacenfs_os::fs::{Anchor, Family, HandleKind, KernelHandle, Status, Time};
+use pacenfs_os::fs::{Family, HandleKind, KernelHandle, PathFd, Status, Time};
 use siphasher::sip::SipHasher13;
 
 use crate::volume::Volume;
@@ -62,7 +62,7 @@ pub(crate) struct Sighting {
 impl Sighting {
     /// `directory` is the one that it was found in, if that is on the same volume.
     pub(crate) fn of(
-        file: &Anchor,
+        file: &PathFd,
         status: &Status,
         volume: &Volume,
         directory: Option<&Status>,

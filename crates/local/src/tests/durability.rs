@@ -31,7 +31,7 @@ fn break_writer(it: &Fixture, file: FileId, broken: fs::File) {
     let mut on_disk = tree.root.volume;
     on_disk.family = pacenfs_os::fs::Family::Ext;
     tree.writers.insert(file, on_disk, broken).write_unstably(ByteRange::ALL, |_| {});
-    tree.bell.ring();
+    tree.wakeup.wake();
 }
 
 fn pipe() -> fs::File {
@@ -116,7 +116,7 @@ async fn a_stable_write_is_followed_by_a_sync_where_its_flag_may_be_dropped() {
         let writer = tree.writers.insert(file, volume, fs::File::create("/dev/null").unwrap());
         for stability in [Stability::Data, Stability::File] {
             let written =
-                tree.write_stably(&writer, &writer.turn().await, 0, &["x".into()], stability);
+                tree.write_stably(&writer, &writer.lock_syncs().await, 0, &["x".into()], stability);
             assert_eq!(written, Err(Error::Invalid), "{family:?}");
         }
         tree.writers.discard(file);
@@ -139,8 +139,8 @@ async fn an_error_that_a_stable_write_may_have_consumed_fails_the_next_commit() 
     break_writer(&it, file, pipe());
     let (tree, data) = (it.local.tree(), [Bytes::from_static(b"x")]);
     let writer = tree.writers.peek(file).unwrap();
-    let turn = writer.turn().await;
-    assert_eq!(tree.write_stably(&writer, &turn, 0, &data, Stability::Data), Err(Error::Io));
+    let guard = writer.lock_syncs().await;
+    assert_eq!(tree.write_stably(&writer, &guard, 0, &data, Stability::Data), Err(Error::Io));
     assert_eq!(tree.writers.report_loss(file), Err(Error::Io));
 }
 

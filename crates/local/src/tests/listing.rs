@@ -7,14 +7,19 @@ use super::*;
 /// Up to ten names past `after`, and the position of the last.
 fn page(it: &Fixture, after: u64) -> (Vec<String>, u64) {
     let (tree, mut names, mut last) = (it.local.tree(), Vec::new(), after);
-    let visited = tree.visit_by_hash(&tree.root, after, |entry| {
-        if names.len() == 10 {
-            return ControlFlow::Break(());
-        }
-        names.push(String::from_utf8(entry.name.into()).unwrap());
-        last = entry.next;
-        ControlFlow::Continue(())
-    });
+    let visited = tree.snapshots.visit(
+        &tree.root,
+        after,
+        || fs::File::open(it.path("")),
+        |entry| {
+            if names.len() == 10 {
+                return ControlFlow::Break(());
+            }
+            names.push(String::from_utf8(entry.name.into()).unwrap());
+            last = entry.next;
+            ControlFlow::Continue(())
+        },
+    );
     visited.map(|_| (names, last)).unwrap()
 }
 

@@ -148,7 +148,7 @@ impl Fixture {
     }
 
     fn walks(&self) -> u64 {
-        self.local.shared.search.walks.load(SeqCst)
+        self.local.backend.search.walks.load(SeqCst)
     }
 
     fn forget_descriptors(&self) {

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::chown;
 
-use pacenfs_os::fs::{Access, Anchor};
+use pacenfs_os::fs::{Access, PathFd};
 use pacenfs_os::identity;
 use pacenfs_store::{ByteRange, Error, NewFile};
 
@@ -126,8 +126,8 @@ async fn a_mode_that_is_set_during_a_loan_stays() {
     let it = as_user(usual());
     it.chmod(it.root, 0o555).await;
     let Tree { modes, root, .. } = it.local.tree();
-    let change = || root.anchor.make_directory(b"d", 0o700).map(|()| it.chmod_on_disk("", 0o700));
-    modes.changing(&[&root.anchor], change).unwrap();
+    let change = || root.fd.make_directory(b"d", 0o700).map(|()| it.chmod_on_disk("", 0o700));
+    modes.changing(&[&root.fd], change).unwrap();
     assert_eq!(it.mode_on_disk(""), 0o700);
 }
 
@@ -140,8 +140,7 @@ async fn lent_bits_are_never_seen_and_never_undo_a_clients_change() {
         loop {
             let node = it.local.node(file).await.unwrap();
             let open = move |tree: &Tree| {
-                Ok((0..20)
-                    .try_for_each(|_| tree.modes.open(&node.anchor, Access::Read).map(drop))?)
+                Ok((0..20).try_for_each(|_| tree.modes.open(&node.fd, Access::Read).map(drop))?)
             };
             it.local.read_off_thread(open).await.unwrap();
         }
@@ -171,12 +170,12 @@ async fn the_next_start_takes_back_what_a_crash_left_on_loan() {
         it.chmod(it.id(path).await, 0o555).await;
         nodes.push(it.local.node(it.id(path).await).await.unwrap());
     }
-    let anchors: Vec<&Anchor> = nodes.iter().map(|node| &node.anchor).collect();
+    let fds: Vec<&PathFd> = nodes.iter().map(|node| &node.fd).collect();
     let rename = || {
-        anchors[0].rename(b"moved", anchors[1], b"moved")?;
+        fds[0].rename(b"moved", fds[1], b"moved")?;
         Ok(record.set(fs::read(state.join("lent-modes"))?))
     };
-    it.local.tree().modes.changing(&anchors, rename).unwrap().unwrap();
+    it.local.tree().modes.changing(&fds, rename).unwrap().unwrap();
     assert_eq!(fs::read(state.join("lent-modes")).unwrap(), b"");
 
     // The disk as it was at that moment, but for a mode that its user has set since.

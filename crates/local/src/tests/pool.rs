@@ -9,14 +9,14 @@ use super::*;
 use crate::acting::Acting;
 use crate::pool::Pool;
 
-fn pool(max_threads: usize, patience: Duration) -> Pool {
-    Pool::new("test", max_threads, patience, &Arc::new(Acting::detect().unwrap()))
+fn pool(max_threads: usize, hand_off_after: Duration) -> Pool {
+    Pool::new("test", max_threads, hand_off_after, &Arc::new(Acting::detect().unwrap()))
 }
 
 #[tokio::test]
 async fn work_queued_behind_blocked_jobs_still_runs() {
-    for patience in [Duration::ZERO, Duration::from_micros(200), Duration::from_millis(20)] {
-        let pool = pool(4, patience);
+    for hand_off_after in [Duration::ZERO, Duration::from_micros(200), Duration::from_millis(20)] {
+        let pool = pool(4, hand_off_after);
         let (releases, blocked): (Vec<_>, Vec<_>) = (0..3)
             .map(|_| {
                 let (release, gate) = mpsc::channel::<()>();

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 
-use pacenfs_os::fs::{Access, Anchor, sync_by_mapping};
+use pacenfs_os::fs::{Access, PathFd, sync_by_mapping};
 use pacenfs_store::{Error, NewFile};
 
 use super::*;
@@ -21,11 +21,11 @@ async fn a_file_that_cannot_be_held_is_found_again_after_a_rename() {
 }
 
 #[test]
-fn an_anchor_never_takes_its_names_new_file_for_its_own() {
+fn a_path_fd_never_takes_its_names_new_file_for_its_own() {
     let it = Fixture::new(usual());
     it.plant("f");
     std::os::unix::fs::symlink("f", it.path("l")).unwrap();
-    let root = Anchor::directory(&it.path("")).unwrap();
+    let root = PathFd::directory(&it.path("")).unwrap();
     let [file, link] = [b"f", b"l"].map(|name| root.child(name).unwrap());
     for (name, elsewhere) in [("f", "g"), ("l", "m")] {
         it.move_on_disk(name, elsewhere);

@@ -42,7 +42,7 @@ async fn ids_that_were_given_out_without_the_table_still_work() {
     paths.iter().for_each(|path| fs::write(top.path().join("export").join(path), path).unwrap());
     let it = Fixture::within(top, LocalConfig::default(), without_features());
     let tree = it.local.tree();
-    let dir = tree.root.anchor.child(b"d").unwrap();
+    let dir = tree.root.fd.child(b"d").unwrap();
     for path in &paths {
         let file = dir.child(&path.as_bytes()[2..]).unwrap();
         let id = tree.root.volume.identify(&file, &file.status().unwrap()).unwrap();
@@ -69,9 +69,9 @@ async fn a_census_forgets_the_files_that_local_programs_removed() {
     let it = Fixture::new(without_features());
     let (kept, removed) = (it.planted("a/kept").await, it.planted("b/removed").await);
     fs::remove_dir_all(it.path("b")).unwrap();
-    let table = it.local.tree().id_table();
+    let table = it.local.tree().recording.id_table();
     table.with(|records| records.begin_census());
-    crate::search::start_census(&it.local.shared);
+    crate::search::start_census(&it.local.backend);
     let is_dropped = async || !table.with(|records| records.has(removed.into()));
     eventually("the file is dropped", is_dropped).await;
     assert_eq!(it.id("a/kept").await, kept);

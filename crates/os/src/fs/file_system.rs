@@ -7,7 +7,7 @@ use std::os::fd::AsRawFd;
 use rustix::fs;
 use rustix::process::{Resource, getrlimit};
 
-use super::Anchor;
+use super::PathFd;
 
 /// The file systems that need different handling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +45,7 @@ pub struct FileSystem {
 
 impl FileSystem {
     #[cfg(not(target_os = "linux"))]
-    pub fn of(file: &Anchor) -> io::Result<Self> {
+    pub fn of(file: &PathFd) -> io::Result<Self> {
         // Not `statvfs`, whose counts have only 32 bits on macOS.
         let figures = fs::fstatfs(file.on_same_volume())?;
         let family = match &crate::c_text(&figures.f_fstypename)[..] {
@@ -68,7 +68,7 @@ impl FileSystem {
     }
 
     #[cfg(target_os = "linux")]
-    pub fn of(file: &Anchor) -> io::Result<Self> {
+    pub fn of(file: &PathFd) -> io::Result<Self> {
         let file = file.on_same_volume();
         let family = match fs::fstatfs(file)?.f_type as u32 {
             0xef53 => Family::Ext,
@@ -98,7 +98,7 @@ impl FileSystem {
     /// A number that tells it from other file systems and survives a reboot, if it has one. Many
     /// report their device number as their id, which does not.
     #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
-    pub fn lasting_id(&self, top: &Anchor) -> io::Result<Option<u128>> {
+    pub fn lasting_id(&self, top: &PathFd) -> io::Result<Option<u128>> {
         match self.family {
             Family::Ext | Family::Btrfs => Ok(Some(self.id.into())),
             #[cfg(target_os = "linux")]
@@ -112,7 +112,7 @@ impl FileSystem {
 
     /// The UUID of the btrfs subvolume that begins at `top`, if that is one and may be opened.
     #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
-    pub fn subvolume_uuid(&self, top: &Anchor) -> io::Result<Option<u128>> {
+    pub fn subvolume_uuid(&self, top: &PathFd) -> io::Result<Option<u128>> {
         match self.family {
             #[cfg(target_os = "linux")]
             Family::Btrfs if top.status()?.is_dir() => match top.open(super::Access::Read) {
@@ -124,7 +124,7 @@ impl FileSystem {
     }
 
     /// The inode number that a directory lists for `.`.
-    pub fn listed_inode(directory: &Anchor) -> io::Result<Option<u64>> {
+    pub fn listed_inode(directory: &PathFd) -> io::Result<Option<u64>> {
         for entry in fs::Dir::new(directory.open(super::Access::Read)?)? {
             let entry = entry?;
             if entry.file_name() == c"." {
@@ -136,14 +136,14 @@ impl FileSystem {
 
     /// Whether names on the volume of `file` that differ only in case are the same.
     #[cfg(target_vendor = "apple")]
-    pub fn ignores_case(file: &Anchor) -> bool {
+    pub fn ignores_case(file: &PathFd) -> bool {
         // SAFETY: the call takes no pointer.
         unsafe { libc::fpathconf(file.on_same_volume().as_raw_fd(), libc::_PC_CASE_SENSITIVE) == 0 }
     }
 
     /// Linux has no one way to ask.
     #[cfg(not(target_vendor = "apple"))]
-    pub fn ignores_case(_: &Anchor) -> bool {
+    pub fn ignores_case(_: &PathFd) -> bool {
         false
     }
 

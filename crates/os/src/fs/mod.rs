@@ -15,6 +15,6 @@ pub use linux::*;
 #[cfg(portable)]
 pub use portable::*;
 pub use rustix::fs::Access as Right;
-pub use types::{Access, Entry, Patience, Status, Time, TimeChange, WriteSync};
+pub use types::{Access, Entry, IoMode, Status, Time, TimeChange, WriteSync};
 
 pub use super::descriptors::descriptor_limit;

@@ -7,7 +7,7 @@ use rustix::io::Errno;
 
 /// Whether a call may wait for storage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Patience {
+pub enum IoMode {
     /// Fail with `WouldBlock` unless the kernel's caches have the answer.
     CachedOnly,
     /// Take as long as it takes.

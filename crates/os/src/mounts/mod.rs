@@ -10,7 +10,7 @@ use std::sync::Arc;
 use self::table::Mount;
 pub use self::table::{Crossed, MountTable, parse, unescape};
 pub use self::watch::MountWatch;
-use super::fs::Anchor;
+use super::fs::PathFd;
 
 #[cfg(target_os = "linux")]
 const MOUNT_TABLE: &str = "/proc/self/mountinfo";
@@ -130,7 +130,7 @@ fn describe(mount: &libc::statfs) -> (u64, std::path::PathBuf) {
 
 /// `dir` on a copy of its mount that has nothing mounted on it. Needs `CAP_SYS_ADMIN`.
 #[cfg(not(portable))]
-pub fn bare_copy(dir: &Anchor) -> io::Result<Anchor> {
+pub fn bare_copy(dir: &PathFd) -> io::Result<PathFd> {
     use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
     const OPEN_TREE_CLONE: libc::c_int = 1;
@@ -144,10 +144,10 @@ pub fn bare_copy(dir: &Anchor) -> io::Result<Anchor> {
     // SAFETY: the descriptor is new, and nothing else has it.
     let copy = unsafe { OwnedFd::from_raw_fd(copy as _) };
     // Closing the first descriptor detaches the copy, so that no later mount propagates to it.
-    Anchor::directory(format!("/proc/self/fd/{}", copy.as_raw_fd()).as_ref())
+    PathFd::directory(format!("/proc/self/fd/{}", copy.as_raw_fd()).as_ref())
 }
 
 #[cfg(portable)]
-pub fn bare_copy(_: &Anchor) -> io::Result<Anchor> {
+pub fn bare_copy(_: &PathFd) -> io::Result<PathFd> {
     Err(io::ErrorKind::Unsupported.into())
 }

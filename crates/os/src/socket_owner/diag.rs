@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
-use super::{Listed, Protocol, unless_lasting};
+use super::table::{Listed, Protocol, unless_lasting};
 
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 /// `nlmsghdr` and `inet_diag_req_v2`.
@@ -41,7 +41,7 @@ fn ask(request: &[u8], reply: &mut [u8]) -> io::Result<usize> {
     Ok(rustix::net::recv(&socket, reply, RecvFlags::DONTWAIT)?.0)
 }
 
-pub(super) fn parse(reply: &[u8]) -> Option<Listed> {
+pub fn parse(reply: &[u8]) -> Option<Listed> {
     if u16::from_ne_bytes(field(reply, TYPE_AT)?) != SOCK_DIAG_BY_FAMILY {
         return None;
     }

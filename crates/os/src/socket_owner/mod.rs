@@ -3,13 +3,10 @@
 //! An error is a passing shortage, such as of descriptors, and says nothing about the owner.
 
 #[cfg(not(portable))]
-mod diag;
-#[cfg(all(any(test, fuzzing), not(portable)))]
-pub mod fuzzing;
-#[cfg(any(target_vendor = "apple", test, all(fuzzing, not(portable))))]
-mod pcb_list;
+pub mod diag;
+pub mod pcb_list;
 #[cfg(not(target_vendor = "apple"))]
-mod proc_table;
+pub mod proc_table;
 mod table;
 
 use std::io;
@@ -21,25 +18,9 @@ use socket2::{Domain, Socket, Type};
 use self::pcb_list as all_sockets;
 #[cfg(not(target_vendor = "apple"))]
 use self::proc_table as all_sockets;
+use self::table::unless_lasting;
+pub use self::table::{Listed, Protocol, Row};
 use super::FIRST_UNPRIVILEGED_PORT;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Protocol {
-    Tcp,
-    Udp,
-}
-
-/// A socket as the kernel lists it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Listed {
-    uid: u32,
-    /// Once its owner has closed it, Linux calls it root's.
-    is_open: bool,
-    /// Zero if it is not connected.
-    peer_port: u16,
-    /// It is bound to every address, so no other socket has its port.
-    is_wildcard: bool,
-}
 
 /// The owner of the open socket that is connected from `client` to `server`.
 pub fn of_tcp(client: SocketAddr, server: SocketAddr) -> io::Result<Option<u32>> {
@@ -92,14 +73,6 @@ fn find(protocol: Protocol, client: SocketAddr, server: SocketAddr) -> io::Resul
         return Ok(diag::find(protocol, client, server)?.filter(|socket| socket.is_open));
     }
     Ok(all_sockets::find(protocol, client, server)?.filter(|socket| socket.is_open))
-}
-
-/// Keeps an error only if it may pass.
-fn unless_lasting<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if super::is_shortage(&error) => Err(error),
-        result => Ok(result.ok()),
-    }
 }
 
 #[cfg(test)]

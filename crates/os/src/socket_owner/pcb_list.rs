@@ -5,8 +5,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::table::Row;
-use super::{Listed, Protocol};
+use super::table::{Listed, Protocol, Row};
 
 const KIND_AT: usize = 4;
 const XSO_SOCKET: u32 = 0x01;
@@ -68,7 +67,7 @@ fn fetch(protocol: Protocol) -> Option<Vec<u8>> {
     Some(list)
 }
 
-pub(super) fn rows(mut list: &[u8], protocol: Protocol) -> impl Iterator<Item = Row> {
+pub fn rows(mut list: &[u8], protocol: Protocol) -> impl Iterator<Item = Row> {
     let records = std::iter::from_fn(|| {
         let length = (word(list, 0)? as usize).next_multiple_of(8).max(8);
         let record;

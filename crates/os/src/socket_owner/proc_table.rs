@@ -3,8 +3,7 @@
 use std::fs;
 use std::net::{IpAddr, SocketAddr};
 
-use super::table::{self, Row};
-use super::{Listed, Protocol, unless_lasting};
+use super::table::{self, Listed, Protocol, Row, unless_lasting};
 
 pub(super) fn find(
     protocol: Protocol,
@@ -22,7 +21,7 @@ pub(super) fn find(
     Ok(table::find(text.lines().filter_map(parse_row), protocol, client, server))
 }
 
-pub(super) fn parse_row(row: &str) -> Option<Row> {
+pub fn parse_row(row: &str) -> Option<Row> {
     let columns: Vec<_> = row.split_whitespace().collect();
     let [_, own, peer, _, _, _, _, uid, _, inode, ..] = columns[..] else {
         return None;

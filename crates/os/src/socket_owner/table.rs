@@ -1,11 +1,28 @@
 //! Looking a socket up in a list of all of them.
 
+use std::io;
 use std::net::SocketAddr;
 
-use super::{Listed, Protocol};
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Protocol {
+    Tcp,
+    Udp,
+}
+
+/// A socket as the kernel lists it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Listed {
+    pub uid: u32,
+    /// Once its owner has closed it, Linux calls it root's.
+    pub is_open: bool,
+    /// Zero if it is not connected.
+    pub peer_port: u16,
+    /// It is bound to every address, so no other socket has its port.
+    pub is_wildcard: bool,
+}
 
 /// A socket's own end, its peer's, and the rest.
-pub(super) type Row = (SocketAddr, SocketAddr, Listed);
+pub type Row = (SocketAddr, SocketAddr, Listed);
 
 pub(super) fn find(
     rows: impl Iterator<Item = Row>,
@@ -25,4 +42,12 @@ pub(super) fn find(
     let (_, _, first) = sockets.next()?;
     // If several users could have sent it, none is known to have.
     sockets.all(|(_, _, other)| other.uid == first.uid).then_some(first)
+}
+
+/// Keeps an error only if it may pass.
+pub(super) fn unless_lasting<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if crate::is_shortage(&error) => Err(error),
+        result => Ok(result.ok()),
+    }
 }

@@ -75,7 +75,9 @@ impl WriteBack {
         let place = new.map(|(since, file, writer)| {
             dirty.last_serial += 1;
             let place = Place { since, serial: dirty.last_serial };
-            dirty.files.insert(place, earlier.unwrap_or_else(|| (Arc::clone(file), writer.clone())));
+            dirty
+                .files
+                .insert(place, earlier.unwrap_or_else(|| (Arc::clone(file), writer.clone())));
             if !std::mem::replace(&mut dirty.has_task, true) {
                 (self.start_flusher)(Arc::clone(self));
             }

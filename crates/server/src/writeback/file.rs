@@ -11,8 +11,8 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::bounds::{Account, Bounds};
-use super::core::group_commit::Group;
 use super::core::gather::Writes;
+use super::core::group_commit::Group;
 use super::core::syncs::Syncs;
 use super::handoff::{SyncWaiter, WaitingWrite};
 use crate::store::{Error, FileId, Store};

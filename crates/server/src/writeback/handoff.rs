@@ -38,4 +38,3 @@ pub(super) struct Batch {
     pub(super) data: Vec<Bytes>,
     pub(super) followers: Vec<oneshot::Sender<WriteHandoff>>,
 }
-

@@ -29,8 +29,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
 pub use config::WriteBackConfig;
-use parking_lot::Mutex;
 pub(crate) use context::WriteBack;
+use parking_lot::Mutex;
 pub use stats::WriteBackStats;
 pub(crate) use writer::Writer;
 

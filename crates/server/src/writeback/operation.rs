@@ -30,7 +30,8 @@ impl Operation {
     pub(super) fn update_place(&self, state: &mut State, since: Option<Instant>) {
         let is_dirty = state.syncs.has_dirty_data();
         if is_dirty != state.place.is_some() || is_dirty && since.is_some() {
-            let entry = is_dirty.then(|| (since.unwrap_or_else(Instant::now), &self.file, &self.caller));
+            let entry =
+                is_dirty.then(|| (since.unwrap_or_else(Instant::now), &self.file, &self.caller));
             state.place = self.write_back.move_dirty(state.place, entry);
         }
     }

@@ -38,4 +38,3 @@ pub(super) struct Counters {
     pub(super) writes_gathered: AtomicU64,
     pub(super) writes_slowed: AtomicU64,
 }
-

@@ -22,4 +22,3 @@ impl Tables {
         Self { store, files: Files::new(), readers, writers, serial }
     }
 }
-

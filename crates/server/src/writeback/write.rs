@@ -67,18 +67,18 @@ impl Operation {
             && state.syncs.is_idle()
             && state.expected_group().is_none();
         *(if is_stable { &mut state.stable_calls } else { &mut state.unstable_calls }) += 1;
-        let route = if !state.writes.try_start(write.range, self.write_back.config.gather && !is_alone)
-        {
-            let (waiter, receiver) = oneshot::channel();
-            let (caller, data) = (self.caller.clone(), write.data.clone());
-            state.writes.wait(write.range, WaitingWrite { caller, data, waiter });
-            Route::Later(receiver)
-        } else if is_alone {
-            state.syncs.start_own();
-            Route::Stable
-        } else {
-            Route::Unstable
-        };
+        let route =
+            if !state.writes.try_start(write.range, self.write_back.config.gather && !is_alone) {
+                let (waiter, receiver) = oneshot::channel();
+                let (caller, data) = (self.caller.clone(), write.data.clone());
+                state.writes.wait(write.range, WaitingWrite { caller, data, waiter });
+                Route::Later(receiver)
+            } else if is_alone {
+                state.syncs.start_own();
+                Route::Stable
+            } else {
+                Route::Unstable
+            };
         (route, state.last_failure)
     }
 

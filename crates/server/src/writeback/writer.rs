@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use super::context::WriteBack;
 use super::bounds::Account;
+use super::context::WriteBack;
 use super::core::streams::Stream;
 use super::guard::finish_anyway;
-use super::tables::Tables;
 use super::operation::Operation;
 use super::sync::Reason;
+use super::tables::Tables;
 use super::write::Write;
 use crate::store::{ByteRange, Bytes, Caller, Error, FileId, Result, Stability, Written};
 

@@ -25,6 +25,7 @@
 
 mod attributes;
 mod browsing;
+mod case;
 mod data;
 mod listing;
 mod names;
@@ -37,24 +38,14 @@ mod tests;
 
 use std::sync::Arc;
 
-use futures_util::future::LocalBoxFuture;
-
+pub use self::case::Report;
+use self::case::checks;
 use self::partial::skip;
 use self::subject::mode;
 // For the tests of the stores that come with pacenfs.
 #[doc(hidden)]
 pub use self::subject::{Subject, name};
 use super::Store;
-
-/// What became of the cases, when none failed.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Report {
-    /// The names of the cases that passed.
-    pub passed: Vec<&'static str>,
-    /// The names of those that did not run to their end, each with the reason.
-    pub skipped: Vec<(&'static str, &'static str)>,
-}
 
 /// Runs every case on `store`. The runtime must have time enabled, and races need several threads.
 ///
@@ -71,17 +62,3 @@ pub async fn check_except(store: impl Store, cases: &[&str]) -> Report {
     assert!(failures.is_empty(), "the store failed these cases:\n{}", failures.join("\n"));
     report
 }
-
-struct Case {
-    name: &'static str,
-    run: for<'a> fn(&'a Subject) -> LocalBoxFuture<'a, ()>,
-}
-
-/// Lists a file's cases.
-macro_rules! checks {
-    ($($case:ident),+ $(,)?) => {
-        pub(super) const CASES: &[super::Case] =
-            &[$(super::Case { name: stringify!($case), run: |t| Box::pin($case(t)) }),+];
-    };
-}
-use checks;

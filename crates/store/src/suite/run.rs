@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 
+use super::case::{Case, Report};
 use super::partial::{Skipped, Skipping, is_lacking};
-use super::{Case, Report, Subject, attributes, browsing, data, listing, names, skip};
+use super::{Subject, attributes, browsing, data, listing, names, skip};
 use crate::{FileKind, NewFile, Store};
 
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 const CHANGING: [&[Case]; 4] = [attributes::CASES, data::CASES, listing::CASES, names::CASES];
 
 /// Beside the report, a line for each failure.
@@ -71,9 +72,9 @@ enum Ended {
 }
 
 async fn guarded(work: impl Future<Output = ()>) -> Result<(), Ended> {
-    match tokio::time::timeout(PATIENCE, AssertUnwindSafe(work).catch_unwind()).await {
+    match tokio::time::timeout(TIMEOUT, AssertUnwindSafe(work).catch_unwind()).await {
         Ok(result) => result.map_err(|payload| ended_by(&*payload)),
-        Err(_) => Err(Ended::Failed(format!("not finished after {PATIENCE:?}"))),
+        Err(_) => Err(Ended::Failed(format!("not finished after {TIMEOUT:?}"))),
     }
 }
 

@@ -8,8 +8,8 @@ use std::os::fd::AsRawFd;
 use rustix::fs::{self, Advice};
 use rustix::io::{Errno, ReadWriteFlags, retry_on_intr};
 
-use super::Anchor;
-use crate::fs::{Access, Patience, WriteSync};
+use super::PathFd;
+use crate::fs::{Access, IoMode, WriteSync};
 
 /// Appends up to `count` bytes from `offset` to `buffer`, and returns how many. A file system that
 /// cannot promise not to wait fails a cached read with `EOPNOTSUPP`.
@@ -18,10 +18,10 @@ pub fn read_at(
     buffer: &mut Vec<u8>,
     count: usize,
     offset: u64,
-    patience: Patience,
+    io_mode: IoMode,
 ) -> io::Result<usize> {
     let offset = i64::try_from(offset).map_err(|_| Errno::INVAL)?;
-    let flags = if patience == Patience::CachedOnly { libc::RWF_NOWAIT } else { 0 };
+    let flags = if io_mode == IoMode::CachedOnly { libc::RWF_NOWAIT } else { 0 };
     buffer.reserve_exact(count);
     let room =
         libc::iovec { iov_base: buffer.spare_capacity_mut().as_mut_ptr().cast(), iov_len: count };
@@ -60,7 +60,7 @@ pub fn write_at(
 
 /// Another descriptor of `file`, which can only read.
 pub fn reopen_to_read(file: &File) -> io::Result<File> {
-    Anchor::of(file)?.open(Access::Read)
+    PathFd::of(file)?.open(Access::Read)
 }
 
 /// Asks the kernel to fetch a range into its cache.

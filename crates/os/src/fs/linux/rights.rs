@@ -7,8 +7,8 @@ use std::sync::LazyLock;
 use rustix::fs::{self, AtFlags, StatVfsMountFlags, StatxAttributes, StatxFlags};
 use rustix::{process, thread};
 
-use super::Anchor;
-use super::anchor::MagicLink;
+use super::PathFd;
+use super::path_fd::MagicLink;
 use crate::child;
 use crate::fs::Right;
 
@@ -18,7 +18,7 @@ static HAS_FACCESSAT2: LazyLock<bool> = LazyLock::new(|| {
     unsafe { libc::syscall(libc::SYS_faccessat2, libc::AT_FDCWD, c"/".as_ptr(), 0, 0) == 0 }
 });
 
-impl Anchor {
+impl PathFd {
     /// Fails as a use of `right` by this thread's effective user and groups would.
     pub fn check(&self, right: Right) -> io::Result<()> {
         if !*HAS_FACCESSAT2 {
@@ -67,8 +67,8 @@ fn the_older_call_answers_for_the_effective_user_and_leaves_the_real_one() {
     }
     let dir = tempfile::tempdir().unwrap();
     std::fs::set_permissions(&dir, PermissionsExt::from_mode(0o500)).unwrap();
-    let anchor = Anchor::directory(dir.path()).unwrap();
-    let check = |right| anchor.check_by_real_ids(right).map_err(|error| error.kind());
+    let fd = PathFd::directory(dir.path()).unwrap();
+    let check = |right| fd.check_by_real_ids(right).map_err(|error| error.kind());
     assert_eq!(check(Right::READ_OK), Ok(()));
     assert_eq!(check(Right::WRITE_OK), Err(io::ErrorKind::PermissionDenied));
     assert_eq!(process::getuid(), real);

@@ -6,10 +6,10 @@ use std::os::fd::AsFd;
 use rustix::fs::{self, AtFlags, FileType, StatxAttributes, StatxFlags, StatxTimestamp};
 use rustix::path::Arg;
 
-use super::Anchor;
+use super::PathFd;
 use crate::fs::{HandleKind, KernelHandle, Status};
 
-impl Anchor {
+impl PathFd {
     pub fn status(&self) -> io::Result<Status> {
         self.status_of(c"")
     }

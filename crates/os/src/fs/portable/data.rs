@@ -10,7 +10,7 @@ use std::num::{NonZeroU32, NonZeroU64};
 use rustix::io::{Errno, retry_on_intr};
 
 use super::unsupported;
-use crate::fs::{Patience, WriteSync};
+use crate::fs::{IoMode, WriteSync};
 
 /// `IOV_MAX` on macOS, the BSDs and Linux.
 const MAX_PIECES: usize = 1024;
@@ -21,9 +21,9 @@ pub fn read_at(
     buffer: &mut Vec<u8>,
     count: usize,
     offset: u64,
-    patience: Patience,
+    io_mode: IoMode,
 ) -> io::Result<usize> {
-    if patience == Patience::CachedOnly {
+    if io_mode == IoMode::CachedOnly {
         return unsupported();
     }
     let start = buffer.len();

@@ -6,9 +6,9 @@ use std::io;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::{Anchor, unsupported};
+use super::{PathFd, unsupported};
 
-impl Anchor {
+impl PathFd {
     /// Makes and opens a regular file in this directory.
     pub fn make_file(&self, name: &[u8], mode: u32) -> io::Result<File> {
         let flags = OFlags::CREATE | OFlags::EXCL | OFlags::RDWR | OFlags::CLOEXEC;

@@ -5,10 +5,10 @@ use std::io;
 use rustix::fs::{self, StatVfsMountFlags};
 use rustix::io::Errno;
 
-use super::{Anchor, unsupported};
+use super::{PathFd, unsupported};
 use crate::fs::Right;
 
-impl Anchor {
+impl PathFd {
     /// Knows only of a read-only mount.
     pub fn check(&self, right: Right) -> io::Result<()> {
         let flags = fs::fstatvfs(self.on_same_volume())?.f_flag;

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use pacenfs_os::fs::Anchor;
+use pacenfs_os::fs::PathFd;
 use pacenfs_os::mounts::{self, MountTable};
 
 /// Names one mount, for as long as it is mounted or a file on it is open.
@@ -12,7 +12,7 @@ pub(crate) struct MountId(u64);
 
 impl MountId {
     /// The mount that `file` was opened on.
-    pub fn of(file: &Anchor) -> io::Result<Self> {
+    pub fn of(file: &PathFd) -> io::Result<Self> {
         mounts::of(file.on_same_volume()).map(Self)
     }
 }
@@ -104,7 +104,7 @@ mod tests {
     #[test]
     fn an_open_directory_is_found_in_the_kernels_table() {
         let (table, proc) = (MountTable::read().unwrap(), Path::new("/proc"));
-        let mount_of = |path| MountId::of(&Anchor::directory(Path::new(path)).unwrap()).unwrap();
+        let mount_of = |path| MountId::of(&PathFd::directory(Path::new(path)).unwrap()).unwrap();
         assert!(table.admits(proc, proc, mount_of("/proc")));
         assert!(!table.admits(proc, proc, mount_of("/")));
     }

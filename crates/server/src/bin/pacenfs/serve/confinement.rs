@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use pacenfs_os::fs::{Access, Anchor};
+use pacenfs_os::fs::{Access, PathFd};
 use pacenfs_os::landlock::{self, Right};
 
 use super::state_dir;
@@ -142,13 +142,9 @@ pub(super) fn check_reload(config: &Config, at_start: &Config, report: &mut Repo
     }
 }
 
-/// Fails if Landlock shuts the server out of `dir`, which was opened as `anchor`.
-pub(super) fn check_directory(
-    dir: &Path,
-    anchor: &Anchor,
-    settings: &Settings,
-) -> Result<(), String> {
-    if settings.landlock && anchor.open(Access::Read).is_err_and(is_denied) {
+/// Fails if Landlock shuts the server out of `dir`, which was opened as `fd`.
+pub(super) fn check_directory(dir: &Path, fd: &PathFd, settings: &Settings) -> Result<(), String> {
+    if settings.landlock && fd.open(Access::Read).is_err_and(is_denied) {
         return Err(format!(
             "cannot read {dir:?}; if it was added or mounted since the start, {NEEDS_RESTART}"
         ));

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use pacenfs::command::{Leads, Origin};
 use pacenfs::store::{Caller, LocalStore, MemoryStore, Store};
 use pacenfs::{Error, Export};
-use pacenfs_os::fs::Anchor;
+use pacenfs_os::fs::PathFd;
 use rustix::process::{getegid, geteuid};
 
 use super::buckets::Buckets;
@@ -146,7 +146,7 @@ impl Opened {
         dir: &Path,
         settings: &Settings,
         old: &[Self],
-        check: impl FnOnce(&Anchor) -> io::Result<()>,
+        check: impl FnOnce(&PathFd) -> io::Result<()>,
     ) -> Result<Self, String> {
         let cannot_serve = |error| explain(dir, &error);
         let path = resolve_existing(dir);
@@ -229,9 +229,9 @@ impl Opened {
 }
 
 /// Opens the directory at `path`, unless it must wait for one of `mount_points`.
-fn pin(path: PathBuf, mount_points: &[PathBuf]) -> io::Result<Option<(Anchor, Identity)>> {
+fn pin(path: PathBuf, mount_points: &[PathBuf]) -> io::Result<Option<(PathFd, Identity)>> {
     // First open, then judge what was opened: no mount can slip in or out between the two.
-    let file = Anchor::directory(&path);
+    let file = PathFd::directory(&path);
     let mounts = MountTable::read()?;
     let required: Vec<_> = mount_points.iter().map(|point| resolve_existing(point)).collect();
     if !required.iter().all(|point| mounts.has_disk_at(point)) {

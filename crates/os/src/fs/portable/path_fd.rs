@@ -14,7 +14,7 @@ use rustix::path::Arg;
 use super::status::{status_at, status_of_open};
 use super::unsupported;
 use crate::fs::types::{owner_ids, timestamps};
-use crate::fs::{Access, HandleKind, KernelHandle, Patience, Status, TimeChange};
+use crate::fs::{Access, HandleKind, IoMode, KernelHandle, Status, TimeChange};
 use crate::is_shortage;
 
 /// With these, a FIFO or terminal that takes a file's name just before it is opened does no harm.
@@ -23,11 +23,11 @@ const CAREFUL: OFlags =
 
 /// Names one file of any kind, and never follows a symbolic link.
 ///
-/// It may lose a file that is renamed. Its calls then fail with `WouldBlock`, and another anchor
+/// It may lose a file that is renamed. Its calls then fail with `WouldBlock`, and another path descriptor
 /// must be found. Those on a file that is not held check the name and then use it, so in a race
 /// they can meet another entry of the same directory, but nothing beyond it.
 #[derive(Debug)]
-pub struct Anchor {
+pub struct PathFd {
     identity: Identity,
     /// Only a regular file or a directory is held, and only if it can be read.
     held: OnceLock<Arc<File>>,
@@ -60,8 +60,8 @@ impl Place {
     }
 }
 
-impl Anchor {
-    /// Whether an anchor stays with its file wherever that moves, and keeps its inode number from
+impl PathFd {
+    /// Whether a path descriptor stays with its file wherever that moves, and keeps its inode number from
     /// being reused.
     pub const FOLLOWS_FILE: bool = false;
     /// The owner's bits that a directory needs for its names to be used. It has to be opened.
@@ -77,7 +77,7 @@ impl Anchor {
         Ok(Self { identity: (&status_of_open(&file)?).into(), held: file.into(), place })
     }
 
-    /// Another anchor of the same file.
+    /// Another path descriptor of the same file.
     pub fn again(&self) -> io::Result<Self> {
         Ok(Self { identity: self.identity, held: self.held.clone(), place: self.place.clone() })
     }
@@ -106,11 +106,11 @@ impl Anchor {
         Ok(Self { identity, held: OnceLock::new(), place: Some(place) })
     }
 
-    pub fn child_on_mount(&self, _: &[u8], _: Patience) -> io::Result<Self> {
+    pub fn child_on_mount(&self, _: &[u8], _: IoMode) -> io::Result<Self> {
         unsupported()
     }
 
-    pub fn beneath(&self, _: &[u8], _: Patience) -> io::Result<Self> {
+    pub fn beneath(&self, _: &[u8], _: IoMode) -> io::Result<Self> {
         unsupported()
     }
 

@@ -10,19 +10,19 @@ use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 use crate::fs::types::{owner_ids, timestamps};
-use crate::fs::{Access, Patience, TimeChange};
+use crate::fs::{Access, IoMode, TimeChange};
 
-const ANCHOR: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 const LONGEST_PATH: usize = libc::PATH_MAX as usize - 1;
 const LARGEST_ATTRIBUTE: usize = 1 << 16;
 
 /// Holds on to one file of any kind, wherever it moves. Getting one never follows a symbolic link,
 /// blocks on a FIFO or wakes a device.
 #[derive(Debug)]
-pub struct Anchor(OwnedFd);
+pub struct PathFd(OwnedFd);
 
-impl Anchor {
-    /// Whether an anchor stays with its file wherever that moves, and keeps its inode number from
+impl PathFd {
+    /// Whether a path descriptor stays with its file wherever that moves, and keeps its inode number from
     /// being reused.
     pub const FOLLOWS_FILE: bool = true;
     /// The owner's bits that a directory needs for its names to be used.
@@ -30,15 +30,15 @@ impl Anchor {
 
     /// The directory at `path`, which may be reached through symbolic links.
     pub fn directory(path: &Path) -> io::Result<Self> {
-        Ok(Self(fs::open(path, ANCHOR | OFlags::DIRECTORY, Mode::empty())?))
+        Ok(Self(fs::open(path, PATH_ONLY | OFlags::DIRECTORY, Mode::empty())?))
     }
 
     /// The file that `fd` refers to.
     pub(super) fn of(fd: impl AsFd) -> io::Result<Self> {
-        Ok(Self(fs::open(MagicLink::to(fd).path(), ANCHOR, Mode::empty())?))
+        Ok(Self(fs::open(MagicLink::to(fd).path(), PATH_ONLY, Mode::empty())?))
     }
 
-    /// Another anchor of the same file.
+    /// Another path descriptor of the same file.
     pub fn again(&self) -> io::Result<Self> {
         Self::of(self)
     }
@@ -65,34 +65,34 @@ impl Anchor {
 
     /// The entry `name` of this directory.
     pub fn child(&self, name: &[u8]) -> io::Result<Self> {
-        Ok(Self(fs::openat(self, name, ANCHOR | OFlags::NOFOLLOW, Mode::empty())?))
+        Ok(Self(fs::openat(self, name, PATH_ONLY | OFlags::NOFOLLOW, Mode::empty())?))
     }
 
     /// Like [`child`](Self::child), but never enters a mount, whose file system may be slow.
     /// Needs `openat2`.
-    pub fn child_on_mount(&self, name: &[u8], patience: Patience) -> io::Result<Self> {
-        self.resolve(name, ResolveFlags::NO_XDEV, patience)
+    pub fn child_on_mount(&self, name: &[u8], io_mode: IoMode) -> io::Result<Self> {
+        self.resolve(name, ResolveFlags::NO_XDEV, io_mode)
     }
 
     /// What `path`, of any length, leads to below this directory. Needs `openat2`.
-    pub fn beneath(&self, mut path: &[u8], patience: Patience) -> io::Result<Self> {
+    pub fn beneath(&self, mut path: &[u8], io_mode: IoMode) -> io::Result<Self> {
         let mut reached = None;
         loop {
             let from = reached.as_ref().unwrap_or(self);
             if path.len() <= LONGEST_PATH {
-                return from.resolve(path, ResolveFlags::BENEATH, patience);
+                return from.resolve(path, ResolveFlags::BENEATH, io_mode);
             }
             let slash = path[..LONGEST_PATH].iter().rposition(|byte| *byte == b'/');
             let slash = slash.ok_or(Errno::NAMETOOLONG)?;
-            reached = Some(from.resolve(&path[..slash], ResolveFlags::BENEATH, patience)?);
+            reached = Some(from.resolve(&path[..slash], ResolveFlags::BENEATH, io_mode)?);
             path = &path[slash + 1..];
         }
     }
 
-    fn resolve(&self, path: &[u8], limits: ResolveFlags, patience: Patience) -> io::Result<Self> {
+    fn resolve(&self, path: &[u8], limits: ResolveFlags, io_mode: IoMode) -> io::Result<Self> {
         let mut limits = limits | ResolveFlags::NO_SYMLINKS;
-        limits.set(ResolveFlags::CACHED, patience == Patience::CachedOnly);
-        Ok(Self(fs::openat2(self, path, ANCHOR | OFlags::NOFOLLOW, Mode::empty(), limits)?))
+        limits.set(ResolveFlags::CACHED, io_mode == IoMode::CachedOnly);
+        Ok(Self(fs::openat2(self, path, PATH_ONLY | OFlags::NOFOLLOW, Mode::empty(), limits)?))
     }
 
     /// Opens the file itself, which must be a regular file or a directory.
@@ -204,7 +204,7 @@ impl Anchor {
     }
 }
 
-impl AsFd for Anchor {
+impl AsFd for PathFd {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

@@ -1,0 +1,56 @@
+//! Remembers for a moment what the file system allows each caller.
+
+use pacenfs_store::{Attributes, Caller, Permissions, Timestamp};
+use parking_lot::RwLock;
+
+use super::clock::Moment;
+
+/// How many callers' answers a file keeps.
+const MAX_ANSWERS: usize = 8;
+
+/// The file system's latest answers about one file.
+#[derive(Default)]
+pub(super) struct AccessCache(RwLock<Vec<Answer>>);
+
+pub(super) struct Answer {
+    pub caller: Caller,
+    pub version: Version,
+    /// A change of a FUSE daemon's mind does not show in the version.
+    pub until: Moment,
+    pub may: Permissions,
+}
+
+/// What moves when a file's permissions do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Version {
+    pub mode: u32,
+    pub uid: u32,
+    pub gid: u32,
+    pub changed: Option<Timestamp>,
+}
+
+impl Version {
+    /// A stream of writes must not ask for each. So if it `ignores_writes`, a change that a write
+    /// follows at once counts only when the answer expires.
+    pub(super) fn of(file: &Attributes, ignores_writes: bool) -> Self {
+        let was_written = ignores_writes && file.changed == file.modified;
+        let changed = (!was_written).then_some(file.changed);
+        Self { mode: file.mode, uid: file.uid, gid: file.gid, changed }
+    }
+}
+
+impl AccessCache {
+    pub(super) fn get(&self, caller: &Caller, version: Version) -> Option<Permissions> {
+        let all = self.0.read();
+        let answer = all.iter().find(|it| it.caller == *caller)?;
+        (answer.version == version && Moment::now() < answer.until).then_some(answer.may)
+    }
+
+    pub(super) fn insert(&self, answer: Answer) {
+        let mut all = self.0.write();
+        all.retain(|it| it.caller != answer.caller);
+        all.truncate(MAX_ANSWERS - 1);
+        all.reserve_exact(1);
+        all.insert(0, answer);
+    }
+}
