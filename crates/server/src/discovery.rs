@@ -33,11 +33,13 @@ pub enum Portmap {
 /// What a client that asks port 111 finds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Found {
+    /// Nothing: a client must name the port, and cannot lock.
     Nothing,
     /// NFS and MOUNT.
     Files,
     /// The lock manager too, but this machine's kernel would take its place in rpcbind.
     LocksFromElsewhere,
+    /// NFS, MOUNT and the lock manager.
     Locks,
 }
 

@@ -47,8 +47,6 @@
 // The process, and its output, belong to whoever embeds the library.
 #![cfg_attr(not(test), warn(clippy::exit, clippy::print_stderr, clippy::print_stdout))]
 
-#[doc(hidden)]
-pub mod command;
 mod discovery;
 mod error;
 mod export;
@@ -66,12 +64,15 @@ pub mod store;
 pub mod unstable;
 mod writeback;
 
-pub use discovery::Portmap;
+pub use discovery::{Found as Advertised, Portmap};
 pub use error::Error;
-pub use export::{Clients, Export, Exports, MountRequest, Rule, Squash};
+pub use export::{
+    Bypass, Clients, Export, ExportedDirectory, Exports, MountPath, MountRequest, Origin, Rule,
+    Squash, find_bypasses,
+};
 pub use ipnet::IpNet;
 pub use metrics::{CallStats, ClientStats, DrcStats, Histogram, ProcedureStats};
 pub use programs::lock::{LockConfig, LockStats};
-pub use schedule::{PacingConfig, PacingMode, PacingStats};
-pub use server::{Builder, Server, Stats};
+pub use schedule::{LimitTooLow, PacingConfig, PacingMode, PacingStats};
+pub use server::{Builder, DEFAULT_ADDRESS, DEFAULT_DRC_ENTRIES, MAX_DRC_ENTRIES, Server, Stats};
 pub use writeback::{WriteBackConfig, WriteBackStats};

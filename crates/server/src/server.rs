@@ -15,11 +15,13 @@ use crate::{
     PacingConfig, PacingStats, WriteBackConfig, WriteBackStats,
 };
 
+/// Where a server listens unless [`Builder::listen`] says otherwise.
 pub const DEFAULT_ADDRESS: SocketAddr =
     SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 2049));
-/// Remembers 728 changes a second for the whole 360 s in which Linux may resend them.
+/// The default for [`Builder::drc_entries`]. It remembers 728 changes a second for the whole 360 s
+/// in which Linux may resend them.
 pub const DEFAULT_DRC_ENTRIES: usize = 262_144;
-/// About 7 GiB. Far past any need, so more is a mistake, which could abort the process.
+/// The most that [`Builder::drc_entries`] takes: about 7 GiB. More could abort the process.
 pub const MAX_DRC_ENTRIES: usize = 1 << 24;
 
 /// The settings of a [`Server`] that has not started.
@@ -200,7 +202,7 @@ impl Server {
         self.address
     }
 
-    #[doc(hidden)]
+    /// What a client that asks this machine's portmapper finds, and so which mount options it needs.
     pub fn found_on_port_111(&self) -> crate::discovery::Found {
         self.discovery.found
     }

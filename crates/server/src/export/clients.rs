@@ -55,9 +55,14 @@ enum Set {
     Local,
     Network(IpNet),
     Named(Pattern),
-    /// A host name that had no address when the configuration was read.
     Host(Arc<str>),
     Anyone,
+}
+
+fn check_length(pattern: &str) -> Result<(), Error> {
+    let too_long =
+        || Error::HostPattern { pattern: pattern.into(), reason: "it is over 255 bytes long" };
+    if pattern.len() > MAX_PATTERN_LEN { Err(too_long()) } else { Ok(()) }
 }
 
 impl Clients {
@@ -76,16 +81,13 @@ impl Clients {
     /// a reverse lookup, and counts only if it resolves back to the caller's address.
     pub fn host_pattern(pattern: &str) -> Result<Self, Error> {
         let refuse = |reason| Error::HostPattern { pattern: pattern.into(), reason };
-        if pattern.len() > MAX_PATTERN_LEN {
-            return Err(refuse("it is over 255 bytes long"));
-        }
+        check_length(pattern)?;
         Ok(Self(Set::Named(Pattern::new(pattern).map_err(|error| refuse(error.msg))?)))
     }
 
-    /// Whatever addresses `name` has at the time of a call.
-    #[doc(hidden)]
-    pub fn host(name: &str) -> Self {
-        Self(Set::Host(name.into()))
+    /// Whatever addresses the host `name` has at the time of a call.
+    pub fn host(name: &str) -> Result<Self, Error> {
+        check_length(name).map(|()| Self(Set::Host(name.into())))
     }
 
     /// Everyone who can reach the server.

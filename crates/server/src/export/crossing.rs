@@ -13,24 +13,6 @@ use pacenfs_os::mounts::Crossed;
 use super::{Client, Grant, Refusal, Rule, Served, Table};
 use crate::store::{Attributes, Caller, DirEntry, Error, FileId, LocalStore, Name};
 
-/// What a rule says about mounts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct MountRule {
-    /// The opposite of `crossmnt`.
-    pub are_hidden: bool,
-    /// The export shows in the one above it, even where that hides mounts.
-    pub is_nohide: bool,
-    /// As in exports(5), a client that an inner export does not name enters it under this rule, and
-    /// `..` leads out of a mount only with `nohide`.
-    pub follows_linux: bool,
-}
-
-impl MountRule {
-    fn is_crossmnt(self) -> bool {
-        self.follows_linux && !self.are_hidden
-    }
-}
-
 /// Why a call did not get to a file.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Refused {

@@ -63,7 +63,7 @@ impl<'a> Grant<'a> {
             rule = Box::pin(export.look_up_rule(client, lookups)).await;
         }
         let rule = rule.map_err(|_| Refusal::TryLater)?.ok_or(Refusal::NotAllowed)?;
-        if rule.is_withheld {
+        if export.is_withheld {
             return Err(Refusal::Withheld);
         }
         let trust = rule.trust(client, export.acts_as.is_some())?;

@@ -30,19 +30,17 @@ use std::sync::Arc;
 
 pub use clients::Clients;
 pub(crate) use clients::{Account, Client, Undecided};
-pub use crossing::MountRule;
 pub(crate) use crossing::{Found, Refused, Visitor};
 pub(crate) use grant::{Grant, Refusal};
 pub(crate) use handle::HandleBytes;
 pub(crate) use hook::Hook;
 pub use hook::MountRequest;
-pub use nesting::{Exported, bypasses};
-pub use origin::{Leads, Origin};
+pub use nesting::{Bypass, ExportedDirectory, find_bypasses};
+pub use origin::Origin;
 pub(crate) use overlap::Watch;
 pub use path::MountPath;
 pub(crate) use rules::Share;
-pub use rules::{Ports, Rule, Squash};
-pub use served::MAX_PATH_LEN;
+pub use rules::{Rule, Squash};
 pub(crate) use served::Served;
 pub use set::Exports;
 pub(crate) use state_keeper::StateKeeper;
@@ -63,11 +61,9 @@ pub struct Export {
     rules: Vec<(Clients, Rule)>,
     acts_as: Option<Caller>,
     is_hook_only: bool,
-    /// Its directory, if the command made it from a configuration.
-    #[doc(hidden)]
-    pub configured: Option<PathBuf>,
-    #[doc(hidden)]
-    pub origin: Option<origin::Origin>,
+    is_withheld: bool,
+    configured: Option<PathBuf>,
+    origin: Option<Origin>,
 }
 
 impl Export {
@@ -87,6 +83,7 @@ impl Export {
             rules: Vec::new(),
             acts_as: None,
             is_hook_only: false,
+            is_withheld: false,
             configured: None,
             origin: None,
         }
@@ -129,6 +126,28 @@ impl Export {
     /// that the hook had chosen, with its rules and its [`state_dir`](Self::state_dir).
     pub fn hook_only(mut self) -> Self {
         self.is_hook_only = true;
+        self
+    }
+
+    /// Refuses the clients that its rules name, for an export that waits for its disk. If it were
+    /// left out, they could mount its path through an export above it.
+    pub fn withheld(mut self) -> Self {
+        self.is_withheld = true;
+        self
+    }
+
+    /// Lets clients mount it only while `origin` is in its place. Once the path leads to another
+    /// directory, a mount waits up to 3 s for you to [replace](Exports::replace) the export.
+    pub fn origin(mut self, origin: Origin) -> Self {
+        self.origin = Some(origin);
+        self
+    }
+
+    /// Promises that it serves the directory whose true path is `dir` with no wrapper, or is
+    /// [withheld](Self::withheld) until it can, and that you have checked it with [`find_bypasses`].
+    /// The server then skips its own check, which cannot know of mounts that are still to come.
+    pub fn checked_directory(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.configured = Some(dir.into());
         self
     }
 }

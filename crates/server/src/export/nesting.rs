@@ -67,7 +67,7 @@ pub(super) fn inner_exports(all: &[Arc<Served>]) -> HashMap<ExportId, Vec<Arc<Se
 /// Refuses a pair of `listed` exports where one `is_new`, and the inner rules would not hold.
 pub(super) fn check(listed: &[Arc<Served>], is_new: impl Fn(&Served) -> bool) -> Result<(), Error> {
     let placed = listed.iter().filter_map(|export| {
-        Some((&**export, Exported { dir: export.dir()?, rules: &export.rules }))
+        Some((&**export, ExportedDirectory { dir: export.dir()?, rules: &export.rules }))
     });
     let (served, all): (Vec<_>, Vec<_>) = placed.unzip();
     let is_due = |at: usize| {
@@ -77,26 +77,40 @@ pub(super) fn check(listed: &[Arc<Served>], is_new: impl Fn(&Served) -> bool) ->
         return Ok(());
     }
     let mounts = MountTable::read().map_err(Error::Start)?;
-    let mut found = bypasses(&all, |dir, outer| mounts.is_border(dir, outer)).into_iter();
-    found.find(|&(outer, inner)| is_due(outer) || is_due(inner)).map_or(Ok(()), |(outer, inner)| {
-        Err(Error::InnerExport { inner: all[inner].dir.into(), outer: all[outer].dir.into() })
-    })
+    let mut found = find_bypasses(&all, |dir, outer| mounts.is_border(dir, outer)).into_iter();
+    found.find(|it| is_due(it.outer) || is_due(it.inner)).map_or(Ok(()), |it| Err(it.error))
 }
 
-/// An exported directory with its rules.
-#[derive(Clone, Copy)]
-pub struct Exported<'a> {
+/// An exported directory with its rules, for [`find_bypasses`].
+#[derive(Clone, Copy, Debug)]
+pub struct ExportedDirectory<'a> {
+    /// Its true path.
     pub dir: &'a Path,
+    /// Its rules, in the order in which they apply.
     pub rules: &'a [(Clients, Rule)],
 }
 
-/// Each pair of positions in `all` where clients of the first, outer export would get round the
-/// rules of the second.
-pub fn bypasses(
-    all: &[Exported<'_>],
+/// Two exports, where clients of the outer one would get round the rules of the inner one.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Bypass {
+    /// The position of the outer export.
+    pub outer: usize,
+    /// The position of the inner export.
+    pub inner: usize,
+    /// The [`Error::InnerExport`] that explains it.
+    pub error: Error,
+}
+
+/// Checks nested exports as a server does when it starts, without opening them.
+///
+/// `is_border(dir, outer)` says whether another file system is, or will be, mounted on `dir`, which
+/// lies inside the export `outer`.
+pub fn find_bypasses(
+    all: &[ExportedDirectory<'_>],
     is_border: impl Fn(&Path, &Path) -> bool,
-) -> Vec<(usize, usize)> {
-    let is_bypassed = |outer: &Exported<'_>, inner: &Exported<'_>| {
+) -> Vec<Bypass> {
+    let is_bypassed = |outer: &ExportedDirectory<'_>, inner: &ExportedDirectory<'_>| {
         let between = inner.dir.ancestors().take_while(|dir| *dir != outer.dir);
         let borders: Vec<_> = between.filter(|dir| is_border(dir, outer.dir)).collect();
         // From such a border on, that export's rules count instead.
@@ -106,7 +120,12 @@ pub fn bypasses(
     };
     let mut pairs = nested(all.iter().map(|export| Some(export.dir)));
     pairs.retain(|&(outer, inner)| is_bypassed(&all[outer], &all[inner]));
-    pairs
+    let explain = |(outer, inner): (usize, usize)| {
+        let error =
+            Error::InnerExport { inner: all[inner].dir.into(), outer: all[outer].dir.into() };
+        Bypass { outer, inner, error }
+    };
+    pairs.into_iter().map(explain).collect()
 }
 
 /// Each pair of positions where the second of `dirs` lies inside the first.
@@ -176,9 +195,14 @@ mod tests {
     }
 
     fn bypassed(exports: &[(&str, &Rules)], mount_points: &[&str]) -> Vec<(usize, usize)> {
-        let all: Vec<_> =
-            exports.iter().map(|(dir, rules)| Exported { dir: Path::new(dir), rules }).collect();
-        bypasses(&all, |dir, _| mount_points.iter().any(|point| dir == Path::new(point)))
+        let all: Vec<_> = exports
+            .iter()
+            .map(|(dir, rules)| ExportedDirectory { dir: Path::new(dir), rules })
+            .collect();
+        find_bypasses(&all, |dir, _| mount_points.iter().any(|point| dir == Path::new(point)))
+            .iter()
+            .map(|it| (it.outer, it.inner))
+            .collect()
     }
 
     #[test]

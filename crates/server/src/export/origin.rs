@@ -16,21 +16,30 @@ const SWAP_TIMEOUT: Duration = Duration::from_secs(3);
 /// The path that an export was configured with, and the directory that it led to.
 #[derive(Clone, Debug)]
 pub struct Origin {
-    pub path: PathBuf,
-    pub device: u64,
-    pub inode: u64,
+    path: PathBuf,
+    device: u64,
+    inode: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Leads {
+pub(super) enum Leads {
     Here,
     Elsewhere,
     Nowhere,
 }
 
 impl Origin {
-    /// Where the path leads now. It may wait for the disk.
-    pub fn leads(&self) -> Leads {
+    /// `device` and `inode` are those of the directory that was opened at `path`.
+    pub fn new(path: impl Into<PathBuf>, device: u64, inode: u64) -> Self {
+        Self { path: path.into(), device, inode }
+    }
+
+    /// Whether the path no longer leads to that directory. It may wait for the disk.
+    pub fn is_displaced(&self) -> bool {
+        self.leads() != Leads::Here
+    }
+
+    pub(super) fn leads(&self) -> Leads {
         match self.path.metadata() {
             Ok(found) if (found.dev(), found.ino()) == (self.device, self.inode) => Leads::Here,
             Ok(found) if found.is_dir() => Leads::Elsewhere,

@@ -2,11 +2,15 @@
 
 use std::fmt;
 
-/// An absolute path without empty, `.` or `..` components. It never touches a disk.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+/// A path as the server compares those that clients mount: absolute, and without empty, `.` or
+/// `..` components. It never touches a disk.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct MountPath(Vec<Vec<u8>>);
 
 impl MountPath {
+    /// The longest path that MOUNT can carry, in bytes.
+    pub const MAX_LEN: usize = 1024;
+
     /// Some clients leave out the leading slash, so it is optional.
     pub fn new(path: &[u8]) -> Self {
         let mut components = Vec::new();
@@ -21,10 +25,11 @@ impl MountPath {
     }
 
     /// The names that lead from `ancestor` down to this path.
-    pub fn below(&self, ancestor: &Self) -> Option<&[Vec<u8>]> {
+    pub(crate) fn below(&self, ancestor: &Self) -> Option<&[Vec<u8>]> {
         self.0.strip_prefix(ancestor.0.as_slice())
     }
 
+    /// The path, with one slash before each name.
     pub fn to_bytes(&self) -> Vec<u8> {
         [b"/".to_vec(), self.0.join(&b'/')].concat()
     }

@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::num::{NonZeroU32, NonZeroU64};
 
-use super::MountRule;
 use crate::store::Caller;
 
 /// `nobody` and `nogroup`, as in exports(5).
@@ -26,7 +25,7 @@ pub enum Squash {
 
 /// The source ports that calls may come from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Ports {
+pub(super) enum Ports {
     /// Only those below 1024, like `secure` in exports(5).
     Privileged,
     /// A low one where a false uid would gain something and nothing else proves the true one.
@@ -34,6 +33,24 @@ pub enum Ports {
     AsNeeded,
     /// All, and every call is believed, like `insecure`.
     Any,
+}
+
+/// What a rule says about mounts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct MountRule {
+    /// The opposite of `crossmnt`.
+    pub are_hidden: bool,
+    /// The export shows in the one above it, even where that hides mounts.
+    pub is_nohide: bool,
+    /// As in exports(5), a client that an inner export does not name enters it under this rule, and
+    /// `..` leads out of a mount only with `nohide`.
+    pub follows_linux: bool,
+}
+
+impl MountRule {
+    pub fn is_crossmnt(self) -> bool {
+        self.follows_linux && !self.are_hidden
+    }
 }
 
 /// How some clients are served. The default is read-write and durable, with root squashed.
@@ -51,11 +68,7 @@ pub struct Rule {
     pub(super) ports: Ports,
     pub(super) look_up_groups: bool,
     pub(super) owned_by_caller: bool,
-    /// Refuses the clients, where having no rule for them would pass them on to an export above.
-    #[doc(hidden)]
-    pub is_withheld: bool,
-    #[doc(hidden)]
-    pub mounts: MountRule,
+    pub(super) mounts: MountRule,
     pub(crate) share: Share,
     /// Its clients are [`Clients::local`](super::Clients::local).
     pub(super) is_local: bool,
@@ -93,7 +106,6 @@ impl Default for Rule {
             ports: Ports::default(),
             look_up_groups: false,
             owned_by_caller: false,
-            is_withheld: false,
             mounts: MountRule::default(),
             share: Share::default(),
             is_local: false,
@@ -154,6 +166,20 @@ impl Rule {
     /// unless its store [knows its mounts](crate::store::Store::as_local).
     pub fn hide_mounts(mut self, hide_mounts: bool) -> Self {
         self.mounts.are_hidden = hide_mounts;
+        self
+    }
+
+    /// Shows this export inside the one above it, even where that one hides mounts, like `nohide`
+    /// in exports(5).
+    pub fn nohide(mut self, nohide: bool) -> Self {
+        self.mounts.is_nohide = nohide;
+        self
+    }
+
+    /// Crosses mounts as exports(5) does: a client that an inner export does not name enters it
+    /// under this rule, and `..` leads out of a mount only with [`nohide`](Self::nohide).
+    pub fn cross_mounts_like_linux(mut self, like_linux: bool) -> Self {
+        self.mounts.follows_linux = like_linux;
         self
     }
 

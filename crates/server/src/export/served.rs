@@ -20,9 +20,6 @@ use crate::state_folder::{StateFolder, StateFolders};
 use crate::store::{Caller, Capabilities, FileId, LocalStore, Store};
 use crate::writeback::{WriteBack, Writer};
 
-/// The longest path that MOUNT can carry.
-pub const MAX_PATH_LEN: usize = 1024;
-
 /// A store, and what the server keeps for it. It lasts through changes of paths and rules.
 pub(crate) struct Backing {
     /// The store to call.
@@ -120,6 +117,7 @@ pub(crate) struct Served {
     pub paths: Vec<MountPath>,
     pub rules: Vec<(Clients, Rule)>,
     pub(super) is_hook_only: bool,
+    pub is_withheld: bool,
     pub(super) place: Option<Place>,
     pub(super) origin: Option<Origin>,
 }
@@ -163,6 +161,7 @@ impl Served {
             paths,
             rules,
             is_hook_only,
+            is_withheld: export.is_withheld,
             origin,
         })
     }
@@ -203,7 +202,7 @@ impl Served {
 
 pub(super) fn mount_path(path: &Path) -> Option<MountPath> {
     let bytes = path.as_os_str().as_bytes();
-    (path.is_absolute() && bytes.len() <= MAX_PATH_LEN).then(|| MountPath::new(bytes))
+    (path.is_absolute() && bytes.len() <= MountPath::MAX_LEN).then(|| MountPath::new(bytes))
 }
 
 impl Deref for Served {

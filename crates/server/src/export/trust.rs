@@ -41,7 +41,7 @@ impl Rule {
     }
 
     /// Whether other accounts of this machine may be among `clients`, and then act as themselves.
-    #[doc(hidden)]
+    /// The server reads their groups from the user database, which a sandbox must allow.
     pub fn tells_accounts_apart(&self, clients: &Clients) -> bool {
         self.ports != Ports::Any && self.squash != Squash::All && clients.may_have_other_accounts()
     }

@@ -95,16 +95,33 @@ impl Default for PacingConfig {
     }
 }
 
+/// Why [`PacingConfig::check`] failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "the pacing limit {name}{} is {value}, but must be at least {least}",
+    if name.ends_with("_timeout") { " in seconds" } else { "" }
+)]
+pub struct LimitTooLow {
+    /// The name of the field of [`PacingConfig`].
+    pub name: &'static str,
+    value: usize,
+    least: usize,
+}
+
+impl From<LimitTooLow> for io::Error {
+    fn from(error: LimitTooLow) -> Self {
+        Self::new(io::ErrorKind::InvalidInput, error)
+    }
+}
+
 impl PacingConfig {
     /// The receive buffer to ask for, if any.
-    #[doc(hidden)]
     pub fn wanted_socket_buffer(&self) -> Option<usize> {
         self.socket_buffer.or((self.mode != PacingMode::Off).then_some(16 * MIB))
     }
 
     /// Refuses limits under which some valid call could never be served.
-    #[doc(hidden)]
-    pub fn check(&self) -> io::Result<()> {
+    pub fn check(&self) -> Result<(), LimitTooLow> {
         let minimums = [
             ("socket_buffer", self.socket_buffer.unwrap_or(usize::MAX), 32 * KIB),
             ("udp_client_calls", self.udp_client_calls, 1),
@@ -114,16 +131,13 @@ impl PacingConfig {
             ("tcp_total_bytes", self.tcp_total_bytes, 4 * MIB),
             ("tcp_connections", self.tcp_connections, 1),
             ("tcp_address_connections", self.tcp_address_connections.unwrap_or(1), 1),
-            ("tcp_idle_timeout in seconds", self.tcp_idle_timeout.as_secs().min(1) as usize, 1),
+            ("tcp_idle_timeout", self.tcp_idle_timeout.as_secs().min(1) as usize, 1),
             ("min_running", self.min_running, 1),
             ("max_running", self.max_running, self.min_running),
         ];
         match minimums.into_iter().find(|&(_, value, least)| value < least) {
             None => Ok(()),
-            Some((name, value, least)) => Err(io::Error::new(
-                io::ErrorKind::InvalidInput,
-                format!("the pacing limit {name} is {value}, but must be at least {least}"),
-            )),
+            Some((name, value, least)) => Err(LimitTooLow { name, value, least }),
         }
     }
 }

@@ -17,7 +17,7 @@ mod stats;
 mod tests;
 
 pub(crate) use ceiling::Ceilings;
-pub use config::{PacingConfig, PacingMode};
+pub use config::{LimitTooLow, PacingConfig, PacingMode};
 pub(crate) use invitations::{SocketState, transfer_size};
 pub(crate) use lane::{Lane, Slot, Starts};
 pub(crate) use senders::{Counts, Demand, Senders, Ticket};

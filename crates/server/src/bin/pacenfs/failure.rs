@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
+use std::net::SocketAddr;
 use std::process::ExitCode;
 
 use pacenfs::Error;
@@ -22,6 +23,19 @@ impl Failure {
     /// The command line cannot work as it stands.
     pub fn usage(message: impl Display) -> Self {
         Self { exit_code: 2, ..Self::new(message) }
+    }
+
+    pub fn cannot_listen(address: SocketAddr, error: &io::Error) -> Self {
+        let remedy = match error.kind() {
+            ErrorKind::AddrInUse => {
+                "stop the program that has this port, or choose another with --listen"
+            }
+            ErrorKind::PermissionDenied => {
+                "ports below 1024 need root; choose another with --listen"
+            }
+            _ => "give --listen an address of this machine",
+        };
+        Self::new(format!("cannot listen on {address}: {error}; {remedy}"))
     }
 
     pub fn into_usage(self) -> Self {
@@ -45,15 +59,7 @@ impl From<&Report> for Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let remedy = match &error {
-            Error::Listen { source, .. } => match source.kind() {
-                ErrorKind::AddrInUse => {
-                    "stop the program that has this port, or choose another with --listen"
-                }
-                ErrorKind::PermissionDenied => {
-                    "ports below 1024 need root; choose another with --listen"
-                }
-                _ => "give --listen an address of this machine",
-            },
+            Error::Listen { address, source, .. } => return Self::cannot_listen(*address, source),
             Error::Portmapper { source, .. } if source.kind() == ErrorKind::AddrInUse => {
                 "if rpcbind has this port, use --portmap rpcbind"
             }

@@ -54,8 +54,7 @@ impl Manager {
         let mut state = self.state_number.lock().await;
         let table = self.exports.table();
         // The grace period of an export that waits for its disk starts when that is there.
-        let served =
-            table.all().filter(|export| !export.rules.iter().all(|(_, rule)| rule.is_withheld));
+        let served = table.all().filter(|export| !export.is_withheld);
         let mut new: HashMap<_, _> = served
             .map(|export| (key_of(export), (Arc::clone(&export.store), export.state.clone())))
             .collect();

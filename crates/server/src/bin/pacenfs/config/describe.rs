@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
+use crate::config::export::Ports;
 use pacenfs::Squash;
-use pacenfs::command::Ports;
 
 use super::{Config, ExportConfig, Format, Hosts, Options, Source};
 use crate::units::format_size;

@@ -3,7 +3,6 @@
 use std::num::{NonZeroU32, NonZeroU64};
 use std::path::{Path, PathBuf};
 
-use pacenfs::command::{MountRule, Ports};
 use pacenfs::{Clients, Rule, Squash};
 
 use super::{BucketUrl, Hosts, Line};
@@ -104,7 +103,9 @@ impl ClientRule {
             Hosts::Pattern(pattern) => vec![pattern.clone()],
             Hosts::Anyone => vec![Clients::anyone()],
             // Left out, it would pass its host on to a later rule.
-            Hosts::Name(name, addresses) if addresses.is_empty() => vec![Clients::host(name)],
+            Hosts::Name(name, addresses) if addresses.is_empty() => {
+                vec![Clients::host(name).expect("`Hosts::parse` bounds the length")]
+            }
             hosts => hosts.networks().into_iter().map(Clients::network).collect(),
         };
         clients.into_iter().map(|clients| (clients, self.options.to_rule())).collect()
@@ -130,6 +131,21 @@ pub(crate) struct Options {
     pub max_calls_per_second: Option<NonZeroU32>,
 }
 
+/// The source ports that calls may come from. See [`Rule::privileged_port`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ports {
+    Privileged,
+    AsNeeded,
+    Any,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct MountRule {
+    pub are_hidden: bool,
+    pub is_nohide: bool,
+    pub follows_linux: bool,
+}
+
 impl Default for Options {
     fn default() -> Self {
         Self {
@@ -152,13 +168,15 @@ impl Default for Options {
 
 impl Options {
     fn to_rule(&self) -> Rule {
-        let mut rule = Rule::default()
+        let rule = Rule::default()
             .read_only(self.read_only)
             .sync(self.sync)
             .look_up_groups(self.look_up_groups)
             .owned_by_caller(self.owned_by_caller)
+            .hide_mounts(self.mounts.are_hidden)
+            .nohide(self.mounts.is_nohide)
+            .cross_mounts_like_linux(self.mounts.follows_linux)
             .weight(self.weight);
-        rule.mounts = self.mounts;
         let rule = match self.squash {
             Squash::Root if !self.is_squash_explicit => rule,
             Squash::None if !self.is_squash_explicit => rule.squash(Squash::None),

@@ -25,12 +25,12 @@ mod tuning;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
-use pacenfs::command::DEFAULT_ADDRESS;
+use pacenfs::DEFAULT_ADDRESS;
 pub(super) use pacenfs_os::mounts::MountTable;
 
 pub(super) use self::bucket::BucketUrl;
 pub(super) use self::describe::describe;
-pub(super) use self::export::{ClientRule, ExportConfig, Options, Source, resolve_existing};
+pub(super) use self::export::{ClientRule, ExportConfig, Options, Ports, Source, resolve_existing};
 pub(super) use self::hosts::Hosts;
 use self::hosts::Resolver;
 pub(super) use self::mounts::{Disks, MountId};

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use pacenfs::command::{Exported, bypasses};
+use pacenfs::{Bypass, ExportedDirectory, find_bypasses};
 
 use super::{ClientRule, Config, ExportConfig, Format, MountTable, Report, resolve_existing};
 
@@ -14,14 +14,14 @@ pub(super) fn check(config: &Config, report: &mut Report) {
         (export.name(), export.rules.iter().flat_map(ClientRule::to_library).collect::<Vec<_>>())
     };
     let read: Vec<_> = exports.iter().map(read).collect();
-    let all: Vec<_> = read.iter().map(|(dir, rules)| Exported { dir, rules }).collect();
+    let all: Vec<_> = read.iter().map(|(dir, rules)| ExportedDirectory { dir, rules }).collect();
     let awaited = exports.iter().flat_map(|export| &export.mount_points);
     let awaited: Vec<_> = awaited.map(|point| resolve_existing(point)).collect();
     let is_border = |dir: &Path, outer: &Path| {
         mounts.is_border(dir, outer) || awaited.iter().any(|point| point == dir)
     };
 
-    for (outer, inner) in bypasses(&all, is_border) {
+    for Bypass { outer, inner, error, .. } in find_bypasses(&all, is_border) {
         let (export, outer, inner) = (exports[inner], all[outer].dir, all[inner].dir);
         if config.format == Format::Exports {
             let warning = format!(
@@ -31,12 +31,11 @@ pub(super) fn check(config: &Config, report: &mut Report) {
             report.warn(export.line, warning);
             continue;
         }
-        let cause = pacenfs::Error::inner_export(inner.into(), outer.into());
         // What is missing cannot be served here, and may be a mount point on another machine.
         if inner.exists() || !export.mount_points.is_empty() {
-            report.mistake(export.line, cause.to_string());
+            report.mistake(export.line, error);
         } else {
-            report.warn(export.line, format!("as things stand, {cause}"));
+            report.warn(export.line, format!("as things stand, {error}"));
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use pacenfs::command::Ports;
+use crate::config::export::Ports;
 use pacenfs::{IpNet, Squash};
 
 use super::settings::Given;

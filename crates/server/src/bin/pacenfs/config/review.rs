@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 
-use pacenfs::command::{MAX_PATH_LEN, MountPath};
+use pacenfs::MountPath;
 use rustix::process::geteuid;
 
 use super::{Config, ExportConfig, Line, Report};
@@ -13,8 +13,7 @@ pub(super) fn review(config: &Config, report: &mut Report) {
         report.mistake(None, "nothing is exported");
     }
     if let Err(error) = config.settings.pacing.to_config().check() {
-        let cause = error.to_string();
-        report.mistake(cause.split(' ').find_map(|word| config.given.line_of(word)), cause);
+        report.mistake(config.given.line_of(error.name), error);
     }
     check_paths(&config.exports, report);
     for export in &config.exports {
@@ -34,8 +33,9 @@ fn check_paths(exports: &[ExportConfig], report: &mut Report) {
             // As the server compares them: a `..` is left in the path of a directory that is missing.
             let mounted_as = MountPath::new(path.as_os_str().as_bytes());
             let earlier = taken.insert(mounted_as, index).filter(|&earlier| earlier != index);
-            if path.as_os_str().len() > MAX_PATH_LEN {
-                let cause = format!("clients cannot mount a path of over {MAX_PATH_LEN} bytes");
+            if path.as_os_str().len() > MountPath::MAX_LEN {
+                let cause =
+                    format!("clients cannot mount a path of over {} bytes", MountPath::MAX_LEN);
                 report.mistake(export.line, cause);
             } else if let Some(earlier) = earlier {
                 let cause =

@@ -11,7 +11,7 @@ use clap::builder::{BoolishValueParser, PossibleValue, RangedU64ValueParser};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, ValueEnum, ValueHint};
 use pacenfs::Portmap;
-use pacenfs::command::{DEFAULT_DRC_ENTRIES, MAX_DRC_ENTRIES};
+use pacenfs::{DEFAULT_DRC_ENTRIES, MAX_DRC_ENTRIES};
 
 use super::Line;
 use super::bucket::BucketFlags;

@@ -4,12 +4,11 @@ use std::io::{self, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
-use pacenfs::Squash;
-use pacenfs::command::{Found, Ports};
+use pacenfs::{Advertised, Squash};
 
-use crate::config::{Config, ExportConfig, Format, Hosts};
+use crate::config::{Config, ExportConfig, Format, Hosts, Ports};
 
-pub(super) fn print(config: &Config, address: SocketAddr, found: Found) {
+pub(super) fn print(config: &Config, address: SocketAddr, found: Advertised) {
     let paths: Vec<_> = config.exports.iter().map(ExportConfig::name).collect();
     let names: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
     let mut text = format!("Serving {} on {address} (TCP and UDP)\n", names.join(", "));
@@ -34,7 +33,12 @@ pub(super) fn print(config: &Config, address: SocketAddr, found: Found) {
     let _ = io::stdout().write_all(text.as_bytes());
 }
 
-fn mount_commands(path: &Path, address: SocketAddr, found: Found, needs_low_port: bool) -> String {
+fn mount_commands(
+    path: &Path,
+    address: SocketAddr,
+    found: Advertised,
+    needs_low_port: bool,
+) -> String {
     let (host, tcp) = match address.ip().to_canonical() {
         any if any.is_unspecified() => {
             (rustix::system::uname().nodename().to_string_lossy().into(), "tcp")
@@ -44,12 +48,12 @@ fn mount_commands(path: &Path, address: SocketAddr, found: Found, needs_low_port
     };
     let source = quote(&format!("{host}:{}", path.display()));
     let (mut linux, mut macos) = (String::from("vers=3"), String::from("vers=3"));
-    if found == Found::Nothing {
+    if found == Advertised::Nothing {
         let ports = format!("port={0},mountport={0}", address.port());
         linux += &format!(",proto={tcp},mountproto={tcp},{ports}");
         macos += &format!(",proto={tcp},{ports}");
     }
-    if matches!(found, Found::Nothing | Found::Files) {
+    if matches!(found, Advertised::Nothing | Advertised::Files) {
         linux += ",nolock";
         macos += ",locallocks";
     }
@@ -58,7 +62,7 @@ fn mount_commands(path: &Path, address: SocketAddr, found: Found, needs_low_port
         macos += ",resvport";
     }
     let caveat = match found {
-        Found::LocksFromElsewhere => {
+        Advertised::LocksFromElsewhere => {
             "On this machine itself add nolock, or its kernel takes the lock manager's place.\n"
         }
         _ => "",
@@ -87,7 +91,7 @@ mod tests {
         let plain = mount_commands(
             Path::new("/srv/a"),
             "127.0.0.1:2049".parse().unwrap(),
-            Found::Nothing,
+            Advertised::Nothing,
             false,
         );
         assert!(plain.contains(
@@ -96,7 +100,7 @@ mod tests {
         let odd = mount_commands(
             Path::new("/Bob's $files"),
             "[::1]:7".parse().unwrap(),
-            Found::Nothing,
+            Advertised::Nothing,
             true,
         );
         assert!(odd.contains("locallocks,resvport ") && !plain.contains("resvport"));
@@ -110,14 +114,14 @@ mod tests {
     #[test]
     fn the_options_are_those_that_port_111_does_not_spare() {
         for (found, linux, macos) in [
-            (Found::Files, "vers=3,nolock", "vers=3,locallocks"),
-            (Found::LocksFromElsewhere, "vers=3", "vers=3"),
-            (Found::Locks, "vers=3", "vers=3"),
+            (Advertised::Files, "vers=3,nolock", "vers=3,locallocks"),
+            (Advertised::LocksFromElsewhere, "vers=3", "vers=3"),
+            (Advertised::Locks, "vers=3", "vers=3"),
         ] {
             let text = mount_commands(Path::new("/a"), "10.0.0.1:7".parse().unwrap(), found, false);
             assert!(text.contains(&format!("-o {linux} 10.0.0.1:/a /mnt")), "{text}");
             assert!(text.contains(&format!("-o {macos} 10.0.0.1:/a ~/nfs")), "{text}");
-            assert_eq!(text.contains("add nolock"), found == Found::LocksFromElsewhere);
+            assert_eq!(text.contains("add nolock"), found == Advertised::LocksFromElsewhere);
         }
     }
 }

@@ -8,9 +8,8 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pacenfs::command::{Leads, Origin};
 use pacenfs::store::{Caller, LocalStore, MemoryStore, Store};
-use pacenfs::{Error, Export};
+use pacenfs::{Export, Origin};
 use pacenfs_os::fs::PathFd;
 use rustix::process::{getegid, geteuid};
 
@@ -20,6 +19,7 @@ use crate::config::{
     BucketUrl, ClientRule, Config, Disks, ExportConfig, MountId, MountTable, Report, Settings,
     Source, resolve_existing,
 };
+use crate::failure::Failure;
 
 /// An export with its store.
 #[derive(Clone)]
@@ -82,12 +82,12 @@ pub(super) fn open_all(
 }
 
 /// Started twice by mistake, a server would fence the first and then fail to take its port.
-pub(super) fn check_ports_before_fencing(config: &Config, is_bound: bool) -> Result<(), Error> {
+pub(super) fn check_ports_before_fencing(config: &Config, is_bound: bool) -> Result<(), Failure> {
     if config.exports.iter().any(ExportConfig::is_bucket) {
         for address in
             config.settings.metrics.into_iter().chain((!is_bound).then(|| config.address()))
         {
-            TcpListener::bind(address).map_err(|source| Error::listen(address, source))?;
+            TcpListener::bind(address).map_err(|error| Failure::cannot_listen(address, &error))?;
         }
     }
     Ok(())
@@ -188,12 +188,12 @@ impl Opened {
     /// A test for whether to [`reopen`](Self::reopen) it, which may wait for the disk.
     pub fn is_displaced(&self) -> impl Fn() -> bool + Send + use<> {
         let (origin, has_failed) = (self.origin(), self.failure.is_some());
-        move || origin.as_ref().map_or(has_failed, |origin| origin.leads() != Leads::Here)
+        move || origin.as_ref().map_or(has_failed, Origin::is_displaced)
     }
 
     fn origin(&self) -> Option<Origin> {
         let Identity::Directory { device, inode, .. } = self.identity else { return None };
-        Some(Origin { path: self.config.directory()?.into(), device, inode })
+        Some(Origin::new(self.config.directory()?, device, inode))
     }
 
     pub fn is_withheld(&self) -> bool {
@@ -209,22 +209,26 @@ impl Opened {
         let export = Export::shared(&name[0], Arc::clone(&self.store));
         let mut export = aliases.iter().fold(export, Export::alias);
         export = self.state_dir.iter().fold(export, Export::state_dir);
-        export.origin = self.origin();
+        export = self.origin().into_iter().fold(export, Export::origin);
         // As with a directory, an ordinary user's server acts as that user.
         if matches!(self.identity, Identity::Memory { .. } | Identity::Bucket(_))
             && !geteuid().is_root()
         {
             export = export.act_as(Caller::new(geteuid().as_raw(), getegid().as_raw()));
         }
-        let mut rules: Vec<_> = self.config.rules.iter().flat_map(ClientRule::to_library).collect();
-        // Left out altogether, its path could be mounted through an export above it.
-        rules.iter_mut().for_each(|(_, rule)| rule.is_withheld = self.is_withheld());
-        export.configured = self.config.directory().map(|_| name[0].clone());
-        // Memory and buckets have no mounts to hide.
-        rules
-            .iter_mut()
-            .for_each(|(_, rule)| rule.mounts.are_hidden &= export.configured.is_some());
-        rules.into_iter().fold(export, |export, (clients, rule)| export.allow(clients, rule))
+        if self.is_withheld() {
+            export = export.withheld();
+        }
+        let is_directory = self.config.directory().is_some();
+        if is_directory {
+            export = export.checked_directory(&name[0]);
+        }
+        for (clients, rule) in self.config.rules.iter().flat_map(ClientRule::to_library) {
+            // Memory and buckets have no mounts to hide.
+            export =
+                export.allow(clients, if is_directory { rule } else { rule.hide_mounts(false) });
+        }
+        export
     }
 }
 

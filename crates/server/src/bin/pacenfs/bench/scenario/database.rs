@@ -1,6 +1,6 @@
 //! `database`: small random I/O on many connections, with a full duplicate request cache and none.
 
-use pacenfs::command::DEFAULT_DRC_ENTRIES;
+use pacenfs::DEFAULT_DRC_ENTRIES;
 use pacenfs_client::Transport;
 use pacenfs_load::script::{self, Layout};
 use pacenfs_load::{Error, Group, Plan, Profile};

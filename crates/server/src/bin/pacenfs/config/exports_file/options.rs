@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::config::export::{MountRule, Ports};
 use pacenfs::Squash;
-use pacenfs::command::{MountRule, Ports};
 
 use crate::config::export::parse_id;
 use crate::config::report::{expected_one_of, nearest};

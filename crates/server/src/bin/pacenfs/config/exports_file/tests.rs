@@ -1,5 +1,5 @@
+use crate::config::export::Ports;
 use pacenfs::Squash;
-use pacenfs::command::Ports;
 
 use super::*;
 use crate::config::Options;

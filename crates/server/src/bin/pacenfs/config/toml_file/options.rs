@@ -2,8 +2,8 @@
 
 use std::num::{NonZeroU32, NonZeroU64};
 
+use crate::config::export::Ports;
 use pacenfs::Squash;
-use pacenfs::command::Ports;
 
 use super::table::{Table, Value};
 use crate::config::export::parse_id;

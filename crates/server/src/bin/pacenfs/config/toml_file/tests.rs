@@ -1,7 +1,7 @@
 use std::num::{NonZeroU32, NonZeroU64};
 use std::time::Duration;
 
-use pacenfs::command::Ports;
+use crate::config::export::{MountRule, Ports};
 use pacenfs::store::RangeSync;
 use pacenfs::{Clients, PacingMode, Rule, Squash};
 
@@ -30,7 +30,7 @@ fn a_rule_has_its_exports_options_except_those_it_sets() {
         ports: Ports::Privileged,
         look_up_groups: true,
         owned_by_caller: true,
-        mounts: pacenfs::Rule::default().hide_mounts(true).mounts,
+        mounts: MountRule { are_hidden: true, ..MountRule::default() },
         weight: NonZeroU32::new(16).unwrap(),
         max_bytes_per_second: NonZeroU64::new(64_000_000),
         max_calls_per_second: NonZeroU32::new(1000),

@@ -3,7 +3,7 @@
 #[cfg(test)]
 mod tests;
 
-use pacenfs::command::MAX_DRC_ENTRIES;
+use pacenfs::MAX_DRC_ENTRIES;
 use serde::Serialize;
 
 use super::view::time;
