@@ -1,4 +1,4 @@
-//! The duplicate request cache against four others. `docs/drc.md` gives the method.
+//! The duplicate request cache against four others. `crates/drc/README.md` has the results.
 //!
 //! ```text
 //! cargo bench --bench drc -- [CRITERION OPTIONS]

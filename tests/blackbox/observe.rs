@@ -148,7 +148,7 @@ fn the_metrics_say_what_was_called() {
 fn the_manual_lists_exactly_the_metrics_that_are_served() {
     let metrics = metrics_after_some_calls();
     let served = metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
-    let rows = include_str!("../../docs/metrics.md").lines();
+    let rows = include_str!("../../docs/operations.md").lines();
     let listed = rows.filter_map(|row| row.strip_prefix("| `")?.split('`').next());
     let mut served: Vec<_> = served.collect();
     let mut listed: Vec<_> = listed.filter(|name| name.starts_with("pacenfs_")).collect();

@@ -1,4 +1,4 @@
-//! Version 1 of what a bucket holds. It must open for ever; docs/object-store.md describes it.
+//! Version 1 of what a bucket holds. It must open for ever; docs/formats.md describes it.
 //!
 //! Numbers are big-endian, so that keys sort as their numbers do.
 

@@ -1,4 +1,4 @@
-//! A store that keeps a whole file system in a bucket. docs/object-store.md is its manual.
+//! A store that keeps a whole file system in a bucket. docs/buckets.md is its manual.
 //!
 //! Inodes, names and extents are keys of an index, and each operation is one batch of it. Data is
 //! buffered by chunk, and uploaded as an immutable object before the batch that names it.

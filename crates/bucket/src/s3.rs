@@ -38,7 +38,7 @@ pub(super) fn connect(
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
     let builder = configure(config, variables)?.with_bucket_name(bucket);
     // It fails only if the program has chosen a provider already.
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange; see docs/object-store.md")]
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange; see docs/buckets.md")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     Ok(Arc::new(builder.build().map_err(|error| BucketError::Invalid(error.to_string()))?))
 }

@@ -1,4 +1,4 @@
-//! How many requests things take. docs/object-store.md has these numbers.
+//! How many requests things take. docs/buckets.md has these numbers.
 
 use futures_util::future::join_all;
 use tokio::time::Instant;

@@ -1,4 +1,4 @@
-//! The lines of the file `file-ids`. docs/handles.md describes them.
+//! The lines of the file `file-ids`. docs/formats.md describes them.
 
 use std::fmt;
 use std::sync::Arc;

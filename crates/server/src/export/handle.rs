@@ -1,4 +1,4 @@
-//! File handles. Clients keep them for ever, so the layout is fixed; docs/handles.md describes it.
+//! File handles. Clients keep them for ever, so the layout is fixed; docs/formats.md describes it.
 
 use std::ops::Range;
 

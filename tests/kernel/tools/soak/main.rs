@@ -1,4 +1,4 @@
-//! Works a server for a long time, through lost packets and SIGKILLs. See docs/testing.md.
+//! Works a server for a long time, through lost packets and SIGKILLs. See CONTRIBUTING.md.
 //!
 //!     soak SECONDS SECONDS-BETWEEN-KILLS [COMMAND...]
 //!
