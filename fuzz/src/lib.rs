@@ -1,5 +1,8 @@
 //! What the fuzz targets share. A property that does not hold panics.
 
+// Only then does the server have the module `fuzzing`.
+#![cfg(fuzzing)]
+
 pub mod procedures;
 pub mod rig;
 pub mod script;

@@ -4,8 +4,8 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 
+use pacenfs::fuzzing::{Direct, Sender};
 use pacenfs::store::{Bytes, Caller, MemoryStore};
-use pacenfs::unstable::{Direct, Sender};
 use pacenfs::{Clients, Export, Rule, Squash};
 use tokio::runtime::Runtime;
 
@@ -17,7 +17,7 @@ pub const MAX_TRANSFER: u32 = 16 << 10;
 /// Small enough for a script to fill.
 const STORE_BYTES: u64 = 16 << 10;
 /// In virtual time, so a call that hangs fails at once.
-const PATIENCE: Duration = Duration::from_secs(3600);
+const TIMEOUT: Duration = Duration::from_secs(3600);
 const HANDLE_LEN: usize = 32;
 /// The format's version, and the bytes that name the export.
 const HANDLE_PREFIX_LEN: usize = 8;
@@ -129,7 +129,7 @@ impl Rig {
     /// The reply to `message`, if there is one.
     pub fn send(&self, role: Role, message: &Bytes) -> Option<Vec<u8>> {
         let call = self.server.call(role.sender(&self.server), message);
-        let reply = self.wait_for(call).map(|reply| reply.to_bytes());
+        let reply = self.wait_for(call);
         // Lets the tasks that it started run, such as those that offer a lock to its waiters.
         self.wait_for(tokio::task::yield_now());
         reply
@@ -137,7 +137,7 @@ impl Rig {
 
     /// Runs `work` to its end.
     pub fn wait_for<T>(&self, work: impl Future<Output = T>) -> T {
-        self.runtime.block_on(async { tokio::time::timeout(PATIENCE, work).await }).expect("an end")
+        self.runtime.block_on(async { tokio::time::timeout(TIMEOUT, work).await }).expect("an end")
     }
 
     /// Whatever in `message` begins like a handle of one of the exports.

@@ -50,6 +50,9 @@
 mod discovery;
 mod error;
 mod export;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod metrics;
 mod net;
 mod program;
@@ -59,9 +62,6 @@ mod schedule;
 mod server;
 mod state_folder;
 pub mod store;
-#[cfg(any(test, fuzzing, feature = "unstable"))]
-#[doc(hidden)]
-pub mod unstable;
 mod writeback;
 
 pub use discovery::{Found as Advertised, Portmap};

@@ -1,6 +1,6 @@
 //! What a client and its portmapper answer when the lock manager calls them.
 
-use pacenfs::unstable::parsers::{grant_verdict, parse_universal_address, port_in_reply};
+use pacenfs::fuzzing::{grant_verdict, parse_universal_address, port_in_reply};
 use pacenfs_fuzz::within_memory;
 use pacenfs_xdr::rpc::{AuthError, Body, Denial, Header, Outcome, Xid};
 use pacenfs_xdr::{Encode, Opaque, Reader, nlm};

@@ -1,6 +1,6 @@
 //! The file that lists an export's lock holders.
 
-use pacenfs::unstable::parsers::rewrite_lock_holders;
+use pacenfs::fuzzing::rewrite_lock_holders;
 use pacenfs_fuzz::within_memory;
 
 use crate::{Format, texts};

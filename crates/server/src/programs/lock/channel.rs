@@ -21,7 +21,7 @@ const FIRST_RESEND: Duration = Duration::from_millis(250);
 const MAX_REPLY_LEN: usize = 2048;
 
 /// What became of a call.
-pub(super) enum Delivery {
+pub(crate) enum Delivery {
     /// It certainly did not arrive.
     Failed,
     /// It may have.
@@ -134,7 +134,7 @@ impl Channel {
     }
 }
 
-pub(super) fn take_record(received: &mut Vec<u8>) -> Option<Vec<u8>> {
+pub(crate) fn take_record(received: &mut Vec<u8>) -> Option<Vec<u8>> {
     let (mut record, mut rest) = (Vec::new(), &received[..]);
     loop {
         let (mark, after) = rest.split_first_chunk()?;

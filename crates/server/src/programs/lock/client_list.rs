@@ -13,13 +13,13 @@ const LAST_LINE: &str = "end";
 
 /// A client, and the address of this server that it called and so expects to hear from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(super) struct Contact {
+pub(crate) struct Contact {
     pub client: IpAddr,
     pub server: IpAddr,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct ClientList {
+pub(crate) struct ClientList {
     /// The server's state number when it wrote the list.
     pub state: u32,
     pub contacts: Vec<Contact>,

@@ -6,23 +6,21 @@
 
 mod access;
 mod callbacks;
-mod channel;
+pub(crate) mod channel;
 mod claim;
-mod client_list;
+pub(crate) mod client_list;
 mod config;
-#[cfg(any(test, fuzzing))]
-pub(crate) mod fuzzing;
 mod mirror;
 mod monitor;
 mod nlm;
 mod nsm;
-mod ports;
+pub(crate) mod ports;
 mod recent;
 mod sites;
 mod table;
 mod tasks;
 mod turn;
-mod waking;
+pub(crate) mod waking;
 
 use std::collections::HashMap;
 use std::ops::Range;

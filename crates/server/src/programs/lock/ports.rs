@@ -67,12 +67,12 @@ impl Ports {
     }
 }
 
-pub(super) fn results<A: Arguments>(reply: &[u8]) -> io::Result<A::Results<'_>> {
+pub(crate) fn results<A: Arguments>(reply: &[u8]) -> io::Result<A::Results<'_>> {
     Reply::new(reply).ok_or(io::ErrorKind::InvalidData)?.results::<A>().map_err(io::Error::other)
 }
 
 /// The last two numbers of a universal address. Its host is ignored: it could be anyone.
-pub(super) fn port_in_address(address: &[u8]) -> Option<u16> {
+pub(crate) fn port_in_address(address: &[u8]) -> Option<u16> {
     let mut parts = str::from_utf8(address).ok()?.rsplit('.');
     Some(u16::from_le_bytes([parts.next()?.parse().ok()?, parts.next()?.parse().ok()?]))
 }

@@ -112,7 +112,7 @@ pub(super) fn verdict_of_res(cookie: &[u8], status: Status) -> Option<(WaiterId,
 
 /// `None` if the client may or may not believe that it has the lock. The offer then stands, and the
 /// client's next LOCK, UNLOCK or CANCEL decides.
-pub(super) fn verdict(delivery: Delivery) -> Option<bool> {
+pub(crate) fn verdict(delivery: Delivery) -> Option<bool> {
     let (reply, was_resent) = match delivery {
         Delivery::Failed => return Some(false),
         Delivery::Sent => return None,

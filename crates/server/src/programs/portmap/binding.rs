@@ -95,12 +95,12 @@ pub(super) fn protocol_numbered(number: u32) -> Option<Protocol> {
 }
 
 /// The address, and the two bytes of the port (RFC 5665, section 5.2.3).
-pub(super) fn universal(address: SocketAddr) -> String {
+pub(crate) fn universal(address: SocketAddr) -> String {
     let [high, low] = address.port().to_be_bytes();
     format!("{}.{high}.{low}", address.ip())
 }
 
-pub(super) fn parse_universal(text: &[u8]) -> Option<SocketAddr> {
+pub(crate) fn parse_universal(text: &[u8]) -> Option<SocketAddr> {
     let mut parts = str::from_utf8(text).ok()?.rsplitn(3, '.');
     let port = u16::from_le_bytes([parts.next()?.parse().ok()?, parts.next()?.parse().ok()?]);
     Some(SocketAddr::new(parts.next()?.parse().ok()?, port))

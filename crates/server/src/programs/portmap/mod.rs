@@ -3,9 +3,7 @@
 //! The source of a datagram can be forged, so none gets a reply that is larger than itself, and
 //! no call is ever forwarded.
 
-mod binding;
-#[cfg(any(test, fuzzing))]
-pub(crate) mod fuzzing;
+pub(crate) mod binding;
 mod registration;
 mod system;
 mod table;

@@ -1,14 +1,20 @@
-//! The path of a call from its bytes to its reply, without sockets and without pacing.
+//! What the fuzz targets need of the server's private parts. It is no part of the API. Test builds
+//! have it too, so that it keeps compiling.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use pacenfs_xdr::padding;
+use pacenfs_xdr::rpcbind::GetAddrArgs;
 
-use crate::programs::lock::Locks;
-use crate::programs::portmap::Portmapper;
-use crate::rpc::{self, Admission, Dispatcher, Peer, Programs, Protocol, SERVED};
+pub use crate::export::fuzzing::*;
+pub use crate::net::fuzzing::*;
+use crate::programs::lock::channel::{self, Delivery};
+use crate::programs::lock::client_list::ClientList;
+use crate::programs::lock::{Locks, ports, waking};
+use crate::programs::portmap::{Portmapper, binding};
+use crate::rpc::{Admission, Dispatcher, Peer, Programs, Protocol, Reply, SERVED};
 use crate::server::DEFAULT_ADDRESS;
 use crate::writeback::WriteBack;
 use crate::{Error, Export, Exports, LockConfig, WriteBackConfig};
@@ -22,9 +28,6 @@ pub struct Direct(
 /// Where calls seem to come from. It is good for any [`Direct`].
 #[derive(Clone, Copy)]
 pub struct Sender(Peer);
-
-/// A reply, with its file data not yet copied.
-pub struct Reply(rpc::Reply);
 
 impl Direct {
     /// No sender has a socket, so [`Clients::local`](crate::Clients::local) matches none, and
@@ -56,21 +59,39 @@ impl Direct {
 
     /// Runs one message, which has no record mark, inside a tokio runtime that has time enabled.
     /// There is no reply to what is not a call, nor to a copy of a call that is running.
-    pub async fn call(&self, from: Sender, message: &Bytes) -> Option<Reply> {
-        match self.0.admit(from.0, message) {
-            Admission::Run(call) => Some(Reply(call.run().await)),
-            Admission::Answer(reply) | Admission::Replay(reply) => Some(Reply(reply)),
-            Admission::Merged(_) | Admission::Later | Admission::Ignore => None,
-        }
+    pub async fn call(&self, from: Sender, message: &Bytes) -> Option<Vec<u8>> {
+        let Reply { head, payload } = match self.0.admit(from.0, message) {
+            Admission::Run(call) => call.run().await,
+            Admission::Answer(reply) | Admission::Replay(reply) => reply,
+            Admission::Merged(_) | Admission::Later | Admission::Ignore => return None,
+        };
+        Some([&head, &payload[..], padding(payload.len())].concat())
     }
 }
 
-impl Reply {
-    /// As a transport would send it, without a record mark.
-    pub fn to_bytes(&self) -> Vec<u8> {
-        let rpc::Reply { head, payload } = &self.0;
-        [head, &payload[..], padding(payload.len())].concat()
-    }
+/// Takes the first whole record out of what a client has answered over TCP.
+pub fn take_callback_record(received: &mut Vec<u8>) -> Option<Vec<u8>> {
+    channel::take_record(received)
+}
+
+/// Whether a client that sent `reply` to GRANTED has the lock, if that is clear.
+pub fn grant_verdict(reply: Vec<u8>, was_resent: bool) -> Option<bool> {
+    waking::verdict(Delivery::Answered { reply, was_resent })
+}
+
+/// The port in a portmapper's reply to GETADDR.
+pub fn port_in_reply(reply: &[u8]) -> Option<u16> {
+    ports::port_in_address(ports::results::<GetAddrArgs<'_>>(reply).ok()?)
+}
+
+/// A list of lock holders, as it would be saved again.
+pub fn rewrite_lock_holders(contents: &[u8]) -> Option<String> {
+    ClientList::parse(contents).map(|list| list.to_text())
+}
+
+/// The address that a registration with rpcbind means, and how it is listed.
+pub fn parse_universal_address(text: &[u8]) -> Option<(SocketAddr, String)> {
+    binding::parse_universal(text).map(|address| (address, binding::universal(address)))
 }
 
 #[cfg(test)]
@@ -92,7 +113,7 @@ mod tests {
         let header = Header::call(Xid(7), Target::of::<MountArgs<'_>>(), Auth::default());
         let call = [header.to_bytes(), MountArgs { path: Path::new(b"/m") }.to_bytes()].concat();
 
-        let reply = server.call(from, &call.into()).await.unwrap().to_bytes();
+        let reply = server.call(from, &call.into()).await.unwrap();
         let mut reader = Reader::new(&reply);
         assert_eq!(reader.read::<Header<'_>>().unwrap().xid, Xid(7));
         assert!(reader.read::<Result<MountOk<'_>, Status>>().unwrap().is_ok());
