@@ -5,7 +5,7 @@ use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::thread;
 use std::time::Duration;
 
-use crate::Result;
+use crate::common::Result;
 
 pub fn serve(service: SocketAddr, delay: Duration) -> Result<()> {
     let listener = TcpListener::bind("127.0.0.1:0")?;

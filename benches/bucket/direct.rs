@@ -5,7 +5,7 @@ use object_store::aws::AmazonS3Builder;
 use object_store::path::Path;
 use object_store::{ObjectStoreExt, PutPayload};
 
-use crate::{DEPTH, MIB, Result, noise};
+use crate::common::{DEPTH, MIB, Result, noise};
 
 const OBJECT_MIB: usize = 8;
 

@@ -6,17 +6,14 @@
 //! bucket-bench nfs write|read MIB ADDR PATH one file in that export; prints MiB/s
 //! ```
 
+mod common;
 mod delay;
 mod direct;
 mod nfs;
 
 use std::time::{Duration, Instant};
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
-
-const MIB: usize = 1 << 20;
-/// Both clients keep this many requests in flight.
-const DEPTH: usize = 16;
+use common::Result;
 
 fn main() -> Result<()> {
     let args: Vec<_> = std::env::args().skip(1).collect();
@@ -35,11 +32,4 @@ fn main() -> Result<()> {
     };
     println!("{:.0}", moved as f64 / started.elapsed().as_secs_f64());
     Ok(())
-}
-
-/// Bytes that no service can compress.
-fn noise(length: usize) -> Vec<u8> {
-    let mut bytes = vec![0; length];
-    fastrand::Rng::with_seed(1).fill(&mut bytes);
-    bytes
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use pacenfs_xdr::nfs::{ReadArgs, Stable, WriteArgs};
 use support::{Client, Transport};
 
-use crate::{DEPTH, MIB, Result, noise};
+use crate::common::{DEPTH, MIB, Result, noise};
 
 /// A slow reader is measured on what it has by then.
 const READ_LIMIT: Duration = Duration::from_secs(20);

@@ -13,7 +13,7 @@ use criterion::{BenchmarkGroup, BenchmarkId, Criterion, SamplingMode, Throughput
 use pacenfs::WriteBackConfig;
 use pacenfs::store::ByteRange;
 
-use crate::plot::{Chart, Line};
+use crate::plot::{Chart, Line, size_name};
 use crate::rig::{MIB, Rig};
 
 const STREAM_BYTES: u64 = 2048 * MIB;
@@ -141,15 +141,11 @@ fn report_stream(pairs: &[(Duration, Duration)]) {
         shares.push(100.0 * rate(served) / rate(local));
     }
     if let Some(share) = median(shares) {
-        println!("median: {share:.0}% of the local rate (the mark is 85%)");
+        println!("median: {share:.0}% of the local rate");
     }
 }
 
 fn median(mut values: Vec<f64>) -> Option<f64> {
     values.sort_by(f64::total_cmp);
     values.get(values.len() / 2).copied()
-}
-
-fn size_name(bytes: u64) -> String {
-    if bytes < MIB { format!("{} KiB", bytes >> 10) } else { format!("{} MiB", bytes / MIB) }
 }

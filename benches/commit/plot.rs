@@ -6,7 +6,7 @@ use std::path::Path;
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
-use crate::size_name;
+use crate::rig::MIB;
 
 const COLOURS: [RGBColor; 2] = [RGBColor(0, 114, 178), RGBColor(213, 94, 0)];
 const FONT: (&str, u32) = ("sans-serif", 17);
@@ -63,4 +63,8 @@ impl Chart {
         let mut legend = chart.configure_series_labels();
         Ok(legend.position(SeriesLabelPosition::UpperLeft).label_font(FONT).draw()?)
     }
+}
+
+pub fn size_name(bytes: u64) -> String {
+    if bytes < MIB { format!("{} KiB", bytes >> 10) } else { format!("{} MiB", bytes / MIB) }
 }

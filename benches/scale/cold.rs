@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use rustix::fs::{Advice, fadvise};
 use support::{Fh, pattern};
 
-use crate::quantile;
 use crate::server::Server;
+use crate::statistics::quantile;
 
 const FILE_MIB: u64 = 1024;
 const BLOCK: u32 = 8 << 10;

@@ -7,8 +7,8 @@ use std::{fs, io};
 use pacenfs_xdr::nfs::{Cookie, GetAttrArgs, LookupArgs};
 use support::{Call, Client, Fh};
 
-use crate::quantile;
 use crate::server::Server;
+use crate::statistics::quantile;
 
 const SIZES: [usize; 2] = [100_000, 1_000_000];
 const DESCRIPTORS: u32 = 1024;

@@ -7,6 +7,7 @@ mod cold;
 mod connections;
 mod files;
 mod server;
+mod statistics;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -23,10 +24,4 @@ fn main() -> io::Result<()> {
         return Err(io::Error::other("the parts are files, connections and cold"));
     }
     chosen.into_iter().try_for_each(|(name, run)| run(&dir.join(name)))
-}
-
-/// The value that this share of `values` does not exceed.
-fn quantile(mut values: Vec<f64>, share: f64) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[((values.len() - 1) as f64 * share).round() as usize]
 }

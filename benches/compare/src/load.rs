@@ -14,7 +14,7 @@ use crate::servers::Running;
 
 const SAMPLE_PERIOD: Duration = Duration::from_millis(20);
 /// For a whole run, with the making and removing of its files.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Seconds since 1970, and the server's processor time by then.
 type Sample = (f64, f64);
@@ -24,7 +24,7 @@ pub fn run(pacenfs: &Path, server: &Running, row: &Row, duration: &str) -> Resul
     command.args(["bench", &server.url, "--json"]).args(row.arguments(server.kind, duration));
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
 
-    let (mut samples, deadline) = (Vec::new(), Instant::now() + PATIENCE);
+    let (mut samples, deadline) = (Vec::new(), Instant::now() + TIMEOUT);
     loop {
         let has_ended = child.try_wait()?.is_some();
         let now = UNIX_EPOCH.elapsed()?.as_secs_f64();
@@ -34,7 +34,7 @@ pub fn run(pacenfs: &Path, server: &Running, row: &Row, duration: &str) -> Resul
         }
         if Instant::now() > deadline {
             child.kill().and_then(|()| child.wait())?;
-            bail!("not finished after {PATIENCE:?}");
+            bail!("not finished after {TIMEOUT:?}");
         }
         thread::sleep(SAMPLE_PERIOD);
     }

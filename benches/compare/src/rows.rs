@@ -1,4 +1,4 @@
-//! The loads, and what pacenfs aims at in each.
+//! The loads, and the servers that run each.
 
 use std::fs::{self, File};
 use std::io;
@@ -52,10 +52,6 @@ pub struct Row {
     pub measure: Measure,
     pub place: Place,
     pub servers: &'static [Kind],
-    /// The least advantage over the best peer.
-    pub aim: f64,
-    /// The least advantage over the ceiling, which is under one.
-    pub ceiling_aim: Option<f64>,
 }
 
 impl Row {
@@ -94,7 +90,7 @@ const BOTH_WAYS: &[Kind] = &[Pacenfs, PacenfsAsync, Unfs3, Rclone, Nfs3Server];
 const UNFS3_ONLY: &[Kind] = &[Pacenfs, Unfs3];
 const IN_MEMORY: &[Kind] = &[PacenfsMemory, Nfsserve];
 
-const fn row(key: &'static str, title: &'static str, load: &'static str, aim: f64) -> Row {
+const fn row(key: &'static str, title: &'static str, load: &'static str) -> Row {
     Row {
         key,
         title,
@@ -102,8 +98,6 @@ const fn row(key: &'static str, title: &'static str, load: &'static str, aim: f6
         measure: Measure::Calls,
         place: Place::Disk,
         servers: EVERY,
-        aim,
-        ceiling_aim: None,
     }
 }
 
@@ -115,50 +109,47 @@ const LARGE_READ: &str = "--op read --size 1MiB --clients 4 --depth 4";
 const LARGE_WRITE: &str = "--op write --size 1MiB --clients 4 --depth 4";
 
 pub const ROWS: [Row; 18] = [
-    Row { servers: WITH_CEILING, ..row("metadata", "GETATTR, LOOKUP, ACCESS", METADATA, 5.0) },
+    Row { servers: WITH_CEILING, ..row("metadata", "GETATTR, LOOKUP, ACCESS", METADATA) },
     Row {
         servers: WITH_CEILING,
         measure: Measure::Latency,
-        ceiling_aim: Some(1.0 / 1.3),
-        ..row("latency", "GETATTR, one at a time", "--op getattr --clients 1 --depth 1", 1.0)
+        ..row("latency", "GETATTR, one at a time", "--op getattr --clients 1 --depth 1")
     },
     Row {
         servers: WITH_CEILING,
-        ceiling_aim: Some(0.4),
-        ..row("read-8k", "8 KiB random READ", SMALL_READ, 4.0)
+        ..row("read-8k", "8 KiB random READ", SMALL_READ)
     },
     Row {
         servers: WITH_CEILING,
         measure: Measure::Megabytes,
-        ceiling_aim: Some(0.8),
-        ..row("read-1m", "1 MiB READ", LARGE_READ, 2.0)
+        ..row("read-1m", "1 MiB READ", LARGE_READ)
     },
-    Row { place: Place::Tmpfs, ..row("write-8k-tmpfs", "8 KiB WRITE, tmpfs", SMALL_WRITE, 3.0) },
-    Row { servers: BOTH_WAYS, ..row("write-8k-disk", "8 KiB WRITE, disk", SMALL_WRITE, 3.0) },
-    Row { place: Place::Tmpfs, ..row("database-tmpfs", "database mix, tmpfs", DATABASE, 3.0) },
-    Row { servers: BOTH_WAYS, ..row("database-disk", "database mix, disk", DATABASE, 3.0) },
+    Row { place: Place::Tmpfs, ..row("write-8k-tmpfs", "8 KiB WRITE, tmpfs", SMALL_WRITE) },
+    Row { servers: BOTH_WAYS, ..row("write-8k-disk", "8 KiB WRITE, disk", SMALL_WRITE) },
+    Row { place: Place::Tmpfs, ..row("database-tmpfs", "database mix, tmpfs", DATABASE) },
+    Row { servers: BOTH_WAYS, ..row("database-disk", "database mix, disk", DATABASE) },
     Row {
         place: Place::Tmpfs,
         measure: Measure::Megabytes,
-        ..row("write-1m-tmpfs", "1 MiB WRITE, tmpfs", LARGE_WRITE, 1.0)
+        ..row("write-1m-tmpfs", "1 MiB WRITE, tmpfs", LARGE_WRITE)
     },
     Row {
         servers: BOTH_WAYS,
         measure: Measure::Megabytes,
-        ..row("write-1m-disk", "1 MiB WRITE, disk", LARGE_WRITE, 1.0)
+        ..row("write-1m-disk", "1 MiB WRITE, disk", LARGE_WRITE)
     },
     Row {
         servers: UNFS3_ONLY,
-        ..row("stable", "8 KiB stable WRITE", "--op stable-write --clients 1 --depth 16", 4.0)
+        ..row("stable", "8 KiB stable WRITE", "--op stable-write --clients 1 --depth 16")
     },
     Row {
         // unfs3 does not sync directory changes either.
         servers: &[PacenfsAsync, Unfs3, Rclone, Nfs3Server],
-        ..row("create", "CREATE, not synced", "--op create --clients 1 --depth 16", 2.0)
+        ..row("create", "CREATE, not synced", "--op create --clients 1 --depth 16")
     },
     Row {
         measure: Measure::Entries,
-        ..row("list", "READDIRPLUS, 100,000 entries", "--op readdirplus --clients 1", 2.0)
+        ..row("list", "READDIRPLUS, 100,000 entries", "--op readdirplus --clients 1")
     },
     Row {
         servers: UNFS3_ONLY,
@@ -166,7 +157,6 @@ pub const ROWS: [Row; 18] = [
             "udp-read",
             "8 KiB READ over UDP",
             "--op random-read --transport udp --clients 4 --depth 4",
-            2.0,
         )
     },
     Row {
@@ -176,13 +166,12 @@ pub const ROWS: [Row; 18] = [
             "udp-write",
             "8 KiB WRITE over UDP, tmpfs",
             "--op write --transport udp --clients 4 --depth 4",
-            2.0,
         )
     },
     Row {
         servers: IN_MEMORY,
-        ..row("memory-metadata", "GETATTR, LOOKUP, ACCESS, memory", METADATA, 5.0)
+        ..row("memory-metadata", "GETATTR, LOOKUP, ACCESS, memory", METADATA)
     },
-    Row { servers: IN_MEMORY, ..row("memory-read", "8 KiB random READ, memory", SMALL_READ, 4.0) },
-    Row { servers: IN_MEMORY, ..row("memory-write", "8 KiB WRITE, memory", SMALL_WRITE, 3.0) },
+    Row { servers: IN_MEMORY, ..row("memory-read", "8 KiB random READ, memory", SMALL_READ) },
+    Row { servers: IN_MEMORY, ..row("memory-write", "8 KiB WRITE, memory", SMALL_WRITE) },
 ];

@@ -11,7 +11,7 @@ use anyhow::{Result, bail};
 
 use crate::process::Process;
 
-const START_PATIENCE: Duration = Duration::from_secs(20);
+const START_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -88,7 +88,7 @@ impl Running {
             }
             spawned => Process::new(spawned?),
         };
-        let deadline = Instant::now() + START_PATIENCE;
+        let deadline = Instant::now() + START_TIMEOUT;
         while TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_err() {
             if process.has_ended()? || Instant::now() > deadline {
                 bail!("{} did not start: {}", kind.name(), fs::read_to_string(log)?.trim());

@@ -7,8 +7,8 @@ pub const DETAILS_HEADING: &str = "\
 |---|---|--:|--:|--:|--:|";
 
 const SUMMARY_HEADING: &str = "\
-| load | pacenfs | closest peer | advantage | aim | of the ceiling | aim |
-|---|--:|--:|--:|--:|--:|--:|";
+| load | pacenfs | closest peer | advantage | of the ceiling |
+|---|--:|--:|--:|--:|";
 
 pub fn summary(results: &[RowResult]) -> String {
     let lines: Vec<_> = results.iter().filter_map(summary_line).collect();
@@ -17,22 +17,15 @@ pub fn summary(results: &[RowResult]) -> String {
 
 fn summary_line(result: &RowResult) -> Option<String> {
     let (row, Match { ours, theirs, advantage }) = (result.row, result.closest()?);
-    let verdict = |value: f64, aim: f64| if value >= aim { "" } else { ", missed" };
-    let ceiling = result.against_ceiling().map(|ceiling| ceiling.advantage);
-    let percent = |share: f64| format!("{:.0}%", share * 100.0);
-    let ceiling_aim =
-        ceiling.zip(row.ceiling_aim).map(|(share, aim)| percent(aim) + verdict(share, aim));
+    let ceiling = result.against_ceiling().map(|it| format!("{:.0}%", it.advantage * 100.0));
     Some(format!(
-        "| {} | {} {} | {} {} | {advantage:.2}× | {}×{} | {} | {} |\n",
+        "| {} | {} {} | {} {} | {advantage:.2}× | {} |\n",
         row.title,
         number(ours.median()?),
         row.measure.unit(),
         theirs.kind.name(),
         number(theirs.median()?),
-        row.aim,
-        verdict(advantage, row.aim),
-        ceiling.map(percent).unwrap_or_default(),
-        ceiling_aim.unwrap_or_default(),
+        ceiling.unwrap_or_default(),
     ))
 }
 

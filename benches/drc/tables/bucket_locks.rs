@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{MAX_REPLY, Outcome, Padded, Stored, Table, is_live, millis, replay, shard_of};
+use super::table::{MAX_REPLY, Outcome, Padded, Stored, Table, is_live, millis, replay, shard_of};
 
 const SLOTS: usize = 16;
 

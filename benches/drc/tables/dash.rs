@@ -7,7 +7,7 @@ use std::time::Duration;
 use dashmap::{DashMap, Entry};
 use parking_lot::Mutex;
 
-use super::{MAX_REPLY, Outcome, Padded, Stored, Table, is_live, millis, replay, shard_of};
+use super::table::{MAX_REPLY, Outcome, Padded, Stored, Table, is_live, millis, replay, shard_of};
 
 /// dashmap's default would be 8 on two cores.
 const SHARDS: usize = 64;

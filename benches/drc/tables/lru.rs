@@ -8,7 +8,7 @@ use std::time::Duration;
 use hashbrown::HashTable;
 use parking_lot::Mutex;
 
-use super::{MAX_REPLY, Outcome, Padded, Stored, Table, is_live, millis, replay, shard_of};
+use super::table::{MAX_REPLY, Outcome, Padded, Stored, Table, is_live, millis, replay, shard_of};
 
 pub struct Sharded<const SHARDS: usize>([Padded<Mutex<Lru>>; SHARDS]);
 

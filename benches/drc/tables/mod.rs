@@ -7,26 +7,13 @@
 mod bucket_locks;
 mod dash;
 mod lru;
+mod table;
 
-use std::hint::black_box;
 use std::time::Duration;
 
 use pacenfs_drc::{Begin, Cache, Config};
-
-const MAX_REPLY: usize = Config::new(0).max_reply;
-const LIFETIME_MS: u32 = Config::new(0).lifetime.as_millis() as u32;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Outcome {
-    Ran,
-    Replayed,
-    Deferred,
-}
-
-pub trait Table: Sync {
-    /// Handles one arrival of `call`, whose reply is `reply`.
-    fn serve(&self, call: u128, now: Duration, reply: &[u8]) -> Outcome;
-}
+use table::replay;
+pub use table::{Outcome, Table};
 
 pub struct Contender {
     pub name: &'static str,
@@ -52,57 +39,4 @@ impl Table for Cache {
             Begin::Running | Begin::Full | Begin::TooLarge => Outcome::Deferred,
         }
     }
-}
-
-/// Stands for sending `cached`, and catches a table that answers with another call's reply.
-#[inline]
-fn replay(cached: &[u8], expected: &[u8]) -> Outcome {
-    assert_eq!(black_box(cached).last(), expected.last());
-    Outcome::Replayed
-}
-
-/// A reply held inline.
-#[derive(Clone)]
-#[repr(C)]
-struct Stored {
-    len: u16,
-    bytes: [u8; MAX_REPLY],
-}
-
-impl Stored {
-    const EMPTY: Self = Self { len: 0, bytes: [0; MAX_REPLY] };
-
-    #[inline]
-    fn set(&mut self, reply: &[u8]) {
-        self.len = reply.len() as u16;
-        self.bytes[..reply.len()].copy_from_slice(reply);
-    }
-
-    /// Copies the reply, so that it can be sent once the lock is released.
-    #[inline]
-    fn copy_to<'a>(&self, buffer: &'a mut [u8; MAX_REPLY]) -> &'a [u8] {
-        let copy = &mut buffer[..self.len.into()];
-        copy.copy_from_slice(&self.bytes[..copy.len()]);
-        copy
-    }
-}
-
-/// Keeps neighbouring locks off each other's cache lines.
-#[repr(align(128))]
-struct Padded<T>(T);
-
-#[inline]
-fn millis(now: Duration) -> u32 {
-    now.as_millis() as u32
-}
-
-#[inline]
-fn is_live(completed: u32, now: u32) -> bool {
-    now.saturating_sub(completed) < LIFETIME_MS
-}
-
-/// Which of `count` shards or buckets holds `call`.
-#[inline]
-fn shard_of(call: u128, count: usize) -> usize {
-    (((call >> 64) * count as u128) >> 64) as usize
 }
