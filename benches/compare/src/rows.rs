@@ -91,14 +91,7 @@ const UNFS3_ONLY: &[Kind] = &[Pacenfs, Unfs3];
 const IN_MEMORY: &[Kind] = &[PacenfsMemory, Nfsserve];
 
 const fn row(key: &'static str, title: &'static str, load: &'static str) -> Row {
-    Row {
-        key,
-        title,
-        load,
-        measure: Measure::Calls,
-        place: Place::Disk,
-        servers: EVERY,
-    }
+    Row { key, title, load, measure: Measure::Calls, place: Place::Disk, servers: EVERY }
 }
 
 const METADATA: &str = "--op metadata --clients 4 --depth 32 --files 32";
@@ -115,10 +108,7 @@ pub const ROWS: [Row; 18] = [
         measure: Measure::Latency,
         ..row("latency", "GETATTR, one at a time", "--op getattr --clients 1 --depth 1")
     },
-    Row {
-        servers: WITH_CEILING,
-        ..row("read-8k", "8 KiB random READ", SMALL_READ)
-    },
+    Row { servers: WITH_CEILING, ..row("read-8k", "8 KiB random READ", SMALL_READ) },
     Row {
         servers: WITH_CEILING,
         measure: Measure::Megabytes,

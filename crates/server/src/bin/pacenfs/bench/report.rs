@@ -140,7 +140,7 @@ pub(super) struct Part {
     /// What the server kept its files on. A model is called one here.
     pub(super) store: String,
     pub(super) runs: Vec<Run>,
-    /// Each of these holds if the failure appeared with the cure off.
+    /// Each of these holds if the failure appeared with the feature off.
     pub(super) failures: Vec<Mark>,
     pub(super) marks: Vec<Mark>,
 }

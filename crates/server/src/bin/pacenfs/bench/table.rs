@@ -1,5 +1,6 @@
 //! Results as text.
 
+use comfy_table::{CellAlignment, ColumnConstraint, Table, presets};
 use pacenfs_load::{Series, Tally};
 
 use super::report::{Bound, Mark, Part, Run};
@@ -33,23 +34,18 @@ fn figure(value: f64) -> String {
 
 /// Columns two spaces apart, the first `labels` of them flush left. Empty columns are left out.
 fn align(header: &[&str], rows: &[Vec<String>], labels: usize) -> String {
-    let mut lines = vec![String::new(); rows.len() + 1];
-    for (column, &title) in header.iter().enumerate() {
-        let cells = rows.iter().map(|row| row[column].as_str());
-        if cells.clone().all(str::is_empty) {
-            continue;
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
+    for column in table.column_iter_mut() {
+        column.set_padding((2, 0));
+        if column.index >= labels {
+            column.set_cell_alignment(CellAlignment::Right);
         }
-        let cells = std::iter::once(title).chain(cells);
-        let width = cells.clone().map(|cell| cell.chars().count()).max().unwrap_or(0);
-        for (line, cell) in lines.iter_mut().zip(cells) {
-            *line += &if column < labels {
-                format!("  {cell:<width$}")
-            } else {
-                format!("  {cell:>width$}")
-            };
+        if rows.iter().all(|row| row[column.index].is_empty()) {
+            column.set_constraint(ColumnConstraint::Hidden);
         }
     }
-    lines.iter().flat_map(|line| [line.trim_end(), "\n"]).collect()
+    table.trim_fmt() + "\n"
 }
 
 /// A table of rates, one of latencies, and any faults.
@@ -146,6 +142,16 @@ fn verdict(mark: &Mark, if_holds: &str, if_not: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn labels_are_flush_left_figures_flush_right_and_empty_columns_gone() {
+        let rows =
+            [["", "on", "", "9 µs"], ["", "off", "", ""]].map(|row| row.map(String::from).into());
+        assert_eq!(
+            align(&["a", "", "b", "p99.9"], &rows, 2),
+            "       p99.9\n  on    9 µs\n  off\n"
+        );
+    }
 
     #[test]
     fn numbers_keep_three_digits_and_group_their_thousands() {

@@ -1,8 +1,6 @@
 //! `--metrics`: Prometheus text, a health check, and the figures that `top` shows.
 
 mod figures;
-#[cfg(any(test, fuzzing))]
-pub(crate) mod fuzzing;
 mod http;
 mod prometheus;
 pub(super) mod snapshot;
@@ -12,18 +10,19 @@ use std::io::{self, ErrorKind, Write};
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use hyper::StatusCode;
 use pacenfs::Server;
 use tokio::net::TcpListener;
 
 pub(super) use self::figures::{Figures, Setup};
 use self::http::Response;
 use self::snapshot::Snapshot;
-use super::Failure;
+use crate::failure::Failure;
 
 /// Where `top` finds a [`Snapshot`]. The format is private to the two.
 pub(super) const SNAPSHOT_PATH: &str = "/top.json";
 /// How long the health check waits for a worker.
-const HEALTH_PATIENCE: Duration = Duration::from_secs(2);
+const HEALTH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The HTTP port, if one was asked for.
 pub(super) struct Endpoint(Option<TcpListener>);
@@ -57,22 +56,22 @@ impl Endpoint {
     pub async fn serve(self, server: &Server, setup: Setup) -> Infallible {
         let Some(listener) = self.0 else { return std::future::pending().await };
         let snapshot = || Snapshot::of(&server.stats(), &setup);
-        let ok = |content_type, body| Response { status: Response::OK, content_type, body };
+        let ok = |content_type, body| Response { status: StatusCode::OK, content_type, body };
         let respond = async |path: &str| match path {
             "/metrics" => ok(prometheus::CONTENT_TYPE, prometheus::Text(&snapshot()).to_string()),
             "/health" => health().await,
             SNAPSHOT_PATH => ok("application/json", serde_json::json!(snapshot()).to_string()),
-            _ => Response::text("404 Not Found", "pacenfs serves /metrics and /health"),
+            _ => Response::text(StatusCode::NOT_FOUND, "pacenfs serves /metrics and /health"),
         };
         http::serve(listener, respond).await
     }
 }
 
-/// Well while the threads that serve calls still take on work.
+/// Healthy while the threads that serve calls still take on work.
 async fn health() -> Response {
     let task = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async {}));
-    match tokio::time::timeout(HEALTH_PATIENCE, task).await {
-        Ok(Ok(())) => Response::text(Response::OK, "ok"),
-        _ => Response::text("503 Service Unavailable", "every worker thread is stuck"),
+    match tokio::time::timeout(HEALTH_TIMEOUT, task).await {
+        Ok(Ok(())) => Response::text(StatusCode::OK, "ok"),
+        _ => Response::text(StatusCode::SERVICE_UNAVAILABLE, "every worker thread is stuck"),
     }
 }

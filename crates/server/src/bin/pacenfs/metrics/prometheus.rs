@@ -1,5 +1,7 @@
 //! The Prometheus text format, version 0.0.4. Every label's value comes from a fixed list in this
 //! program, so none needs escaping and no client can add a series.
+//!
+//! prometheus-client has no summaries, and would spell the smallest `le` labels differently.
 
 use std::fmt::{self, Display, Formatter};
 

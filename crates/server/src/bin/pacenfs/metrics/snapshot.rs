@@ -59,12 +59,23 @@ impl Snapshot {
     pub fn of(stats: &Stats, setup: &Setup) -> Self {
         let pacenfs::DrcStats { changes, writes, others, .. } = stats.drc;
         let tables = [("changes", changes), ("writes", writes), ("others", others)];
+        let tables = tables.map(|(name, table)| {
+            let table = DrcTable {
+                hits: table.hits,
+                misses: table.misses,
+                merges: table.merges,
+                refusals: table.refusals,
+                evictions: table.evictions,
+                eviction_age_seconds: table.eviction_age_sum.as_secs_f64(),
+            };
+            (name.into(), table)
+        });
         Self {
             version: env!("CARGO_PKG_VERSION").into(),
             figures: Figures::of(stats, setup),
             procedures: stats.calls.procedures.iter().map(Procedure::of).collect(),
             clients: stats.calls.clients.iter().map(Client::of).collect(),
-            drc: tables.map(|(name, table)| (name.into(), DrcTable::of(table))).into(),
+            drc: tables.into(),
         }
     }
 
@@ -169,12 +180,6 @@ impl Client {
 }
 
 impl DrcTable {
-    fn of(stats: pacenfs_drc::Stats) -> Self {
-        let pacenfs_drc::Stats { hits, misses, merges, refusals, evictions, .. } = stats;
-        let eviction_age_seconds = stats.eviction_age_sum.as_secs_f64();
-        Self { hits, misses, merges, refusals, evictions, eviction_age_seconds }
-    }
-
     fn since(&self, earlier: &Self) -> Self {
         Self {
             hits: self.hits.saturating_sub(earlier.hits),

@@ -1,14 +1,21 @@
 //! Getting a snapshot from a server's metrics port.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::error::Error;
+use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crate::Failure;
+use http_body_util::{BodyExt, Limited};
+use hyper::client::conn::http1;
+use hyper::header::HOST;
+use hyper::{Request, StatusCode};
+use hyper_util::rt::TokioIo;
+
+use crate::failure::Failure;
 use crate::metrics::SNAPSHOT_PATH;
 use crate::metrics::snapshot::Snapshot;
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 /// Many times the largest snapshot.
 const MAX_RESPONSE_LEN: usize = 1 << 20;
 
@@ -43,8 +50,7 @@ impl Source {
                  give top the address that its --metrics has"
             )
         })?;
-        let snapshot = self.ask(stream).and_then(|response| parse(&response));
-        snapshot.map_err(|error| {
+        self.ask(stream).map_err(|error| {
             format!(
                 "{name} does not answer like the metrics port of pacenfs {}: {error}; give top \
                  the address of --metrics, not that of --listen",
@@ -56,38 +62,28 @@ impl Source {
     fn connect(&self) -> io::Result<TcpStream> {
         let mut stream = Err(ErrorKind::NotFound.into());
         for address in &self.addresses {
-            stream = stream.or_else(|_| TcpStream::connect_timeout(address, PATIENCE));
+            stream = stream.or_else(|_| TcpStream::connect_timeout(address, TIMEOUT));
         }
         stream
     }
 
-    fn ask(&self, mut stream: TcpStream) -> io::Result<Vec<u8>> {
-        let request = format!("GET {SNAPSHOT_PATH} HTTP/1.0\r\nHost: {}\r\n\r\n", self.name);
-        stream.write_all(request.as_bytes())?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        let (start, mut response, mut piece) = (Instant::now(), Vec::new(), [0; 16 << 10]);
-        while response.len() < MAX_RESPONSE_LEN && start.elapsed() < PATIENCE {
-            match stream.read(&mut piece) {
-                Ok(0) => return Ok(response),
-                Ok(len) => response.extend(&piece[..len]),
-                Err(error)
-                    if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
-                Err(error) => return Err(error),
+    #[tokio::main(flavor = "current_thread")]
+    async fn ask(&self, stream: TcpStream) -> Result<Snapshot, Box<dyn Error + Send + Sync>> {
+        stream.set_nonblocking(true)?;
+        let stream = TokioIo::new(tokio::net::TcpStream::from_std(stream)?);
+        let request = Request::get(SNAPSHOT_PATH).header(HOST, &self.name).body(String::new())?;
+        let (mut sender, connection) = http1::handshake(stream).await?;
+        tokio::spawn(connection);
+        let exchange = async {
+            let response =
+                sender.send_request(request).await.map_err(|_| "it does not speak HTTP")?;
+            if response.status() != StatusCode::OK {
+                return Err(format!("HTTP status {}", response.status().as_u16()).into());
             }
-        }
-        Err(io::Error::other("its answer did not end"))
-    }
-}
-
-pub(super) fn parse(bytes: &[u8]) -> io::Result<Snapshot> {
-    let mut headers = [httparse::EMPTY_HEADER; 64];
-    let mut response = httparse::Response::new(&mut headers);
-    match (response.parse(bytes), response.code) {
-        (Ok(httparse::Status::Complete(body_at)), Some(200)) => {
-            serde_json::from_slice(&bytes[body_at..])
-                .map_err(|_| io::Error::other("its figures are in another format"))
-        }
-        (Ok(_), Some(code)) => Err(io::Error::other(format!("HTTP status {code}"))),
-        _ => Err(io::Error::other("it does not speak HTTP")),
+            Limited::new(response.into_body(), MAX_RESPONSE_LEN).collect().await
+        };
+        let body = tokio::time::timeout(TIMEOUT, exchange).await;
+        let body = body.map_err(|_| "its answer did not end")??.to_bytes();
+        serde_json::from_slice(&body).map_err(|_| "its figures are in another format".into())
     }
 }

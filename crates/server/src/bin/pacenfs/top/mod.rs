@@ -2,8 +2,7 @@
 
 mod diagnosis;
 mod fetch;
-#[cfg(any(test, fuzzing))]
-pub(crate) mod fuzzing;
+mod numbers;
 mod report;
 mod screen;
 mod view;
@@ -13,8 +12,9 @@ use std::time::Duration;
 
 use self::fetch::Source;
 use self::report::Report;
-use super::manual::printed;
-use super::{Failure, units};
+use crate::failure::Failure;
+use crate::manual::printed;
+use crate::units;
 
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_INTERVAL: Duration = Duration::from_secs(3600);

@@ -19,7 +19,7 @@ use super::view::{self, Line, Tone};
 use crate::metrics::snapshot::Snapshot;
 
 /// How soon a new report or a signal is noticed.
-const GLANCE: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// A report, or the words to show instead.
 type Update = Result<Report, String>;
@@ -43,7 +43,7 @@ pub(super) fn run(source: Source, first: Snapshot, interval: Duration) -> io::Re
         if std::mem::take(&mut is_stale) {
             draw(&shown, &name)?;
         }
-        if event::poll(GLANCE)? {
+        if event::poll(POLL_INTERVAL)? {
             match event::read()? {
                 Event::Key(key) if quits(key) => break,
                 _ => is_stale = true,

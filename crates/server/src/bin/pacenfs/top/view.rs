@@ -1,10 +1,8 @@
 //! A report as lines of text.
 
-use std::time::Duration;
-
+use super::numbers::{count, size, time, uptime};
 use super::report::{ClientRow, ProcedureRow, Report};
 use crate::metrics::snapshot::DrcTable;
-use crate::units::{format_duration, format_size};
 
 /// The fewest rows of clients that a short screen keeps.
 const MIN_CLIENT_ROWS: usize = 3;
@@ -172,33 +170,11 @@ pub(super) fn wrapped(text: &str, tone: Tone, width: usize) -> Vec<Line> {
     lines.iter().map(|line| Line::new(tone, line)).collect()
 }
 
-fn count(number: f64) -> String {
-    match number {
-        ..99_999.5 => format!("{:.0}", number.abs()),
-        ..9_999_500.0 => format!("{:.0}k", number / 1e3),
-        ..9_999_500_000.0 => format!("{:.0}M", number / 1e6),
-        _ => format!("{:.0}G", number / 1e9),
-    }
-}
-
-fn size(bytes: f64) -> String {
-    format_size(bytes as u64)
-}
-
-pub(super) fn time(seconds: f64) -> String {
-    format_duration(Duration::try_from_secs_f64(seconds).unwrap_or_default())
-}
-
-fn uptime(seconds: u64) -> String {
-    let clock = format!("{}:{:02}:{:02}", seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
-    match seconds / 86_400 {
-        0 => clock,
-        days => format!("{days} d {clock}"),
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use serde_json::{Value, json};
+
     use super::*;
     use crate::metrics::snapshot::{Client, Procedure, Snapshot};
 
@@ -233,6 +209,49 @@ mod tests {
         for (width, height) in [(0, 0), (1, 1), (20, 12), (100, usize::MAX)] {
             let lines = lines(&crowded(), "here", width, height);
             assert!(lines.iter().all(|line| !line.text.contains(char::is_control)));
+        }
+    }
+
+    /// A snapshot whose every number and name a server chose freely.
+    fn any_snapshot() -> impl Strategy<Value = Snapshot> {
+        let real = prop_oneof![-1e6..1e6, Just(0.0), Just(f64::MAX), Just(f64::MIN_POSITIVE)];
+        let whole = prop_oneof![0..4u64, Just(u64::MAX)];
+        let numbers = (prop::collection::vec(real, 64), prop::collection::vec(whole, 16));
+        (numbers, "(?s).{0,8}").prop_map(|((reals, wholes), name)| {
+            let (mut reals, mut wholes) = (reals.iter().cycle(), wholes.iter().cycle());
+            let mut figures = json!(crate::metrics::Figures::default());
+            let each = figures.as_object_mut().unwrap().values_mut();
+            each.for_each(|figure| *figure = json!(reals.next()));
+            let (mut real, mut whole) = (|| reals.next(), || wholes.next());
+            let [queue, service]: [Value; 2] = std::array::from_fn(
+                |_| json!({ "buckets": [[real(), whole()], [null, whole()]], "sum": real() }),
+            );
+            let snapshot = json!({
+                "version": name,
+                "figures": figures,
+                "procedures": [{
+                    "program": name, "name": name, "calls": whole(), "running": whole(),
+                    "errors": { "IO": whole(), &name: whole() }, "queue": queue, "service": service,
+                }],
+                "clients": [{
+                    "address": "::1", "calls": whole(), "read_bytes": whole(), "written_bytes": whole(),
+                }],
+                "drc": { "changes": {
+                    "hits": whole(), "misses": whole(), "merges": whole(), "refusals": whole(),
+                    "evictions": whole(), "eviction_age_seconds": real(),
+                } },
+            });
+            serde_json::from_value(snapshot).unwrap()
+        })
+    }
+
+    proptest! {
+        #[test]
+        fn no_answer_of_a_server_drives_the_terminal(earlier in any_snapshot(), now in any_snapshot()) {
+            let report = Report::between(&earlier, &now);
+            for line in report.iter().flat_map(|report| lines(report, "here", 100, usize::MAX)) {
+                prop_assert!(!line.text.contains(char::is_control), "{:?}", line.text);
+            }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Draws runs as SVG: a row for each part, with the cure off and on side by side on equal axes.
+//! Draws runs as SVG: a row for each part, with the feature off and on side by side on equal axes.
 
 mod axes;
 mod panel;
@@ -56,7 +56,7 @@ fn draw_with_grain(title: &str, parts: &[Part], grain: f64) -> String {
     svg.finish(WIDTH, top)
 }
 
-/// The last run with the cure off and the last with it on, which have the heaviest load.
+/// The last run with the feature off and the last with it on, which have the heaviest load.
 fn shown_runs(part: &Part) -> Vec<&Run> {
     let last_of = |variant| part.runs.iter().rfind(|run| run.variant() == variant);
     let pair: Vec<_> = ["off", "on"].into_iter().filter_map(last_of).collect();

@@ -28,7 +28,7 @@ const TIMEOUT_FLOOR: Duration = Duration::from_millis(700);
 const DISK_CACHE: u64 = 64 * MB;
 /// When the variants that are only there for comparison give up.
 const OFF_SECONDS: f64 = 1.4;
-const HALF_CURE_SECONDS: f64 = 0.6;
+const PARTIAL_SECONDS: f64 = 0.6;
 /// The kernel's default `rmem_max`.
 const SMALL_BUFFER: usize = 212_992;
 
@@ -81,10 +81,10 @@ fn run(lab: &mut Lab<'_>, clients: u32, size: u32) -> Result<(), Error> {
         format_size(total),
         format_size(size.into()),
     ));
-    // The half cures are told apart only where the load is heaviest.
+    // The partial variants are told apart only where the load is heaviest.
     let is_shown = |variant: &&Variant| clients > 1 || variant.is_judged() || variant.name == OFF;
     for variant in VARIANTS.iter().filter(is_shown) {
-        let seconds = if variant.name == OFF { OFF_SECONDS } else { HALF_CURE_SECONDS };
+        let seconds = if variant.name == OFF { OFF_SECONDS } else { PARTIAL_SECONDS };
         let time_limit = (!variant.is_judged()).then(|| lab.seconds(seconds));
         let layout = Layout::new(clients, total / u64::from(clients), size);
         let measure = |rig: &mut Rig| measure(rig, variant.name, layout, time_limit);

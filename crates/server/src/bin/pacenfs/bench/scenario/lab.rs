@@ -13,7 +13,7 @@ use crate::bench::rig::{Rig, Setup, Site, Storage};
 
 pub(super) const OFF: &str = "off";
 pub(super) const ON: &str = "on";
-/// The user's server has no cure to turn off, so it is run once, in the place of [`ON`].
+/// The user's server has no feature to turn off, so it is run once, in the place of [`ON`].
 const THEIRS: &str = "server";
 
 pub(super) const KIB: u32 = 1 << 10;
@@ -112,7 +112,7 @@ impl<'a> Lab<'a> {
         self.part.marks.push(Mark::new(what, measured, unit, bound));
     }
 
-    /// Notes what shows the failure with the cure off. Without it, the part proves nothing.
+    /// Notes what shows the failure with the feature off. Without it, the part proves nothing.
     pub(super) fn failure(&mut self, what: &str, measured: f64, unit: &'static str, bound: Bound) {
         self.part.failures.push(Mark::new(what, measured, unit, bound));
     }
@@ -134,9 +134,9 @@ impl<'a> Lab<'a> {
 }
 
 pub(super) struct Alternation {
-    /// The median, over the rounds, of how much slower the cure was than its absence.
+    /// The median, over the rounds, of how much slower the feature was than its absence.
     pub(super) cost_percent: Option<f64>,
-    /// The median calls a second with the cure on.
+    /// The median calls a second with the feature on.
     pub(super) rate_on: Option<f64>,
 }
 

@@ -1,4 +1,4 @@
-//! Named workloads, each run with a cure off and on, and judged by its pass marks.
+//! Named workloads, each run with a feature off and on, and judged by its pass marks.
 
 mod burst;
 mod commit;
@@ -76,7 +76,7 @@ impl fmt::Display for Scenario {
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Scenario")]
 pub(super) struct ScenarioArgs {
-    /// Run a named workload with its cure off and on
+    /// Run a named workload with the feature that it tests off, then on
     #[arg(long, value_name = "NAME")]
     pub(super) scenario: Option<Scenario>,
     /// Run only these of its parts

@@ -29,7 +29,7 @@ const LINK_BYTES_PER_SECOND: u64 = 12_500_000;
 const CLIENT_BUFFER: usize = 32 << 10;
 /// What a READ's reply has beside its data.
 const REPLY_HEAD: u64 = 128;
-/// With the cure off, the small-buffer client would take minutes.
+/// With the feature off, the small-buffer client would take minutes.
 const OFF_SECONDS: f64 = 6.0;
 
 fn stalls(lab: &mut Lab<'_>) -> Result<(), Error> {

@@ -28,7 +28,7 @@ struct Case {
     stable: Stable,
     /// Runs are of whole rounds, not of a time, so that all have the same mix of reads and writes.
     rounds: usize,
-    /// When a run with the cure off is cut short: after its writes, and well into its reads.
+    /// When a run with the feature off is cut short: after its writes, and well into its reads.
     off_seconds: f64,
 }
 
@@ -80,8 +80,8 @@ fn measure(
     };
     let mut setup = Setup::new(storage);
     if variant == OFF {
-        let cures = &mut setup.write_back;
-        (cures.gather, cures.write_behind, cures.read_ahead) = (false, false, false);
+        let features = &mut setup.write_back;
+        (features.gather, features.write_behind, features.read_ahead) = (false, false, false);
     }
     let layout = Layout::new(writers, lab.amount(FILE_SIZE), 8 * KIB);
     let time_limit = (variant == OFF).then(|| lab.seconds(case.off_seconds));

@@ -6,7 +6,7 @@ mod tests;
 use pacenfs::MAX_DRC_ENTRIES;
 use serde::Serialize;
 
-use super::view::time;
+use super::numbers::time;
 use crate::metrics::snapshot::{Procedure, Snapshot};
 
 /// No cache explains a mean service time above this, in seconds.
