@@ -8,7 +8,6 @@ mod bucket_layout;
 mod callbacks;
 mod credentials;
 mod lock_holders;
-mod metrics;
 mod mount_table;
 #[cfg(target_os = "linux")]
 mod sockets;
@@ -37,8 +36,6 @@ const FORMATS: &[Format] = &[
     urls::NFS,
     acl::LIST,
     mount_table::TABLE,
-    metrics::REQUEST,
-    metrics::RESPONSES,
     #[cfg(target_os = "linux")]
     sockets::PROC_TABLE,
     #[cfg(target_os = "linux")]

@@ -2,10 +2,9 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use pacenfs::unstable::parsers::{
-    ListedSocket, parse_diag_reply, parse_pcb_list, parse_proc_row, socket_drops_in,
-};
 use pacenfs_fuzz::within_memory;
+use pacenfs_load::kernel::drops_in;
+use pacenfs_os::socket_owner::{self, Listed, Protocol, Row, diag, proc_table};
 
 use crate::Format;
 
@@ -23,6 +22,26 @@ pub const DIAG_REPLY: Format = Format {
 pub const PCB_LIST: Format =
     Format { check: check_pcb_list, seeds: || vec![pcb_list(&examples())] };
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct ListedSocket {
+    own: SocketAddr,
+    peer: SocketAddr,
+    uid: u32,
+    is_open: bool,
+}
+
+fn listed((own, peer, Listed { uid, is_open, .. }): Row) -> ListedSocket {
+    ListedSocket { own, peer, uid, is_open }
+}
+
+fn parse_proc_row(line: &str) -> Option<ListedSocket> {
+    proc_table::parse_row(line).map(listed)
+}
+
+fn parse_pcb_list(list: &[u8]) -> Vec<ListedSocket> {
+    socket_owner::pcb_list::rows(list, Protocol::Tcp).map(listed).collect()
+}
+
 fn examples() -> [ListedSocket; 2] {
     [["127.0.0.1:700", "127.0.0.2:2049"], ["[::1]:2049", "[::]:0"]].map(|ends| {
         let [own, peer] = ends.map(|end| end.parse().expect("an address"));
@@ -39,10 +58,10 @@ fn check_proc_row(input: &[u8]) {
     assert_eq!(parse_proc_row(&row), Some(socket));
 
     let (port, is_server) = (socket.own.port(), socket.peer.port() == 0);
-    assert_eq!(socket_drops_in(&row, port), is_server.then_some(7));
-    assert_eq!(socket_drops_in(&row, port ^ 1), None);
-    let once = socket_drops_in(&line, port);
-    let twice = socket_drops_in(&format!("{line}\n{line}"), port);
+    assert_eq!(drops_in(&row, port), is_server.then_some(7));
+    assert_eq!(drops_in(&row, port ^ 1), None);
+    let once = drops_in(&line, port);
+    let twice = drops_in(&format!("{line}\n{line}"), port);
     assert_eq!(twice, once.map(|drops| drops.saturating_mul(2)));
 }
 
@@ -68,7 +87,8 @@ fn octets(end: SocketAddr) -> Vec<u8> {
 
 /// Only a whole description of a socket names an owner. An error is as long, and must not.
 fn check_diag_reply(reply: &[u8]) {
-    assert_eq!(within_memory(0, || parse_diag_reply(reply)), walk_diag_reply(reply));
+    let socket = within_memory(0, || diag::parse(reply));
+    assert_eq!(socket.map(|it| (it.uid, it.is_open, it.peer_port)), walk_diag_reply(reply));
 }
 
 /// Reads `nlmsghdr` and `inet_diag_msg` field by field, where the server goes by offsets.

@@ -38,7 +38,7 @@ pub(super) struct Setup {
 }
 
 impl Setup {
-    /// Every cure on, as `pacenfs serve` has them.
+    /// Every feature on, as `pacenfs serve` has them.
     pub(super) fn new(storage: Storage) -> Self {
         let (pacing, write_back) = Default::default();
         Self { storage, pacing, write_back, has_drc: true }
