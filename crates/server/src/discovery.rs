@@ -8,8 +8,8 @@ use std::time::Duration;
 use pacenfs_xdr::{nfs, portmap};
 
 use crate::net::{Sockets, Transport};
-use crate::programs::portmap::{NLM, Registrar};
-use crate::rpc::{Dispatcher, SERVED};
+use crate::programs::portmap::Registrar;
+use crate::rpc::Dispatcher;
 use crate::writeback::WriteBack;
 use crate::{Error, PacingConfig};
 
@@ -64,16 +64,16 @@ impl Discovery {
         write_back: &Arc<WriteBack>,
     ) -> Result<Self, Error> {
         let mut this = Self { found: Found::Nothing, listeners: Vec::new(), registrar: None };
+        let served = dispatcher.registry().ids();
         match mode {
             Portmap::BuiltIn => {
                 if let Some(port) = mode.extra_port(address) {
                     this.listeners = listen(address, port, dispatcher, write_back)?;
                 }
-                let has_locks = SERVED.iter().any(|program| program.number == NLM);
-                this.found = if has_locks { Found::Locks } else { Found::Files };
+                this.found = Found::Locks;
             }
             Portmap::Rpcbind => {
-                let registrar = Registrar::start(SERVED, address).await.map_err(Error::Rpcbind)?;
+                let registrar = Registrar::start(&served, address).await.map_err(Error::Rpcbind)?;
                 this.found = found_through(&registrar);
                 if let Err(error) = registrar.at_start {
                     return Err(Error::Rpcbind(error));
@@ -81,7 +81,7 @@ impl Discovery {
                 this.registrar = Some(registrar);
             }
             Portmap::Auto if address.port() == nfs::PORT => {
-                let started = Registrar::start(SERVED, address).await;
+                let started = Registrar::start(&served, address).await;
                 let trouble = started.as_ref().map_or_else(Some, |it| it.at_start.as_ref().err());
                 if let Some(error) = trouble.filter(|error| error.kind() != ErrorKind::NotFound) {
                     tracing::warn!("cannot register with rpcbind: {error}");

@@ -2,7 +2,6 @@
 //! have it too, so that it keeps compiling.
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::Arc;
 
 use bytes::Bytes;
 use pacenfs_xdr::padding;
@@ -10,20 +9,18 @@ use pacenfs_xdr::rpcbind::GetAddrArgs;
 
 pub use crate::export::fuzzing::*;
 pub use crate::net::fuzzing::*;
+use crate::programs;
 use crate::programs::lock::channel::{self, Delivery};
 use crate::programs::lock::client_list::ClientList;
 use crate::programs::lock::{Locks, ports, waking};
-use crate::programs::portmap::{Portmapper, binding};
-use crate::rpc::{Admission, Dispatcher, Peer, Programs, Protocol, Reply, SERVED};
+use crate::programs::portmap::binding;
+use crate::rpc::{Admission, Dispatcher, Peer, Protocol, Reply};
 use crate::server::DEFAULT_ADDRESS;
 use crate::writeback::WriteBack;
 use crate::{Error, Export, Exports, LockConfig, WriteBackConfig};
 
 /// A server that is handed its calls. It neither listens nor sends.
-pub struct Direct(
-    Arc<Dispatcher>,
-    #[expect(dead_code, reason = "dropping it frees the locks")] Locks,
-);
+pub struct Direct(Dispatcher, #[expect(dead_code, reason = "dropping it frees the locks")] Locks);
 
 /// Where calls seem to come from. It is good for any [`Direct`].
 #[derive(Clone, Copy)]
@@ -35,12 +32,10 @@ impl Direct {
     pub fn new(exports: Vec<Export>, drc_entries: usize) -> Result<Self, Error> {
         let write_back = WriteBack::new(WriteBackConfig::default()).map_err(Error::Start)?;
         let exports = Exports::open(exports, None, write_back)?;
-        let portmapper = Arc::new(Portmapper::new(SERVED, DEFAULT_ADDRESS, None));
         let no_callbacks = LockConfig { callback_port: 0, ..LockConfig::default() };
-        let locks = Locks::new(no_callbacks, exports.clone(), Box::new(|_, _, _| None));
-        let programs = Programs::new(portmapper, locks.manager());
+        let (programs, locks) = programs::all(&exports, no_callbacks, DEFAULT_ADDRESS, None);
         let dispatcher = Dispatcher::new(exports, programs, drc_entries);
-        Ok(Self(Arc::new(dispatcher.map_err(Error::Start)?), locks))
+        Ok(Self(dispatcher.map_err(Error::Start)?, locks))
     }
 
     /// A connection from `address`, whose calls and replies carry at most `max_transfer` of data.

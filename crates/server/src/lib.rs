@@ -55,7 +55,6 @@ mod export;
 pub mod fuzzing;
 mod metrics;
 mod net;
-mod program;
 mod programs;
 mod rpc;
 mod schedule;

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use crate::discovery::{Discovery, Portmap};
 use crate::export::{Hook, StateKeeper};
 use crate::net::{Sockets, Transport};
+use crate::programs;
 use crate::programs::lock::Locks;
-use crate::programs::portmap::Portmapper;
-use crate::rpc::{Dispatcher, Programs, SERVED};
+use crate::rpc::Dispatcher;
 use crate::writeback::WriteBack;
 use crate::{
     CallStats, Clients, DrcStats, Error, Export, Exports, LockConfig, LockStats, MountRequest,
@@ -151,12 +151,8 @@ impl Builder {
         let write_back = WriteBack::new(write_back).map_err(Error::Start)?;
         let exports = Exports::open(exports, hook, Arc::clone(&write_back))?;
         let state = StateKeeper::start(&exports);
-        let portmapper = Arc::new(Portmapper::new(SERVED, address, portmap.extra_port(address)));
-        let local = Arc::clone(&portmapper);
-        let local_ports =
-            move |program, version, protocol| local.registered(program, version, protocol);
-        let locks = Locks::new(locks, exports.clone(), Box::new(local_ports));
-        let programs = Programs::new(portmapper, locks.manager());
+        let (programs, locks) =
+            programs::all(&exports, locks, address, portmap.extra_port(address));
         let dispatcher =
             Arc::new(Dispatcher::new(exports, programs, drc_entries).map_err(Error::Start)?);
         let transport =

@@ -1,4 +1,7 @@
-//! The busiest clients, in a table of fixed size.
+//! The busiest clients, by the Space-Saving algorithm with exponential decay.
+//!
+//! The table never has more than `MAX_CLIENTS` entries. A new client replaces the least busy one and
+//! inherits its work, so a client's work is never underestimated. Its reported counts start at zero.
 
 use std::cmp::Reverse;
 use std::net::IpAddr;

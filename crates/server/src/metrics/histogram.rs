@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Tally;
+use super::tally::Tally;
 
 /// The upper bounds of all buckets but the last.
 const BOUNDS_MICROS: [u64; 16] = [

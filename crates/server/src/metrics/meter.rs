@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use thread_local::ThreadLocal;
 
-use super::clients::Busiest;
+use super::clients::{Busiest, ClientStats};
 use super::histogram::Recorder;
 use super::sampler::Sampler;
-use super::{CallStats, ClientStats, ProcedureStats, Status, Tally};
+use super::stats::{CallStats, ProcedureStats};
+use super::tally::Tally;
 
 /// How many clients a thread counts for by itself before it visits the shared table.
 const CLIENTS_PER_THREAD: usize = 16;
@@ -17,6 +18,13 @@ const CLIENTS_PER_THREAD: usize = 16;
 /// A procedure's place in the list that the meter was made with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct ProcedureIndex(pub usize);
+
+/// What a procedure and its errors are called.
+pub(crate) struct Labels {
+    pub program: &'static str,
+    pub name: &'static str,
+    pub errors: Vec<&'static str>,
+}
 
 /// Why a call never ran.
 #[derive(Clone, Copy)]
@@ -47,14 +55,14 @@ impl Timing {
 
 /// What a finished call did.
 pub(crate) struct Ended {
-    pub status: Status,
+    /// An index into [`Labels::errors`].
+    pub error: Option<usize>,
     pub bytes_read: u64,
     pub bytes_written: u64,
 }
 
 pub(crate) struct Meter {
-    /// Each procedure's program and name.
-    names: Vec<(&'static str, &'static str)>,
+    labels: Vec<Labels>,
     origin: Instant,
     threads: ThreadLocal<Counters>,
     busiest: Mutex<Busiest>,
@@ -76,19 +84,23 @@ struct ProcedureCounters {
     started: Tally,
     ended: Tally,
     sampler: Sampler,
-    errors: [Tally; Status::ERRORS],
+    errors: Box<[Tally]>,
     queue_time: Recorder,
     service_time: Recorder,
 }
 
 impl Meter {
-    pub fn new(names: impl IntoIterator<Item = (&'static str, &'static str)>) -> Self {
+    pub fn new(labels: impl IntoIterator<Item = Labels>) -> Self {
         Self {
-            names: names.into_iter().collect(),
+            labels: labels.into_iter().collect(),
             origin: Instant::now(),
             threads: ThreadLocal::new(),
             busiest: Mutex::default(),
         }
+    }
+
+    pub fn labels(&self, procedure: ProcedureIndex) -> &Labels {
+        &self.labels[procedure.0]
     }
 
     pub fn reject(&self, why: Rejection) {
@@ -120,8 +132,8 @@ impl Meter {
         let mine = self.mine();
         let counters = &mine.procedures[procedure.0];
         counters.ended.add(1);
-        if let Some(errors) = counters.errors.get(ended.status.0) {
-            errors.add(1);
+        if let Some(error) = ended.error {
+            counters.errors[error].add(1);
         }
         mine.bytes_read.add(ended.bytes_read);
         mine.bytes_written.add(ended.bytes_written);
@@ -163,7 +175,7 @@ impl Meter {
         }
         let clients = self.busiest.lock().list();
         CallStats {
-            procedures: (0..self.names.len()).map(|index| self.procedure_stats(index)).collect(),
+            procedures: (0..self.labels.len()).map(|index| self.procedure_stats(index)).collect(),
             bytes_read: self.total(|thread| &thread.bytes_read),
             bytes_written: self.total(|thread| &thread.bytes_written),
             denied_calls: self.total(|thread| &thread.rejected[Rejection::Denied as usize]),
@@ -174,15 +186,15 @@ impl Meter {
     }
 
     fn procedure_stats(&self, index: usize) -> ProcedureStats {
-        let (program, name) = self.names[index];
+        let Labels { program, name, ref errors } = self.labels[index];
         let mut stats = ProcedureStats { program, name, ..ProcedureStats::default() };
         // In this order, calls that come and go meanwhile are not taken to be running.
         let started = self.total(|thread| &thread.procedures[index].started);
         stats.calls = self.total(|thread| &thread.procedures[index].ended);
         stats.running = started.saturating_sub(stats.calls);
-        for error in 0..Status::ERRORS {
+        for (error, &name) in errors.iter().enumerate() {
             let count = self.total(|thread| &thread.procedures[index].errors[error]);
-            stats.errors.extend((count > 0).then(|| (Status(error).name(), count)));
+            stats.errors.extend((count > 0).then_some((name, count)));
         }
         for thread in &self.threads {
             thread.procedures[index].queue_time.add_to(&mut stats.queue_time);
@@ -203,8 +215,12 @@ impl Meter {
     /// A thread that ends leaves its counters to the next one that starts.
     #[inline]
     fn mine(&self) -> &Counters {
+        let counters = |labels: &Labels| ProcedureCounters {
+            errors: labels.errors.iter().map(|_| Tally::default()).collect(),
+            ..ProcedureCounters::default()
+        };
         self.threads.get_or(|| Counters {
-            procedures: self.names.iter().map(|_| ProcedureCounters::default()).collect(),
+            procedures: self.labels.iter().map(counters).collect(),
             bytes_read: Tally::default(),
             bytes_written: Tally::default(),
             rejected: Default::default(),
@@ -221,10 +237,11 @@ mod tests {
 
     #[test]
     fn no_call_is_lost_between_threads_or_when_they_end() {
-        let (meter, read) = (Meter::new([("nfs", "NULL"), ("nfs", "READ")]), ProcedureIndex(1));
+        let labels = |name| Labels { program: "nfs", name, errors: vec!["IO", "STALE"] };
+        let (meter, read) = (Meter::new(["NULL", "READ"].map(labels)), ProcedureIndex(1));
         let call = |number: u32| {
-            let status = Status::from_wire(if number.is_multiple_of(10) { 70 } else { 0 });
-            let ended = Ended { status, bytes_read: 3, bytes_written: 0 };
+            let error = number.is_multiple_of(10).then_some(1);
+            let ended = Ended { error, bytes_read: 3, bytes_written: 0 };
             let mut timing = meter.arrive(read, false);
             meter.start(read, timing.as_deref_mut());
             meter.end(read, &ended);

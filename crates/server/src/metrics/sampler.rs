@@ -1,8 +1,11 @@
 //! Which calls to time. Three clock reads are a tenth of what a cached GETATTR costs.
+//!
+//! This is weighted sampling with a random stride. A timed call's weight is the number of calls up to
+//! the next timed one, so the weights add up to the number of calls, plus less than one gap.
 
 use std::time::Duration;
 
-use super::Tally;
+use super::tally::Tally;
 
 /// Calls that come further apart than this are all timed.
 const INTERVAL: Duration = Duration::from_micros(500);

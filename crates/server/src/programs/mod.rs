@@ -1,6 +1,41 @@
-//! The RPC programs, a folder each.
+//! The RPC programs, a folder each. To add one, implement [`Program`](crate::rpc::Program) and list
+//! it in [`all`].
 
 pub(crate) mod lock;
-pub(crate) mod mount;
-pub(crate) mod nfs;
+mod mount;
+mod nfs;
 pub(crate) mod portmap;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use self::lock::{LockConfig, Locks};
+use self::portmap::Portmapper;
+use crate::export::Exports;
+use crate::rpc::Registry;
+
+/// The programs of a server at `address`, and the owner of its locks. Version errors, metrics, the
+/// portmapper's answers and the registration with rpcbind all come from this list.
+pub(crate) fn all(
+    exports: &Exports,
+    locks: LockConfig,
+    address: SocketAddr,
+    portmap_port: Option<u16>,
+) -> (Registry, Locks) {
+    let portmapper = Arc::new(Portmapper::default());
+    let local = Arc::clone(&portmapper);
+    let local_ports =
+        move |program, version, protocol| local.registered(program, version, protocol);
+    let locks = Locks::new(locks, exports.clone(), Box::new(local_ports));
+
+    let registry = Registry::default()
+        .with(Arc::new(nfs::Nfs))
+        .with(Arc::new(mount::Mount::new(exports.clone())))
+        .with(Arc::clone(&portmapper))
+        .with(Arc::new(lock::Nlm(locks.manager())))
+        .with(Arc::new(lock::Nsm(locks.manager())))
+        // A firewall that opens port 111 does not mean to open the files.
+        .dedicate(portmap_port, pacenfs_xdr::portmap::PROGRAM);
+    portmapper.advertise(&registry.ids(), address, portmap_port);
+    (registry, locks)
+}

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use dashmap::DashMap;
 use pacenfs_os::{FIRST_UNPRIVILEGED_PORT, socket_owner};
 
-use super::{Peer, Protocol, canonical};
+use super::peer::{Peer, Protocol, canonical};
 use crate::export::{Account, Table};
 
 /// Asking costs as much as serving a call, so a UDP sender that passed is trusted for this long.

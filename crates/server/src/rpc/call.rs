@@ -1,111 +1,74 @@
 //! A call that has been admitted, and how it runs.
 
+use std::any::Any;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use pacenfs_drc::Fingerprint;
-use pacenfs_xdr::nfs::{self as wire, ReadArgs, ReadDirArgs, ReadDirPlusArgs, Stable, WriteArgs};
-use pacenfs_xdr::rpc::{Header, Outcome, Xid};
-use pacenfs_xdr::{Decode, mount as mount_wire, nlm};
 
-use super::header::Parsed;
-use super::programs::Procedure;
-use super::record::{self, Traced};
-use super::replies::Entry;
-use super::{Dispatcher, Peer, Reply};
-use crate::export::Share;
-use crate::metrics::Timing;
-use crate::program::{FIXED_REPLY_LEN, Garbage, Protocol, Request};
-use crate::programs::nfs;
-use crate::programs::portmap::LARGEST_DUMP;
-use crate::store::Caller;
+use super::cache::{Entry, ReplyCache};
+use super::header::CallHeader;
+use super::peer::Peer;
+use super::program::{Access, Class, Plan, Program};
+use super::reply::{FIXED_REPLY_LEN, Fault, Reply};
+use super::trace;
+use crate::export::{Exports, Share};
+use crate::metrics::{Labels, Meter, ProcedureIndex, Timing};
 
-const LINK_TARGET_LEN: u32 = 4096;
+/// What all calls to one server use.
+pub(super) struct Context {
+    pub exports: Exports,
+    pub programs: Vec<Arc<dyn Program>>,
+    pub cache: ReplyCache,
+    pub meter: Meter,
+}
 
-/// What a call asks of a store.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Class {
-    /// Reads attributes or names.
-    Query,
-    Read,
-    Write,
-    /// A WRITE that waits for a sync. The cache knows it as a `Write`.
-    StableWrite,
-    /// Changes attributes or names.
-    Change,
-    Commit,
+/// [`Call::run_on`] for one program. It boxes the call and its procedure together, where a `dyn`
+/// method that returned a future would cost each call a second allocation.
+pub(super) type Run = fn(Call) -> BoxFuture<'static, Reply>;
+
+/// The procedure that a call names.
+#[derive(Clone, Copy)]
+pub(super) struct Route {
+    /// An index into [`Context::programs`].
+    pub program: usize,
+    pub procedure: ProcedureIndex,
+    pub issues_handles: bool,
+    pub run: Run,
 }
 
 /// A new call. Its copies are merged with it until it has run or is dropped.
 pub(crate) struct Call {
-    dispatcher: Arc<Dispatcher>,
-    peer: Peer,
-    share: Share,
-    message: Bytes,
-    arguments_at: usize,
-    xid: Xid,
-    version: u32,
-    procedure: Procedure,
-    claimed: Option<Caller>,
-    fingerprint: Fingerprint,
-    entry: Entry,
+    pub(super) context: Arc<Context>,
+    pub(super) peer: Peer,
+    pub(super) message: Bytes,
+    pub(super) header: CallHeader,
+    pub(super) route: Route,
+    pub(super) plan: Plan,
+    pub(super) fingerprint: Fingerprint,
+    pub(super) entry: Entry,
     /// Boxed, since few calls are timed and all are moved.
-    timing: Option<Box<Timing>>,
+    pub(super) timing: Option<Box<Timing>>,
 }
 
 impl Call {
-    pub(super) fn new(
-        dispatcher: Arc<Dispatcher>,
-        peer: Peer,
-        share: Share,
-        message: &Bytes,
-        parsed: Parsed<'_>,
-        fingerprint: Fingerprint,
-        entry: Entry,
-    ) -> Self {
-        let Parsed { xid, target, procedure, claimed, arguments, .. } = parsed;
-        let (message, arguments_at) = (message.clone(), message.len() - arguments.len());
-        let timing = dispatcher.meter.arrive(procedure.index(), record::is_tracing());
-        Self {
-            dispatcher,
-            peer,
-            share,
-            message,
-            arguments_at,
-            xid,
-            version: target.version,
-            procedure,
-            claimed,
-            fingerprint,
-            entry,
-            timing,
-        }
-    }
-
     pub fn fingerprint(&self) -> Fingerprint {
         self.fingerprint
     }
 
     pub fn class(&self) -> Class {
-        let is_stable = |args: WriteArgs<'_>| args.stable != Stable::Unstable;
-        match self.procedure.class() {
-            Class::Write if WriteArgs::from_bytes(self.arguments()).is_ok_and(is_stable) => {
-                Class::StableWrite
-            }
-            class => class,
-        }
+        self.plan.class
     }
 
     pub fn share(&self) -> Share {
-        self.share
+        if let Access::Allowed(share) = self.plan.access { share } else { Share::default() }
     }
 
-    /// NFS and NLM, but for NULL, are admitted only from a client of some export.
     pub fn is_from_allowed_client(&self) -> bool {
-        matches!(self.procedure, Procedure::Nfs(procedure) if procedure != wire::Procedure::Null)
-            || matches!(self.procedure, Procedure::Nlm(procedure) if procedure != nlm::Procedure::Null)
+        matches!(self.plan.access, Access::Allowed(_))
     }
 
     pub fn message_len(&self) -> usize {
@@ -116,89 +79,51 @@ impl Call {
     pub fn data_len(&self) -> usize {
         match self.class() {
             Class::Read => self.reply_len() - FIXED_REPLY_LEN,
-            Class::Write | Class::StableWrite => self.arguments().len(),
+            Class::Write | Class::StableWrite => self.header.arguments(&self.message).len(),
             Class::Query | Class::Change | Class::Commit => 0,
         }
     }
 
     /// The most that the reply can take.
     pub fn reply_len(&self) -> usize {
-        let arguments = self.arguments();
-        let asked = match self.procedure {
-            Procedure::Nfs(wire::Procedure::Read) => {
-                ReadArgs::from_bytes(arguments).map(|args| args.count)
-            }
-            Procedure::Nfs(wire::Procedure::ReadDir) => {
-                ReadDirArgs::from_bytes(arguments).map(|args| args.count)
-            }
-            Procedure::Nfs(wire::Procedure::ReadDirPlus) => {
-                ReadDirPlusArgs::from_bytes(arguments).map(|args| args.max_count)
-            }
-            Procedure::Nfs(wire::Procedure::ReadLink) => Ok(LINK_TARGET_LEN),
-            Procedure::Mount(mount_wire::Procedure::Dump | mount_wire::Procedure::Export) => {
-                Ok(u32::MAX)
-            }
-            Procedure::Portmap(_) | Procedure::Rpcbind(_)
-                if self.peer.protocol == Protocol::Tcp =>
-            {
-                Ok(LARGEST_DUMP)
-            }
-            _ => Ok(0),
-        };
-        FIXED_REPLY_LEN + asked.unwrap_or(0).min(self.peer.max_transfer) as usize
+        FIXED_REPLY_LEN + self.plan.reply_data.min(self.peer.max_transfer) as usize
     }
 
     /// Ready at the first poll, unless the store has to wait. A store that panics fails this call.
-    pub async fn run(mut self) -> Reply {
-        self.dispatcher.meter.start(self.procedure.index(), self.timing.as_deref_mut());
-        let reply = match AssertUnwindSafe(self.execute()).catch_unwind().await {
-            Ok(Ok(reply)) => reply,
-            Ok(Err(Garbage)) => Header::accepted(self.xid, Outcome::GarbageArguments).into(),
-            Err(_) => {
-                tracing::error!(procedure = ?self.procedure, "a call panicked");
-                Header::accepted(self.xid, Outcome::SystemError).into()
+    pub fn run(self) -> BoxFuture<'static, Reply> {
+        (self.route.run)(self)
+    }
+
+    pub(super) fn run_on<P: Program>(mut self) -> BoxFuture<'static, Reply> {
+        Box::pin(async move {
+            let Context { exports, programs, cache, meter } = &*self.context;
+            let program: &dyn Any = &*programs[self.route.program];
+            let program = program.downcast_ref::<P>().expect("the registry pairs it with `P`");
+            meter.start(self.route.procedure, self.timing.as_deref_mut());
+
+            let (client, table) = (self.peer.client(), exports.table());
+            let request = self.header.request(&self.message, &self.peer, &client, &table);
+            let served = AssertUnwindSafe(program.serve(&request)).catch_unwind().await;
+            let served = served.unwrap_or_else(|_| {
+                let Labels { program, name, .. } = meter.labels(self.route.procedure);
+                tracing::error!(program, procedure = name, "a call panicked");
+                Err(Fault::SystemError)
+            });
+
+            let ended = trace::ended(program, &served);
+            meter.end(self.route.procedure, &ended);
+            if let Some(timing) = &mut self.timing {
+                meter.time(self.route.procedure, client.address.ip(), &ended, timing);
+                trace::log_call(
+                    program,
+                    meter.labels(self.route.procedure),
+                    &request,
+                    &ended,
+                    timing,
+                );
             }
-        };
-        self.record(&reply);
-        self.dispatcher.replies.finish(self.entry, &reply);
-        reply
-    }
-
-    fn record(&mut self, reply: &Reply) {
-        let Self { xid, procedure, .. } = *self;
-        let (meter, ended) = (&self.dispatcher.meter, record::ended(procedure, reply));
-        meter.end(procedure.index(), &ended);
-        if let Some(mut timing) = self.timing.take() {
-            let client = self.peer.client().address;
-            meter.time(procedure.index(), client.ip(), &ended, &mut timing);
-            let (uid, arguments) = (self.claimed.as_ref().map(|user| user.uid), self.arguments());
-            Traced { client, xid, uid, procedure, arguments }.log(ended.status, &timing);
-        }
-    }
-
-    async fn execute(&self) -> Result<Reply, Garbage> {
-        let request = Request {
-            xid: self.xid,
-            version: self.version,
-            local: &self.peer.local,
-            protocol: self.peer.protocol,
-            client: &self.peer.client(),
-            claimed: self.claimed.as_ref(),
-            max_transfer: self.peer.max_transfer,
-            exports: &self.dispatcher.exports.table(),
-            message: &self.message,
-            arguments: self.arguments(),
-        };
-        match self.procedure {
-            Procedure::Nfs(procedure) => nfs::serve(procedure, &request).await,
-            other => {
-                let Dispatcher { programs, exports, .. } = &*self.dispatcher;
-                Box::pin(programs.serve(other, &request, exports)).await
-            }
-        }
-    }
-
-    fn arguments(&self) -> &[u8] {
-        &self.message[self.arguments_at..]
+            cache.finish(self.entry, &served);
+            Reply::new(self.header.xid, served)
+        })
     }
 }

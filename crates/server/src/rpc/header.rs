@@ -1,71 +1,93 @@
-//! Reading a call's header, and every RPC-level reason to refuse it (RFC 5531, section 9).
+//! Reading a call's header and authenticating it (RFC 5531, section 9).
 
-use pacenfs_xdr::portmap::Procedure::CallIt;
+use std::ops::Range;
+
+use bytes::Bytes;
 use pacenfs_xdr::rpc::{
-    self, AUTH_NONE, AUTH_SYS, Auth, AuthError, AuthSys, Denial, Header, MessageType, Outcome,
-    Target, Xid,
+    self, AUTH_NONE, AUTH_SYS, Auth, AuthError, AuthSys, Denial, MessageType, Target, Xid,
 };
 use pacenfs_xdr::{Decode, Reader};
 
-use super::programs::{Procedure, Programs};
-use super::{Peer, Protocol};
-use crate::programs::portmap;
+use super::peer::Peer;
+use super::request::Request;
+use crate::export::{Client, Table};
 use crate::store::Caller;
 
-pub(super) enum Unfit {
-    /// No reply is possible or due, or one could start two servers answering each other for ever.
-    NotACall,
-    Refused(Header<'static>),
-}
-
-/// A call to a procedure that this server has.
-pub(super) struct Parsed<'a> {
+/// The header of a call whose credential is accepted. Its methods take the message that it is from.
+pub(super) struct CallHeader {
     pub xid: Xid,
     pub target: Target,
-    pub procedure: Procedure,
-    pub claimed: Option<Caller>,
-    /// The credential without its time stamp, which some clients renew when they resend.
-    pub identity: &'a [u8],
-    pub arguments: &'a [u8],
+    claimed: Option<Caller>,
+    identity: Range<usize>,
+    arguments_at: usize,
 }
 
-impl<'a> Parsed<'a> {
-    pub fn new(message: &'a [u8], programs: &Programs, peer: &Peer) -> Result<Self, Unfit> {
+pub(super) enum HeaderError {
+    /// No reply is possible or due, or one could start two servers answering each other for ever.
+    NotACall,
+    Denied(Xid, Target, Denial),
+}
+
+impl CallHeader {
+    pub fn parse(message: &[u8]) -> Result<Self, HeaderError> {
         let mut reader = Reader::new(message);
         let (Ok(xid), Ok(MessageType::Call), Ok(target)) =
             (reader.read(), reader.read(), reader.read::<Target>())
         else {
-            return Err(Unfit::NotACall);
+            return Err(HeaderError::NotACall);
         };
-        let denied = |reason| Unfit::Refused(Header::denied(xid, reason));
+        let denied = |reason| HeaderError::Denied(xid, target, reason);
         let bad = |error| denied(Denial::Auth { error });
         if target.rpc_version != rpc::VERSION {
             return Err(denied(Denial::RpcMismatch { low: rpc::VERSION, high: rpc::VERSION }));
         }
+        // The credential's flavor and length come before its body.
+        let body_at = message.len() - reader.rest().len() + 2 * size_of::<u32>();
         let credential: Auth<'_> = reader.read().map_err(|_| bad(AuthError::BadCredential))?;
         reader.read::<Auth<'_>>().map_err(|_| bad(AuthError::BadVerifier))?;
         let (claimed, identity) = match credential.flavor {
-            AUTH_NONE => (None, &[][..]),
+            AUTH_NONE => (None, 0..0),
             AUTH_SYS => {
-                let user = AuthSys::from_bytes(credential.body.0)
-                    .map_err(|_| bad(AuthError::BadCredential))?;
+                let body = credential.body.0;
+                let user = AuthSys::from_bytes(body).map_err(|_| bad(AuthError::BadCredential))?;
                 let caller = Caller::new(user.uid, user.gid).with_groups(user.groups.iter());
-                (Some(caller), &credential.body.0[size_of_val(&user.stamp)..])
+                (Some(caller), body_at + size_of_val(&user.stamp)..body_at + body.len())
             }
             _ => return Err(bad(AuthError::RejectedCredential)),
         };
-        let procedure = match programs.procedure(target, peer.local.port()) {
-            Ok(Procedure::Portmap(CallIt)) if !portmap::is_search_for_servers(reader.rest()) => {
-                Err(Outcome::ProcedureUnavailable)
-            }
-            found => found,
-        };
-        let procedure = procedure.map_err(|outcome| {
-            if peer.protocol == Protocol::Udp && portmap::is_to_be_forwarded(target) {
-                return Unfit::NotACall;
-            }
-            Unfit::Refused(Header::accepted(xid, outcome))
-        })?;
-        Ok(Self { xid, target, procedure, claimed, identity, arguments: reader.rest() })
+        let arguments_at = message.len() - reader.rest().len();
+        Ok(Self { xid, target, claimed, identity, arguments_at })
+    }
+
+    /// The credential without its time stamp, which some clients renew when they resend.
+    pub fn identity<'a>(&self, message: &'a [u8]) -> &'a [u8] {
+        &message[self.identity.clone()]
+    }
+
+    pub fn arguments<'a>(&self, message: &'a [u8]) -> &'a [u8] {
+        &message[self.arguments_at..]
+    }
+
+    #[inline]
+    pub fn request<'a>(
+        &'a self,
+        message: &'a Bytes,
+        peer: &'a Peer,
+        client: &'a Client,
+        exports: &'a Table,
+    ) -> Request<'a> {
+        Request {
+            xid: self.xid,
+            version: self.target.version,
+            procedure: self.target.procedure,
+            client,
+            local: &peer.local,
+            protocol: peer.protocol,
+            claimed: self.claimed.as_ref(),
+            max_transfer: peer.max_transfer,
+            exports,
+            message,
+            arguments: self.arguments(message),
+        }
     }
 }

@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use pacenfs_xdr::nlm::Status;
 
-use super::sites::Site;
-use super::turn::Turn;
-use super::{Manager, status_of};
+use super::file_guard::FileGuard;
+use super::manager::{Manager, Site, status_of};
 use crate::export::{Grant, HandleBytes, Refusal, Refused};
-use crate::program::Request;
+use crate::rpc::Request;
 use crate::store::{FileId, LockKind, Permissions};
 
 /// A file that the caller's export rule lets it name. It may have been removed.
@@ -57,8 +56,8 @@ impl<'a> Named<'a> {
         if is_allowed { Ok(()) } else { Err(Status::Failed) }
     }
 
-    pub async fn turn(&self) -> Result<Turn, Status> {
-        self.manager.turn(&self.site, self.handle, self.id).await
+    pub async fn guard(&self) -> Result<FileGuard, Status> {
+        self.manager.guard(&self.site, self.handle, self.id).await
     }
 }
 

@@ -17,10 +17,9 @@ use tokio::time::{Instant, timeout};
 
 use super::channel::{Channel, Delivery};
 use super::client_list::Contact;
-use super::ports::Ports;
+use super::ports::{Ports, Route};
 use super::table::MAX_CLIENT_WAITERS;
 use super::tasks::Tasks;
-use crate::program::Protocol;
 
 /// All of a client's waiters can be granted at once.
 const MAX_CLIENT_CALLS: usize = MAX_CLIENT_WAITERS;
@@ -30,12 +29,6 @@ const MAX_SOCKETS: usize = 128;
 /// How long a socket waits for another call. It is short, since a portmapper's answer is also the
 /// proof that its host is up.
 const LINGER: Duration = Duration::from_millis(500);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Route {
-    pub contact: Contact,
-    pub protocol: Protocol,
-}
 
 /// A program of a client.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -11,10 +11,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream, UdpSocket};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::program::Protocol;
+use crate::rpc::Protocol;
 
 /// For a connection, and for each reply.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 /// Doubles with each resend.
 const FIRST_RESEND: Duration = Duration::from_millis(250);
 /// Longer than any reply that is asked for here.
@@ -51,7 +51,7 @@ impl Channel {
         }
         socket.set_tcp_nodelay(true)?;
         let connecting = TcpSocket::from_std_stream(socket.into()).connect(to);
-        Ok(Self::Tcp { stream: timeout(PATIENCE, connecting).await??, received: Vec::new() })
+        Ok(Self::Tcp { stream: timeout(TIMEOUT, connecting).await??, received: Vec::new() })
     }
 
     /// Discards the replies that no one waited for, and says whether the other end is still there.
@@ -61,7 +61,7 @@ impl Channel {
 
     /// Sends `message` once, and waits for no reply.
     pub async fn post(&mut self, message: &[u8]) -> Delivery {
-        let sent = timeout(PATIENCE, self.send(message)).await;
+        let sent = timeout(TIMEOUT, self.send(message)).await;
         if matches!(sent, Ok(Ok(()))) { Delivery::Sent } else { Delivery::Failed }
     }
 
@@ -71,8 +71,8 @@ impl Channel {
         message: &[u8],
         is_wanted: &(dyn Fn() -> bool + Sync),
     ) -> Delivery {
-        let deadline = Instant::now() + PATIENCE;
-        let mut wait = if matches!(self, Self::Udp(_)) { FIRST_RESEND } else { PATIENCE };
+        let deadline = Instant::now() + TIMEOUT;
+        let mut wait = if matches!(self, Self::Udp(_)) { FIRST_RESEND } else { TIMEOUT };
         let mut was_resent = false;
         loop {
             if let Delivery::Failed = self.post(message).await {

@@ -75,6 +75,11 @@ fn is_same_host(one: &[u8], other: &[u8]) -> bool {
     start.eq_ignore_ascii_case(short) && rest.first().is_none_or(|&next| next == b'.')
 }
 
+/// On the wire, a length of zero reaches to the end of any file.
+pub(super) fn wire_length(range: &Range<u64>) -> u64 {
+    if range.end == u64::MAX { 0 } else { range.end - range.start }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

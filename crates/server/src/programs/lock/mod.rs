@@ -1,6 +1,6 @@
-//! File locks: the lock manager (NLM version 4) and its status monitor. See docs/locks.md.
+//! File locks: the lock manager (NLM version 4) and its status monitor.
 //!
-//! `nlm` and `nsm` decode calls, and `access` checks them. A file's `turn` then changes the `table`,
+//! `nlm` and `nsm` decode calls, and `access` checks them. A `file_guard` then changes the `table`,
 //! which decides, and the `mirror`, which tells the store. `waking` offers freed locks to waiters
 //! through `callbacks`. For each export, `sites` has a `monitor` that keeps its `client_list`.
 
@@ -10,6 +10,8 @@ pub(crate) mod channel;
 mod claim;
 pub(crate) mod client_list;
 mod config;
+mod file_guard;
+mod manager;
 mod mirror;
 mod monitor;
 mod nlm;
@@ -19,70 +21,24 @@ mod recent;
 mod sites;
 mod table;
 mod tasks;
-mod turn;
+mod waiter;
 pub(crate) mod waking;
 
-use std::collections::HashMap;
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use pacenfs_xdr::nlm::Status;
 use parking_lot::Mutex;
 
 use self::callbacks::Callbacks;
 pub use self::config::{LockConfig, LockStats};
-pub(crate) use self::nlm::{file_of, must_run_once};
-pub(crate) use self::ports::LocalPorts;
-use self::ports::Ports;
-use self::recent::Recent;
-use self::sites::{Site, SiteKey};
+use self::manager::Manager;
+pub(super) use self::nlm::Nlm;
+pub(super) use self::nsm::Nsm;
+use self::ports::{LocalPorts, Ports};
 use self::table::{Limits, Table};
 use self::tasks::Tasks;
-use self::turn::Slot;
-use self::waking::Callback;
-use crate::export::{Exports, HandleBytes};
-use crate::program::{Garbage, Reply, Request};
-use crate::store;
-
-pub(crate) struct Manager {
-    config: LockConfig,
-    exports: Exports,
-    /// Taken before `table` where both are held.
-    slots: Mutex<HashMap<HandleBytes, Slot>>,
-    table: Mutex<Table<Callback>>,
-    recent: Mutex<Recent>,
-    sites: Mutex<HashMap<SiteKey, Arc<Site>>>,
-    /// Held while the sites change.
-    state_number: tokio::sync::Mutex<u32>,
-    callbacks: Arc<Callbacks>,
-    refused: AtomicU64,
-    tasks: Tasks,
-}
-
-impl Manager {
-    pub async fn serve_nlm(
-        self: &Arc<Self>,
-        procedure: pacenfs_xdr::nlm::Procedure,
-        request: &Request<'_>,
-    ) -> Result<Reply, Garbage> {
-        nlm::serve(self, procedure, request).await
-    }
-
-    pub async fn serve_nsm(
-        self: &Arc<Self>,
-        procedure: pacenfs_xdr::nsm::Procedure,
-        request: &Request<'_>,
-    ) -> Result<Reply, Garbage> {
-        nsm::serve(self, procedure, request).await
-    }
-
-    fn refuse(&self) -> Status {
-        self.refused.fetch_add(1, Relaxed);
-        Status::DeniedNoLocks
-    }
-}
+use crate::export::Exports;
 
 /// Owns a lock manager. Dropping it frees every lock, and leaves the lists of clients as they are.
 pub(crate) struct Locks(Arc<Manager>);
@@ -154,17 +110,4 @@ impl Drop for Locks {
         let sites = std::mem::take(&mut *self.0.sites.lock());
         drop((slots, sites));
     }
-}
-
-fn status_of(error: store::Error) -> Status {
-    match error {
-        store::Error::Stale | store::Error::NotFound => Status::StaleFh,
-        store::Error::ReadOnly => Status::RoFs,
-        store::Error::TryLater => Status::DeniedNoLocks,
-        _ => Status::Failed,
-    }
-}
-
-fn wire_length(range: &Range<u64>) -> u64 {
-    if range.end == u64::MAX { 0 } else { range.end - range.start }
 }

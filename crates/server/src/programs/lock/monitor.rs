@@ -172,7 +172,7 @@ impl Monitor {
             (list.entries.keys().copied().collect(), list.version)
         };
         let (list, to) = (ClientList { state: self.state, contacts }, Arc::clone(dir));
-        // The turn goes with the write, which outlives a call that is dropped.
+        // The guard goes with the write, which outlives a call that is dropped.
         let saving = tokio::task::spawn_blocking(move || (list.save(&to), writing));
         let Ok((saved, _writing)) = saving.await else { return false };
         match saved {

@@ -5,31 +5,63 @@ use std::time::Instant;
 
 use pacenfs_xdr::nlm::{
     CancelArgs, CancelResArgs, Cookie, FreeAllArgs, GrantedArgs, Holder, Lock, LockArgs,
-    LockResArgs, NetObj, Procedure, Res, SHARE_READ, SHARE_WRITE, ShareArgs, ShareRes, Status,
-    TestArgs, TestRes, TestResArgs, TestStatus, UnlockArgs, UnlockResArgs,
+    LockResArgs, NetObj, PROGRAM, Procedure, Res, SHARE_READ, SHARE_WRITE, ShareArgs, ShareRes,
+    Status, TestArgs, TestRes, TestResArgs, TestStatus, UnlockArgs, UnlockResArgs, VERSION,
 };
 use pacenfs_xdr::rpc::Arguments;
 use pacenfs_xdr::{Decode, Opaque};
 
 use super::access::Named;
-use super::callbacks::{self, Route};
-use super::claim::{Claim, Owner, Restart, Share};
+use super::callbacks;
+use super::claim::{Claim, Owner, Restart, Share, wire_length};
 use super::client_list::Contact;
+use super::file_guard::{Blocker, FileGuard};
+use super::manager::Manager;
+use super::ports::Route;
 use super::recent::MessageId;
-use super::turn::{Blocker, Turn};
-use super::waking::{self, Callback};
-use super::{Manager, wire_length};
-use crate::program::{Garbage, Reply, Request};
+use super::waiter::Callback;
+use super::waking;
+use crate::export::{self, Undecided};
+use crate::rpc::{self, Access, Class, Fault, Plan, Program, ProgramId, Request, Results};
 use crate::store::LockKind;
 
+pub(crate) struct Nlm(pub Arc<Manager>);
+
+impl Program for Nlm {
+    fn id(&self) -> ProgramId {
+        ProgramId { number: PROGRAM, versions: VERSION..=VERSION }
+    }
+
+    fn procedures(&self) -> Vec<rpc::Procedure> {
+        Procedure::ALL.iter().map(|&it| rpc::Procedure::new("nlm", it as u32, it.name())).collect()
+    }
+
+    fn admit(&self, request: &Request<'_>) -> Result<Plan, Undecided> {
+        let procedure = match request.procedure() {
+            Ok(Procedure::Null) | Err(_) => return Ok(Plan::query(Access::Open)),
+            Ok(procedure) => procedure,
+        };
+        let handle = file_of(procedure, request.arguments).unwrap_or_default();
+        // A rule's rate limits do not apply to locks.
+        let share = request.exports.share_of(handle, request.client)?;
+        let access = share.map(|_| export::Share::default()).into();
+        let class = if must_run_once(procedure) { Class::Change } else { Class::Query };
+        Ok(Plan { access, class, reply_data: 0 })
+    }
+
+    async fn serve(&self, request: &Request<'_>) -> Result<Results, Fault> {
+        serve(&self.0, request.procedure()?, request).await
+    }
+}
+
 /// Whether a copy of such a call could undo a later call.
-pub(crate) fn must_run_once(procedure: Procedure) -> bool {
+fn must_run_once(procedure: Procedure) -> bool {
     use Procedure::{Cancel, FreeAll, Lock, NmLock, Share, Unlock, Unshare};
     matches!(procedure, Lock | NmLock | Cancel | Unlock | Share | Unshare | FreeAll)
 }
 
 /// The handle that a call is about, if it has one.
-pub(crate) fn file_of(procedure: Procedure, arguments: &[u8]) -> Option<&[u8]> {
+fn file_of(procedure: Procedure, arguments: &[u8]) -> Option<&[u8]> {
     use Procedure as P;
     let file = match procedure {
         P::Test | P::TestMsg => TestArgs::from_bytes(arguments).ok()?.lock.file,
@@ -50,11 +82,11 @@ struct Call<'a> {
     message: Option<MessageId>,
 }
 
-pub(super) async fn serve(
+async fn serve(
     manager: &Arc<Manager>,
     procedure: Procedure,
     request: &Request<'_>,
-) -> Result<Reply, Garbage> {
+) -> Result<Results, Fault> {
     let cookie = match procedure {
         Procedure::Null | Procedure::FreeAll => Cookie::default(),
         _ => request.decode()?,
@@ -65,7 +97,7 @@ pub(super) async fn serve(
         status: status.unwrap_or_else(|error| error),
     };
     match procedure {
-        Procedure::Null => Ok(request.reply(&())),
+        Procedure::Null => Ok(Results::new(&())),
         Procedure::Test | Procedure::TestMsg => {
             let args: TestArgs<'_> = request.decode()?;
             let found = call.test(&args).await;
@@ -89,27 +121,27 @@ pub(super) async fn serve(
         }
         Procedure::Share | Procedure::Unshare => {
             let status = res(call.share(&request.decode()?).await).status;
-            Ok(request.reply(&ShareRes { cookie, status, sequence: 0 }))
+            Ok(Results::new(&ShareRes { cookie, status, sequence: 0 }))
         }
         Procedure::GrantedRes => {
             call.granted_res(request.decode()?).await;
-            Ok(request.reply(&()))
+            Ok(Results::new(&()))
         }
         Procedure::FreeAll => {
             let FreeAllArgs { name, .. } = request.decode()?;
             let address = request.client.address.ip();
             manager.free_host(request, &Restart { address, host_name: name.0, state: None }).await;
-            Ok(request.reply(&()))
+            Ok(Results::new(&()))
         }
         // The rest are for clients, and this server waits for no one's lock.
         Procedure::Granted => {
             request.decode::<GrantedArgs<'_>>()?;
-            Ok(request.reply(&Res { cookie, status: Status::Denied }))
+            Ok(Results::new(&Res { cookie, status: Status::Denied }))
         }
-        Procedure::GrantedMsg => request.decode::<GrantedArgs<'_>>().map(|_| request.reply(&())),
-        Procedure::TestRes => request.decode::<TestRes<'_>>().map(|_| request.reply(&())),
+        Procedure::GrantedMsg => request.decode::<GrantedArgs<'_>>().map(|_| Results::new(&())),
+        Procedure::TestRes => request.decode::<TestRes<'_>>().map(|_| Results::new(&())),
         Procedure::LockRes | Procedure::CancelRes | Procedure::UnlockRes => {
-            request.decode::<Res<'_>>().map(|_| request.reply(&()))
+            request.decode::<Res<'_>>().map(|_| Results::new(&()))
         }
     }
 }
@@ -137,15 +169,15 @@ impl<'a> Call<'a> {
         if file.site.monitor.is_in_grace() {
             return Err(Status::DeniedGracePeriod);
         }
-        file.turn().await?.test(&claim).await
+        file.guard().await?.test(&claim).await
     }
 
     async fn lock(&self, args: &LockArgs<'_>) -> Result<Status, Status> {
         let claim = self.claim(&args.lock, args.exclusive)?;
         let file = Named::new(self.manager, self.request, args.lock.file.0).await?;
         // First of all: the UNLOCK of a process that is killed meanwhile must not get ahead.
-        let mut turn = file.turn().await?;
-        self.check_new(&turn)?;
+        let mut guard = file.guard().await?;
+        self.check_new(&guard)?;
         file.permit(claim.kind).await?;
         // A client reclaims all its locks, also if it was told of only one export's return.
         if args.reclaim && self.manager.table.lock().holds(&file.handle, &claim) {
@@ -167,24 +199,24 @@ impl<'a> Call<'a> {
         let may_wait = args.block && is_monitored && !args.reclaim;
         let callback = may_wait.then_some(Callback { route, message: self.message });
         let state = is_monitored.then_some(args.state);
-        Ok(self.record(turn.lock(&claim, state, callback, ticket).await))
+        Ok(self.record(guard.lock(&claim, state, callback, ticket).await))
     }
 
     async fn cancel(&self, args: &CancelArgs<'_>) -> Result<Status, Status> {
         let claim = self.claim(&args.lock, args.exclusive)?;
-        let mut turn =
-            Named::new(self.manager, self.request, args.lock.file.0).await?.turn().await?;
-        self.check_new(&turn)?;
-        Ok(self.record(turn.cancel(&claim).await))
+        let mut guard =
+            Named::new(self.manager, self.request, args.lock.file.0).await?.guard().await?;
+        self.check_new(&guard)?;
+        Ok(self.record(guard.cancel(&claim).await))
     }
 
     /// It needs no permission and no file: both may have gone since the lock was taken.
     async fn unlock(&self, args: &UnlockArgs<'_>) -> Result<Status, Status> {
         let Claim { owner, range, .. } = self.claim(&args.lock, false)?;
-        let mut turn =
-            Named::new(self.manager, self.request, args.lock.file.0).await?.turn().await?;
-        self.check_new(&turn)?;
-        Ok(self.record(turn.unlock(&owner, &range).await))
+        let mut guard =
+            Named::new(self.manager, self.request, args.lock.file.0).await?.guard().await?;
+        self.check_new(&guard)?;
+        Ok(self.record(guard.unlock(&owner, &range).await))
     }
 
     async fn share(
@@ -193,16 +225,16 @@ impl<'a> Call<'a> {
     ) -> Result<Status, Status> {
         let owner = self.owner(share.caller_name.0, share.owner.0, 0);
         let file = Named::new(self.manager, self.request, share.file.0).await?;
-        let mut turn = file.turn().await?;
+        let mut guard = file.guard().await?;
         if self.procedure == Procedure::Unshare {
-            turn.unshare(&owner);
+            guard.unshare(&owner);
             return Ok(Status::Granted);
         }
         let [access, deny] =
             [share.access, share.deny].map(|bits| bits & (SHARE_READ | SHARE_WRITE));
         file.permit(kind(access & SHARE_WRITE != 0)).await?;
         self.check_grace(&file, *reclaim)?;
-        Ok(turn.share(Share { owner, access, deny }))
+        Ok(guard.share(Share { owner, access, deny }))
     }
 
     async fn granted_res(&self, Res { cookie, status }: Res<'_>) {
@@ -225,8 +257,8 @@ impl<'a> Call<'a> {
         if !is_reclaim && monitor.is_in_grace() { Err(Status::DeniedGracePeriod) } else { Ok(()) }
     }
 
-    /// Fails with the first copy's result. Asked in the file's turn, where no copy is half done.
-    fn check_new(&self, _: &Turn) -> Result<(), Status> {
+    /// Fails with the first copy's result. Under the file's guard, no copy is half done.
+    fn check_new(&self, _: &FileGuard) -> Result<(), Status> {
         let result = |message| self.manager.recent.lock().result_of(message, Instant::now());
         self.message.and_then(result).map_or(Ok(()), Err)
     }
@@ -244,10 +276,10 @@ impl<'a> Call<'a> {
         file: NetObj<'_>,
         results: &(impl pacenfs_xdr::Encode + Sync),
         callback: &(impl Arguments + Sync),
-    ) -> Reply {
+    ) -> Results {
         let Request { exports, client, .. } = *self.request;
         if self.message.is_none() && self.procedure != Procedure::TestMsg {
-            return self.request.reply(results);
+            return Results::new(results);
         }
         // No stranger can make the server call anyone.
         if exports.by_handle(file.0, client, None).await.is_ok()
@@ -255,7 +287,7 @@ impl<'a> Call<'a> {
         {
             self.manager.callbacks.send(self.route(), callback, callbacks::Reply::Ignored, || true);
         }
-        self.request.reply(&())
+        Results::new(&())
     }
 
     fn route(&self) -> Route {

@@ -4,48 +4,66 @@
 use std::sync::Arc;
 
 use pacenfs_xdr::nsm::{
-    MonitorArgs, NotifyArgs, Procedure, StatArgs, StatRes, Status, UnmonitorAllArgs, UnmonitorArgs,
+    MonitorArgs, NotifyArgs, PROGRAM, Procedure, StatArgs, StatRes, Status, UnmonitorAllArgs,
+    UnmonitorArgs, VERSION,
 };
 
-use super::Manager;
 use super::claim::Restart;
-use crate::program::{Garbage, Reply, Request};
+use super::manager::Manager;
+use crate::export::Undecided;
+use crate::rpc::{self, Access, Fault, Plan, Program, ProgramId, Request, Results};
 
-pub(super) async fn serve(
-    manager: &Arc<Manager>,
-    procedure: Procedure,
-    request: &Request<'_>,
-) -> Result<Reply, Garbage> {
-    let state = async || *manager.state_number.lock().await;
-    Ok(match procedure {
-        Procedure::Null | Procedure::SimulateCrash => request.reply(&()),
-        Procedure::Stat => {
-            request.decode::<StatArgs<'_>>()?;
-            request.reply(&StatRes { status: Status::Success, state: state().await })
-        }
-        Procedure::Monitor => {
-            request.decode::<MonitorArgs<'_>>()?;
-            tracing::warn!(
-                client = %request.client.address,
-                "refused to watch a host for another lock manager; its machine must run rpc.statd"
-            );
-            request.reply(&StatRes { status: Status::Failure, state: state().await })
-        }
-        Procedure::Unmonitor => {
-            request.decode::<UnmonitorArgs<'_>>()?;
-            request.reply(&state().await)
-        }
-        Procedure::UnmonitorAll => {
-            request.decode::<UnmonitorAllArgs<'_>>()?;
-            request.reply(&state().await)
-        }
-        Procedure::Notify => {
-            let NotifyArgs { name, state } = request.decode()?;
-            let (address, state) = (request.client.address.ip(), Some(state));
-            manager.free_host(request, &Restart { address, host_name: name.0, state }).await;
-            request.reply(&())
-        }
-    })
+pub(crate) struct Nsm(pub Arc<Manager>);
+
+impl Program for Nsm {
+    fn id(&self) -> ProgramId {
+        ProgramId { number: PROGRAM, versions: VERSION..=VERSION }
+    }
+
+    fn procedures(&self) -> Vec<rpc::Procedure> {
+        Procedure::ALL.iter().map(|&it| rpc::Procedure::new("nsm", it as u32, it.name())).collect()
+    }
+
+    fn admit(&self, request: &Request<'_>) -> Result<Plan, Undecided> {
+        Ok(Plan::query(match request.procedure() {
+            Ok(Procedure::Null) => Access::Open,
+            _ => request.exports.share_of(&[], request.client)?.into(),
+        }))
+    }
+
+    async fn serve(&self, request: &Request<'_>) -> Result<Results, Fault> {
+        let Self(manager) = self;
+        let state = async || *manager.state_number.lock().await;
+        Ok(match request.procedure()? {
+            Procedure::Null | Procedure::SimulateCrash => Results::new(&()),
+            Procedure::Stat => {
+                request.decode::<StatArgs<'_>>()?;
+                Results::new(&StatRes { status: Status::Success, state: state().await })
+            }
+            Procedure::Monitor => {
+                request.decode::<MonitorArgs<'_>>()?;
+                tracing::warn!(
+                    client = %request.client.address,
+                    "refused to watch a host for another lock manager; its machine must run rpc.statd"
+                );
+                Results::new(&StatRes { status: Status::Failure, state: state().await })
+            }
+            Procedure::Unmonitor => {
+                request.decode::<UnmonitorArgs<'_>>()?;
+                Results::new(&state().await)
+            }
+            Procedure::UnmonitorAll => {
+                request.decode::<UnmonitorAllArgs<'_>>()?;
+                Results::new(&state().await)
+            }
+            Procedure::Notify => {
+                let NotifyArgs { name, state } = request.decode()?;
+                let (address, state) = (request.client.address.ip(), Some(state));
+                manager.free_host(request, &Restart { address, host_name: name.0, state }).await;
+                Results::new(&())
+            }
+        })
+    }
 }
 
 impl Manager {
@@ -57,9 +75,9 @@ impl Manager {
         self.recent.lock().forget(restart.address);
         for file in files {
             if request.exports.by_handle(&file, request.client, request.claimed).await.is_ok()
-                && let Some(mut turn) = self.turn_if_locked(file).await
+                && let Some(mut guard) = self.guard_if_locked(file).await
             {
-                turn.free_host(restart).await;
+                guard.free_host(restart).await;
             }
         }
     }

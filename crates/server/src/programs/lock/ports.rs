@@ -7,14 +7,19 @@ use pacenfs_client::{Credential, Reply};
 use pacenfs_xdr::rpc::{Arguments, Xid};
 use pacenfs_xdr::{portmap, rpcbind};
 
-use super::callbacks::Route;
 use super::channel::{Channel, Delivery};
 use super::client_list::Contact;
-use crate::program::Protocol;
+use crate::rpc::Protocol;
 
 /// The port of a program of this machine, by its number and version. A portmapper here could
 /// answer for the lock manager only with this server's own port.
 pub(crate) type LocalPorts = Box<dyn Fn(u32, u32, Protocol) -> Option<u16> + Send + Sync>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Route {
+    pub contact: Contact,
+    pub protocol: Protocol,
+}
 
 pub(super) struct Ports {
     portmapper: u16,

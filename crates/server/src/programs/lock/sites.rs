@@ -1,4 +1,4 @@
-//! What the lock manager keeps for each export, and how that follows the exports as they change.
+//! Following the exports as they change, and recovering the locks of each after a restart.
 
 use std::collections::HashMap;
 use std::io;
@@ -10,31 +10,20 @@ use pacenfs_xdr::Opaque;
 use pacenfs_xdr::nlm::Status;
 use pacenfs_xdr::nsm::NotifyArgs;
 
-use super::Manager;
-use super::callbacks::{Reply, Route};
+use super::callbacks::Reply;
 use super::channel::Delivery;
 use super::client_list::{ClientList, Contact, FILE_NAME};
+use super::manager::{Manager, Site, SiteKey};
 use super::monitor::{Monitor, Ticket};
-use super::tasks::Tasks;
+use super::ports::Route;
 use crate::export::Served;
-use crate::program::Protocol;
+use crate::rpc::Protocol;
 use crate::state_folder::StateFolder;
-use crate::store::Store;
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(4);
 /// 2020-01-01. Counted from then, seconds fit a signed state number until 2088.
 const STATE_EPOCH: Duration = Duration::from_secs(1_577_836_800);
-
-pub(super) struct Site {
-    pub store: Arc<dyn Store>,
-    pub monitor: Arc<Monitor>,
-    /// Stopped when the export is no longer served.
-    pub tasks: Tasks,
-}
-
-/// Tells stores apart. A site keeps its store alive, so no other can have that address.
-pub(super) type SiteKey = usize;
 
 fn key_of(export: &Served) -> SiteKey {
     Arc::as_ptr(&export.store).addr()

@@ -1,6 +1,6 @@
 //! Every lock, waiter and share. It does no I/O.
 //!
-//! A waiter whose turn has come gets an *offer*: it keeps others out like a lock, but joins its
+//! A waiter that can have its lock gets an *offer*: it keeps others out like a lock, but joins its
 //! owner's ranges only once the client has accepted it. So a refused offer leaves those as they were.
 
 use std::collections::hash_map::Entry;

@@ -7,12 +7,13 @@ use pacenfs_client as client;
 use pacenfs_xdr::Opaque;
 use pacenfs_xdr::nlm::{GrantedArgs, GrantedMsgArgs, Lock, Status};
 
-use super::callbacks::{Outcome, Reply, Route};
+use super::callbacks::{Outcome, Reply};
 use super::channel::Delivery;
-use super::recent::MessageId;
+use super::claim::wire_length;
+use super::file_guard::FileGuard;
+use super::manager::Manager;
 use super::table::{Waiter, WaiterId};
-use super::turn::Turn;
-use super::{Manager, wire_length};
+use super::waiter::{Callback, REPEATED};
 use crate::export::HandleBytes;
 use crate::store::LockKind;
 
@@ -21,18 +22,8 @@ const FIRST_POLL: Duration = Duration::from_millis(10);
 const LONGEST_POLL: Duration = Duration::from_millis(250);
 /// The seconds before each further call about an offer that has had no clear answer.
 const REPEATS: [u64; 5] = [1, 2, 4, 8, 16];
-/// Marks the cookie of such a call, since a refusal of it may follow an acceptance that was lost.
-const REPEATED: u64 = 1;
 
-/// How to tell a waiter that it has its lock.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Callback {
-    pub route: Route,
-    /// The LOCK_MSG that it sent, if it uses the asynchronous forms.
-    pub message: Option<MessageId>,
-}
-
-impl Turn {
+impl FileGuard {
     /// Makes an offer to each waiter that can have its lock now, the earliest first.
     pub async fn wake(&mut self) {
         let (mut skip, mut must_poll) = (0, false);
@@ -41,7 +32,7 @@ impl Turn {
             let Some((waiter, next)) = ready else { break };
             let claim = &waiter.claim;
             skip = next;
-            match self.side.mirror.raise(&claim.range, claim.kind).await {
+            match self.state.mirror.raise(&claim.range, claim.kind).await {
                 Ok(true) => {
                     self.offer(waiter);
                     continue;
@@ -57,8 +48,8 @@ impl Turn {
             self.lower(&claim.range).await;
         }
         if !must_poll {
-            self.side.polling = None;
-        } else if self.side.polling.is_none() {
+            self.state.polling = None;
+        } else if self.state.polling.is_none() {
             self.start_polling();
         }
     }
@@ -70,12 +61,12 @@ impl Turn {
             let mut pause = FIRST_POLL;
             loop {
                 tokio::time::sleep(pause).await;
-                let Some(mut turn) = manager.turn_if_locked(file).await else { return };
-                turn.wake().await;
+                let Some(mut guard) = manager.guard_if_locked(file).await else { return };
+                guard.wake().await;
                 pause = LONGEST_POLL.min(2 * pause);
             }
         });
-        self.side.polling = Some(task.stop_on_drop());
+        self.state.polling = Some(task.stop_on_drop());
     }
 
     fn offer(&self, waiter: Waiter<Callback>) {
@@ -97,10 +88,6 @@ impl Turn {
             }
         });
     }
-}
-
-pub(super) fn new_waiter_id() -> WaiterId {
-    WaiterId(fastrand::u64(..) & !REPEATED)
 }
 
 /// The waiter that a GRANTED_RES is from and whether it accepts, if that is clear.
@@ -166,14 +153,14 @@ impl Manager {
         id: WaiterId,
         is_accepted: bool,
     ) {
-        let Some(mut turn) = self.turn_if_locked(file).await else { return };
+        let Some(mut guard) = self.guard_if_locked(file).await else { return };
         let Some(claim) = self.table.lock().offered(&file, id).cloned() else { return };
         let touched = if is_accepted {
-            turn.accept_offers(&claim.owner, &claim.range)
+            guard.accept_offers(&claim.owner, &claim.range)
         } else {
             self.table.lock().cancel(&file, &claim);
             claim.range
         };
-        turn.settle(claim.owner.address, &touched).await;
+        guard.settle(claim.owner.address, &touched).await;
     }
 }

@@ -15,7 +15,7 @@ pub(super) struct Entry {
 }
 
 #[derive(Default)]
-pub(crate) struct MountList(Mutex<VecDeque<Entry>>);
+pub(super) struct MountList(Mutex<VecDeque<Entry>>);
 
 impl MountList {
     pub(super) fn add(&self, host: IpAddr, path: Vec<u8>) {

@@ -3,17 +3,16 @@
 
 use pacenfs_xdr::ListBuilder;
 use pacenfs_xdr::mount::{Exported, Mounted, Name, Path};
-use pacenfs_xdr::rpc::{Header, Outcome};
 
 use super::list::{Entry, MountList};
 use crate::export::MountPath;
-use crate::program::{Protocol, Reply, Request};
+use crate::rpc::{Fault, Protocol, Request, Results};
 
 /// These calls need no handle, and the source of a datagram can be forged.
 const MAX_AMPLIFICATION: usize = 10;
 
 /// It tells of no path that EXPORT hides.
-pub(super) fn dump(request: &Request<'_>, mounts: &MountList) -> Reply {
+pub(super) fn dump(request: &Request<'_>, mounts: &MountList) -> Result<Results, Fault> {
     let open = request.exports.open_to(request.client);
     let is_shown = |entry: &Entry| {
         let path = MountPath::new(&entry.path);
@@ -25,10 +24,10 @@ pub(super) fn dump(request: &Request<'_>, mounts: &MountList) -> Reply {
         let host = entry.host.to_string();
         list.push(&Mounted { host: Name::new(host.as_bytes()), path: Path::new(&entry.path) });
     }
-    unless_too_long(request, request.reply(&list.list::<Mounted<'_>>()))
+    unless_too_long(request, Results::new(&list.list::<Mounted<'_>>()))
 }
 
-pub(super) fn export(request: &Request<'_>) -> Reply {
+pub(super) fn export(request: &Request<'_>) -> Result<Results, Fault> {
     let mut list = ListBuilder::default();
     for export in request.exports.open_to(request.client) {
         let mut groups = ListBuilder::default();
@@ -39,15 +38,15 @@ pub(super) fn export(request: &Request<'_>) -> Reply {
             list.push(&Exported { path: Path::new(&path.to_bytes()), groups: groups.list() });
         }
     }
-    unless_too_long(request, request.reply(&list.list::<Exported<'_>>()))
+    unless_too_long(request, Results::new(&list.list::<Exported<'_>>()))
 }
 
-fn unless_too_long(request: &Request<'_>, reply: Reply) -> Reply {
+fn unless_too_long(request: &Request<'_>, results: Results) -> Result<Results, Fault> {
     let room = (MAX_AMPLIFICATION * request.message.len()).min(request.max_transfer as usize);
-    if request.protocol == Protocol::Tcp || reply.head.len() <= room {
-        return reply;
+    if request.protocol == Protocol::Tcp || results.reply_len() <= room {
+        return Ok(results);
     }
     let client = request.client.address;
     tracing::debug!(%client, "refused a list that is too long for UDP; TCP gets all of it");
-    Header::accepted(request.xid, Outcome::SystemError).into()
+    Err(Fault::SystemError)
 }

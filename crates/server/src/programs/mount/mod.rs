@@ -1,51 +1,109 @@
 //! MOUNT version 3 (RFC 1813, appendix I), and versions 1 and 2 (RFC 1094, appendix A), which
 //! differ only in the reply to MNT. Boot loaders call those, and some clients do to unmount.
 
-mod admission;
 mod list;
 mod listing;
 
 use pacenfs_xdr::Words;
-use pacenfs_xdr::mount::{MountArgs, MountOk, Procedure, Status, UnmountArgs, VERSION};
+use pacenfs_xdr::mount::{
+    MountArgs, MountOk, PROGRAM, Path, Procedure, Status, UnmountArgs, VERSION,
+};
 use pacenfs_xdr::nfs::Handle;
 use pacenfs_xdr::rpc::{AUTH_NONE, AUTH_SYS};
 
-pub(crate) use self::admission::decide;
-pub(crate) use self::list::MountList;
-use crate::export::{Exports, Found, HandleBytes, MountPath, Refusal, Refused, Table, Visitor};
-use crate::program::{Garbage, Reply, Request};
+use self::list::MountList;
+use super::nfs;
+use crate::export::{
+    Exports, Found, HandleBytes, MountPath, Refusal, Refused, Table, Undecided, Visitor,
+};
+use crate::rpc::{self, Access, Fault, Plan, Program, ProgramId, Request, Results, Subject};
 use crate::store;
 
 const AUTH_FLAVORS: [[u8; 4]; 2] = [AUTH_SYS.to_be_bytes(), AUTH_NONE.to_be_bytes()];
 
-pub(crate) async fn serve(
-    procedure: Procedure,
-    request: &Request<'_>,
-    exports: &Exports,
-    mounts: &MountList,
-) -> Result<Reply, Garbage> {
-    let host = request.client.address.ip();
-    // Someone whom no export serves may share an address with one that is served.
-    let is_served = || !request.exports.open_to(request.client).is_empty();
-    Ok(match procedure {
-        Procedure::Null => request.reply(&()),
-        Procedure::Mount => mount(request, request.decode()?, exports, mounts).await,
-        Procedure::Dump => listing::dump(request, mounts),
-        Procedure::Unmount => {
-            let path = MountPath::new(request.decode::<UnmountArgs<'_>>()?.path.0).to_bytes();
-            if is_served() {
-                mounts.remove(|entry| entry.host == host && entry.path == path);
+pub(super) struct Mount {
+    exports: Exports,
+    mounts: MountList,
+}
+
+impl Mount {
+    pub fn new(exports: Exports) -> Self {
+        Self { exports, mounts: MountList::default() }
+    }
+}
+
+impl Program for Mount {
+    fn id(&self) -> ProgramId {
+        ProgramId { number: PROGRAM, versions: 1..=VERSION }
+    }
+
+    fn procedures(&self) -> Vec<rpc::Procedure> {
+        Procedure::ALL
+            .iter()
+            .map(|&it| rpc::Procedure::new("mount", it as u32, it.name()))
+            .collect()
+    }
+
+    /// MOUNT has refusals of its own, but no status for "try again". So a call only waits here for
+    /// the names that its answer depends on.
+    fn admit(&self, request: &Request<'_>) -> Result<Plan, Undecided> {
+        let Request { exports, client, claimed, .. } = *request;
+        let mut plan = Plan::query(Access::Open);
+        match request.procedure() {
+            Ok(Procedure::Null) | Err(_) => {}
+            Ok(Procedure::Mount) => {
+                if let Ok(MountArgs { path }) = request.decode() {
+                    exports.decide_mount(&MountPath::new(path.0), client, claimed)?;
+                }
             }
-            request.reply(&())
-        }
-        Procedure::UnmountAll => {
-            if is_served() {
-                mounts.remove(|entry| entry.host == host);
+            Ok(Procedure::Unmount | Procedure::UnmountAll) => {
+                exports.share_of(&[], client)?;
             }
-            request.reply(&())
+            Ok(Procedure::Dump | Procedure::Export) => {
+                exports.decide_all(client)?;
+                plan.reply_data = u32::MAX;
+            }
         }
-        Procedure::Export => listing::export(request),
-    })
+        Ok(plan)
+    }
+
+    async fn serve(&self, request: &Request<'_>) -> Result<Results, Fault> {
+        let Self { exports, mounts } = self;
+        let host = request.client.address.ip();
+        // Someone whom no export serves may share an address with one that is served.
+        let is_served = || !request.exports.open_to(request.client).is_empty();
+        Ok(match request.procedure()? {
+            Procedure::Null => Results::new(&()),
+            Procedure::Mount => mount(request, request.decode()?, exports, mounts).await,
+            Procedure::Dump => listing::dump(request, mounts)?,
+            Procedure::Unmount => {
+                let path = MountPath::new(request.decode::<UnmountArgs<'_>>()?.path.0).to_bytes();
+                if is_served() {
+                    mounts.remove(|entry| entry.host == host && entry.path == path);
+                }
+                Results::new(&())
+            }
+            Procedure::UnmountAll => {
+                if is_served() {
+                    mounts.remove(|entry| entry.host == host);
+                }
+                Results::new(&())
+            }
+            Procedure::Export => listing::export(request)?,
+        })
+    }
+
+    fn errors(&self) -> &'static [(u32, &'static str)] {
+        nfs::ERRORS
+    }
+
+    fn subject<'a>(&self, request: &Request<'a>) -> Subject<'a> {
+        Subject { name: request.decode::<Path<'_>>().ok().map(|path| path.0), ..Subject::default() }
+    }
+
+    fn issues_handles(&self) -> bool {
+        true
+    }
 }
 
 impl Refused {
@@ -68,11 +126,11 @@ async fn mount(
     args: MountArgs<'_>,
     exports: &Exports,
     mounts: &MountList,
-) -> Reply {
+) -> Results {
     let (path, client) = (MountPath::new(args.path.0), request.client.address);
     let Some(table) = exports.table_to_mount(&path, request.client).await else {
         tracing::warn!(%client, %path, "refused a mount: the export's directory has gone");
-        return request.reply(&Status::NoEnt);
+        return Results::error(Status::NoEnt as u32, &());
     };
     let chosen = table.ask_hook(&path, request.client, request.claimed).await;
     match find(request, chosen.as_ref().unwrap_or(&table), &path).await {
@@ -84,9 +142,12 @@ async fn mount(
             }
             if request.version < VERSION {
                 // `fhstatus`: a handle of exactly 32 bytes, as ours are, without a length.
-                return request.ok(handle);
+                return Results::ok(handle);
             }
-            request.ok(MountOk { handle: Handle::new(&handle), auth_flavors: Words(&AUTH_FLAVORS) })
+            Results::ok(MountOk {
+                handle: Handle::new(&handle),
+                auth_flavors: Words(&AUTH_FLAVORS),
+            })
         }
         Err(reason) => {
             let hint = match reason {
@@ -96,7 +157,7 @@ async fn mount(
                 _ => "",
             };
             tracing::warn!(%client, %path, "refused a mount: {reason}{hint}");
-            request.reply(&reason.mount_status())
+            Results::error(reason.mount_status() as u32, &())
         }
     }
 }

@@ -1,18 +1,16 @@
 //! GETATTR, SETATTR and ACCESS.
 
-use pacenfs_xdr::nfs::{
-    AccessArgs, AccessOk, Attr, GetAttrArgs, SetAttrArgs, Status, Time, Wcc, access,
-};
+use pacenfs_xdr::nfs::{AccessArgs, AccessOk, Attr, GetAttrArgs, SetAttrArgs, Time, Wcc, access};
 
-use super::convert::ToStatus;
+use super::error::{Error, Outcome};
 use super::object::{Changing, Object};
-use super::{Outcome, convert, permission};
-use crate::program::Request;
+use super::{convert, permission};
+use crate::rpc::{Request, Results};
 use crate::store::{Attributes, Caller, FileKind, SetAttributes, SetTime};
 
 pub(super) async fn get(request: &Request<'_>, args: GetAttrArgs<'_>) -> Outcome<()> {
     let object = Object::open(request, args.object).await?;
-    Ok(request.ok(object.describe(&object.attributes)))
+    Ok(Results::ok(object.describe(&object.attributes)))
 }
 
 pub(super) async fn set(request: &Request<'_>, args: SetAttrArgs<'_>) -> Outcome<Wcc> {
@@ -28,7 +26,7 @@ pub(super) async fn set(request: &Request<'_>, args: SetAttrArgs<'_>) -> Outcome
         if changed { object.sync(&[object.id()]).await } else { Ok(()) }
     };
     let ((), wcc) = object.finish(result.await).await?;
-    Ok(request.ok(wcc))
+    Ok(Results::ok(wcc))
 }
 
 /// The SETATTR after an exclusive CREATE is the rest of an `open`, which does not fail where a new
@@ -36,11 +34,11 @@ pub(super) async fn set(request: &Request<'_>, args: SetAttrArgs<'_>) -> Outcome
 async fn finish_create(
     object: &Object<'_>,
     asked: SetAttributes,
-    applied: Result<bool, Status>,
-) -> Result<bool, Status> {
+    applied: Result<bool, Error>,
+) -> Result<bool, Error> {
     let is_first = object.grant.export.unfinished.remove(object.id(), object.caller().uid);
     let is_of_open = is_first && asked.uid.or(asked.gid).is_none() && asked.size.unwrap_or(0) == 0;
-    if !is_of_open || !matches!(applied, Err(Status::Perm | Status::Access | Status::NotSupp)) {
+    if !is_of_open || !matches!(applied, Err(Error::Perm | Error::Access | Error::NotSupp)) {
         return applied;
     }
     let now = Some(SetTime::Now);
@@ -52,15 +50,11 @@ async fn apply_guarded(
     object: &Object<'_>,
     asked: SetAttributes,
     ctime: Time,
-) -> Result<bool, Status> {
+) -> Result<bool, Error> {
     let _alone = object.grant.export.guard_lock.lock().await;
-    let now = object
-        .store()
-        .attributes(object.caller(), object.id())
-        .await
-        .map_err(ToStatus::to_status)?;
+    let now = object.store().attributes(object.caller(), object.id()).await?;
     if convert::time(now.changed) != ctime {
-        return Err(Status::NotSync);
+        return Err(Error::NotSync);
     }
     apply(object, &now, asked).await
 }
@@ -70,7 +64,7 @@ pub(super) async fn apply(
     via: &Object<'_>,
     file: &Attributes,
     asked: SetAttributes,
-) -> Result<bool, Status> {
+) -> Result<bool, Error> {
     let change = via.permit_change(file, asked).await?;
     if change == SetAttributes::default() {
         return Ok(false);
@@ -78,16 +72,13 @@ pub(super) async fn apply(
     if change.size.is_some() && change.mode.is_none() {
         clear_set_ids(via, file).await?;
     }
-    via.store()
-        .set_attributes(via.caller(), file.id, &change)
-        .await
-        .map_err(ToStatus::to_status)?;
+    via.store().set_attributes(via.caller(), file.id, &change).await?;
     via.grant.export.writer.note_attributes_changed(file.id);
     Ok(true)
 }
 
 /// Comes before any change of data, so that no one can put their code into a set-id program.
-pub(super) async fn clear_set_ids(via: &Object<'_>, file: &Attributes) -> Result<(), Status> {
+pub(super) async fn clear_set_ids(via: &Object<'_>, file: &Attributes) -> Result<(), Error> {
     let is_root = via.caller().is_root() && via.grant.guest.is_none();
     let mode = permission::mode_without_set_ids(file).filter(|_| !is_root);
     // A single user cannot change the mode of another's file; the kernel then clears the bits.
@@ -95,17 +86,14 @@ pub(super) async fn clear_set_ids(via: &Object<'_>, file: &Attributes) -> Result
         return Ok(());
     }
     let change = SetAttributes::default().with_mode(mode);
-    via.store()
-        .set_attributes(&Caller::new(file.uid, file.gid), file.id, &change)
-        .await
-        .map_err(ToStatus::to_status)?;
+    via.store().set_attributes(&Caller::new(file.uid, file.gid), file.id, &change).await?;
     via.grant.export.writer.note_attributes_changed(file.id);
     Ok(())
 }
 
 pub(super) async fn access(request: &Request<'_>, args: AccessArgs<'_>) -> Outcome<Option<Attr>> {
     let object = Object::open(request, args.object).await?;
-    let mut may = object.permissions().await.map_err(|status| object.fail(status))?;
+    let mut may = object.permissions().await.map_err(|error| object.fail(error))?;
     let limit = object.store().access_limit(object.caller(), &object.attributes).await;
     let limit = limit.map_err(|error| object.fail(error))?;
     may.read &= limit.read;
@@ -125,5 +113,5 @@ pub(super) async fn access(request: &Request<'_>, args: AccessArgs<'_>) -> Outco
             // Writing to a device or a pipe happens on the client, so a read-only export allows it.
             _ => when(may.execute, access::EXECUTE) | when(may.write, change),
         };
-    Ok(request.ok(AccessOk { attr: object.attr(), access: granted & args.access }))
+    Ok(Results::ok(AccessOk { attr: object.attr(), access: granted & args.access }))
 }

@@ -1,73 +1,12 @@
 //! Between the store's types and the wire's.
 
-use pacenfs_xdr::nfs::{self as wire, FileType, Stable, Status};
+use pacenfs_xdr::nfs::{self as wire, FileType, Stable};
 
-use crate::export::{Refusal, Refused};
-use crate::store::{Attributes, Error, FileKind, SetAttributes, SetTime, Stability, Timestamp};
+use super::error::Error;
+use crate::store::{Attributes, FileKind, SetAttributes, SetTime, Stability, Timestamp};
 
 const PERMISSION_BITS: u32 = 0o7777;
 const NANOSECONDS_PER_SECOND: u32 = 1_000_000_000;
-
-/// What a call can fail with.
-pub(crate) trait ToStatus {
-    fn to_status(self) -> Status;
-}
-
-impl ToStatus for Status {
-    fn to_status(self) -> Status {
-        self
-    }
-}
-
-impl ToStatus for Error {
-    fn to_status(self) -> Status {
-        match self {
-            Error::NotPermitted => Status::Perm,
-            Error::AccessDenied => Status::Access,
-            Error::NotFound => Status::NoEnt,
-            Error::Stale => Status::Stale,
-            Error::Exists => Status::Exist,
-            Error::NotDirectory => Status::NotDir,
-            Error::IsDirectory => Status::IsDir,
-            Error::NotEmpty => Status::NotEmpty,
-            Error::CrossesVolumes => Status::XDev,
-            Error::Invalid => Status::Inval,
-            Error::NameTooLong => Status::NameTooLong,
-            Error::TooManyLinks => Status::MLink,
-            Error::TooLarge => Status::FBig,
-            Error::NoSpace => Status::NoSpc,
-            Error::QuotaExceeded => Status::DQuot,
-            Error::ReadOnly => Status::RoFs,
-            Error::Unsupported => Status::NotSupp,
-            Error::TryLater => Status::Jukebox,
-            _ => Status::Io,
-        }
-    }
-}
-
-impl From<Refusal> for Status {
-    fn from(refusal: Refusal) -> Self {
-        match refusal {
-            Refusal::Forged => Self::BadHandle,
-            Refusal::NotExported => Self::Stale,
-            Refusal::TryLater => Self::Jukebox,
-            Refusal::NotAllowed
-            | Refusal::Hidden
-            | Refusal::UnprivilegedPort
-            | Refusal::UnknownAccount
-            | Refusal::Withheld => Self::Access,
-        }
-    }
-}
-
-impl From<Refused> for Status {
-    fn from(refused: Refused) -> Self {
-        match refused {
-            Refused::ByRule(refusal) => refusal.into(),
-            Refused::ByStore(error) => error.to_status(),
-        }
-    }
-}
 
 pub(super) fn attr(file: &Attributes, fsid: u64) -> wire::Attr {
     wire::Attr {
@@ -105,7 +44,7 @@ pub(super) fn time(time: Timestamp) -> wire::Time {
     wire::Time { seconds, nanoseconds: time.nanoseconds }
 }
 
-pub(super) fn change(attr: wire::SetAttr) -> Result<SetAttributes, Status> {
+pub(super) fn change(attr: wire::SetAttr) -> Result<SetAttributes, Error> {
     // As in chown(2), an id of -1 means no change.
     let id = |id: Option<u32>| id.filter(|&id| id != u32::MAX);
     Ok(SetAttributes::default()
@@ -117,12 +56,12 @@ pub(super) fn change(attr: wire::SetAttr) -> Result<SetAttributes, Status> {
         .with_modified(set_time(attr.mtime)?))
 }
 
-fn set_time(time: wire::SetTime) -> Result<Option<SetTime>, Status> {
+fn set_time(time: wire::SetTime) -> Result<Option<SetTime>, Error> {
     match time {
         wire::SetTime::Keep => Ok(None),
         wire::SetTime::Server => Ok(Some(SetTime::Now)),
         wire::SetTime::Client { time } if time.nanoseconds >= NANOSECONDS_PER_SECOND => {
-            Err(Status::Inval)
+            Err(Error::Inval)
         }
         wire::SetTime::Client { time: wire::Time { seconds, nanoseconds } } => {
             Ok(Some(SetTime::To(Timestamp { seconds: seconds.into(), nanoseconds })))

@@ -2,13 +2,13 @@
 
 use pacenfs_xdr::nfs::{
     self as wire, CreateArgs, CreateHow, Created, DirOp, Handle, MkDirArgs, MkNodArgs, Node,
-    SetAttr, Status, SymlinkArgs, Time, Verifier, Wcc,
+    SetAttr, SymlinkArgs, Time, Verifier, Wcc,
 };
 
-use super::convert::ToStatus;
+use super::error::{Error, Outcome};
 use super::object::Changing;
-use super::{Outcome, attributes, convert};
-use crate::program::Request;
+use super::{attributes, convert};
+use crate::rpc::{Request, Results};
 use crate::store::{self, Attributes, Device, FileKind, Name, NewFile, SetAttributes};
 
 /// The longest target that Linux can follow.
@@ -56,8 +56,8 @@ pub(super) async fn directory(request: &Request<'_>, args: MkDirArgs<'_>) -> Out
 
 pub(super) async fn symlink(request: &Request<'_>, args: SymlinkArgs<'_>) -> Outcome<Wcc> {
     let order = match args.target {
-        target if target.len() > MAX_TARGET_LEN => Err(Status::NameTooLong),
-        target if target.is_empty() || target.contains(&0) => Err(Status::Inval),
+        target if target.len() > MAX_TARGET_LEN => Err(Error::NameTooLong),
+        target if target.is_empty() || target.contains(&0) => Err(Error::Inval),
         target => Ok(Order::new(NewFile::Symlink(target), args.attr)),
     };
     serve(request, args.at, order).await
@@ -72,7 +72,7 @@ pub(super) async fn node(request: &Request<'_>, args: MkNodArgs<'_>) -> Outcome<
         }
         Node::Socket { attr } => Ok(Order::new(NewFile::Socket, attr)),
         Node::Fifo { attr } => Ok(Order::new(NewFile::Fifo, attr)),
-        Node::Regular | Node::Directory | Node::Symlink => Err(Status::BadType),
+        Node::Regular | Node::Directory | Node::Symlink => Err(Error::BadType),
     };
     serve(request, args.at, order).await
 }
@@ -80,7 +80,7 @@ pub(super) async fn node(request: &Request<'_>, args: MkNodArgs<'_>) -> Outcome<
 async fn serve(
     request: &Request<'_>,
     at: DirOp<'_>,
-    order: Result<Order<'_>, Status>,
+    order: Result<Order<'_>, Error>,
 ) -> Outcome<Wcc> {
     let dir = Changing::open(request, at.dir).await?;
     let result = async {
@@ -99,14 +99,14 @@ async fn serve(
     };
     let (made, dir_wcc) = dir.finish(result.await).await?;
     let handle = dir.grant.export.handle(made.id);
-    Ok(request.ok(Created {
+    Ok(Results::ok(Created {
         object: Some(Handle::new(&handle)),
         attr: Some(dir.describe(&made)),
         dir_wcc,
     }))
 }
 
-async fn make(dir: &Changing<'_>, name: &[u8], order: Order<'_>) -> Result<Attributes, Status> {
+async fn make(dir: &Changing<'_>, name: &[u8], order: Order<'_>) -> Result<Attributes, Error> {
     let may_add = dir.may_change_entries().await?;
     let name = new_name(dir, name)?;
     let asked = convert::change(order.attr)?;
@@ -115,7 +115,7 @@ async fn make(dir: &Changing<'_>, name: &[u8], order: Order<'_>) -> Result<Attri
         match dir.store().create(dir.caller(), dir.id(), &name, order.file, &initial).await {
             Err(store::Error::Exists) if !matches!(order.if_taken, IfTaken::Fail) => {}
             made => {
-                let made = made.map_err(ToStatus::to_status)?;
+                let made = made?;
                 dir.grant.guest.iter().for_each(|guest| guest.note_created(made.id));
                 return Ok(made);
             }
@@ -123,15 +123,15 @@ async fn make(dir: &Changing<'_>, name: &[u8], order: Order<'_>) -> Result<Attri
     }
     let existing = match dir.child(&name).await {
         // It was removed just now, so another try will create it.
-        Err(store::Error::NotFound) if may_add => return Err(Status::Jukebox),
-        Err(store::Error::NotFound) => return Err(Status::Access),
-        found => found.map_err(ToStatus::to_status)?,
+        Err(store::Error::NotFound) if may_add => return Err(Error::Jukebox),
+        Err(store::Error::NotFound) => return Err(Error::Access),
+        found => found?,
     };
     match order.if_taken {
-        _ if existing.kind != FileKind::Regular => Err(Status::Exist),
+        _ if existing.kind != FileKind::Regular => Err(Error::Exist),
         IfTaken::Reuse => resize(dir, existing, asked.size).await,
         IfTaken::ReuseIfMadeWith(verifier) if has_verifier(&existing, verifier) => Ok(existing),
-        _ => Err(Status::Exist),
+        _ => Err(Error::Exist),
     }
 }
 
@@ -140,7 +140,7 @@ async fn resize(
     dir: &Changing<'_>,
     file: Attributes,
     size: Option<u64>,
-) -> Result<Attributes, Status> {
+) -> Result<Attributes, Error> {
     if size.is_none() {
         return Ok(file);
     }
@@ -151,15 +151,11 @@ async fn resize(
     }
     let _watch = dir.grant.export.watch(file.id);
     attributes::apply(dir, &file, SetAttributes::default().with_size(size)).await?;
-    Ok(dir.store().attributes(dir.caller(), file.id).await.map_err(ToStatus::to_status)?)
+    Ok(dir.store().attributes(dir.caller(), file.id).await?)
 }
 
-pub(super) fn new_name(dir: &Changing<'_>, name: &[u8]) -> Result<Name, Status> {
-    if matches!(name, b"." | b"..") {
-        Err(Status::Exist)
-    } else {
-        Ok(dir.name(name).map_err(ToStatus::to_status)?)
-    }
+pub(super) fn new_name(dir: &Changing<'_>, name: &[u8]) -> Result<Name, Error> {
+    if matches!(name, b"." | b"..") { Err(Error::Exist) } else { Ok(dir.name(name)?) }
 }
 
 /// The verifier is kept in the access and modification times, so that it survives a restart.

@@ -2,14 +2,13 @@
 
 use pacenfs_xdr::Payload;
 use pacenfs_xdr::nfs::{
-    Attr, CommitArgs, CommitOk, Failure, ReadArgs, ReadLinkArgs, ReadLinkOk, ReadOk, Status, Wcc,
-    WriteArgs, WriteOk,
+    Attr, CommitArgs, CommitOk, ReadArgs, ReadLinkArgs, ReadLinkOk, ReadOk, Wcc, WriteArgs, WriteOk,
 };
 
-use super::convert::ToStatus;
+use super::error::{Error, Failure, Outcome};
 use super::object::{Changing, Object};
-use super::{Outcome, attributes, convert};
-use crate::program::{Reply, Request};
+use super::{attributes, convert};
+use crate::rpc::{Request, Results};
 use crate::store::{ByteRange, Bytes, FileKind, Stability, Written};
 
 pub(super) async fn read(request: &Request<'_>, args: ReadArgs<'_>) -> Outcome<Option<Attr>> {
@@ -28,19 +27,15 @@ pub(super) async fn read(request: &Request<'_>, args: ReadArgs<'_>) -> Outcome<O
             ByteRange::at(args.offset, wanted.into()),
             size,
         );
-        Ok(file
-            .store()
-            .read(file.caller(), file.id(), args.offset, wanted)
-            .await
-            .map_err(ToStatus::to_status)?)
+        Ok(file.store().read(file.caller(), file.id(), args.offset, wanted).await?)
     };
-    let mut data = result.await.map_err(|status: Status| file.fail(status))?;
+    let mut data = result.await.map_err(|error: Error| file.fail(error))?;
     data.truncate(wanted as usize);
 
     let count = data.len() as u32;
     let eof = u64::from(count) == left || (count == 0 && wanted > 0);
-    let reply = request.ok(ReadOk { attr: file.attr(), count, eof, data: Payload(&data) });
-    Ok(Reply { payload: data, ..reply })
+    let results = Results::ok(ReadOk { attr: file.attr(), count, eof, data: Payload(&data) });
+    Ok(results.with_payload(data))
 }
 
 pub(super) async fn read_link(
@@ -49,11 +44,11 @@ pub(super) async fn read_link(
 ) -> Outcome<Option<Attr>> {
     let link = Object::open(request, args.link).await?;
     if link.attributes.kind != FileKind::Symlink {
-        return Err(link.fail(Status::Inval));
+        return Err(link.fail(Error::Inval));
     }
     let target =
         link.store().read_link(link.caller(), link.id()).await.map_err(|error| link.fail(error))?;
-    Ok(request.ok(ReadLinkOk { attr: link.attr(), target: &target }))
+    Ok(Results::ok(ReadLinkOk { attr: link.attr(), target: &target }))
 }
 
 pub(super) async fn write(request: &Request<'_>, args: WriteArgs<'_>) -> Outcome<Wcc> {
@@ -63,13 +58,13 @@ pub(super) async fn write(request: &Request<'_>, args: WriteArgs<'_>) -> Outcome
         file.require_writable_export()?;
         file.require_regular()?;
         file.require_write(&file.attributes).await?;
-        let data = args.data.0.get(..args.count as usize).ok_or(Status::Inval)?;
+        let data = args.data.0.get(..args.count as usize).ok_or(Error::Inval)?;
         let asked = convert::stability(args.stable);
         if data.is_empty() {
             return Ok((Written::new(0, asked), export.writer.verifier()));
         }
         if ByteRange::at(args.offset, args.count.into()).end > export.capabilities.max_file_size {
-            return Err(Status::FBig);
+            return Err(Error::FBig);
         }
         attributes::clear_set_ids(&file, &file.attributes).await?;
 
@@ -78,14 +73,13 @@ pub(super) async fn write(request: &Request<'_>, args: WriteArgs<'_>) -> Outcome
         let (written, verifier) = export
             .writer
             .write(file.caller(), client, file.id(), args.offset, data, needed)
-            .await
-            .map_err(ToStatus::to_status)?;
+            .await?;
         // Only where the rule waives durability is this more than was done.
         Ok((Written::new(written.count, written.stability.max(asked)), verifier))
     };
     let ((written, verifier), wcc) = file.finish(result.await).await?;
-    let committed = convert::stable(written.stability);
-    Ok(request.ok(WriteOk { wcc, count: written.count as u32, committed, verifier }))
+    let (count, committed) = (written.count as u32, convert::stable(written.stability));
+    Ok(Results::ok(WriteOk { wcc, count, committed, verifier }).with_bytes_written(count))
 }
 
 /// Needs no permission: a client must be able to commit what it wrote before a change of mode.
@@ -98,13 +92,10 @@ pub(super) async fn commit(request: &Request<'_>, args: CommitArgs<'_>) -> Outco
         if !file.grant.rule.sync {
             return Ok(writer.verifier());
         }
-        Ok(writer
-            .commit(file.caller(), file.id(), ByteRange::at(args.offset, length))
-            .await
-            .map_err(ToStatus::to_status)?)
+        Ok(writer.commit(file.caller(), file.id(), ByteRange::at(args.offset, length)).await?)
     };
     let result = result.await;
     let wcc = Wcc { before: None, after: file.attr_now().await };
-    let verifier = result.map_err(|status| Failure { status, body: wcc })?;
-    Ok(request.ok(CommitOk { wcc, verifier }))
+    let verifier = result.map_err(|error| Failure { error, body: wcc })?;
+    Ok(Results::ok(CommitOk { wcc, verifier }))
 }

@@ -4,9 +4,9 @@ use pacenfs_xdr::nfs::{
     Attr, FsInfoArgs, FsInfoOk, FsStatArgs, FsStatOk, PathConfArgs, PathConfOk, Time, properties,
 };
 
-use super::Outcome;
+use super::error::Outcome;
 use super::object::Object;
-use crate::program::Request;
+use crate::rpc::{Request, Results};
 use crate::store::Name;
 
 const PAGE_SIZE: u32 = 4096;
@@ -20,7 +20,7 @@ pub(super) async fn space(request: &Request<'_>, args: FsStatArgs<'_>) -> Outcom
         .space(object.caller(), object.id())
         .await
         .map_err(|error| object.fail(error))?;
-    Ok(request.ok(FsStatOk {
+    Ok(Results::ok(FsStatOk {
         attr: object.attr(),
         total_bytes: space.total_bytes,
         free_bytes: space.free_bytes,
@@ -37,7 +37,7 @@ pub(super) async fn info(request: &Request<'_>, args: FsInfoArgs<'_>) -> Outcome
     let (can, transfer) = (&object.grant.export.capabilities, request.max_transfer);
     let links = if can.hard_links { properties::LINK } else { 0 };
     let symlinks = if can.symlinks { properties::SYMLINK } else { 0 };
-    Ok(request.ok(FsInfoOk {
+    Ok(Results::ok(FsInfoOk {
         attr: object.attr(),
         read_max: transfer,
         read_preferred: transfer,
@@ -58,7 +58,7 @@ pub(super) async fn path_limits(
 ) -> Outcome<Option<Attr>> {
     let object = Object::open(request, args.object).await?;
     let can = &object.grant.export.capabilities;
-    Ok(request.ok(PathConfOk {
+    Ok(Results::ok(PathConfOk {
         attr: object.attr(),
         link_max: can.max_links,
         name_max: can.max_name_len.min(Name::MAX_LEN as u32),

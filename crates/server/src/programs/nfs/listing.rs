@@ -5,14 +5,13 @@
 
 use pacenfs_xdr::nfs::{
     self as wire, Attr, Entry, EntryPlus, Handle, ReadDirArgs, ReadDirOk, ReadDirPlusArgs,
-    ReadDirPlusOk, Status, Verifier,
+    ReadDirPlusOk, Verifier,
 };
 use pacenfs_xdr::{Encode, List, ListBuilder};
 
-use super::Outcome;
-use super::convert::ToStatus;
+use super::error::{Error, Outcome};
 use super::object::Object;
-use crate::program::Request;
+use crate::rpc::{Request, Results};
 use crate::store::{Attributes, Cookie, Listing};
 
 const NO_VERIFIER: Verifier = [0; 8];
@@ -29,8 +28,8 @@ const TYPICAL_PLUS_LEN: usize = 160;
 pub(super) async fn plain(request: &Request<'_>, args: ReadDirArgs<'_>) -> Outcome<Option<Attr>> {
     let dir = Object::open(request, args.dir).await?;
     let mut page = Page::new(&dir, args.count.min(request.max_transfer), None);
-    let eof = page.fill(args.cookie).await.map_err(|status| dir.fail(status))?;
-    Ok(request.ok(ReadDirOk {
+    let eof = page.fill(args.cookie).await.map_err(|error| dir.fail(error))?;
+    Ok(Results::ok(ReadDirOk {
         dir_attr: dir.attr(),
         verifier: NO_VERIFIER,
         entries: page.entries.list(),
@@ -46,8 +45,8 @@ pub(super) async fn plus(
     // Some clients leave this limit at zero.
     let info_limit = if args.dir_count == 0 { u32::MAX } else { args.dir_count };
     let mut page = Page::new(&dir, args.max_count.min(request.max_transfer), Some(info_limit));
-    let eof = page.fill(args.cookie).await.map_err(|status| dir.fail(status))?;
-    Ok(request.ok(ReadDirPlusOk {
+    let eof = page.fill(args.cookie).await.map_err(|error| dir.fail(error))?;
+    Ok(Results::ok(ReadDirPlusOk {
         dir_attr: dir.attr(),
         verifier: NO_VERIFIER,
         entries: page.entries.list(),
@@ -84,27 +83,27 @@ impl<'a> Page<'a> {
     }
 
     /// Adds what fits of the entries after `cookie`, and says whether that was all of them.
-    async fn fill(&mut self, cookie: wire::Cookie) -> Result<bool, Status> {
+    async fn fill(&mut self, cookie: wire::Cookie) -> Result<bool, Error> {
         if !self.dir.attributes.is_dir() {
-            return Err(Status::NotDir);
+            return Err(Error::NotDir);
         }
         let may = self.dir.permissions().await?;
         if !may.read {
-            return Err(Status::Access);
+            return Err(Error::Access);
         }
         // Handles and attributes are what a lookup gives, and so need its permission.
         let with_attributes = self.info_room.is_some() && may.execute;
         let eof = self.room.is_some()
             && self.add_dots(cookie, with_attributes).await?
             && self.add_stored(cookie, with_attributes).await?;
-        if self.is_empty && !eof { Err(Status::TooSmall) } else { Ok(eof) }
+        if self.is_empty && !eof { Err(Error::TooSmall) } else { Ok(eof) }
     }
 
     async fn add_dots(
         &mut self,
         after: wire::Cookie,
         with_attributes: bool,
-    ) -> Result<bool, Status> {
+    ) -> Result<bool, Error> {
         if after >= AFTER_DOT_DOT {
             return Ok(true);
         }
@@ -114,8 +113,8 @@ impl<'a> Page<'a> {
         let parent = if own.id == grant.export.store.root() {
             Some(own)
         } else {
-            match visitor.parent(grant, &own).await.map_err(Status::from) {
-                Err(Status::NotSupp) => None,
+            match visitor.parent(grant, &own).await.map_err(Error::from) {
+                Err(Error::NotSupp) => None,
                 found => Some(found?.file),
             }
         };
@@ -132,19 +131,14 @@ impl<'a> Page<'a> {
         &mut self,
         after: wire::Cookie,
         with_attributes: bool,
-    ) -> Result<bool, Status> {
+    ) -> Result<bool, Error> {
         let room = self.room.unwrap_or(0);
         let fitting = match self.info_room {
             Some(info_room) => (room / TYPICAL_PLUS_LEN).min(info_room / TYPICAL_INFO_LEN),
             None => room / TYPICAL_PLAIN_LEN,
         };
         let listing = Listing::new(store_cookie(after), fitting.max(1), with_attributes);
-        let mut page = self
-            .dir
-            .store()
-            .read_dir(self.dir.caller(), self.dir.id(), listing)
-            .await
-            .map_err(ToStatus::to_status)?;
+        let mut page = self.dir.store().read_dir(self.dir.caller(), self.dir.id(), listing).await?;
         self.dir.visitor.screen(&self.dir.grant, &self.dir.attributes, &mut page.entries).await?;
         let all_fit = page.entries.iter().all(|stored| {
             let entry = Entry {

@@ -4,56 +4,133 @@ mod attributes;
 mod convert;
 mod create;
 mod data;
+mod error;
 mod filesystem;
 mod listing;
 mod namespace;
 mod object;
 mod permission;
 
-use pacenfs_xdr::Encode;
-use pacenfs_xdr::nfs::{Failure, Procedure};
+use pacenfs_xdr::nfs::{
+    CommitArgs, DirOp, Handle, PROGRAM, Procedure, ReadArgs, ReadDirArgs, ReadDirPlusArgs, Stable,
+    VERSION, WriteArgs,
+};
 
-use crate::program::{Garbage, Reply, Request};
+pub(super) use self::error::ERRORS;
+use crate::export::Undecided;
+use crate::rpc::{self, Access, Class, Fault, Plan, Program, ProgramId, Request, Results, Subject};
 
-/// A procedure's reply, or its status with the attributes `F` that it sends on failure.
-type Outcome<F> = Result<Reply, Failure<F>>;
+const LINK_TARGET_LEN: u32 = 4096;
 
-pub(crate) async fn serve(procedure: Procedure, request: &Request<'_>) -> Result<Reply, Garbage> {
-    // All but the most frequent are boxed, which keeps this future small and so cheap to move.
-    macro_rules! run {
-        ($procedure:path) => {
-            finish(request, $procedure(request, request.decode()?).await)
-        };
-        (boxed $procedure:path) => {
-            finish(request, Box::pin($procedure(request, request.decode()?)).await)
-        };
+pub(super) struct Nfs;
+
+impl Program for Nfs {
+    fn id(&self) -> ProgramId {
+        ProgramId { number: PROGRAM, versions: VERSION..=VERSION }
     }
-    Ok(match procedure {
-        Procedure::Null => request.reply(&()),
-        Procedure::GetAttr => run!(attributes::get),
-        Procedure::SetAttr => run!(boxed attributes::set),
-        Procedure::Lookup => run!(namespace::lookup),
-        Procedure::Access => run!(attributes::access),
-        Procedure::ReadLink => run!(boxed data::read_link),
-        Procedure::Read => run!(data::read),
-        Procedure::Write => run!(boxed data::write),
-        Procedure::Create => run!(boxed create::file),
-        Procedure::MkDir => run!(boxed create::directory),
-        Procedure::Symlink => run!(boxed create::symlink),
-        Procedure::MkNod => run!(boxed create::node),
-        Procedure::Remove => run!(boxed namespace::remove),
-        Procedure::RmDir => run!(boxed namespace::remove_dir),
-        Procedure::Rename => run!(boxed namespace::rename),
-        Procedure::Link => run!(boxed namespace::link),
-        Procedure::ReadDir => run!(boxed listing::plain),
-        Procedure::ReadDirPlus => run!(boxed listing::plus),
-        Procedure::FsStat => run!(boxed filesystem::space),
-        Procedure::FsInfo => run!(boxed filesystem::info),
-        Procedure::PathConf => run!(boxed filesystem::path_limits),
-        Procedure::Commit => run!(boxed data::commit),
-    })
+
+    fn procedures(&self) -> Vec<rpc::Procedure> {
+        Procedure::ALL.iter().map(|&it| rpc::Procedure::new("nfs", it as u32, it.name())).collect()
+    }
+
+    fn admit(&self, request: &Request<'_>) -> Result<Plan, Undecided> {
+        let procedure = match request.procedure() {
+            Ok(Procedure::Null) | Err(_) => return Ok(Plan::query(Access::Open)),
+            Ok(procedure) => procedure,
+        };
+        // The arguments of every other procedure begin with a handle.
+        let handle: Handle<'_> = request.decode().unwrap_or_default();
+        Ok(Plan {
+            access: request.exports.share_of(handle.0, request.client)?.into(),
+            class: class(procedure, request),
+            reply_data: reply_data(procedure, request).unwrap_or(0),
+        })
+    }
+
+    async fn serve(&self, request: &Request<'_>) -> Result<Results, Fault> {
+        // All but the most frequent are boxed, which keeps this future small and so cheap to move.
+        macro_rules! run {
+            ($procedure:path) => {
+                $procedure(request, request.decode()?).await.unwrap_or_else(Results::from)
+            };
+            (boxed $procedure:path) => {
+                Box::pin($procedure(request, request.decode()?)).await.unwrap_or_else(Results::from)
+            };
+        }
+        Ok(match request.procedure()? {
+            Procedure::Null => Results::new(&()),
+            Procedure::GetAttr => run!(attributes::get),
+            Procedure::SetAttr => run!(boxed attributes::set),
+            Procedure::Lookup => run!(namespace::lookup),
+            Procedure::Access => run!(attributes::access),
+            Procedure::ReadLink => run!(boxed data::read_link),
+            Procedure::Read => run!(data::read),
+            Procedure::Write => run!(boxed data::write),
+            Procedure::Create => run!(boxed create::file),
+            Procedure::MkDir => run!(boxed create::directory),
+            Procedure::Symlink => run!(boxed create::symlink),
+            Procedure::MkNod => run!(boxed create::node),
+            Procedure::Remove => run!(boxed namespace::remove),
+            Procedure::RmDir => run!(boxed namespace::remove_dir),
+            Procedure::Rename => run!(boxed namespace::rename),
+            Procedure::Link => run!(boxed namespace::link),
+            Procedure::ReadDir => run!(boxed listing::plain),
+            Procedure::ReadDirPlus => run!(boxed listing::plus),
+            Procedure::FsStat => run!(boxed filesystem::space),
+            Procedure::FsInfo => run!(boxed filesystem::info),
+            Procedure::PathConf => run!(boxed filesystem::path_limits),
+            Procedure::Commit => run!(boxed data::commit),
+        })
+    }
+
+    fn errors(&self) -> &'static [(u32, &'static str)] {
+        ERRORS
+    }
+
+    fn subject<'a>(&self, request: &Request<'a>) -> Subject<'a> {
+        use Procedure::{
+            Commit, Create, Lookup, MkDir, MkNod, Read, Remove, Rename, RmDir, Symlink, Write,
+        };
+        let handle = request.decode::<Handle<'_>>().ok().map(|handle| handle.0);
+        let mut subject = Subject { handle, ..Subject::default() };
+        match request.procedure() {
+            Ok(Lookup | Create | MkDir | Symlink | MkNod | Remove | RmDir | Rename) => {
+                subject.name = request.decode::<DirOp<'_>>().ok().map(|at| at.name);
+            }
+            // The arguments of READ and WRITE begin like those of COMMIT.
+            Ok(Read | Write | Commit) => {
+                let range = request.decode::<CommitArgs<'_>>().ok();
+                (subject.offset, subject.count) = range.map(|it| (it.offset, it.count)).unzip();
+            }
+            _ => {}
+        }
+        subject
+    }
 }
 
-fn finish<F: Encode>(request: &Request<'_>, outcome: Outcome<F>) -> Reply {
-    outcome.unwrap_or_else(|failure| request.reply(&failure))
+fn class(procedure: Procedure, request: &Request<'_>) -> Class {
+    use Procedure::{
+        Commit, Create, Link, MkDir, MkNod, Read, Remove, Rename, RmDir, SetAttr, Symlink, Write,
+    };
+    let is_stable = |args: WriteArgs<'_>| args.stable != Stable::Unstable;
+    match procedure {
+        Read => Class::Read,
+        Write if request.decode().is_ok_and(is_stable) => Class::StableWrite,
+        Write => Class::Write,
+        Commit => Class::Commit,
+        SetAttr | Create | MkDir | Symlink | MkNod | Remove | RmDir | Rename | Link => {
+            Class::Change
+        }
+        _ => Class::Query,
+    }
+}
+
+fn reply_data(procedure: Procedure, request: &Request<'_>) -> Result<u32, Fault> {
+    Ok(match procedure {
+        Procedure::Read => request.decode::<ReadArgs<'_>>()?.count,
+        Procedure::ReadDir => request.decode::<ReadDirArgs<'_>>()?.count,
+        Procedure::ReadDirPlus => request.decode::<ReadDirPlusArgs<'_>>()?.max_count,
+        Procedure::ReadLink => LINK_TARGET_LEN,
+        _ => 0,
+    })
 }

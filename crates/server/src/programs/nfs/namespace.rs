@@ -1,39 +1,31 @@
 //! LOOKUP, REMOVE, RMDIR, RENAME and LINK.
 
 use pacenfs_xdr::nfs::{
-    Attr, DirOp, Failure, Handle, LinkArgs, Linked, LookupArgs, LookupOk, RemoveArgs, RenameArgs,
-    Renamed, RmDirArgs, Status, Wcc,
+    Attr, DirOp, Handle, LinkArgs, Linked, LookupArgs, LookupOk, RemoveArgs, RenameArgs, Renamed,
+    RmDirArgs, Wcc,
 };
 
-use super::convert::ToStatus;
+use super::create;
+use super::error::{Error, Failure, Outcome};
 use super::object::{Changing, Object, describe};
-use super::{Outcome, create};
 use crate::export::Found;
-use crate::program::Request;
+use crate::rpc::{Request, Results};
 use crate::store::{self, Attributes, FileKind};
 
 pub(super) async fn lookup(request: &Request<'_>, args: LookupArgs<'_>) -> Outcome<Option<Attr>> {
     let dir = Object::open(request, args.what.dir).await?;
     let result = async {
         dir.require_search().await?;
-        Ok::<_, Status>(match args.what.name {
+        Ok::<_, Error>(match args.what.name {
             b"." => dir.attributes.into(),
             b".." => Box::pin(dir.visitor.parent(&dir.grant, &dir.attributes)).await?,
-            name => {
-                dir.visitor
-                    .look_up(
-                        &dir.grant,
-                        &dir.attributes,
-                        &dir.name(name).map_err(ToStatus::to_status)?,
-                    )
-                    .await?
-            }
+            name => dir.visitor.look_up(&dir.grant, &dir.attributes, &dir.name(name)?).await?,
         })
     };
-    let Found { file, entered } = result.await.map_err(|status| dir.fail(status))?;
+    let Found { file, entered } = result.await.map_err(|error| dir.fail(error))?;
     let grant = entered.as_deref().unwrap_or(&dir.grant);
     let handle = grant.export.handle(file.id);
-    Ok(request.ok(LookupOk {
+    Ok(Results::ok(LookupOk {
         object: Handle::new(&handle),
         attr: Some(describe(grant, &file)),
         dir_attr: dir.attr(),
@@ -52,31 +44,23 @@ async fn unlink(request: &Request<'_>, what: DirOp<'_>, wants_dir: bool) -> Outc
     let dir = Changing::open(request, what.dir).await?;
     let result = async {
         let may_remove = dir.may_change_entries().await?;
-        let name = dir.name(what.name).map_err(ToStatus::to_status)?;
-        let entry = dir.child(&name).await.map_err(ToStatus::to_status)?;
+        let name = dir.name(what.name)?;
+        let entry = dir.child(&name).await?;
         if !may_remove {
-            return Err(Status::Access);
+            return Err(Error::Access);
         }
         dir.require_unlink(&entry)?;
         match (wants_dir, entry.is_dir()) {
-            (true, true) => dir
-                .store()
-                .remove_dir(dir.caller(), dir.id(), &name)
-                .await
-                .map_err(ToStatus::to_status)?,
-            (false, false) => dir
-                .store()
-                .remove(dir.caller(), dir.id(), &name)
-                .await
-                .map_err(ToStatus::to_status)?,
-            (true, false) => return Err(Status::NotDir),
-            (false, true) => return Err(Status::IsDir),
+            (true, true) => dir.store().remove_dir(dir.caller(), dir.id(), &name).await?,
+            (false, false) => dir.store().remove(dir.caller(), dir.id(), &name).await?,
+            (true, false) => return Err(Error::NotDir),
+            (false, true) => return Err(Error::IsDir),
         }
         note_unlinked(&dir, &entry);
         dir.sync(&[dir.id()]).await
     };
     let ((), wcc) = dir.finish(result.await).await?;
-    Ok(request.ok(wcc))
+    Ok(Results::ok(wcc))
 }
 
 fn note_unlinked(dir: &Object<'_>, entry: &Attributes) {
@@ -102,7 +86,7 @@ pub(super) async fn rename(request: &Request<'_>, args: RenameArgs<'_>) -> Outco
         None => from_dir_wcc,
     };
     let body = Renamed { from_dir_wcc, to_dir_wcc };
-    result.map(|()| request.ok(body)).map_err(|status| Failure { status, body })
+    result.map(|()| Results::ok(body)).map_err(|error| Failure { error, body })
 }
 
 async fn move_entry(
@@ -110,22 +94,19 @@ async fn move_entry(
     from_name: &[u8],
     to: &Changing<'_>,
     to_name: &[u8],
-) -> Result<(), Status> {
+) -> Result<(), Error> {
     require_same_volume(from, to)?;
     from.require_change_entries().await?;
     to.require_change_entries().await?;
-    let (from_name, to_name) = (
-        from.name(from_name).map_err(ToStatus::to_status)?,
-        to.name(to_name).map_err(ToStatus::to_status)?,
-    );
-    let moved = from.child(&from_name).await.map_err(ToStatus::to_status)?;
+    let (from_name, to_name) = (from.name(from_name)?, to.name(to_name)?);
+    let moved = from.child(&from_name).await?;
     let replaced = match to.child(&to_name).await {
         Err(store::Error::NotFound) => None,
-        found => Some(found.map_err(ToStatus::to_status)?),
+        found => Some(found?),
     };
     from.require_unlink(&moved)?;
     if moved.is_dir() && from.visitor.holds_inner_export(&from.grant, moved.id).await? {
-        return Err(Status::Access);
+        return Err(Error::Access);
     }
     replaced.iter().try_for_each(|replaced| to.require_unlink(replaced))?;
     let dirs = if from.id() == to.id() { &[from.id()][..] } else { &[to.id(), from.id()] };
@@ -133,10 +114,7 @@ async fn move_entry(
         from.require_reparent(&moved).await?;
     }
 
-    from.store()
-        .rename(from.caller(), from.id(), &from_name, to.id(), &to_name)
-        .await
-        .map_err(ToStatus::to_status)?;
+    from.store().rename(from.caller(), from.id(), &from_name, to.id(), &to_name).await?;
     if let Some(replaced) = replaced.filter(|replaced| replaced.id != moved.id) {
         note_unlinked(to, &replaced);
     }
@@ -151,13 +129,10 @@ pub(super) async fn link(request: &Request<'_>, args: LinkArgs<'_>) -> Outcome<L
         dir.require_change_entries().await?;
         let name = create::new_name(&dir, args.at.name)?;
         if file.attributes.is_dir() {
-            return Err(Status::IsDir);
+            return Err(Error::IsDir);
         }
         file.require_link().await?;
-        dir.store()
-            .link(dir.caller(), file.id(), dir.id(), &name)
-            .await
-            .map_err(ToStatus::to_status)?;
+        dir.store().link(dir.caller(), file.id(), dir.id(), &name).await?;
         match file.attributes.kind {
             FileKind::Regular => dir.sync(&[file.id(), dir.id()]).await,
             _ => dir.sync(&[dir.id()]).await,
@@ -165,10 +140,10 @@ pub(super) async fn link(request: &Request<'_>, args: LinkArgs<'_>) -> Outcome<L
     };
     let result = result.await;
     let body = Linked { attr: file.attr_now().await, dir_wcc: dir.wcc().await };
-    result.map(|()| request.ok(body)).map_err(|status| Failure { status, body })
+    result.map(|()| Results::ok(body)).map_err(|error| Failure { error, body })
 }
 
-fn require_same_volume(one: &Object<'_>, other: &Object<'_>) -> Result<(), Status> {
+fn require_same_volume(one: &Object<'_>, other: &Object<'_>) -> Result<(), Error> {
     let is_same = one.is_in_export_of(other) && one.id().volume == other.id().volume;
-    if is_same { Ok(()) } else { Err(Status::XDev) }
+    if is_same { Ok(()) } else { Err(Error::XDev) }
 }

@@ -2,12 +2,12 @@
 
 use std::ops::Deref;
 
-use pacenfs_xdr::nfs::{Attr, Failure, Handle, Status, Wcc};
+use pacenfs_xdr::nfs::{Attr, Handle, Wcc};
 
 use super::convert;
-use super::convert::ToStatus;
+use super::error::{Error, Failure};
 use crate::export::{Grant, Refusal, Refused, Visitor, Watch};
-use crate::program::Request;
+use crate::rpc::Request;
 use crate::store::{self, Attributes, Caller, FileId, Name, Store};
 
 /// A file that the caller's export rule lets it name, as it was when the call began.
@@ -18,7 +18,7 @@ pub(super) struct Object<'a> {
 }
 
 impl<'a> Object<'a> {
-    pub async fn open(request: &Request<'a>, handle: Handle<'_>) -> Result<Self, Status> {
+    pub async fn open(request: &Request<'a>, handle: Handle<'_>) -> Result<Self, Error> {
         let (grant, id) = grant(request, handle).await?;
         let attributes = attributes_of(&grant, id).await?;
         Ok(Self { grant, attributes, visitor: request.visitor() })
@@ -49,8 +49,8 @@ impl<'a> Object<'a> {
         attributes_of(&self.grant, self.id()).await.ok().map(|now| self.describe(&now))
     }
 
-    pub fn fail(&self, error: impl ToStatus) -> Failure<Option<Attr>> {
-        Failure { status: error.to_status(), body: self.attr() }
+    pub fn fail(&self, error: impl Into<Error>) -> Failure<Option<Attr>> {
+        Failure { error: error.into(), body: self.attr() }
     }
 
     pub fn name(&self, bytes: &[u8]) -> store::Result<Name> {
@@ -88,11 +88,11 @@ async fn grant<'a>(
     found
 }
 
-async fn attributes_of(grant: &Grant<'_>, id: FileId) -> Result<Attributes, Status> {
+async fn attributes_of(grant: &Grant<'_>, id: FileId) -> Result<Attributes, Error> {
     match grant.export.store_of(id).attributes(&grant.caller, id).await {
         // To a client, a handle whose file is gone is stale, whatever the store calls it.
-        Err(store::Error::NotFound) => Err(Status::Stale),
-        found => Ok(found.map_err(ToStatus::to_status)?),
+        Err(store::Error::NotFound) => Err(Error::Stale),
+        found => Ok(found?),
     }
 }
 
@@ -103,7 +103,7 @@ pub(super) struct Changing<'a> {
 }
 
 impl<'a> Changing<'a> {
-    pub async fn open(request: &Request<'a>, handle: Handle<'_>) -> Result<Self, Status> {
+    pub async fn open(request: &Request<'a>, handle: Handle<'_>) -> Result<Self, Error> {
         let (grant, id) = grant(request, handle).await?;
         let watch = grant.export.watch(id);
         let attributes = attributes_of(&grant, id).await?;
@@ -111,15 +111,15 @@ impl<'a> Changing<'a> {
     }
 
     /// Makes the changes to `files` durable, unless the export's rule waives that.
-    pub async fn sync(&self, files: &[FileId]) -> Result<(), Status> {
+    pub async fn sync(&self, files: &[FileId]) -> Result<(), Error> {
         let writer = &self.grant.export.writer;
         if !self.grant.rule.sync {
             return Ok(());
         }
         match writer.sync_changes(self.caller(), files).await {
             // The change is made, so the client must not be told to send it again.
-            Err(store::Error::TryLater) => Err(Status::Io),
-            synced => Ok(synced.map_err(ToStatus::to_status)?),
+            Err(store::Error::TryLater) => Err(Error::Io),
+            synced => Ok(synced?),
         }
     }
 
@@ -129,9 +129,9 @@ impl<'a> Changing<'a> {
     }
 
     /// Puts the wcc data beside the result of the change, whichever way it went.
-    pub async fn finish<T>(&self, result: Result<T, Status>) -> Result<(T, Wcc), Failure<Wcc>> {
+    pub async fn finish<T>(&self, result: Result<T, Error>) -> Result<(T, Wcc), Failure<Wcc>> {
         let wcc = self.wcc().await;
-        result.map(|value| (value, wcc)).map_err(|status| Failure { status, body: wcc })
+        result.map(|value| (value, wcc)).map_err(|error| Failure { error, body: wcc })
     }
 }
 

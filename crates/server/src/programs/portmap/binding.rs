@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use pacenfs_xdr::{portmap, rpcbind};
 
-use crate::program::{Program, Protocol};
+use crate::rpc::{ProgramId, Protocol};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Binding {
@@ -16,7 +16,7 @@ pub(super) struct Binding {
 
 impl Binding {
     /// Each version of `program`, on each transport that a server at `address` has.
-    pub fn all_of(program: &Program, address: SocketAddr) -> Vec<Self> {
+    pub fn all_of(program: &ProgramId, address: SocketAddr) -> Vec<Self> {
         let ip = address.ip().to_canonical();
         let also_ipv4 = (ip.is_ipv6() && ip.is_unspecified()).then_some(Ipv4Addr::UNSPECIFIED);
         let mut all = Vec::new();
@@ -125,7 +125,7 @@ mod tests {
     #[test]
     fn only_the_ipv6_wildcard_has_both_families() {
         let netids = |address: &str| {
-            let program = Program { number: 7, versions: 1..=1 };
+            let program = ProgramId { number: 7, versions: 1..=1 };
             let all = Binding::all_of(&program, address.parse().unwrap());
             String::from_utf8(all.iter().map(Binding::netid).collect::<Vec<_>>().join(&b' '))
         };

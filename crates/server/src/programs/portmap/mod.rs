@@ -12,32 +12,65 @@ use std::net::{Ipv6Addr, SocketAddr};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use pacenfs_os::socket_owner;
-use pacenfs_xdr::rpc::{AuthError, Denial, Header, Outcome, Target};
 use pacenfs_xdr::{Decode, ListBuilder, mount, portmap, rpcbind};
 
 use self::binding::{Binding, protocol_numbered, universal};
 pub(crate) use self::system::Registrar;
 use self::table::Owned;
 pub(crate) use self::table::Portmapper;
-use crate::program::{Garbage, Protocol, Reply, Request, canonical};
+use crate::export::Undecided;
+use crate::rpc::{
+    Access, Fault, Plan, Procedure, Program, ProgramId, Protocol, Request, Results, canonical,
+};
 
-pub(crate) const NLM: u32 = 100_021;
-const NSM: u32 = 100_024;
 /// Holds the list of a full table.
-pub(crate) const LARGEST_DUMP: u32 = 32 << 10;
+const LARGEST_DUMP: u32 = 32 << 10;
 /// CALLIT, which version 4 calls BCAST.
 const FORWARD: u32 = 5;
 /// The `semantics` of netconfig(5): `tpi_clts` and `tpi_cots_ord`.
 const DATAGRAMS: u32 = 1;
 const ORDERLY_STREAM: u32 = 3;
 
-/// Such calls are broadcast, so one that fails gets no reply (RFC 1833, section 3.2).
-pub(crate) fn is_to_be_forwarded(target: Target) -> bool {
-    (target.program, target.procedure) == (portmap::PROGRAM, FORWARD)
+impl Program for Portmapper {
+    fn id(&self) -> ProgramId {
+        ProgramId { number: portmap::PROGRAM, versions: portmap::VERSION..=rpcbind::VERSION }
+    }
+
+    fn procedures(&self) -> Vec<Procedure> {
+        let (old, new) = (portmap::VERSION..=portmap::VERSION, 3..=rpcbind::VERSION);
+        let portmap = portmap::Procedure::ALL
+            .iter()
+            .map(|&it| Procedure::new("portmap", it as u32, it.name()).only_in(old.clone()));
+        let rpcbind = rpcbind::Procedure::ALL
+            .iter()
+            .map(|&it| Procedure::new("rpcbind", it as u32, it.name()).only_in(new.clone()));
+        portmap.chain(rpcbind).collect()
+    }
+
+    fn admit(&self, request: &Request<'_>) -> Result<Plan, Undecided> {
+        if request.procedure() == Ok(FORWARD) && !is_search_for_servers(request.arguments) {
+            return Ok(Plan::query(Access::Unavailable));
+        }
+        let reply_data = if request.protocol == Protocol::Tcp { LARGEST_DUMP } else { 0 };
+        Ok(Plan { reply_data, ..Plan::query(Access::Open) })
+    }
+
+    async fn serve(&self, request: &Request<'_>) -> Result<Results, Fault> {
+        let results = match request.version {
+            portmap::VERSION => self.serve_portmap(request)?,
+            _ => self.serve_rpcbind(request)?,
+        };
+        if amplifies(request, &results) { Err(Fault::TooWeak) } else { Ok(results) }
+    }
+
+    /// RFC 1833, section 3.2.
+    fn is_broadcast(&self, procedure: u32) -> bool {
+        procedure == FORWARD
+    }
 }
 
 /// Whether CALLIT asks for MOUNT's NULL, which is how libnfs and Kodi look for servers.
-pub(crate) fn is_search_for_servers(arguments: &[u8]) -> bool {
+fn is_search_for_servers(arguments: &[u8]) -> bool {
     portmap::CallItArgs::from_bytes(arguments).is_ok_and(|call| {
         (call.program, call.procedure) == (mount::PROGRAM, mount::Procedure::Null as u32)
             && (1..=mount::VERSION).contains(&call.version)
@@ -45,61 +78,52 @@ pub(crate) fn is_search_for_servers(arguments: &[u8]) -> bool {
 }
 
 impl Portmapper {
-    pub fn serve_portmap(
-        &self,
-        procedure: portmap::Procedure,
-        request: &Request<'_>,
-    ) -> Result<Reply, Garbage> {
+    fn serve_portmap(&self, request: &Request<'_>) -> Result<Results, Fault> {
         use portmap::Procedure::{CallIt, Dump, GetPort, Null, Set, Unset};
-        let reply = match procedure {
-            Null => request.reply(&()),
-            Set => request.reply(&self.register(request, Binding::from_portmap(request.decode()?))),
+        Ok(match request.procedure()? {
+            Null => Results::new(&()),
+            Set => Results::new(&self.register(request, Binding::from_portmap(request.decode()?))),
             Unset => {
                 let portmap::Mapping { program, version, .. } = request.decode()?;
                 let meant = |it: &Binding| it.is_of(program, version) && it.address.is_ipv4();
-                request.reply(&local_user(request).is_some_and(|uid| self.unset(meant, uid)))
+                Results::new(&local_user(request).is_some_and(|uid| self.unset(meant, uid)))
             }
             GetPort => {
                 let portmap::Mapping { program, version, protocol, .. } = request.decode()?;
                 let found = protocol_numbered(protocol)
                     .and_then(|protocol| self.nearest(request, program, version, protocol));
-                request.reply(&found.map_or(0, |it| u32::from(it.address.port())))
+                Results::new(&found.map_or(0, |it| u32::from(it.address.port())))
             }
             // Only a search for servers comes this far, and NULL has no results.
             CallIt => {
                 let mountd = self.nearest(request, mount::PROGRAM, mount::VERSION, Protocol::Udp);
                 let port = mountd.map_or(0, |it| it.address.port().into());
-                request.reply(&portmap::CallItOk { port, results: &[] })
+                Results::new(&portmap::CallItOk { port, results: &[] })
             }
             Dump => {
                 let mut list = ListBuilder::default();
                 let shown = self.shown_to(request);
                 shown.iter().filter_map(|it| it.binding.to_portmap()).for_each(|it| list.push(&it));
-                request.reply(&list.list::<portmap::Mapping>())
+                Results::new(&list.list::<portmap::Mapping>())
             }
-            _ => Header::accepted(request.xid, Outcome::ProcedureUnavailable).into(),
-        };
-        Ok(unless_larger(request, reply, || refusal(request)))
+            _ => return Err(Fault::ProcedureUnavailable),
+        })
     }
 
-    pub fn serve_rpcbind(
-        &self,
-        procedure: rpcbind::Procedure,
-        request: &Request<'_>,
-    ) -> Result<Reply, Garbage> {
+    fn serve_rpcbind(&self, request: &Request<'_>) -> Result<Results, Fault> {
         use rpcbind::Procedure::{
             Dump, GetAddr, GetAddrList, GetTime, GetVersAddr, Null, Set, Unset,
         };
         let is_latest = request.version == rpcbind::VERSION;
-        let reply = match procedure {
-            Null => request.reply(&()),
-            Set => request.reply(&self.register(request, Binding::from_rpcbind(request.decode()?))),
+        Ok(match request.procedure()? {
+            Null => Results::new(&()),
+            Set => Results::new(&self.register(request, Binding::from_rpcbind(request.decode()?))),
             Unset => {
                 let rpcbind::Mapping { program, version, netid, .. } = request.decode()?;
                 let meant = |it: &Binding| {
                     it.is_of(program, version) && (netid.is_empty() || netid == it.netid())
                 };
-                request.reply(&local_user(request).is_some_and(|uid| self.unset(meant, uid)))
+                Results::new(&local_user(request).is_some_and(|uid| self.unset(meant, uid)))
             }
             GetAddr => self.address(request, false)?,
             GetVersAddr if is_latest => self.address(request, true)?,
@@ -110,15 +134,14 @@ impl Portmapper {
                     let owner = if uid == 0 { "superuser".into() } else { uid.to_string() };
                     binding.as_rpcbind(&owner, |mapping| list.push(&mapping));
                 }
-                request.reply(&list.list::<rpcbind::Mapping<'_>>())
+                Results::new(&list.list::<rpcbind::Mapping<'_>>())
             }
             GetTime => {
                 let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-                request.reply(&(now.as_secs() as u32))
+                Results::new(&(now.as_secs() as u32))
             }
-            _ => Header::accepted(request.xid, Outcome::ProcedureUnavailable).into(),
-        };
-        Ok(unless_larger(request, reply, || refusal(request)))
+            _ => return Err(Fault::ProcedureUnavailable),
+        })
     }
 
     fn register(&self, request: &Request<'_>, binding: Option<Binding>) -> bool {
@@ -126,19 +149,19 @@ impl Portmapper {
     }
 
     /// The transport that the call came on counts, not the one that it names.
-    fn address(&self, request: &Request<'_>, is_exact: bool) -> Result<Reply, Garbage> {
+    fn address(&self, request: &Request<'_>, is_exact: bool) -> Result<Results, Fault> {
         let rpcbind::Mapping { program, version, .. } = request.decode()?;
         let found = self.nearest(request, program, version, request.protocol);
         let Some(found) = found.filter(|it| !is_exact || it.version == version) else {
-            return Ok(request.reply(&&b""[..]));
+            return Ok(Results::new(&&b""[..]));
         };
-        let reply = |address| request.reply(&universal(address).as_bytes());
+        let reply = |address| Results::new(&universal(address).as_bytes());
         // Only an IPv6 address can be too long. Clients take the wildcard for the one they called.
         let briefly = || reply((Ipv6Addr::UNSPECIFIED, found.address.port()).into());
         Ok(unless_larger(request, reply(as_reached(found, request)), briefly))
     }
 
-    fn addresses(&self, request: &Request<'_>) -> Result<Reply, Garbage> {
+    fn addresses(&self, request: &Request<'_>) -> Result<Results, Fault> {
         let rpcbind::Mapping { program, version, .. } = request.decode()?;
         let mut list = ListBuilder::default();
         for binding in self.in_family(request).filter(|it| it.is_of(program, version)) {
@@ -151,7 +174,7 @@ impl Portmapper {
                 protocol: if is_tcp { b"tcp" } else { b"udp" },
             });
         }
-        let reply = |list: ListBuilder| request.reply(&list.list::<rpcbind::Entry<'_>>());
+        let reply = |list: ListBuilder| Results::new(&list.list::<rpcbind::Entry<'_>>());
         // After an empty list the BSDs go on to GETADDR. After an error they give up.
         Ok(unless_larger(request, reply(list), || reply(ListBuilder::default())))
     }
@@ -200,11 +223,10 @@ fn local_user(request: &Request<'_>) -> Option<u32> {
     }
 }
 
-fn unless_larger(request: &Request<'_>, reply: Reply, instead: impl FnOnce() -> Reply) -> Reply {
-    let amplifies = request.protocol == Protocol::Udp && reply.head.len() > request.message.len();
-    if amplifies { instead() } else { reply }
+fn amplifies(request: &Request<'_>, results: &Results) -> bool {
+    request.protocol == Protocol::Udp && results.reply_len() > request.message.len()
 }
 
-fn refusal(request: &Request<'_>) -> Reply {
-    Header::denied(request.xid, Denial::Auth { error: AuthError::TooWeak }).into()
+fn unless_larger(request: &Request<'_>, full: Results, brief: impl FnOnce() -> Results) -> Results {
+    if amplifies(request, &full) { brief() } else { full }
 }

@@ -3,11 +3,12 @@
 use std::net::SocketAddr;
 
 use pacenfs_client::Error;
+use pacenfs_xdr::nlm::PROGRAM as NLM;
+use pacenfs_xdr::nsm::PROGRAM as NSM;
 use pacenfs_xdr::{mount, nfs};
 
 use super::binding::Binding;
-use super::{NLM, NSM};
-use crate::program::Program;
+use crate::rpc::ProgramId;
 
 /// Programs that are registered together or not at all, and only if those before them are: else
 /// a client would take one server's handles to another, or tell of its reboot where it has no lock.
@@ -53,7 +54,7 @@ enum Cause {
 pub(super) struct Registration(Vec<Vec<Binding>>);
 
 impl Registration {
-    pub fn new(served: &[Program], address: SocketAddr) -> Self {
+    pub fn new(served: &[ProgramId], address: SocketAddr) -> Self {
         let bindings = |numbers: &[u32]| -> Vec<_> {
             let programs = served.iter().filter(|program| numbers.contains(&program.number));
             programs.flat_map(|program| Binding::all_of(program, address)).collect()

@@ -40,8 +40,8 @@ impl Registry for Fake {
     }
 }
 
-fn programs(numbers: &[u32]) -> Vec<Program> {
-    numbers.iter().map(|&number| Program { number, versions: 3..=3 }).collect()
+fn programs(numbers: &[u32]) -> Vec<ProgramId> {
+    numbers.iter().map(|&number| ProgramId { number, versions: 3..=3 }).collect()
 }
 
 fn bindings(numbers: &[u32], address: &str) -> Vec<Binding> {

@@ -14,12 +14,12 @@ use tokio::sync::oneshot;
 
 use super::binding::Binding;
 use super::registration::{Conflict, Registration, Registry};
-use crate::program::{Program, Protocol};
+use crate::rpc::{ProgramId, Protocol};
 
 /// rpcbind takes registrations only here, where it can see whose they are.
 const SOCKET: &str =
     if cfg!(target_os = "linux") { "/run/rpcbind.sock" } else { "/var/run/rpcbind.sock" };
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 /// rpcbind may restart and forget, and the kernel's lockd removes whoever has its number.
 const CHECK_EVERY: Duration = Duration::from_secs(10);
 
@@ -36,7 +36,7 @@ pub(crate) struct Registrar {
 
 impl Registrar {
     /// Fails with `NotFound` if no rpcbind runs. With any other trouble it keeps trying.
-    pub async fn start(served: &[Program], address: SocketAddr) -> io::Result<Self> {
+    pub async fn start(served: &[ProgramId], address: SocketAddr) -> io::Result<Self> {
         let registration = Registration::new(served, address);
         let ((stop, stopped), (alive, ended)) = (mpsc::channel(), oneshot::channel());
         let (report, reported) = oneshot::channel();
@@ -109,10 +109,10 @@ fn claim(registration: &Registration) -> Result<Option<Conflict>, Error> {
 }
 
 fn connect() -> Result<LocalConnection, Error> {
-    let connection = LocalConnection::open(Path::new(SOCKET), PATIENCE)?;
+    let connection = LocalConnection::open(Path::new(SOCKET), TIMEOUT)?;
     // The socket can be reached from another network namespace, where every server that rpcbind
     // knows would seem to be gone.
-    match TcpStream::connect_timeout(&(Ipv4Addr::LOCALHOST, PORT).into(), PATIENCE) {
+    match TcpStream::connect_timeout(&(Ipv4Addr::LOCALHOST, PORT).into(), TIMEOUT) {
         Ok(_) => Ok(connection),
         Err(error) => Err(io::Error::new(ErrorKind::NotFound, error).into()),
     }

@@ -1,13 +1,14 @@
 //! What the built-in portmapper knows: the server's programs, and those that registered with it.
 
 use std::net::SocketAddr;
+use std::sync::OnceLock;
 
+use pacenfs_xdr::nsm::PROGRAM as NSM;
 use pacenfs_xdr::portmap;
 use parking_lot::Mutex;
 
-use super::NSM;
 use super::binding::Binding;
-use crate::program::{Program, Protocol};
+use crate::rpc::{ProgramId, Protocol};
 
 /// Linux's lockd registers 12 and its statd 4.
 const MAX_REGISTERED: usize = 256;
@@ -20,23 +21,22 @@ pub(super) struct Owned {
     pub uid: u32,
 }
 
+#[derive(Default)]
 pub(crate) struct Portmapper {
-    /// Where it is served besides the server's port, and nothing else is.
-    pub extra_port: Option<u16>,
-    own: Vec<Owned>,
+    own: OnceLock<Vec<Owned>>,
     registered: Mutex<Vec<Owned>>,
 }
 
 impl Portmapper {
-    pub fn new(served: &[Program], address: SocketAddr, extra_port: Option<u16>) -> Self {
+    /// Sets the server's own programs, once. The portmapper itself is on `extra_port`, if any.
+    pub fn advertise(&self, served: &[ProgramId], address: SocketAddr, extra_port: Option<u16>) {
         let uid = rustix::process::geteuid().as_raw();
         let bindings = served.iter().flat_map(|program| {
             let port =
                 extra_port.filter(|_| program.number == portmap::PROGRAM).unwrap_or(address.port());
             Binding::all_of(program, SocketAddr::new(address.ip(), port))
         });
-        let own = bindings.map(|binding| Owned { binding, uid }).collect();
-        Self { extra_port, own, registered: Mutex::default() }
+        self.own.get_or_init(|| bindings.map(|binding| Owned { binding, uid }).collect());
     }
 
     /// The port of another program on this machine, even if the server has that program too.
@@ -53,7 +53,14 @@ impl Portmapper {
     /// another.
     pub(super) fn shown(&self, to_this_machine: bool) -> Vec<Owned> {
         let is_hidden = |entry: &&Owned| to_this_machine && entry.binding.program == NSM;
-        let own: Vec<_> = self.own.iter().filter(|entry| !is_hidden(entry)).copied().collect();
+        let own: Vec<_> = self
+            .own
+            .get()
+            .into_iter()
+            .flatten()
+            .filter(|entry| !is_hidden(entry))
+            .copied()
+            .collect();
         let is_own = |program| own.iter().any(|entry| entry.binding.program == program);
         let registered = self.registered.lock();
         let others = registered.iter().filter(|entry| !is_own(entry.binding.program));
@@ -86,12 +93,15 @@ impl Portmapper {
 
 #[cfg(test)]
 mod tests {
-    use super::super::NLM;
+    use pacenfs_xdr::nlm::PROGRAM as NLM;
+
     use super::*;
 
     fn portmapper() -> Portmapper {
-        let served = [NLM, NSM].map(|number| Program { number, versions: 1..=1 });
-        Portmapper::new(&served, "0.0.0.0:2049".parse().unwrap(), None)
+        let served = [NLM, NSM].map(|number| ProgramId { number, versions: 1..=1 });
+        let portmapper = Portmapper::default();
+        portmapper.advertise(&served, "0.0.0.0:2049".parse().unwrap(), None);
+        portmapper
     }
 
     fn at(program: u32, port: u16) -> Binding {

@@ -1,4 +1,6 @@
 //! The server's use of the duplicate request cache: which calls go in which table, under what key.
+//!
+//! An entry holds a procedure's results and no RPC header, so each resend gets a header of its own.
 
 use std::io;
 use std::net::IpAddr;
@@ -6,24 +8,27 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use pacenfs_drc::{Begin, Cache, Config, Fingerprint, Fingerprinter, Guard};
-use pacenfs_xdr::rpc::Header;
-use pacenfs_xdr::{Reader, nfs};
 
-use super::header::Parsed;
-use super::programs::Procedure;
-use super::{Class, Peer, Reply};
-use crate::DrcStats;
-use crate::program::FIXED_REPLY_LEN;
+use super::header::CallHeader;
+use super::peer::Peer;
+use super::program::Class;
+use super::reply::{Fault, Results};
+use crate::metrics::DrcStats;
 
-const LARGEST_WRITE_REPLY: usize = 160;
+/// The largest results of a change (RENAME and CREATE) and of a WRITE.
+const LARGEST_CHANGE: usize = 256;
+const LARGEST_WRITE: usize = 136;
 /// More than are usually queued or running at once, and small enough to stay in the processor's cache.
 const RUNNING_ENTRIES: usize = 16_384;
 /// Arguments longer than this are mostly file data, which takes the faster checksum.
 const LARGEST_PLAIN_ARGUMENTS: usize = 1024;
 /// WRITE's handle, offset, count, stability and length.
 const WRITE_ARGUMENTS_HEAD: usize = 56;
+/// A fault is kept as one byte, its place here. Results are whole words, so none looks like that.
+const FAULTS: [Fault; 4] =
+    [Fault::GarbageArguments, Fault::ProcedureUnavailable, Fault::SystemError, Fault::TooWeak];
 
-pub(super) struct Replies {
+pub(super) struct ReplyCache {
     fingerprinter: Fingerprinter,
     epoch: Instant,
     tables: Option<Tables>,
@@ -40,7 +45,7 @@ struct Tables {
 pub(super) enum Seen {
     New(Entry),
     Running,
-    Done(Reply),
+    Done(Result<Results, Fault>),
     Full,
 }
 
@@ -50,7 +55,7 @@ pub(super) struct Entry {
     keeps_reply: bool,
 }
 
-impl Replies {
+impl ReplyCache {
     pub fn new(entries: usize) -> io::Result<Self> {
         let mut key = [0; 16];
         getrandom::fill(&mut key)?;
@@ -58,23 +63,27 @@ impl Replies {
             Arc::new(Cache::new(Config::new(entries).with_max_reply(max_reply)))
         };
         let tables = (entries > 0).then(|| Tables {
-            changes: table(entries, FIXED_REPLY_LEN),
-            writes: table(entries / 2, LARGEST_WRITE_REPLY),
+            changes: table(entries, LARGEST_CHANGE),
+            writes: table(entries / 2, LARGEST_WRITE),
             others: table(RUNNING_ENTRIES, 0),
         });
         Ok(Self { fingerprinter: Fingerprinter::new(key), epoch: Instant::now(), tables })
     }
 
-    pub fn fingerprint(&self, peer: &Peer, call: &Parsed<'_>) -> Fingerprint {
+    pub fn fingerprint(
+        &self,
+        peer: &Peer,
+        is_trusted: bool,
+        call: &CallHeader,
+        message: &[u8],
+    ) -> Fingerprint {
         let address = match peer.remote.ip() {
             IpAddr::V4(address) => address.to_ipv6_mapped(),
             IpAddr::V6(address) => address,
         };
-        // An account that takes over another's port must not be merged with its MNT.
-        let vouched =
-            peer.client().account.is_trusted() && matches!(call.procedure, Procedure::Mount(_));
-        let sender =
-            u32::from(peer.remote.port()) << 16 | (peer.protocol as u32) << 1 | u32::from(vouched);
+        let sender = u32::from(peer.remote.port()) << 16
+            | (peer.protocol as u32) << 1
+            | u32::from(is_trusted);
         let words = [
             sender,
             call.xid.0,
@@ -85,13 +94,11 @@ impl Replies {
         key[..16].copy_from_slice(&address.octets());
         key[16..].copy_from_slice(words.map(u32::to_ne_bytes).as_flattened());
 
-        let is_bulky = call.arguments.len() > LARGEST_PLAIN_ARGUMENTS;
-        let (head, bulk) = call.arguments.split_at(if is_bulky {
-            WRITE_ARGUMENTS_HEAD
-        } else {
-            call.arguments.len()
-        });
-        self.fingerprinter.fingerprint(&[&key, call.identity, head], bulk)
+        let arguments = call.arguments(message);
+        let is_bulky = arguments.len() > LARGEST_PLAIN_ARGUMENTS;
+        let (head, bulk) =
+            arguments.split_at(if is_bulky { WRITE_ARGUMENTS_HEAD } else { arguments.len() });
+        self.fingerprinter.fingerprint(&[&key, call.identity(message), head], bulk)
     }
 
     pub fn begin(&self, class: Class, call: Fingerprint) -> Seen {
@@ -108,7 +115,10 @@ impl Replies {
         match Cache::begin_with(Arc::clone(table), call, now) {
             Begin::New(guard) => Seen::New(Entry { guard: Some(guard), keeps_reply }),
             Begin::Running => Seen::Running,
-            Begin::Done(reply) => Seen::Done(reply.to_vec().into()),
+            Begin::Done(kept) => Seen::Done(match *kept {
+                [fault] => Err(FAULTS[usize::from(fault)]),
+                _ => Ok(Results::from_body(&kept)),
+            }),
             // It is safe to repeat, so it need not wait for others' calls just to be merged.
             Begin::Full if !keeps_reply => Seen::New(Entry { guard: None, keeps_reply }),
             // Each table is sized for its largest reply. Were one larger, it still must not run again.
@@ -122,11 +132,12 @@ impl Replies {
         })
     }
 
-    pub fn finish(&self, entry: Entry, reply: &Reply) {
-        if let Some(guard) =
-            entry.guard.filter(|_| entry.keeps_reply && !asks_for_another_try(reply))
-        {
-            guard.complete(&reply.head, self.epoch.elapsed());
+    pub fn finish(&self, entry: Entry, served: &Result<Results, Fault>) {
+        let Some(guard) = entry.guard.filter(|_| entry.keeps_reply) else { return };
+        match served {
+            Ok(results) if results.asks_for_retry => {}
+            Ok(results) => guard.complete(results.body(), self.epoch.elapsed()),
+            Err(fault) => guard.complete(&[*fault as u8], self.epoch.elapsed()),
         }
     }
 
@@ -139,19 +150,26 @@ impl Replies {
     }
 }
 
-/// After JUKEBOX, Linux sends the call again under the same xid, and it has to run then.
-fn asks_for_another_try(reply: &Reply) -> bool {
-    let mut reader = Reader::new(&reply.head);
-    reader.read::<Header<'_>>().is_ok() && reader.read() == Ok(nfs::Status::Jukebox)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
+    fn a_resent_change_gets_the_body_or_the_fault_that_the_first_got() {
+        let cache = ReplyCache::new(1024).unwrap();
+        let bodies = [&[][..], &[7; 4], &[7; LARGEST_CHANGE]].map(Ok);
+        for (number, first) in bodies.into_iter().chain(FAULTS.map(Err)).enumerate() {
+            let call = cache.fingerprinter.fingerprint(&[&number.to_ne_bytes()], &[]);
+            let Seen::New(entry) = cache.begin(Class::Change, call) else { panic!("not new") };
+            cache.finish(entry, &first.map(Results::from_body));
+            let Seen::Done(again) = cache.begin(Class::Change, call) else { panic!("not kept") };
+            assert_eq!(again.as_ref().map(Results::body).map_err(|fault| *fault), first);
+        }
+    }
+
+    #[test]
     fn a_full_table_holds_back_only_calls_that_must_not_run_twice() {
-        let replies = Replies::new(16).unwrap();
+        let replies = ReplyCache::new(16).unwrap();
         let waiting = |class| {
             let call =
                 |number: usize| replies.fingerprinter.fingerprint(&[&number.to_ne_bytes()], &[]);

@@ -1,5 +1,7 @@
-//! Changes to a file's locks. They take turns, since each must wait for the store's consent
-//! between looking at the table and changing it.
+//! Changes to a file's locks, under a mutex for each file.
+//!
+//! A change waits for the store's consent between reading the table and changing it, so it holds the
+//! file's [`FileGuard`] throughout. A file has a slot while it has locks or a call uses it.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -9,48 +11,30 @@ use std::time::Instant;
 
 use pacenfs_xdr::nlm::Status;
 use tokio::sync::OwnedMutexGuard;
-use tokio_util::sync::DropGuard;
 
 use super::claim::{Claim, Owner, Restart, Share};
-use super::client_list::Contact;
+use super::manager::{FileState, Manager, Site, Slot, status_of};
 use super::mirror::Mirror;
 use super::monitor::Ticket;
-use super::sites::Site;
 use super::table::Refusal;
-use super::waking::{self, Callback};
-use super::{Manager, status_of};
+use super::waiter::{self, Callback};
 use crate::export::HandleBytes;
 use crate::store::{FileId, LockKind};
 
 const WHOLE_FILE: Range<u64> = 0..u64::MAX;
 
-/// A file that has locks, or calls about them.
-pub(super) struct Slot {
-    site: Arc<Site>,
-    visitors: usize,
-    side: Arc<tokio::sync::Mutex<Side>>,
-}
-
-/// What a file has beside its entry in the table.
-pub(super) struct Side {
-    pub mirror: Mirror,
-    /// Stops the task that asks the store again, for waiters whom its other users keep waiting.
-    pub polling: Option<DropGuard>,
-    tickets: HashMap<Contact, Ticket>,
-}
-
 /// Keeps a file's slot.
-struct Visit {
+struct SlotRef {
     manager: Arc<Manager>,
     file: HandleBytes,
 }
 
-impl Drop for Visit {
+impl Drop for SlotRef {
     fn drop(&mut self) {
         let mut slots = self.manager.slots.lock();
         let Some(slot) = slots.get_mut(&self.file) else { return };
-        slot.visitors -= 1;
-        if slot.visitors == 0 && !self.manager.table.lock().has_file(&self.file) {
+        slot.users -= 1;
+        if slot.users == 0 && !self.manager.table.lock().has_file(&self.file) {
             let unused = slots.remove(&self.file);
             drop((slots, unused));
         }
@@ -58,11 +42,11 @@ impl Drop for Visit {
 }
 
 /// The right to change a file's locks.
-pub(super) struct Turn {
-    pub side: OwnedMutexGuard<Side>,
+pub(super) struct FileGuard {
+    pub state: OwnedMutexGuard<FileState>,
     pub manager: Arc<Manager>,
     pub file: HandleBytes,
-    _visit: Visit,
+    _slot: SlotRef,
 }
 
 /// A lock that is in the way. One of the store's other users has no owner.
@@ -73,24 +57,24 @@ pub(super) struct Blocker {
 }
 
 impl Manager {
-    pub(super) async fn turn(
+    pub(super) async fn guard(
         self: &Arc<Self>,
         site: &Arc<Site>,
         file: HandleBytes,
         id: FileId,
-    ) -> Result<Turn, Status> {
+    ) -> Result<FileGuard, Status> {
         let new = || {
             let mirror = Mirror::new(Arc::clone(&site.store), id);
-            let side = Side { mirror, polling: None, tickets: HashMap::new() };
-            Slot { site: Arc::clone(site), visitors: 0, side: Arc::new(side.into()) }
+            let state = FileState { mirror, polling: None, tickets: HashMap::new() };
+            Slot { site: Arc::clone(site), users: 0, state: Arc::new(state.into()) }
         };
         let entering = self.enter(file, self.slots.lock().entry(file).or_insert_with(new));
-        let turn = entering.await;
-        if site.tasks.is_stopped() { Err(Status::StaleFh) } else { Ok(turn) }
+        let guard = entering.await;
+        if site.tasks.is_stopped() { Err(Status::StaleFh) } else { Ok(guard) }
     }
 
     /// `None` if the file has no locks.
-    pub(super) async fn turn_if_locked(self: &Arc<Self>, file: HandleBytes) -> Option<Turn> {
+    pub(super) async fn guard_if_locked(self: &Arc<Self>, file: HandleBytes) -> Option<FileGuard> {
         let entering = self.enter(file, self.slots.lock().get_mut(&file)?);
         Some(entering.await)
     }
@@ -99,32 +83,32 @@ impl Manager {
         self: &Arc<Self>,
         file: HandleBytes,
         slot: &mut Slot,
-    ) -> impl Future<Output = Turn> + use<> {
-        slot.visitors += 1;
-        let (manager, side) = (Arc::clone(self), Arc::clone(&slot.side));
-        let visit = Visit { manager: Arc::clone(self), file };
-        async move { Turn { side: side.lock_owned().await, manager, file, _visit: visit } }
+    ) -> impl Future<Output = FileGuard> + use<> {
+        slot.users += 1;
+        let (manager, state) = (Arc::clone(self), Arc::clone(&slot.state));
+        let _slot = SlotRef { manager: Arc::clone(self), file };
+        async move { FileGuard { state: state.lock_owned().await, manager, file, _slot } }
     }
 
     pub(super) async fn free_site(self: &Arc<Self>, site: &Arc<Site>) {
         let is_its = |(&file, slot): (_, &Slot)| Arc::ptr_eq(&slot.site, site).then_some(file);
         let files: Vec<_> = self.slots.lock().iter().filter_map(is_its).collect();
         for file in files {
-            if let Some(mut turn) = self.turn_if_locked(file).await {
+            if let Some(mut guard) = self.guard_if_locked(file).await {
                 self.table.lock().free_file(&file);
-                turn.lower(&WHOLE_FILE).await;
+                guard.lower(&WHOLE_FILE).await;
             }
         }
     }
 }
 
-impl Turn {
+impl FileGuard {
     pub async fn test(&mut self, claim: &Claim) -> Result<Option<Blocker>, Status> {
         let blocker = self.manager.table.lock().blocker(&self.file, claim);
         if let Some(Claim { owner, range, kind }) = blocker {
             return Ok(Some(Blocker { owner: Some(owner), range, kind }));
         }
-        let other = self.side.mirror.blocker(&claim.range, claim.kind).await.map_err(status_of)?;
+        let other = self.state.mirror.blocker(&claim.range, claim.kind).await.map_err(status_of)?;
         Ok(other.map(|(range, kind)| Blocker { owner: None, range, kind }))
     }
 
@@ -139,7 +123,7 @@ impl Turn {
         let touched = self.accept_offers(&claim.owner, &claim.range);
         let is_free = self.manager.table.lock().blocker(&self.file, claim).is_none();
         let raised = match is_free {
-            true => self.side.mirror.raise(&claim.range, claim.kind).await,
+            true => self.state.mirror.raise(&claim.range, claim.kind).await,
             false => Ok(false),
         };
         let status = match (raised, callback) {
@@ -150,12 +134,12 @@ impl Turn {
             }
             (Ok(false), None) => Status::Denied,
             (Ok(false), Some(callback)) => {
-                let id = waking::new_waiter_id();
+                let id = waiter::new_waiter_id();
                 let queued = self.manager.table.lock().wait(&self.file, id, claim, state, callback);
                 self.status(queued, Status::Blocked)
             }
         };
-        self.side.tickets.extend(ticket.map(|ticket| (ticket.contact, ticket)));
+        self.state.tickets.extend(ticket.map(|ticket| (ticket.contact, ticket)));
         self.settle(claim.owner.address, &touched).await;
         status
     }
@@ -209,14 +193,14 @@ impl Turn {
 
     pub async fn lower(&mut self, range: &Range<u64>) {
         let needed = self.manager.table.lock().coverage(&self.file, range);
-        if let Err(error) = self.side.mirror.lower(range, &needed).await {
+        if let Err(error) = self.state.mirror.lower(range, &needed).await {
             tracing::warn!("the store could not free a lock: {error}");
         }
     }
 
     pub fn release_tickets(&mut self, client: IpAddr) {
         if !self.manager.table.lock().has_client(&self.file, client) {
-            self.side.tickets.retain(|contact, _| contact.client != client);
+            self.state.tickets.retain(|contact, _| contact.client != client);
         }
     }
 

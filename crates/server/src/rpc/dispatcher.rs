@@ -1,0 +1,168 @@
+//! What becomes of a message, before it is queued.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use pacenfs_drc::Fingerprint;
+use pacenfs_xdr::rpc::{Header, Outcome, Target};
+
+use super::accounts::Accounts;
+use super::cache::{ReplyCache, Seen};
+use super::call::{Call, Context};
+use super::header::{CallHeader, HeaderError};
+use super::peer::{Peer, Protocol};
+use super::program::Access;
+use super::registry::Registry;
+use super::reply::{Fault, Reply};
+use super::trace;
+use crate::export::Exports;
+use crate::metrics::{CallStats, DrcStats, Meter, Rejection};
+
+/// What a transport is to do with a message.
+#[expect(clippy::large_enum_variant, reason = "nearly every message is a call to run")]
+pub(crate) enum Admission {
+    /// Run it or queue it. Dropping it frees its place in the cache.
+    Run(Call),
+    /// Send this RPC-level error.
+    Answer(Reply),
+    /// The call was finished before, with this reply.
+    Replay(Reply),
+    /// A copy of the call is queued or running, and its reply will serve both.
+    Merged(Fingerprint),
+    /// The cache cannot track the call now, or its sender's name is being looked up. It must not
+    /// run, but may be admitted again.
+    Later,
+    /// It is not an RPC call, or its sender cannot be told just now.
+    Ignore,
+}
+
+pub(crate) struct Dispatcher {
+    registry: Registry,
+    accounts: Accounts,
+    context: Arc<Context>,
+}
+
+impl Dispatcher {
+    pub fn new(exports: Exports, registry: Registry, drc_entries: usize) -> io::Result<Self> {
+        let (cache, meter) = (ReplyCache::new(drc_entries)?, Meter::new(registry.labels()));
+        let context = Arc::new(Context { exports, programs: registry.programs(), cache, meter });
+        Ok(Self { registry, accounts: Accounts::new(), context })
+    }
+
+    pub fn registry(&self) -> &Registry {
+        &self.registry
+    }
+
+    pub fn exports(&self) -> &Exports {
+        &self.context.exports
+    }
+
+    pub fn call_stats(&self) -> CallStats {
+        self.context.meter.stats()
+    }
+
+    pub fn drc_stats(&self) -> DrcStats {
+        self.context.cache.stats()
+    }
+
+    /// Whether a call that a copy was merged with has yet to finish. Admitting the copy again would
+    /// say so too, but count it twice.
+    pub fn is_running(&self, call: Fingerprint) -> bool {
+        self.context.cache.is_running(call)
+    }
+
+    /// Identifies a sender: once for a connection, or for each datagram. `local` is the address
+    /// that it called, and `max_transfer` the most data that a call or reply may carry.
+    pub fn peer(
+        &self,
+        remote: SocketAddr,
+        local: SocketAddr,
+        protocol: Protocol,
+        max_transfer: u32,
+    ) -> Peer {
+        let peer = Peer { remote, local, protocol, max_transfer, account: None };
+        Peer { account: self.accounts.of(&peer, &self.exports().table()), ..peer }
+    }
+
+    /// It never blocks.
+    pub fn admit(&self, mut peer: Peer, message: &Bytes) -> Admission {
+        let Context { exports, programs, cache, meter } = &*self.context;
+        let header = match CallHeader::parse(message) {
+            Ok(header) => header,
+            Err(HeaderError::NotACall) => return Admission::Ignore,
+            Err(HeaderError::Denied(xid, target, reason)) => {
+                return self.unsupported(&peer, target, Header::denied(xid, reason));
+            }
+        };
+        let route = match self.registry.route(header.target, peer.local.port()) {
+            Ok(route) => route,
+            Err(outcome) => return self.unavailable(&peer, &header, outcome),
+        };
+
+        // A port can change hands while its owner is remembered. Every other call needs a handle,
+        // so it is enough to look again before giving one out.
+        let is_loopback = peer.remote.ip().to_canonical().is_loopback();
+        if is_loopback && peer.protocol == Protocol::Udp && route.issues_handles {
+            peer.account = self.accounts.of_receiver(&peer);
+        }
+        let (client, table) = (peer.client(), exports.table());
+        let request = header.request(message, &peer, &client, &table);
+        // It waits for its sender's name here, where a slow name server holds up no one else.
+        let Ok(plan) = programs[route.program].admit(&request) else { return Admission::Later };
+        let needs_account =
+            || !is_loopback || table.has_local_rule() || table.tells_accounts_apart();
+        match plan.access {
+            Access::Unavailable => {
+                return self.unavailable(&peer, &header, Outcome::ProcedureUnavailable);
+            }
+            // A refusal would be final. Without an answer, the client tries again.
+            _ if peer.account.is_none() && needs_account() => return Admission::Ignore,
+            // Refused here, it can fill neither the cache nor a queue.
+            Access::Denied => {
+                meter.reject(Rejection::Denied);
+                tracing::warn!(
+                    client = %client.address,
+                    "refused a call: no rule of any export allows this client{}",
+                    table.local_rule_hint(&client)
+                );
+                return Admission::Answer(Reply::new(header.xid, Err(Fault::TooWeak)));
+            }
+            Access::Open | Access::Allowed(_) => {}
+        }
+
+        // An account that takes over another's port must not be merged with its MNT.
+        let is_trusted = route.issues_handles && client.account.is_trusted();
+        let fingerprint = cache.fingerprint(&peer, is_trusted, &header, message);
+        match cache.begin(plan.class, fingerprint) {
+            Seen::New(entry) => Admission::Run(Call {
+                context: Arc::clone(&self.context),
+                peer,
+                message: message.clone(),
+                header,
+                route,
+                plan,
+                fingerprint,
+                entry,
+                timing: meter.arrive(route.procedure, trace::is_enabled()),
+            }),
+            Seen::Running => Admission::Merged(fingerprint),
+            Seen::Done(served) => Admission::Replay(Reply::new(header.xid, served)),
+            Seen::Full => Admission::Later,
+        }
+    }
+
+    fn unavailable(&self, peer: &Peer, call: &CallHeader, outcome: Outcome) -> Admission {
+        if peer.protocol == Protocol::Udp && self.registry.is_broadcast(call.target) {
+            return Admission::Ignore;
+        }
+        self.unsupported(peer, call.target, Header::accepted(call.xid, outcome))
+    }
+
+    fn unsupported(&self, peer: &Peer, target: Target, answer: Header<'_>) -> Admission {
+        self.context.meter.reject(Rejection::Unsupported);
+        trace::log_unsupported(peer.client().address, target, &answer);
+        Admission::Answer(Reply::without_results(answer))
+    }
+}

@@ -1,0 +1,34 @@
+//! Where a message came from.
+
+use std::net::SocketAddr;
+
+use crate::export::{Account, Client};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Protocol {
+    Tcp,
+    Udp,
+}
+
+/// The sender of a message.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Peer {
+    pub remote: SocketAddr,
+    pub(super) local: SocketAddr,
+    pub(super) protocol: Protocol,
+    pub(super) max_transfer: u32,
+    /// `None` if that could not be found out, for want of a descriptor.
+    pub(super) account: Option<Account>,
+}
+
+impl Peer {
+    pub(super) fn client(&self) -> Client {
+        let account = self.account.unwrap_or(Account::Unknown);
+        Client { address: canonical(self.remote), account }
+    }
+}
+
+/// An IPv6 socket shows IPv4 addresses in a mapped form.
+pub(crate) fn canonical(address: SocketAddr) -> SocketAddr {
+    SocketAddr::new(address.ip().to_canonical(), address.port())
+}

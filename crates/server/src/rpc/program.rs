@@ -1,0 +1,125 @@
+//! What the RPC layer needs of a program.
+
+use std::any::Any;
+use std::ops::RangeInclusive;
+
+use super::reply::{Fault, Results};
+use super::request::Request;
+use crate::export::{Share, Undecided};
+
+/// An RPC program, which is served on TCP and UDP alike.
+pub(crate) trait Program: Any + Send + Sync {
+    fn id(&self) -> ProgramId;
+
+    /// Calls to any other procedure are refused before they reach the program.
+    fn procedures(&self) -> Vec<Procedure>;
+
+    /// Decides who may make a call and how it is queued. It must not block. Fails while the answer
+    /// depends on a name that is being looked up, and is then asked again.
+    fn admit(&self, request: &Request<'_>) -> Result<Plan, Undecided>;
+
+    fn serve(&self, request: &Request<'_>) -> impl Future<Output = Result<Results, Fault>> + Send
+    where
+        Self: Sized;
+
+    /// The numbers and names of the statuses that metrics count as errors.
+    fn errors(&self) -> &'static [(u32, &'static str)] {
+        &[]
+    }
+
+    /// What the trace says that a call is about.
+    fn subject<'a>(&self, _request: &Request<'a>) -> Subject<'a> {
+        Subject::default()
+    }
+
+    /// Whether it gives a handle to a caller that has none.
+    fn issues_handles(&self) -> bool {
+        false
+    }
+
+    /// Whether calls to this procedure are broadcast, so that no refusal is sent over UDP.
+    fn is_broadcast(&self, _procedure: u32) -> bool {
+        false
+    }
+}
+
+/// A program's number, and the versions of it that are served.
+#[derive(Clone, Debug)]
+pub(crate) struct ProgramId {
+    pub number: u32,
+    pub versions: RangeInclusive<u32>,
+}
+
+pub(crate) struct Procedure {
+    pub(super) number: u32,
+    pub(super) versions: RangeInclusive<u32>,
+    pub(super) program: &'static str,
+    pub(super) name: &'static str,
+}
+
+impl Procedure {
+    /// Metrics and the trace call it by `program` and `name`.
+    pub fn new(program: &'static str, number: u32, name: &'static str) -> Self {
+        Self { number, versions: 0..=u32::MAX, program, name }
+    }
+
+    /// For a procedure that only some versions of its program have.
+    pub fn only_in(self, versions: RangeInclusive<u32>) -> Self {
+        Self { versions, ..self }
+    }
+}
+
+/// What a program says of a call before it is queued.
+pub(crate) struct Plan {
+    pub access: Access,
+    pub class: Class,
+    /// The most data, entries or link target that the reply may hold.
+    pub reply_data: u32,
+}
+
+impl Plan {
+    /// A call that changes nothing and has a short reply.
+    pub fn query(access: Access) -> Self {
+        Self { access, class: Class::Query, reply_data: 0 }
+    }
+}
+
+/// Whether a call may run.
+#[derive(Clone, Copy)]
+pub(crate) enum Access {
+    /// Anyone may make it.
+    Open,
+    /// An export's rule allows its sender, and gives it this share of the server.
+    Allowed(Share),
+    Denied,
+    /// The server does not have the procedure for these arguments.
+    Unavailable,
+}
+
+impl From<Option<Share>> for Access {
+    fn from(share: Option<Share>) -> Self {
+        share.map_or(Self::Denied, Self::Allowed)
+    }
+}
+
+/// What a call asks of a store. The cache keeps the results of changes and writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Class {
+    /// Reads attributes or names.
+    Query,
+    Read,
+    Write,
+    /// A WRITE that waits for a sync.
+    StableWrite,
+    /// Changes attributes, names or locks.
+    Change,
+    Commit,
+}
+
+#[derive(Default)]
+pub(crate) struct Subject<'a> {
+    pub handle: Option<&'a [u8]>,
+    pub name: Option<&'a [u8]>,
+    pub offset: Option<u64>,
+    pub count: Option<u32>,
+}
