@@ -10,7 +10,7 @@ use pacenfs_xdr::rpcbind::GetAddrArgs;
 pub use crate::export::fuzzing::*;
 pub use crate::net::fuzzing::*;
 use crate::programs;
-use crate::programs::lock::channel::{self, Delivery};
+use crate::programs::lock::channel::Delivery;
 use crate::programs::lock::client_list::ClientList;
 use crate::programs::lock::{Locks, ports, waking};
 use crate::programs::portmap::binding;
@@ -62,11 +62,6 @@ impl Direct {
         };
         Some([&head, &payload[..], padding(payload.len())].concat())
     }
-}
-
-/// Takes the first whole record out of what a client has answered over TCP.
-pub fn take_callback_record(received: &mut Vec<u8>) -> Option<Vec<u8>> {
-    channel::take_record(received)
 }
 
 /// Whether a client that sent `reply` to GRANTED has the lock, if that is clear.

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use pacenfs_xdr::rpc::LAST_FRAGMENT;
+use pacenfs_xdr::record::{self, Buffer, Limits};
 use socket2::{Domain, Socket, Type};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream, UdpSocket};
@@ -19,6 +19,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 const FIRST_RESEND: Duration = Duration::from_millis(250);
 /// Longer than any reply that is asked for here.
 const MAX_REPLY_LEN: usize = 2048;
+const LIMITS: Limits = Limits { max_len: MAX_REPLY_LEN, max_fragments: 512 };
 
 /// What became of a call.
 pub(crate) enum Delivery {
@@ -32,7 +33,7 @@ pub(crate) enum Delivery {
 
 pub(super) enum Channel {
     Udp(UdpSocket),
-    Tcp { stream: TcpStream, received: Vec<u8> },
+    Tcp { stream: TcpStream, received: Buffer },
 }
 
 impl Channel {
@@ -51,7 +52,8 @@ impl Channel {
         }
         socket.set_tcp_nodelay(true)?;
         let connecting = TcpSocket::from_std_stream(socket.into()).connect(to);
-        Ok(Self::Tcp { stream: timeout(TIMEOUT, connecting).await??, received: Vec::new() })
+        let stream = timeout(TIMEOUT, connecting).await??;
+        Ok(Self::Tcp { stream, received: Buffer::new(LIMITS) })
     }
 
     /// Discards the replies that no one waited for, and says whether the other end is still there.
@@ -94,8 +96,7 @@ impl Channel {
         match self {
             Self::Udp(socket) => socket.send(message).await.map(drop),
             Self::Tcp { stream, .. } => {
-                let mark = (LAST_FRAGMENT | message.len() as u32).to_be_bytes();
-                stream.write_all(&[&mark, message].concat()).await
+                stream.write_all(&[&record::mark(message.len()), message].concat()).await
             }
         }
     }
@@ -111,56 +112,22 @@ impl Channel {
 
     /// Loses nothing if it is cancelled.
     async fn receive(&mut self) -> io::Result<Vec<u8>> {
-        let mut buffer = vec![0; MAX_REPLY_LEN];
         match self {
             Self::Udp(socket) => {
+                let mut buffer = vec![0; MAX_REPLY_LEN];
                 let length = socket.recv(&mut buffer).await?;
                 buffer.truncate(length);
                 Ok(buffer)
             }
             Self::Tcp { stream, received } => loop {
-                if let Some(record) = take_record(received) {
-                    return Ok(record);
+                if let Some(record) = received.next_record().map_err(io::Error::other)? {
+                    return Ok(record.to_vec());
                 }
-                if received.len() > MAX_REPLY_LEN {
-                    return Err(ErrorKind::InvalidData.into());
-                }
-                match stream.read(&mut buffer).await? {
+                match stream.read(received.space()).await? {
                     0 => return Err(ErrorKind::UnexpectedEof.into()),
-                    length => received.extend_from_slice(&buffer[..length]),
+                    length => received.filled(length),
                 }
             },
         }
-    }
-}
-
-pub(crate) fn take_record(received: &mut Vec<u8>) -> Option<Vec<u8>> {
-    let (mut record, mut rest) = (Vec::new(), &received[..]);
-    loop {
-        let (mark, after) = rest.split_first_chunk()?;
-        let mark = u32::from_be_bytes(*mark);
-        let (fragment, after) = after.split_at_checked((mark & !LAST_FRAGMENT) as usize)?;
-        record.extend_from_slice(fragment);
-        rest = after;
-        if mark & LAST_FRAGMENT != 0 {
-            *received = rest.to_vec();
-            return Some(record);
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_record_is_taken_only_once_all_its_fragments_are_there() {
-        let stream = b"\0\0\0\x02ab\x80\0\0\x01c\x80\0";
-        for length in 0..11 {
-            assert_eq!(take_record(&mut stream[..length].to_vec()), None);
-        }
-        let mut received = stream.to_vec();
-        assert_eq!(take_record(&mut received).unwrap(), b"abc");
-        assert_eq!(received, b"\x80\0");
     }
 }
