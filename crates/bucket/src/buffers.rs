@@ -90,11 +90,9 @@ impl Buffers {
     /// Some programs take a file that uses no space for one large hole.
     pub fn attributes(&self, inode: u64) -> Option<Attributes> {
         let File { node: Node { attributes, .. }, written, .. } = self.files.get(&inode)?;
-        Some({
-            let mut file = *attributes;
-            file.used = attributes.size.min(attributes.used + written);
-            file
-        })
+        let mut file = *attributes;
+        file.used = attributes.size.min(attributes.used + written);
+        Some(file)
     }
 
     pub fn read(&self, chunk: ChunkId, range: Range<u32>) -> Spans<Bytes> {

@@ -248,23 +248,20 @@ impl Record for Node {
     }
 
     fn read(from: &mut Fields<'_>) -> Option<Self> {
-        let attributes = {
-            let mut file = Attributes::new(
-                FileId { volume: 0, inode: from.u64()?, generation: from.u32()? },
-                *KINDS.get(from.u32()? as usize)?,
-            );
-            file.mode = from.u32()?;
-            file.links = from.u32()?;
-            file.uid = from.u32()?;
-            file.gid = from.u32()?;
-            file.device = Device { major: from.u32()?, minor: from.u32()? };
-            file.size = from.u64()?;
-            file.used = from.u64()?;
-            file.accessed = from.time()?;
-            file.modified = from.time()?;
-            file.changed = from.time()?;
-            file
-        };
+        let mut attributes = Attributes::new(
+            FileId { volume: 0, inode: from.u64()?, generation: from.u32()? },
+            *KINDS.get(from.u32()? as usize)?,
+        );
+        attributes.mode = from.u32()?;
+        attributes.links = from.u32()?;
+        attributes.uid = from.u32()?;
+        attributes.gid = from.u32()?;
+        attributes.device = Device { major: from.u32()?, minor: from.u32()? };
+        attributes.size = from.u64()?;
+        attributes.used = from.u64()?;
+        attributes.accessed = from.time()?;
+        attributes.modified = from.time()?;
+        attributes.changed = from.time()?;
         Some(Self {
             attributes,
             settled_size: attributes.size,

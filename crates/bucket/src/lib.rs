@@ -139,14 +139,12 @@ impl Store for BucketStore {
     }
 
     fn capabilities(&self) -> Capabilities {
-        {
-            let mut capabilities = Capabilities::default();
-            capabilities.read_only = !self.volume.index.is_writer();
-            capabilities.hard_links = true;
-            capabilities.max_links = MAX_LINKS;
-            capabilities.handle_key = Some(self.volume.handle_key);
-            capabilities
-        }
+        let mut capabilities = Capabilities::default();
+        capabilities.read_only = !self.volume.index.is_writer();
+        capabilities.hard_links = true;
+        capabilities.max_links = MAX_LINKS;
+        capabilities.handle_key = Some(self.volume.handle_key);
+        capabilities
     }
 
     async fn attributes(&self, _: &Caller, id: FileId) -> Result<Attributes> {

@@ -124,11 +124,8 @@ impl Volume {
         change.summary.epoch = self.epoch;
         if change.summary.last_inode == 0 {
             let owner = Caller::new(geteuid().as_raw(), getegid().as_raw());
-            let root = {
-                let mut file = Attributes::made_by(&owner, ROOT, NewFile::Directory);
-                file.mode = 0o1777;
-                file
-            };
+            let mut root = Attributes::made_by(&owner, ROOT, NewFile::Directory);
+            root.mode = 0o1777;
             change.put_node(Node::new(root, ROOT.inode, Bytes::new()));
             change.summary.last_inode = ROOT.inode;
         }
@@ -231,16 +228,14 @@ impl Volume {
         let summary: Summary = self.index.get(Key::Summary).await?.unwrap_or_default();
         let free_bytes = self.free(&summary);
         let free_files = free_bytes / NAME_COST;
-        Ok({
-            let mut space = Space::default();
-            space.total_bytes = self.size_limit.unwrap_or(self.used(&summary) + free_bytes);
-            space.free_bytes = free_bytes;
-            space.available_bytes = free_bytes;
-            space.total_files = summary.names + 1 + free_files;
-            space.free_files = free_files;
-            space.available_files = free_files;
-            space
-        })
+        let mut space = Space::default();
+        space.total_bytes = self.size_limit.unwrap_or(self.used(&summary) + free_bytes);
+        space.free_bytes = free_bytes;
+        space.available_bytes = free_bytes;
+        space.total_files = summary.names + 1 + free_files;
+        space.free_files = free_files;
+        space.available_files = free_files;
+        Ok(space)
     }
 }
 

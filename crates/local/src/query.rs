@@ -155,16 +155,14 @@ impl LocalStore {
         let node = self.node(id).await?;
         let figures = self.read_off_thread(move |_| Ok(FileSystem::of(&node.fd)?)).await?;
         let bytes = |blocks: u64| blocks.saturating_mul(figures.block_size);
-        Ok({
-            let mut space = Space::default();
-            space.total_bytes = bytes(figures.blocks);
-            space.free_bytes = bytes(figures.free_blocks);
-            space.available_bytes = bytes(figures.available_blocks);
-            space.total_files = figures.files;
-            space.free_files = figures.free_files;
-            space.available_files = figures.free_files;
-            space
-        })
+        let mut space = Space::default();
+        space.total_bytes = bytes(figures.blocks);
+        space.free_bytes = bytes(figures.free_blocks);
+        space.available_bytes = bytes(figures.available_blocks);
+        space.total_files = figures.files;
+        space.free_files = figures.free_files;
+        space.available_files = figures.free_files;
+        Ok(space)
     }
 }
 
@@ -288,18 +286,16 @@ pub(super) fn describe(id: FileId, status: &Status) -> Attributes {
         FileType::Fifo => FileKind::Fifo,
         FileType::RegularFile | FileType::Unknown => FileKind::Regular,
     };
-    {
-        let mut file = Attributes::new(id, kind);
-        file.mode = status.mode;
-        file.links = status.links;
-        file.uid = status.uid;
-        file.gid = status.gid;
-        file.size = status.size;
-        file.used = status.used;
-        file.device = Device { major: status.special.0, minor: status.special.1 };
-        file.accessed = time(status.accessed);
-        file.modified = time(status.modified);
-        file.changed = time(status.changed);
-        file
-    }
+    let mut file = Attributes::new(id, kind);
+    file.mode = status.mode;
+    file.links = status.links;
+    file.uid = status.uid;
+    file.gid = status.gid;
+    file.size = status.size;
+    file.used = status.used;
+    file.device = Device { major: status.special.0, minor: status.special.1 };
+    file.accessed = time(status.accessed);
+    file.modified = time(status.modified);
+    file.changed = time(status.changed);
+    file
 }
