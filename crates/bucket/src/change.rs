@@ -7,7 +7,6 @@ use slatedb::WriteBatch;
 use tokio::sync::OwnedMutexGuard;
 
 use super::chunk::{ChunkId, Extents, ObjectId};
-use super::index::Sequence;
 use super::layout::{Key, Node, Record, Summary};
 use super::ledger::Ledger;
 use super::volume::Volume;

@@ -1,8 +1,8 @@
 //! POSIX access control lists, as Linux stores them. The first two bytes are the file's mode.
 
 use pacenfs::store::{Attributes, Caller, FileId, FileKind, Permissions};
-use pacenfs::unstable::parsers::apply_acl;
 use pacenfs_fuzz::within_memory;
+use pacenfs_local::acl;
 
 use crate::Format;
 
@@ -24,7 +24,11 @@ fn check(input: &[u8]) {
                 [4, 2, 1].map(|it| grants(entries, &caller, file.mode, it));
             Permissions { read, write, execute }
         });
-        assert_eq!(within_memory(0, || apply_acl(list, &caller, &file)), expected, "{caller:?}");
+        assert_eq!(
+            within_memory(0, || acl::apply(Some(list), &caller, &file).ok()),
+            expected,
+            "{caller:?}"
+        );
     }
 }
 

@@ -1,6 +1,6 @@
 //! The errors of a bucket's service, whose replies can quote a request with its keys.
 
-use pacenfs::unstable::parsers::redact_error;
+use pacenfs_bucket::formats::summarize;
 
 use crate::{Format, texts};
 
@@ -27,7 +27,7 @@ pub const ERROR: Format = Format { check, seeds: || texts(&REPLIES) };
 fn check(reply: &[u8]) {
     let reply = String::from_utf8_lossy(reply);
     for (opening, allowed) in OPENINGS {
-        let shown = redact_error(&format!("{opening}{reply}"));
+        let shown = summarize(&std::io::Error::other(format!("{opening}{reply}")));
         if shown == allowed {
             continue;
         }

@@ -1,8 +1,7 @@
 //! What a bucket holds: its marker, the names of its objects, and the values of its index.
 
-use pacenfs::unstable::parsers::{
-    EXTENTS, INDEX_VALUES, name_of_object, object_named, rewrite_marker,
-};
+use pacenfs::store::Bytes;
+use pacenfs_bucket::formats::{Entry, Extents, Listed, Marker, Node, ObjectId, Record, Summary};
 use pacenfs_fuzz::within_memory;
 
 use crate::{Format, texts};
@@ -19,6 +18,24 @@ pub const OBJECT_NAME: Format =
     Format { check: check_object_name, seeds: || texts(&["000000000000002a-0000000003-1-ff"]) };
 pub const INDEX_VALUE: Format = Format { check: check_index_value, seeds: index_values };
 pub const EXTENT_LIST: Format = Format { check: check_extents, seeds: extent_lists };
+
+/// Decodes a value of the index, and encodes it again.
+fn rewrite<R: Record>(value: &[u8]) -> Option<Bytes> {
+    R::decode(value).map(|record| record.encode())
+}
+
+fn rewrite_marker(contents: &[u8]) -> Option<String> {
+    let Marker::Known(key) = Marker::decode(contents) else { return None };
+    Some(Marker::encode(key))
+}
+
+fn object_named(name: &str) -> Option<Bytes> {
+    ObjectId::from_name(name).map(|object| object.encode())
+}
+
+fn name_of_object(value: &[u8]) -> Option<String> {
+    ObjectId::decode(value).map(ObjectId::name)
+}
 
 /// A damaged marker must not pass for another key: but for case, that line is what was written.
 fn check_marker(contents: &[u8]) {
@@ -42,7 +59,14 @@ fn check_object_name(input: &[u8]) {
 
 /// Every byte has a meaning, so that no two values are read as one.
 fn check_index_value(value: &[u8]) {
-    for (kind, rewrite) in INDEX_VALUES.iter().enumerate() {
+    let kinds = [
+        rewrite::<Summary>,
+        rewrite::<Node>,
+        rewrite::<Entry>,
+        rewrite::<Listed>,
+        rewrite::<ObjectId>,
+    ];
+    for (kind, rewrite) in kinds.iter().enumerate() {
         let written = within_memory(1024 + 4 * value.len(), || rewrite(value));
         assert!(written.is_none_or(|written| written == value), "kind {kind} was changed");
     }
@@ -80,7 +104,8 @@ fn source<'a>(extents: &[Extent<'a>], at: u64) -> Option<(&'a [u8], u64, u64)> {
 
 /// No extent leaves its object or its chunk, and each byte comes from the last one that covers it.
 fn check_extents(list: &[u8]) {
-    let (read, written) = (extents(list), within_memory(4096 + 16 * list.len(), || EXTENTS(list)));
+    let (read, written) =
+        (extents(list), within_memory(4096 + 16 * list.len(), || rewrite::<Extents>(list)));
     let fits = |extent: &Extent<'_>| {
         extent.offset + extent.end - extent.start <= extent.object_len
             && extent.end.max(extent.object_len) <= CHUNK_LEN

@@ -23,7 +23,7 @@ const KINDS: [NewFile<'_>; 7] = [
 ];
 
 fn folder() -> PathBuf {
-    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("src/store/object/tests/layout-1")
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("src/tests/layout-1")
 }
 
 async fn load() -> Bucket {
