@@ -112,7 +112,7 @@ fn without_a_window_every_lost_call_is_resent_at_once() {
 }
 
 #[test]
-fn jitter_spreads_a_lost_volley_over_an_eighth_of_its_timeout() {
+fn jitter_spreads_a_lost_burst_over_an_eighth_of_its_timeout() {
     fastrand::seed(1);
     let mut calls =
         Calls::new(64, Some(RetryPolicy { has_window: false, ..RetryPolicy::default() }));

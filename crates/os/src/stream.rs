@@ -7,7 +7,7 @@ use socket2::SockRef;
 /// Makes the socket readable only once it has `bytes`, has ended, or can take no more. Lowering
 /// that to what has already come wakes its poller, since Linux 4.18.
 #[cfg(not(portable))]
-pub fn wake_for(socket: SockRef<'_>, bytes: usize) {
+pub fn set_low_watermark(socket: SockRef<'_>, bytes: usize) {
     let fd = std::os::fd::AsRawFd::as_raw_fd(&*socket);
     let bytes = libc::c_int::try_from(bytes).unwrap_or(libc::c_int::MAX);
     let (value, len) = ((&raw const bytes).cast(), size_of_val(&bytes) as libc::socklen_t);
@@ -16,7 +16,7 @@ pub fn wake_for(socket: SockRef<'_>, bytes: usize) {
 }
 
 #[cfg(portable)]
-pub fn wake_for(_: SockRef<'_>, _: usize) {}
+pub fn set_low_watermark(_: SockRef<'_>, _: usize) {}
 
 /// Loopback has no congestion, and a default such as BBR would space its segments with timers.
 #[cfg(not(portable))]

@@ -131,7 +131,10 @@ fn listen(
     };
     let listen = |address| -> io::Result<_> {
         let sockets = Sockets::bind(address, &limits)?;
-        Transport::start(sockets, Arc::clone(dispatcher), &limits, Arc::clone(write_back))
+        let write_back = Arc::clone(write_back);
+        Transport::start(sockets, Arc::clone(dispatcher), &limits, move || {
+            write_back.dirty_fraction()
+        })
     };
     address.set_port(port);
     let mut listeners =

@@ -8,7 +8,6 @@ use pacenfs_xdr::padding;
 use pacenfs_xdr::rpcbind::GetAddrArgs;
 
 pub use crate::export::fuzzing::*;
-pub use crate::net::fuzzing::*;
 use crate::programs;
 use crate::programs::lock::channel::Delivery;
 use crate::programs::lock::client_list::ClientList;

@@ -155,9 +155,11 @@ impl Builder {
             programs::all(&exports, locks, address, portmap.extra_port(address));
         let dispatcher =
             Arc::new(Dispatcher::new(exports, programs, drc_entries).map_err(Error::Start)?);
-        let transport =
-            Transport::start(sockets, Arc::clone(&dispatcher), &pacing, Arc::clone(&write_back))
-                .map_err(Error::Start)?;
+        let dirty = Arc::clone(&write_back);
+        let transport = Transport::start(sockets, Arc::clone(&dispatcher), &pacing, move || {
+            dirty.dirty_fraction()
+        })
+        .map_err(Error::Start)?;
         let discovery = Discovery::start(portmap, address, &dispatcher, &write_back).await?;
         locks.start().await;
         Ok(Server { address, discovery, transport, dispatcher, write_back, locks, state })
@@ -178,6 +180,11 @@ pub struct Server {
 }
 
 impl Server {
+    #[cfg(test)]
+    pub(crate) fn dispatcher(&self) -> Arc<Dispatcher> {
+        Arc::clone(&self.dispatcher)
+    }
+
     /// The default settings, with no export.
     pub fn builder() -> Builder {
         Builder {

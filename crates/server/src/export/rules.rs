@@ -86,12 +86,6 @@ pub(crate) struct Share {
     pub calls_per_second: Option<NonZeroU32>,
 }
 
-impl Share {
-    pub fn has_ceiling(&self) -> bool {
-        self.bytes_per_second.is_some() || self.calls_per_second.is_some()
-    }
-}
-
 impl Default for Share {
     fn default() -> Self {
         Self { weight: NonZeroU32::MIN, bytes_per_second: None, calls_per_second: None }

@@ -1,6 +1,6 @@
-//! Reads calls from TCP and UDP, passes them through the gate to the store, and sends the replies.
+//! Reads calls from TCP and UDP, admits them to the store, and sends the replies.
 
-mod gate;
+mod admission;
 mod sockets;
 mod tcp;
 mod udp;
@@ -8,40 +8,38 @@ mod udp;
 use std::io;
 use std::sync::Arc;
 
-use self::gate::Gate;
+use self::admission::AdmissionControl;
 pub(crate) use self::sockets::Sockets;
 use self::tcp::Tcp;
-#[cfg(any(test, fuzzing))]
-pub(crate) use self::tcp::fuzzing;
 use self::udp::Udp;
 use crate::rpc::Dispatcher;
 use crate::schedule::{PacingConfig, PacingStats};
-use crate::writeback::WriteBack;
 
 /// Serves both protocols until it is shut down or dropped.
 pub(crate) struct Transport {
-    gate: Arc<Gate>,
+    admission: Arc<AdmissionControl>,
     tcp: Tcp,
     udp: Udp,
 }
 
 impl Transport {
-    /// Must be called inside a tokio runtime.
+    /// Must be called inside a tokio runtime. `dirty_fraction` says how much of the bound on
+    /// unsynced data is used.
     pub fn start(
         sockets: Sockets,
         dispatcher: Arc<Dispatcher>,
         config: &PacingConfig,
-        write_back: Arc<WriteBack>,
+        dirty_fraction: impl Fn() -> f32 + Send + Sync + 'static,
     ) -> io::Result<Self> {
-        let gate = Arc::new(Gate::new(config, write_back));
-        let tcp = Tcp::start(sockets.tcp, dispatcher.clone(), gate.clone(), config)?;
-        let udp = Udp::start(sockets.udp, dispatcher, gate.clone(), config)?;
-        Ok(Self { gate, tcp, udp })
+        let admission = Arc::new(AdmissionControl::new(config, Box::new(dirty_fraction)));
+        let tcp = Tcp::start(sockets.tcp, dispatcher.clone(), admission.clone(), config)?;
+        let udp = Udp::start(sockets.udp, dispatcher, admission.clone(), config)?;
+        Ok(Self { admission, tcp, udp })
     }
 
     pub fn stats(&self) -> PacingStats {
         let mut stats = PacingStats::default();
-        self.gate.report(&mut stats);
+        self.admission.report(&mut stats);
         self.tcp.report(&mut stats);
         self.udp.report(&mut stats);
         stats
@@ -50,7 +48,7 @@ impl Transport {
     /// Stops reading, and waits until the calls in flight are answered. A client that does not read
     /// its replies is not waited for long.
     pub async fn shutdown(mut self) {
-        self.gate.lift_ceilings();
+        self.admission.lift_rate_limits();
         tokio::join!(self.tcp.shutdown(), self.udp.shutdown());
     }
 }

@@ -10,16 +10,17 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
+use super::config::{PacingConfig, PacingMode};
 use super::limiter::{Limiter, Observation};
-use super::scheduler::{Flow, Scheduler, Turn};
-use super::{PacingConfig, PacingMode, PacingStats};
+use super::scheduler::{Dequeued, Flow, Scheduler};
+use super::stats::PacingStats;
 
 /// What a running call holds. Give it back to [`Lane::leave`].
 #[derive(Debug)]
 pub(crate) struct Slot {
     began: Duration,
     /// If it came through the queue.
-    turn: Option<Turn>,
+    dequeued: Option<Dequeued>,
 }
 
 /// Calls that are to start now.
@@ -78,7 +79,7 @@ impl<T> Lane<T> {
     /// A slot for a call that found room, and now waits on the store.
     pub fn enter(&self, now: Duration) -> Slot {
         self.running.fetch_add(1, SeqCst);
-        Slot { began: now, turn: None }
+        Slot { began: now, dequeued: None }
     }
 
     pub fn enqueue(
@@ -100,12 +101,12 @@ impl<T> Lane<T> {
         // Either this sees a call that is being queued, or that call's thread sees the free slot.
         let running = self.running.fetch_sub(1, SeqCst);
         let due = self.mode == PacingMode::Adaptive && self.samples.add(slot.began, now, running);
-        if !due && slot.turn.is_none() && self.waiting.load(SeqCst) == 0 {
+        if !due && slot.dequeued.is_none() && self.waiting.load(SeqCst) == 0 {
             return Starts::new();
         }
         let mut state = self.state.lock();
-        if let Some(turn) = slot.turn {
-            state.scheduler.finish(turn, self.limit());
+        if let Some(dequeued) = slot.dequeued {
+            state.scheduler.finish(dequeued, self.limit());
         }
         if due && let Some((latency, running)) = self.samples.take(now) {
             let (queued, saturated) = (std::mem::take(&mut state.queued), is_saturated());
@@ -114,7 +115,7 @@ impl<T> Lane<T> {
                 self.samples.valid_from.store(nanos(now), Relaxed);
             }
         }
-        self.fill(state, slot.turn.map(|turn| turn.flow), now)
+        self.fill(state, slot.dequeued.map(|dequeued| dequeued.flow), now)
     }
 
     /// Adds this lane's counts to `stats`.
@@ -136,7 +137,7 @@ impl<T> Lane<T> {
         let (flow, limit) = (flow.filter(|_| self.mode != PacingMode::Off), self.limit());
         let mut starts = Starts::new();
         self.waiting.store(state.scheduler.len(), SeqCst);
-        while let Some((turn, (came, call))) = match self.running.load(SeqCst) {
+        while let Some((dequeued, (came, call))) = match self.running.load(SeqCst) {
             running if running >= self.max_running => None,
             _ if let Some(kept) = flow.and_then(|flow| state.scheduler.pop_kept(flow)) => {
                 Some(kept)
@@ -146,7 +147,7 @@ impl<T> Lane<T> {
         } {
             state.delayed_calls += u64::from(now > came);
             state.queue_time += now.saturating_sub(came);
-            starts.push((Slot { turn: Some(turn), ..self.enter(now) }, call));
+            starts.push((Slot { dequeued: Some(dequeued), ..self.enter(now) }, call));
         }
         self.waiting.store(state.scheduler.len(), SeqCst);
         state.queued |= state.scheduler.len() > 0;

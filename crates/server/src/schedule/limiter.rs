@@ -1,13 +1,17 @@
-//! How many calls may wait on the store at once.
+//! An AIMD concurrency limit, driven by latency: how many calls may wait on the store at once.
 //!
 //! Calls queued inside the store are served in its order, where the client with the most in flight
-//! wins. So the limit should be the least that keeps the store busy. The limiter measures the
-//! latency at the floor, and keeps a higher limit only while latency grows much more slowly than
-//! the limit does, which is to say while throughput grows.
+//! wins. So the limit should be the least that keeps the store busy. The limiter measures a
+//! baseline latency at the floor. While latency grows much more slowly than the limit, throughput
+//! is growing, and the limit rises: by a factor at first, as in TCP's slow start, then by a fixed
+//! step. Otherwise it falls by a factor.
+//!
+//! The limit stays between `floor` and `max`, and rises further only if calls have had to queue.
 
 use std::time::Duration;
 
-use super::TICK;
+/// How often a controller looks at its signals while calls flow.
+pub(crate) const TICK: Duration = Duration::from_millis(10);
 
 /// A store that answers this fast keeps nobody waiting, whatever its order.
 const FAST: Duration = Duration::from_millis(2);
@@ -41,7 +45,7 @@ pub(crate) struct Observation {
 #[derive(Debug)]
 pub(crate) struct Limiter {
     floor: usize,
-    ceiling: usize,
+    max: usize,
     limit: usize,
     /// Seconds that a call takes at the floor.
     baseline: f64,
@@ -52,8 +56,8 @@ pub(crate) struct Limiter {
 }
 
 impl Limiter {
-    pub fn new(floor: usize, ceiling: usize) -> Self {
-        Self { floor, ceiling, limit: floor, baseline: 0.0, baseline_age: 0, rest: 0, resume: None }
+    pub fn new(floor: usize, max: usize) -> Self {
+        Self { floor, max, limit: floor, baseline: 0.0, baseline_age: 0, rest: 0, resume: None }
     }
 
     pub fn limit(&self) -> usize {
@@ -83,7 +87,7 @@ impl Limiter {
         } else {
             self.judge(level, latency, seen.queued)
         };
-        self.limit = next.clamp(self.floor, self.ceiling);
+        self.limit = next.clamp(self.floor, self.max);
     }
 
     fn probe(&mut self, queued: bool) -> usize {

@@ -1,4 +1,13 @@
-//! Deficit round robin over client addresses, then over each one's connections and ports.
+//! Deficit round robin (Shreedhar and Varghese), at two levels: over client addresses, then over
+//! each one's connections and ports.
+//!
+//! Each visit adds a quantum to a member's deficit, and a call starts when the deficit covers its
+//! cost. Two things differ from the textbook, since a client with few calls in flight often has
+//! none waiting. A member keeps earning deficit, up to a bound, while its calls run. And it may
+//! start a call out of turn, within its share of the slots.
+//!
+//! A member exists exactly while it has calls waiting or running, and is in its ring exactly while
+//! it has calls waiting. A flow's calls start in the order that they came.
 
 use std::collections::VecDeque;
 use std::hash::Hash;
@@ -10,8 +19,16 @@ use foldhash::HashMap;
 /// much of each other client.
 const QUANTUM: usize = 37 << 10;
 
-/// The most that is made good to a member whose turn came while it had calls only in the store.
-const MAX_CREDIT: usize = 8 * QUANTUM;
+/// The most deficit that a member may bring back to the ring, after it had calls only in the store.
+const MAX_DEFICIT: usize = 8 * QUANTUM;
+
+/// What a call costs besides its bytes, here and against the UDP bounds.
+pub(crate) const CALL_OVERHEAD: usize = 4096;
+
+/// The cost of a call of `message_len` bytes whose reply may have `reply_len`.
+pub(crate) fn cost(message_len: usize, reply_len: usize) -> usize {
+    CALL_OVERHEAD + message_len + reply_len
+}
 
 /// One connection or UDP port of a client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,13 +58,13 @@ pub(crate) struct Scheduler<T> {
     turns: usize,
     /// The cost of the last of them.
     last_cost: usize,
-    /// Slots kept for the calls that replies have just invited, oldest first.
-    kept: VecDeque<Turn>,
+    /// Slots kept for the next calls of flows that were just answered, oldest first.
+    kept: VecDeque<Dequeued>,
 }
 
 /// Says when and for whom a call started. Give it to [`Scheduler::finish`] when the call ends.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Turn {
+pub(crate) struct Dequeued {
     pub flow: Flow,
     number: usize,
 }
@@ -70,7 +87,7 @@ impl<T> Scheduler<T> {
     }
 
     /// The call whose turn it is.
-    pub fn pop(&mut self) -> Option<(Turn, T)> {
+    pub fn pop(&mut self) -> Option<(Dequeued, T)> {
         let cost = self.clients.next_cost()?;
         let address = self.clients.take_turn(cost)?;
         let port = self.clients.get(address)?.take_turn(cost)?;
@@ -84,7 +101,7 @@ impl<T> Scheduler<T> {
     /// gets them back, up to its share of `limit`, for calls no dearer than theirs. And a flow whose
     /// calls overtake those in the slots gets half its share, so that calls that the store holds
     /// up for one client cannot keep the others out.
-    pub fn pop_reserved(&mut self, flow: Flow, limit: usize) -> Option<(Turn, T)> {
+    pub fn pop_reserved(&mut self, flow: Flow, limit: usize) -> Option<(Dequeued, T)> {
         let client = &self.clients.members.get(&flow.address)?.backlog;
         let queue = &client.members.get(&flow.port)?.backlog;
         let share = limit / (self.clients.members.len() * client.members.len());
@@ -106,14 +123,14 @@ impl<T> Scheduler<T> {
     }
 
     /// The next call of `flow`, if a slot is kept for it and it is no dearer than the others' calls.
-    pub fn pop_kept(&mut self, flow: Flow) -> Option<(Turn, T)> {
+    pub fn pop_kept(&mut self, flow: Flow) -> Option<(Dequeued, T)> {
         let place = self.kept.iter().position(|kept| kept.flow == flow)?;
         let &(cost, _) = self.clients.get(flow.address)?.get(flow.port)?.calls.front()?;
         self.kept.remove(place);
         if cost <= self.last_cost { self.start(flow) } else { None }
     }
 
-    pub fn finish(&mut self, Turn { flow, number }: Turn, limit: usize) {
+    pub fn finish(&mut self, Dequeued { flow, number }: Dequeued, limit: usize) {
         let clients = self.clients.members.len();
         let Some(client) = self.clients.get(flow.address) else { return };
         let share = limit / (clients * client.members.len());
@@ -123,7 +140,7 @@ impl<T> Scheduler<T> {
         if self.len > 0 && queue.calls.is_empty() && self.kept.len() < limit / 2 {
             let kept = self.kept.iter().filter(|kept| kept.flow == flow).count();
             if queue.running + kept < share {
-                self.kept.push_back(Turn { flow, number: self.turns });
+                self.kept.push_back(Dequeued { flow, number: self.turns });
             }
         }
         if queue.running == 0 && queue.calls.is_empty() {
@@ -134,7 +151,7 @@ impl<T> Scheduler<T> {
         }
     }
 
-    fn start(&mut self, flow: Flow) -> Option<(Turn, T)> {
+    fn start(&mut self, flow: Flow) -> Option<(Dequeued, T)> {
         let client = self.clients.get(flow.address)?;
         let queue = client.get(flow.port)?;
         let (cost, call) = queue.calls.pop_front()?;
@@ -142,7 +159,7 @@ impl<T> Scheduler<T> {
         self.len -= 1;
         client.charge(flow.port, cost);
         self.clients.charge(flow.address, cost);
-        Some((Turn { flow, number: self.turns }, call))
+        Some((Dequeued { flow, number: self.turns }, call))
     }
 }
 
@@ -210,7 +227,7 @@ impl<K: Copy + Eq + Hash, B: Backlog> Round<K, B> {
         let member = self.members.entry(key).or_default();
         if !member.backlog.is_waiting() {
             let missed = member.left_at.map_or(QUANTUM, |then| self.served.wrapping_sub(then));
-            member.deficit = member.deficit.saturating_add(missed).min(MAX_CREDIT);
+            member.deficit = member.deficit.saturating_add(missed).min(MAX_DEFICIT);
             self.ring.push_back(key);
         }
         &mut member.backlog

@@ -19,7 +19,7 @@ pub struct PacingStats {
     /// The sum of their waits.
     pub queue_time: Duration,
     /// The UDP receive buffer that the kernel granted, in the units of
-    /// [`socket_buffer`](super::PacingConfig::socket_buffer).
+    /// [`socket_buffer`](crate::PacingConfig::socket_buffer).
     pub socket_buffer: usize,
     /// Datagrams that the kernel dropped, because that buffer was full or they were damaged.
     pub socket_drops: u64,

@@ -68,8 +68,8 @@ impl Account {
         if wanted <= self.taken {
             return true;
         }
-        let ceiling = if only { most } else { (pool.total / 2).saturating_sub(wanted) };
-        let grow = |used: usize| Some(used + wanted - self.taken).filter(|&used| used <= ceiling);
+        let bound = if only { most } else { (pool.total / 2).saturating_sub(wanted) };
+        let grow = |used: usize| Some(used + wanted - self.taken).filter(|&used| used <= bound);
         let granted = pool.used.fetch_update(Relaxed, Relaxed, grow).is_ok();
         if granted {
             self.taken = wanted;

@@ -1,25 +1,28 @@
 //! RPC over TCP. Nothing is shed: a connection that is past its bounds is not read.
 
 mod connection;
-#[cfg(any(test, fuzzing))]
-pub(crate) mod fuzzing;
+mod in_flight;
 mod memory;
 mod newcomers;
 mod outbox;
 mod quota;
+mod reader;
 mod records;
 mod redirects;
 mod resumed;
+mod services;
 mod spare;
+mod stream;
+#[cfg(test)]
+mod stream_tests;
 #[cfg(test)]
 mod tests;
-mod watchdog;
+mod timers;
 
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -31,13 +34,13 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::connection::{Connection, ConnectionId};
-use self::memory::Pool;
-use self::newcomers::{Newcomers, Standing};
+use self::connection::Connection;
+use self::newcomers::{Control, Newcomers};
 use self::quota::Quota;
 use self::records::MAX_TRANSFER;
-use self::redirects::Redirects;
-use super::gate::Gate;
+use self::redirects::ConnectionId;
+use self::services::Services;
+use super::admission::AdmissionControl;
 use crate::rpc::{Dispatcher, Protocol};
 use crate::schedule::{PacingConfig, PacingStats};
 
@@ -48,54 +51,33 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 const KEEPALIVE: Duration = Duration::from_secs(120);
 
 pub(super) struct Tcp {
-    shared: Arc<Shared>,
+    services: Arc<Services>,
     stop: CancellationToken,
     listener: AbortOnDropHandle<()>,
-}
-
-/// What all connections use.
-struct Shared {
-    dispatcher: Arc<Dispatcher>,
-    gate: Arc<Gate>,
-    config: PacingConfig,
-    pool: Arc<Pool>,
-    redirects: Redirects,
-    open: AtomicUsize,
-    refused: AtomicU64,
-    stalled: AtomicU64,
 }
 
 impl Tcp {
     pub fn start(
         listener: std::net::TcpListener,
         dispatcher: Arc<Dispatcher>,
-        gate: Arc<Gate>,
+        admission: Arc<AdmissionControl>,
         config: &PacingConfig,
     ) -> io::Result<Self> {
         // Accepted sockets inherit both.
         SockRef::from(&listener).set_tcp_nodelay(true)?;
         SockRef::from(&listener).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
         let listener = TcpListener::from_std(listener)?;
-        let shared = Arc::new(Shared {
-            dispatcher,
-            gate,
-            config: config.clone(),
-            pool: Arc::new(Pool::new(config.tcp_total_bytes, config.tcp_connection_bytes)),
-            redirects: Redirects::default(),
-            open: AtomicUsize::new(0),
-            refused: AtomicU64::new(0),
-            stalled: AtomicU64::new(0),
-        });
+        let services = Arc::new(Services::new(dispatcher, admission, config.clone()));
         let stop = CancellationToken::new();
-        let task = tokio::spawn(listen(listener, shared.clone(), stop.clone()));
-        Ok(Self { shared, stop, listener: AbortOnDropHandle::new(task) })
+        let task = tokio::spawn(listen(listener, services.clone(), stop.clone()));
+        Ok(Self { services, stop, listener: AbortOnDropHandle::new(task) })
     }
 
     pub fn report(&self, stats: &mut PacingStats) {
-        stats.connections = self.shared.open.load(Relaxed);
-        stats.tcp_bytes = self.shared.pool.used();
-        stats.refused_connections = self.shared.refused.load(Relaxed);
-        stats.stalled_connections = self.shared.stalled.load(Relaxed);
+        stats.connections = self.services.counts.open.load(Relaxed);
+        stats.tcp_bytes = self.services.pool.used();
+        stats.refused_connections = self.services.counts.refused.load(Relaxed);
+        stats.stalled_connections = self.services.counts.stalled.load(Relaxed);
     }
 
     pub async fn shutdown(&mut self) {
@@ -106,16 +88,16 @@ impl Tcp {
     }
 }
 
-async fn listen(listener: TcpListener, shared: Arc<Shared>, stop: CancellationToken) {
+async fn listen(listener: TcpListener, services: Arc<Services>, stop: CancellationToken) {
     let mut connections = JoinSet::new();
     let mut id = ConnectionId::default();
     let mut newcomers = Newcomers::default();
     // The other half is left to the stores.
-    let limit = shared.config.tcp_connections.min(descriptor_limit() / 2);
-    let quota = Quota::new(shared.config.tcp_address_connections, limit);
+    let limit = services.config.tcp_connections.min(descriptor_limit() / 2);
+    let quota = Quota::new(services.config.tcp_address_connections, limit);
     let (mut warned, mut warned_of_address) = (false, false);
     loop {
-        shared.open.store(connections.len(), Relaxed);
+        services.counts.open.store(connections.len(), Relaxed);
         let accepted = tokio::select! {
             biased;
             () = stop.cancelled() => break,
@@ -124,8 +106,8 @@ async fn listen(listener: TcpListener, shared: Arc<Shared>, stop: CancellationTo
         };
         let trouble = match accepted {
             Ok((stream, remote)) => {
-                let Some(seat) = quota.take(remote.ip()) else {
-                    shared.refused.fetch_add(1, Relaxed);
+                let Some(permit) = quota.take(remote.ip()) else {
+                    services.counts.refused.fetch_add(1, Relaxed);
                     if !std::mem::replace(&mut warned_of_address, true) {
                         let cause = "it has as many as tcp_address_connections allows";
                         tracing::warn!(client = %remote.ip(), "turning connections away: {cause}");
@@ -133,13 +115,13 @@ async fn listen(listener: TcpListener, shared: Arc<Shared>, stop: CancellationTo
                     continue;
                 };
                 let is_full = connections.len() >= limit;
-                shared.refused.fetch_add(is_full.into(), Relaxed);
+                services.counts.refused.fetch_add(is_full.into(), Relaxed);
                 // Those that have given way have no socket, but last as long as their calls.
                 if !is_full || connections.len() < 2 * limit && newcomers.displace_oldest() {
                     id = id.next();
-                    let standing = newcomers.add(stop.child_token(), connections.len());
-                    let serving = serve(stream, remote, id, standing, shared.clone());
-                    connections.spawn(serving.map(|()| drop(seat)));
+                    let control = newcomers.add(stop.child_token(), connections.len());
+                    let serving = serve(stream, remote, id, control, services.clone());
+                    connections.spawn(serving.map(|()| drop(permit)));
                 }
                 if !is_full {
                     continue;
@@ -164,11 +146,11 @@ async fn serve(
     stream: TcpStream,
     remote: SocketAddr,
     id: ConnectionId,
-    standing: Arc<Standing>,
-    shared: Arc<Shared>,
+    control: Arc<Control>,
+    services: Arc<Services>,
 ) {
     let Ok(local) = stream.local_addr() else { return };
     unpace_on_loopback(SockRef::from(&stream), remote.ip());
-    let peer = shared.dispatcher.peer(remote, local, Protocol::Tcp, MAX_TRANSFER);
-    Connection::new(stream, peer, id, standing, shared).serve().await;
+    let peer = services.dispatcher.peer(remote, local, Protocol::Tcp, MAX_TRANSFER);
+    Connection::new(stream, peer, id, control, services).serve().await;
 }

@@ -9,18 +9,17 @@ use std::sync::{Arc, Weak};
 
 use tokio_util::sync::CancellationToken;
 
-/// How a connection stands with the listener.
-pub(super) struct Standing {
+/// What a connection and the listener tell each other.
+pub(super) struct Control {
     /// Cancelled at a shutdown, and when it must give way.
     pub stop: CancellationToken,
-    is_vetted: AtomicBool,
+    has_allowed_call: AtomicBool,
     is_displaced: AtomicBool,
 }
 
-impl Standing {
-    /// At its first allowed call.
-    pub fn vet(&self) {
-        self.is_vetted.store(true, Relaxed);
+impl Control {
+    pub fn note_allowed_call(&self) {
+        self.has_allowed_call.store(true, Relaxed);
     }
 
     pub fn is_displaced(&self) -> bool {
@@ -29,22 +28,22 @@ impl Standing {
 }
 
 #[derive(Default)]
-pub(super) struct Newcomers(VecDeque<Weak<Standing>>);
+pub(super) struct Newcomers(VecDeque<Weak<Control>>);
 
-fn if_still_new(connection: &Weak<Standing>) -> Option<Arc<Standing>> {
-    connection.upgrade().filter(|standing| !standing.is_vetted.load(Relaxed))
+fn if_still_new(connection: &Weak<Control>) -> Option<Arc<Control>> {
+    connection.upgrade().filter(|control| !control.has_allowed_call.load(Relaxed))
 }
 
 impl Newcomers {
     /// Keeps at most twice as many entries as connections are `open`, and one.
-    pub fn add(&mut self, stop: CancellationToken, open: usize) -> Arc<Standing> {
+    pub fn add(&mut self, stop: CancellationToken, open: usize) -> Arc<Control> {
         if self.0.len() > 2 * open {
             self.0.retain(|connection| if_still_new(connection).is_some());
         }
-        let standing = Standing { stop, is_vetted: false.into(), is_displaced: false.into() };
-        let standing = Arc::new(standing);
-        self.0.push_back(Arc::downgrade(&standing));
-        standing
+        let control = Control { stop, has_allowed_call: false.into(), is_displaced: false.into() };
+        let control = Arc::new(control);
+        self.0.push_back(Arc::downgrade(&control));
+        control
     }
 
     /// Returns whether there was one. It closes itself, and so still answers for the memory of the

@@ -1,12 +1,16 @@
-//! The replies that a connection has yet to send.
+//! The writing side of a connection: the replies that it has yet to send.
 
 use std::collections::VecDeque;
-use std::io::IoSlice;
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use pacenfs_xdr::record::{self, Encoder};
 use smallvec::SmallVec;
 
+use super::stream::Stream;
+use super::timers::StallTimer;
 use crate::rpc::Reply;
 
 /// Shorter parts cost less to copy than to give an entry of their own in a `writev`.
@@ -23,6 +27,8 @@ pub(super) struct Outbox {
     encoder: Encoder<Bytes>,
     replies: VecDeque<Queued>,
     held: usize,
+    /// The stream has taken every reply, but still buffers some of them.
+    is_flushing: bool,
 }
 
 /// A reply in the encoder.
@@ -35,6 +41,10 @@ struct Queued {
 impl Outbox {
     pub fn replies(&self) -> usize {
         self.replies.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.replies.is_empty() && !self.is_flushing
     }
 
     pub fn held(&self) -> usize {
@@ -65,6 +75,29 @@ impl Outbox {
         self.encoder.copy(padding);
         self.replies.push_back(Queued { unsent: mark.len() + len, held });
         self.held += held;
+    }
+
+    /// Writes until nothing is left or the stream is full.
+    pub fn flush(
+        &mut self,
+        stream: &mut impl Stream,
+        stall: &mut StallTimer,
+        cx: &mut Context<'_>,
+    ) -> io::Result<()> {
+        while let unsent @ 1.. = self.replies() {
+            let written = Pin::new(&mut *stream).poll_write_vectored(cx, &self.slices())?;
+            let Poll::Ready(len) = written else { return Ok(()) };
+            if len == 0 {
+                return Err(io::ErrorKind::WriteZero.into());
+            }
+            self.advance(len);
+            stall.note_bytes(len);
+            if self.replies() < unsent {
+                stall.note_progress();
+            }
+        }
+        self.is_flushing = Pin::new(stream).poll_flush(cx)?.is_pending();
+        Ok(())
     }
 
     /// The first of the unsent bytes.

@@ -18,7 +18,7 @@ pub(super) struct Quota {
 }
 
 /// One connection's part of its address's quota, given back on drop.
-pub(super) struct Seat {
+pub(super) struct Permit {
     address: IpAddr,
     open: Arc<Mutex<HashMap<IpAddr, usize>>>,
 }
@@ -34,19 +34,19 @@ impl Quota {
         }
     }
 
-    pub fn take(&self, address: IpAddr) -> Option<Seat> {
+    pub fn take(&self, address: IpAddr) -> Option<Permit> {
         let address = address.to_canonical();
         let limit = if address.is_loopback() { self.on_loopback } else { self.elsewhere };
         let mut open = self.open.lock();
         let count = open.entry(address).or_default();
         (*count < limit).then(|| {
             *count += 1;
-            Seat { address, open: Arc::clone(&self.open) }
+            Permit { address, open: Arc::clone(&self.open) }
         })
     }
 }
 
-impl Drop for Seat {
+impl Drop for Permit {
     fn drop(&mut self) {
         if let Entry::Occupied(mut count) = self.open.lock().entry(self.address) {
             *count.get_mut() -= 1;
@@ -61,7 +61,7 @@ impl Drop for Seat {
 mod tests {
     use super::*;
 
-    fn fill(quota: &Quota, address: &str) -> Vec<Seat> {
+    fn fill(quota: &Quota, address: &str) -> Vec<Permit> {
         std::iter::from_fn(|| quota.take(address.parse().unwrap())).take(9000).collect()
     }
 
@@ -69,9 +69,9 @@ mod tests {
     fn by_default_only_other_machines_are_bounded_and_never_above_half() {
         let quota = Quota::new(None, 8192);
         let addresses = ["192.0.2.1", "::ffff:192.0.2.1", "192.0.2.2", "::ffff:127.0.0.1"];
-        let seats = addresses.map(|address| fill(&quota, address));
-        assert_eq!(seats.each_ref().map(Vec::len), [1024, 0, 1024, 9000]);
-        drop(seats);
+        let permits = addresses.map(|address| fill(&quota, address));
+        assert_eq!(permits.each_ref().map(Vec::len), [1024, 0, 1024, 9000]);
+        drop(permits);
         assert!(quota.open.lock().is_empty());
         assert_eq!(fill(&Quota::new(None, 512), "192.0.2.1").len(), 256);
     }

@@ -6,24 +6,51 @@ use std::sync::atomic::{AtomicUsize, fence};
 use foldhash::HashMap;
 use pacenfs_drc::Fingerprint;
 use parking_lot::Mutex;
+use tokio::sync::mpsc;
 
-use super::connection::{ConnectionId, Mail, Mailbox};
 use crate::rpc::Reply;
+
+/// Later connections have greater ids.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct ConnectionId(u64);
+
+impl ConnectionId {
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+/// Bounded by the calls in flight.
+pub(super) type DeliverySender = mpsc::UnboundedSender<Delivery>;
+
+/// A reply that reaches a connection from another task.
+pub(super) enum Delivery {
+    /// To a call that this connection started.
+    Finished(Started, Reply),
+    /// To a call that it sent again, and that an older connection started.
+    Forwarded(Reply),
+}
+
+pub(super) struct Started {
+    pub call: Fingerprint,
+    pub message_len: usize,
+    pub reply_len: usize,
+}
 
 /// For each running call that was sent again, the newest connection that sent it.
 #[derive(Default)]
 pub(super) struct Redirects {
     len: AtomicUsize,
-    table: Mutex<HashMap<Fingerprint, (ConnectionId, Mailbox)>>,
+    table: Mutex<HashMap<Fingerprint, (ConnectionId, DeliverySender)>>,
 }
 
 impl Redirects {
     /// Asks for the reply to `call`. The call may have ended just before, so look again
     /// afterwards: if it is still running, its end will see this request.
-    pub fn request(&self, call: Fingerprint, id: ConnectionId, mailbox: &Mailbox) {
+    pub fn request(&self, call: Fingerprint, id: ConnectionId, sender: &DeliverySender) {
         self.change(|table| {
             if table.get(&call).is_none_or(|&(other, _)| other < id) {
-                table.insert(call, (id, mailbox.clone()));
+                table.insert(call, (id, sender.clone()));
             }
         });
         fence(SeqCst);
@@ -47,18 +74,18 @@ impl Redirects {
     pub fn forward(&self, call: Fingerprint, origin: ConnectionId, reply: &Reply) {
         fence(SeqCst);
         if self.len.load(Relaxed) > 0
-            && let Some((id, mailbox)) = self.change(|table| table.remove(&call))
+            && let Some((id, sender)) = self.change(|table| table.remove(&call))
             && id != origin
         {
             let reply = Reply { head: reply.head.clone(), payload: reply.payload.clone() };
             // If that connection is gone too, the client will send the call once more.
-            mailbox.send(Mail::Forwarded(reply)).ok();
+            sender.send(Delivery::Forwarded(reply)).ok();
         }
     }
 
     fn change<T>(
         &self,
-        change: impl FnOnce(&mut HashMap<Fingerprint, (ConnectionId, Mailbox)>) -> T,
+        change: impl FnOnce(&mut HashMap<Fingerprint, (ConnectionId, DeliverySender)>) -> T,
     ) -> T {
         let mut table = self.table.lock();
         let result = change(&mut table);

@@ -12,11 +12,12 @@ use pacenfs_xdr::Decode;
 use pacenfs_xdr::rpc::Xid;
 use rustix::event::PollFlags;
 
-use super::Shared;
-use super::mailbox::{Finished, Mailbox, Order};
-use crate::net::gate::{Gate, Unfinished};
+use super::completions::{Completions, Finished, Order};
+use super::endpoint::Endpoint;
+use super::pacing::{Demand, Senders, Ticket};
+use crate::net::admission::{AdmissionControl, Unfinished};
 use crate::rpc::{Admission, Call, Dispatcher, Protocol, Reply};
-use crate::schedule::{Demand, PacingConfig, PacingMode, Senders, TICK, Ticket};
+use crate::schedule::{PacingConfig, PacingMode, TICK};
 
 /// With more than this unread, or half the buffer, the thread runs no call itself. It only sorts
 /// them into the fair queues, which is quick enough to keep up with a flood.
@@ -27,10 +28,10 @@ const MAX_RETRIES: usize = 64;
 const MAX_RETRIES_OF_A_HOST: usize = 16;
 
 pub(super) struct Drain {
-    shared: Arc<Shared>,
-    mailbox: Arc<Mailbox>,
+    endpoint: Arc<Endpoint>,
+    completions: Arc<Completions>,
     dispatcher: Arc<Dispatcher>,
-    gate: Arc<Gate>,
+    admission: Arc<AdmissionControl>,
     inbox: Inbox,
     senders: Senders<(Route, Call), (Route, Reply)>,
     /// With pacing off, the socket is read only while fewer calls than this are running.
@@ -46,20 +47,20 @@ pub(super) struct Drain {
 
 impl Drain {
     pub fn new(
-        shared: Arc<Shared>,
-        mailbox: Arc<Mailbox>,
+        endpoint: Arc<Endpoint>,
+        completions: Arc<Completions>,
         dispatcher: Arc<Dispatcher>,
-        gate: Arc<Gate>,
+        admission: Arc<AdmissionControl>,
         config: &PacingConfig,
     ) -> io::Result<Self> {
         let now = Instant::now();
         Ok(Self {
-            inbox: Inbox::new(shared.socket.local_addr()?),
-            senders: Senders::new(config, shared.capacity, now),
-            shared,
-            mailbox,
+            inbox: Inbox::new(endpoint.socket.local_addr()?),
+            senders: Senders::new(config, endpoint.capacity, now),
+            endpoint,
+            completions,
             dispatcher,
-            gate,
+            admission,
             workers: if config.mode == PacingMode::Off { config.min_running } else { usize::MAX },
             running: 0,
             backlogged: false,
@@ -72,13 +73,13 @@ impl Drain {
 
     pub fn run(mut self) {
         loop {
-            let order = self.mailbox.collect(&mut self.finished);
+            let order = self.completions.collect(&mut self.finished);
             let reading = order == Order::Serve;
             let more = reading && self.receive();
             let now = Instant::now();
             self.tick(now);
             let wake = self.advance(now);
-            *self.shared.published.lock() = (self.senders.counts(), self.senders.bytes());
+            *self.endpoint.counts.lock() = self.senders.counts();
             self.flush();
             if order == Order::Quit || !reading && self.senders.bytes() == 0 {
                 return;
@@ -96,9 +97,9 @@ impl Drain {
             return false;
         }
         // Besides an empty socket, errors concern one datagram, and its sender will try again.
-        let count = self.inbox.receive(&self.shared.socket, max).unwrap_or(0);
+        let count = self.inbox.receive(&self.endpoint.socket, max).unwrap_or(0);
         self.backlogged = count == BATCH
-            && self.shared.socket_state().used > BACKLOG.min(self.shared.capacity / 2);
+            && self.endpoint.socket_state().used > BACKLOG.min(self.endpoint.capacity / 2);
         let now = Instant::now();
         for index in 0..count {
             let (message, route) = self.inbox.get(index);
@@ -113,7 +114,7 @@ impl Drain {
         let Some(Ok(xid)) = message.get(..4).map(Xid::from_bytes) else { return };
         let demand =
             |reply_len| Demand { from: remote, xid, message_len: message.len(), reply_len };
-        let peer = self.dispatcher.peer(remote, local, Protocol::Udp, self.shared.transfer_size);
+        let peer = self.dispatcher.peer(remote, local, Protocol::Udp, self.endpoint.transfer_size);
         match self.dispatcher.admit(peer, &message) {
             Admission::Run(call) => {
                 if let Some(ticket) = self.senders.admit(demand(call.reply_len()), now) {
@@ -128,7 +129,7 @@ impl Drain {
             }
             Admission::Later if self.may_retry(remote.ip()) => self.retries.push((route, message)),
             Admission::Later => self.senders.note_shed(),
-            Admission::Merged(_) | Admission::Ignore => self.senders.note_uninvited(),
+            Admission::Merged(_) | Admission::Ignore => self.senders.note_uncredited(),
         }
     }
 
@@ -139,7 +140,7 @@ impl Drain {
     fn tick(&mut self, now: Instant) {
         if now >= self.next_tick {
             self.next_tick = now + TICK;
-            self.senders.observe(self.shared.socket_state());
+            self.senders.observe(self.endpoint.socket_state());
             for (route, message) in std::mem::take(&mut self.retries) {
                 self.admit(route, message, now);
             }
@@ -175,15 +176,15 @@ impl Drain {
         let outcome = if self.backlogged {
             Err(Unfinished::Waiting(Box::new(call)))
         } else {
-            self.gate.try_run(call)
+            self.admission.try_run(call)
         };
         match outcome {
             Ok(reply) => answer(&mut self.senders, (ticket, route, reply), now),
             Err(unfinished) => {
-                let mailbox = self.mailbox.clone();
+                let completions = self.completions.clone();
                 self.running += 1;
-                self.gate.finish(unfinished, route.remote, move |reply| {
-                    mailbox.post((ticket, route, reply));
+                self.admission.finish(unfinished, route.remote, move |reply| {
+                    completions.post((ticket, route, reply));
                 });
             }
         }
@@ -195,7 +196,7 @@ impl Drain {
                 let padding = pacenfs_xdr::padding(reply.payload.len());
                 (*route, [&reply.head[..], &reply.payload, padding].map(IoSlice::new))
             });
-            let done = match datagram::send(&self.shared.socket, datagrams) {
+            let done = match datagram::send(&self.endpoint.socket, datagrams) {
                 Ok(sent) => sent,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
                 Err(error) => {
@@ -214,7 +215,7 @@ impl Drain {
         let retry = (!self.retries.is_empty()).then_some(self.next_tick);
         let wake = wake.into_iter().chain(retry).min();
         let timeout = wake.map(|wake| wake.saturating_duration_since(Instant::now()));
-        self.mailbox.wait(&self.shared.socket, events, timeout);
+        self.completions.wait(&self.endpoint.socket, events, timeout);
     }
 }
 

@@ -1,4 +1,5 @@
-//! Notices a connection that stands still with a call half sent or a reply unread, or is idle.
+//! A connection's timers: for retries, for a stall with a call half sent or a reply unread, and
+//! for idleness.
 
 use std::pin::Pin;
 use std::task::Context;
@@ -9,18 +10,38 @@ use tokio::time::{Sleep, sleep};
 const PERIOD: Duration = Duration::from_millis(250);
 
 /// How long it may stand still with memory that others are asking for, or during a shutdown.
-pub(super) const SHORT_PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const SHORT_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// A trickle of fewer bytes than this, that completes no message, is standing still.
+/// A trickle of fewer bytes than this, that completes no message, is a stall.
 const PROGRESS: usize = 16 << 10;
+
+/// How often to ask again for memory, or for a call to be admitted.
+const RETRY: Duration = Duration::from_millis(10);
+/// A call that is put off again and again waits for a name server, which can take many seconds.
+const SLOWEST_RETRY: Duration = Duration::from_millis(250);
+
+#[derive(Default)]
+pub(super) struct Timers {
+    pub retry: RetryTimer,
+    pub stall: StallTimer,
+    pub idle: IdleTimer,
+}
+
+impl Timers {
+    pub fn note_call(&mut self) {
+        self.retry.slowed = None;
+        self.stall.note_progress();
+        self.idle.reset();
+    }
+}
 
 /// A timer that exists only while it is needed, so that an idle connection seldom wakes.
 #[derive(Default)]
-pub(super) struct Alarm(Option<Pin<Box<Sleep>>>);
+struct Alarm(Option<Pin<Box<Sleep>>>);
 
 impl Alarm {
     /// Whether `period` has passed since it was set. It is set afresh when it rings.
-    pub fn rings(&mut self, period: Duration, cx: &mut Context<'_>) -> bool {
+    fn rings(&mut self, period: Duration, cx: &mut Context<'_>) -> bool {
         let mut rang = false;
         while self.0.get_or_insert_with(|| Box::pin(sleep(period))).as_mut().poll(cx).is_ready() {
             (self.0, rang) = (None, true);
@@ -30,15 +51,31 @@ impl Alarm {
 }
 
 #[derive(Default)]
-pub(super) struct Watchdog {
+pub(super) struct RetryTimer {
+    alarm: Alarm,
+    /// The period, if it is longer than [`RETRY`].
+    slowed: Option<Duration>,
+}
+
+impl RetryTimer {
+    pub fn back_off(&mut self) {
+        self.slowed = Some(SLOWEST_RETRY.min(self.slowed.unwrap_or(RETRY) * 5 / 4));
+    }
+
+    pub fn is_due(&mut self, cx: &mut Context<'_>) -> bool {
+        self.alarm.rings(self.slowed.unwrap_or(RETRY), cx)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct StallTimer {
     alarm: Alarm,
     moved: usize,
     still_for: Duration,
     rivals: Option<u64>,
-    ignores_progress: bool,
 }
 
-impl Watchdog {
+impl StallTimer {
     pub fn note_bytes(&mut self, len: usize) {
         self.moved = self.moved.saturating_add(len);
     }
@@ -52,25 +89,28 @@ impl Watchdog {
         !self.still_for.is_zero()
     }
 
-    /// From now on all waiting counts, so that a slow reader cannot hold up a shutdown.
-    pub fn ignore_progress(&mut self) {
-        self.ignores_progress = true;
-    }
-
     /// Whether the connection has stood still too long. `rivals` counts the times that others were
-    /// refused memory, if this connection holds any.
-    pub fn barks(&mut self, patience: Duration, rivals: Option<u64>, cx: &mut Context<'_>) -> bool {
+    /// refused memory, if this connection holds any. When it `is_stopping` all waiting counts, so
+    /// that a slow reader cannot hold up a shutdown.
+    pub fn has_expired(
+        &mut self,
+        timeout: Duration,
+        is_stopping: bool,
+        rivals: Option<u64>,
+        cx: &mut Context<'_>,
+    ) -> bool {
         if !self.alarm.rings(PERIOD, cx) {
             return false;
         }
         let before = std::mem::replace(&mut self.rivals, rivals);
-        if self.moved >= PROGRESS && !self.ignores_progress {
+        if self.moved >= PROGRESS && !is_stopping {
             (self.moved, self.still_for) = Default::default();
             return false;
         }
         self.still_for += PERIOD;
         let contested = before.zip(rivals).is_some_and(|(before, now)| now > before);
-        self.still_for >= if contested { patience.min(SHORT_PATIENCE) } else { patience }
+        self.still_for
+            >= if contested || is_stopping { timeout.min(SHORT_TIMEOUT) } else { timeout }
     }
 }
 
@@ -84,12 +124,12 @@ pub(super) struct IdleTimer {
 impl IdleTimer {
     const LOOKS: u32 = 4;
 
-    pub fn note_call(&mut self) {
+    pub fn reset(&mut self) {
         self.looks_since_call = 0;
     }
 
     /// Whether the last call was longer ago than `timeout`. It may be a quarter late.
-    pub fn has_run_out(&mut self, timeout: Duration, cx: &mut Context<'_>) -> bool {
+    pub fn has_expired(&mut self, timeout: Duration, cx: &mut Context<'_>) -> bool {
         self.looks_since_call += u32::from(self.alarm.rings(timeout / Self::LOOKS, cx));
         self.looks_since_call > Self::LOOKS
     }

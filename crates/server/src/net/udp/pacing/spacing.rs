@@ -1,6 +1,8 @@
-//! Spaces large UDP replies for a client that loses them when they come in bursts.
+//! Loss-based rate control, which spaces large UDP replies for a client that loses them in bursts.
 //!
-//! A resend of a call that was already answered says that the reply was lost.
+//! A resend of a call that was already answered says that the reply was lost. A loss cuts the rate
+//! by a factor, and the rate grows the faster the longer none occurs. Spacing starts only after a
+//! burst of losses, and ends above [`MAX_RATE`] or when slowing down does not help.
 
 use std::hash::BuildHasher;
 use std::net::SocketAddr;
@@ -41,7 +43,7 @@ const GROWTH_PERIOD: Duration = Duration::from_millis(20);
 /// Replies per loss above which a halving of the rate should have ended the losses.
 const SPARSE: u32 = 6;
 
-/// How much of a late wake-up is made good.
+/// How much of a late wake-up the next reply may make up for.
 const CATCH_UP: Duration = Duration::from_micros(500);
 
 /// A resend sooner than this after the reply crossed it on the way, or is a duplicate packet.

@@ -1,4 +1,8 @@
 //! The UDP clients: what each may keep in the server, and when its replies may leave.
+//!
+//! A call is charged to its sender from [`Senders::admit`] until its reply leaves. Each sender has
+//! a window of calls that may run, set by AIMD: a prompt reply adds one, and a long hold takes an
+//! eighth. Held replies leave round robin as credit and spacing allow, and always by [`MAX_HOLD`].
 
 use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
@@ -7,9 +11,9 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use pacenfs_xdr::rpc::Xid;
 
-use super::invitations::{Invitations, Invited, SocketState, footprint};
+use super::credits::{Credit, CreditPool, SocketState, footprint};
 use super::spacing::{History, LARGE_REPLY, Spacing};
-use super::{CALL_OVERHEAD, PacingConfig, PacingMode, cost};
+use crate::schedule::{CALL_OVERHEAD, PacingConfig, PacingMode, cost};
 
 /// No reply is held longer. Clients time out at 40 ms or more.
 pub(super) const MAX_HOLD: Duration = Duration::from_millis(19);
@@ -17,10 +21,10 @@ pub(super) const MAX_HOLD: Duration = Duration::from_millis(19);
 /// A longer hold makes the client's later calls wait before they run, rather than after.
 const LONG_HOLD: Duration = Duration::from_millis(6);
 
-/// How often invitations are checked for having lapsed, while calls flow or replies are held.
+/// How often credit is checked for having lapsed, while calls flow or replies are held.
 const SWEEP: Duration = Duration::from_millis(2);
 
-/// The least window, and that after an audit or a loss, when many calls would start at once.
+/// The least window, and that after a resync or a loss, when many calls would start at once.
 const MIN_WINDOW: usize = 2;
 const RESTART_WINDOW: usize = 8;
 
@@ -62,8 +66,8 @@ struct Sender<C, R> {
     window: usize,
     parked: VecDeque<(Ticket, C)>,
     held: VecDeque<Held<R>>,
-    invited: Invited,
-    /// It is in `Senders::inviting`.
+    credit: Credit,
+    /// It is in `Ledger::credited`.
     listed: bool,
     spacing: Spacing,
 }
@@ -79,20 +83,19 @@ pub(crate) struct Senders<C, R> {
     table: HashMap<SocketAddr, Sender<C, R>>,
     /// Those with replies held, the longest unserved first.
     holding: VecDeque<SocketAddr>,
-    /// At the last sweep, some sender was being audited.
-    auditing: bool,
+    /// At the last sweep, some sender was in a resync.
+    resyncing: bool,
     next_sweep: Instant,
     next_purge: Instant,
-    shared: Shared<C, R>,
+    ledger: Ledger<C, R>,
 }
 
 /// Everything that a sender's calls and replies touch besides its own entry.
-struct Shared<C, R> {
+struct Ledger<C, R> {
     config: PacingConfig,
-    bytes: usize,
     address_bytes: HashMap<IpAddr, usize>,
-    invitations: Invitations,
-    inviting: Vec<SocketAddr>,
+    credits: CreditPool,
+    credited: Vec<SocketAddr>,
     history: History,
     to_start: VecDeque<(Ticket, C)>,
     to_send: Vec<R>,
@@ -101,6 +104,7 @@ struct Shared<C, R> {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Counts {
+    pub bytes: usize,
     pub shed: u64,
     pub held: u64,
     pub lost: u64,
@@ -109,24 +113,23 @@ pub(crate) struct Counts {
 impl<C, R> Senders<C, R> {
     /// `capacity` is that of the socket's receive buffer.
     pub fn new(config: &PacingConfig, capacity: usize, now: Instant) -> Self {
-        let shared = Shared {
+        let ledger = Ledger {
             config: config.clone(),
-            bytes: 0,
             address_bytes: HashMap::default(),
-            invitations: Invitations::new(capacity),
-            inviting: Vec::new(),
+            credits: CreditPool::new(capacity),
+            credited: Vec::new(),
             history: History::default(),
             to_start: VecDeque::new(),
             to_send: Vec::new(),
             counts: Counts::default(),
         };
         let (table, holding) = Default::default();
-        Self { table, holding, auditing: false, next_sweep: now, next_purge: now, shared }
+        Self { table, holding, resyncing: false, next_sweep: now, next_purge: now, ledger }
     }
 
     /// The cost of all calls whose replies have not left.
     pub fn bytes(&self) -> usize {
-        self.shared.bytes
+        self.ledger.counts.bytes
     }
 
     /// How many senders the table holds.
@@ -135,21 +138,21 @@ impl<C, R> Senders<C, R> {
     }
 
     pub fn counts(&self) -> Counts {
-        self.shared.counts
+        self.ledger.counts
     }
 
     pub fn observe(&mut self, socket: SocketState) {
-        self.shared.invitations.observe(socket);
+        self.ledger.credits.observe(socket);
     }
 
     /// Counts a call that found no room elsewhere.
     pub fn note_shed(&mut self) {
-        self.shared.counts.shed += 1;
+        self.ledger.counts.shed += 1;
     }
 
     /// Notes a datagram that is no new call, such as a resend of one that is still running.
-    pub fn note_uninvited(&mut self) {
-        self.shared.invitations.note_uninvited();
+    pub fn note_uncredited(&mut self) {
+        self.ledger.credits.note_uncredited();
     }
 
     /// Takes in a call, unless its reply is about to leave or its sender is past a bound.
@@ -159,35 +162,35 @@ impl<C, R> Senders<C, R> {
             self.note_shed();
             return None;
         }
-        let shared = &mut self.shared;
-        let sender = self.table.entry(from).or_insert_with(|| shared.new_sender(now));
+        let ledger = &mut self.ledger;
+        let sender = self.table.entry(from).or_insert_with(|| ledger.new_sender(now));
         if sender.held.iter().any(|held| held.ticket.0.xid == xid) {
-            shared.invitations.note_uninvited();
+            ledger.credits.note_uncredited();
             return None;
         }
-        shared.invitations.take_up(&mut sender.invited, xid, footprint(message_len), now);
+        ledger.credits.consume(&mut sender.credit, xid, footprint(message_len), now);
         if reply_len >= LARGE_REPLY
-            && let Some(reply) = shared.history.take_lost(from, xid, now)
+            && let Some(reply) = ledger.history.take_lost(from, xid, now)
         {
-            shared.counts.lost += 1;
+            ledger.counts.lost += 1;
             sender.spacing.lose(reply, now);
             if sender.spacing.is_on() {
                 sender.window = sender.window.min(RESTART_WINDOW);
             }
         }
         let ticket = Ticket(demand);
-        shared.charge(sender, &ticket).then_some(ticket)
+        ledger.charge(sender, &ticket).then_some(ticket)
     }
 
     /// Hands the call to [`Self::next_to_start`]: at once, unless its sender's replies pile up.
     pub fn start(&mut self, ticket: Ticket, call: C) {
         let Some(sender) = self.table.get_mut(&ticket.from()) else { return };
         sender.parked.push_back((ticket, call));
-        self.shared.unpark(sender);
+        self.ledger.unpark(sender);
     }
 
     pub fn next_to_start(&mut self) -> Option<(Ticket, C)> {
-        self.shared.to_start.pop_front()
+        self.ledger.to_start.pop_front()
     }
 
     /// Hands a reply of `len` bytes to [`Self::replies_to_send`], now or within [`MAX_HOLD`].
@@ -196,10 +199,10 @@ impl<C, R> Senders<C, R> {
         let Some(sender) = self.table.get_mut(&from) else { return };
         let held = Held { ticket, len, since: now, reply };
         // Those who already wait for room in the socket come first, unless this one asks little.
-        let is_light = sender.invited.is_light(footprint(held.ticket.0.message_len));
+        let is_light = sender.credit.is_light(footprint(held.ticket.0.message_len));
         let in_turn = self.holding.is_empty() || is_light && sender.held.is_empty();
-        if in_turn && self.shared.may_send(sender, &held.ticket, len, now) {
-            return self.shared.send(sender, held, now);
+        if in_turn && self.ledger.may_send(sender, &held.ticket, len, now) {
+            return self.ledger.send(sender, held, now);
         }
         if sender.held.is_empty() {
             self.holding.push_back(from);
@@ -208,13 +211,13 @@ impl<C, R> Senders<C, R> {
     }
 
     pub fn replies_to_send(&mut self) -> impl Iterator<Item = R> {
-        self.shared.to_send.drain(..)
+        self.ledger.to_send.drain(..)
     }
 
     /// Lets go the replies whose time has come, one for each sender in turn. Returns when to call
     /// it again, if nothing else happens first.
     pub fn release(&mut self, now: Instant) -> Option<Instant> {
-        self.shared.invitations.end_batch();
+        self.ledger.credits.end_batch();
         self.sweep(now);
         let mut wake = self.next_sweep;
         let mut waiting = Vec::new();
@@ -223,43 +226,43 @@ impl<C, R> Senders<C, R> {
             let Some(held) = sender.held.pop_front() else { continue };
             let deadline = held.since + MAX_HOLD;
             if now >= deadline {
-                let invites = footprint(held.ticket.0.message_len);
-                self.shared.invitations.invite(&mut sender.invited, invites, now);
-            } else if !self.shared.may_send(sender, &held.ticket, held.len, now) {
+                let next_call = footprint(held.ticket.0.message_len);
+                self.ledger.credits.grant(&mut sender.credit, next_call, now);
+            } else if !self.ledger.may_send(sender, &held.ticket, held.len, now) {
                 wake = wake.min(deadline).min(sender.spacing.wait(now).unwrap_or(deadline));
                 sender.held.push_front(held);
                 waiting.push(from);
                 continue;
             }
-            self.shared.send(sender, held, now);
+            self.ledger.send(sender, held, now);
             if !sender.held.is_empty() {
                 self.holding.push_back(from);
             }
         }
         self.holding.extend(waiting);
-        (self.auditing || !self.holding.is_empty()).then_some(wake)
+        (self.resyncing || !self.holding.is_empty()).then_some(wake)
     }
 
     fn sweep(&mut self, now: Instant) {
         if now < self.next_sweep {
             return;
         }
-        (self.next_sweep, self.auditing) = (now + SWEEP, false);
-        let mut inviting = std::mem::take(&mut self.shared.inviting);
-        inviting.retain(|from| {
+        (self.next_sweep, self.resyncing) = (now + SWEEP, false);
+        let mut credited = std::mem::take(&mut self.ledger.credited);
+        credited.retain(|from| {
             let Some(sender) = self.table.get_mut(from) else { return false };
-            self.shared.review(sender, now);
-            self.auditing |= sender.invited.is_audited();
-            sender.listed = sender.invited.is_audited() || !sender.invited.is_empty();
+            self.ledger.review(sender, now);
+            self.resyncing |= sender.credit.is_resyncing();
+            sender.listed = sender.credit.is_resyncing() || !sender.credit.is_empty();
             sender.listed
         });
-        self.shared.inviting = inviting;
-        self.shared.invitations.end_reviews();
+        self.ledger.credited = credited;
+        self.ledger.credits.end_reviews();
     }
 
     /// Whether the table holds `from` or has room for it, if need be by forgetting idle senders.
     fn has_entry_for(&mut self, from: SocketAddr, now: Instant) -> bool {
-        let max = self.shared.config.udp_total_bytes / CALL_OVERHEAD;
+        let max = self.ledger.config.udp_total_bytes / CALL_OVERHEAD;
         if self.known() < max || self.table.contains_key(&from) {
             return true;
         }
@@ -267,18 +270,18 @@ impl<C, R> Senders<C, R> {
         if now >= self.next_purge {
             self.table.retain(|_, sender| {
                 if sender.calls == 0 {
-                    self.shared.invitations.forget(&mut sender.invited);
+                    self.ledger.credits.forget(&mut sender.credit);
                 }
                 sender.calls > 0
             });
-            self.shared.inviting.retain(|from| self.table.contains_key(from));
+            self.ledger.credited.retain(|from| self.table.contains_key(from));
             self.next_purge = if self.known() > max / 8 * 7 { now + SWEEP } else { now };
         }
         self.known() < max
     }
 }
 
-impl<C, R> Shared<C, R> {
+impl<C, R> Ledger<C, R> {
     fn new_sender(&self, now: Instant) -> Sender<C, R> {
         Sender {
             calls: 0,
@@ -286,18 +289,18 @@ impl<C, R> Shared<C, R> {
             window: self.config.udp_client_calls,
             parked: VecDeque::new(),
             held: VecDeque::new(),
-            invited: Invited::new(now),
+            credit: Credit::new(now),
             listed: false,
             spacing: Spacing::default(),
         }
     }
 
-    /// Counts a call against the bounds, if it fits. No address may keep more than is still free,
-    /// and no port more than its address has left. So the longest queues are shed first, and a
+    /// Counts a call against the bounds, if it fits. What its address and its port hold must
+    /// together fit in the memory that is free. So the longest queues are shed first, and a
     /// newcomer finds room.
     fn charge(&mut self, sender: &mut Sender<C, R>, ticket: &Ticket) -> bool {
         let (cost, address) = (ticket.cost(), ticket.from().ip());
-        let free = self.config.udp_total_bytes.saturating_sub(self.bytes);
+        let free = self.config.udp_total_bytes.saturating_sub(self.counts.bytes);
         let address_bytes = self.address_bytes.get(&address).copied().unwrap_or(0) + cost;
         let is_within_own = sender.calls < self.config.udp_client_calls
             && sender.bytes + cost <= self.config.udp_client_bytes;
@@ -305,7 +308,7 @@ impl<C, R> Shared<C, R> {
         if fits {
             sender.calls += 1;
             sender.bytes += cost;
-            self.bytes += cost;
+            self.counts.bytes += cost;
             self.address_bytes.insert(address, address_bytes);
         } else {
             self.counts.shed += 1;
@@ -322,7 +325,7 @@ impl<C, R> Shared<C, R> {
         let (cost, address) = (ticket.cost(), ticket.from().ip());
         sender.calls -= 1;
         sender.bytes -= cost;
-        self.bytes -= cost;
+        self.counts.bytes -= cost;
         if let Some(bytes) = self.address_bytes.get_mut(&address) {
             *bytes -= cost;
             if *bytes == 0 {
@@ -337,9 +340,9 @@ impl<C, R> Shared<C, R> {
     }
 
     fn review(&mut self, sender: &mut Sender<C, R>, now: Instant) {
-        let was_audited = sender.invited.is_audited();
-        self.invitations.review(&mut sender.invited, now);
-        if was_audited && !sender.invited.is_audited() {
+        let was_resyncing = sender.credit.is_resyncing();
+        self.credits.review(&mut sender.credit, now);
+        if was_resyncing && !sender.credit.is_resyncing() {
             sender.window = sender.window.min(sender.started().max(RESTART_WINDOW));
             self.unpark(sender);
         }
@@ -347,14 +350,14 @@ impl<C, R> Shared<C, R> {
 
     fn unpark(&mut self, sender: &mut Sender<C, R>) {
         while sender.started() < sender.window
-            && !sender.invited.is_audited()
+            && !sender.credit.is_resyncing()
             && let Some(call) = sender.parked.pop_front()
         {
             self.to_start.push_back(call);
         }
     }
 
-    /// If so, the call that the reply invites has been given room.
+    /// If so, the sender has been granted credit for its next call.
     fn may_send(
         &mut self,
         sender: &mut Sender<C, R>,
@@ -362,10 +365,10 @@ impl<C, R> Shared<C, R> {
         len: usize,
         now: Instant,
     ) -> bool {
-        let invites = footprint(ticket.0.message_len);
+        let next_call = footprint(ticket.0.message_len);
         self.config.mode != PacingMode::Adaptive
             || (len < LARGE_REPLY || sender.spacing.wait(now).is_none())
-                && self.invitations.try_invite(&mut sender.invited, invites, now)
+                && self.credits.try_grant(&mut sender.credit, next_call, now)
     }
 
     fn send(&mut self, sender: &mut Sender<C, R>, held: Held<R>, now: Instant) {
@@ -379,9 +382,9 @@ impl<C, R> Shared<C, R> {
                 self.history.remember(from, xid, sent);
             }
         }
-        if !sender.listed && !sender.invited.is_empty() {
+        if !sender.listed && !sender.credit.is_empty() {
             sender.listed = true;
-            self.inviting.push(from);
+            self.credited.push(from);
         }
         self.counts.held += u64::from(now > since);
         sender.window = if now - since > LONG_HOLD {

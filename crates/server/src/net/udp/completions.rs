@@ -1,4 +1,4 @@
-//! How the rest of the server reaches the UDP thread.
+//! The queue that brings replies, and the order to stop, to the UDP thread.
 
 use std::io;
 use std::net::UdpSocket;
@@ -9,8 +9,8 @@ use pacenfs_os::datagram::Route;
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use super::pacing::Ticket;
 use crate::rpc::Reply;
-use crate::schedule::Ticket;
 
 pub(super) type Finished = (Ticket, Route, Reply);
 
@@ -23,7 +23,7 @@ pub(super) enum Order {
     Quit,
 }
 
-pub(super) struct Mailbox {
+pub(super) struct Completions {
     waker: Waker,
     contents: Mutex<Contents>,
 }
@@ -39,7 +39,7 @@ struct Contents {
     asleep: bool,
 }
 
-impl Mailbox {
+impl Completions {
     pub fn new() -> io::Result<Self> {
         Ok(Self { waker: Waker::new()?, contents: Mutex::default() })
     }
@@ -52,7 +52,7 @@ impl Mailbox {
         self.change(|contents| contents.order = order);
     }
 
-    /// Moves the replies to `into`, and returns the standing order.
+    /// Moves the replies to `into`, and returns the latest order.
     pub fn collect(&self, into: &mut Vec<Finished>) -> Order {
         let mut contents = self.contents.lock();
         contents.fresh = false;
@@ -60,7 +60,7 @@ impl Mailbox {
         contents.order
     }
 
-    /// Sleeps until there is mail, `socket` has one of `events`, or `timeout` has passed.
+    /// Sleeps until something is posted, `socket` has one of `events`, or `timeout` has passed.
     pub fn wait(&self, socket: &UdpSocket, events: PollFlags, timeout: Option<Duration>) {
         {
             let mut contents = self.contents.lock();

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use pacenfs_xdr::rpc::Xid;
 
-use super::{Agenda, KIB, MICROSECOND, MILLISECOND, address};
-use crate::schedule::{Demand, PacingConfig, PacingMode, Senders, SocketState, TICK, Ticket};
+use crate::net::udp::pacing::{Demand, Senders, SocketState, Ticket};
+use crate::schedule::tests::{Agenda, KIB, MICROSECOND, MILLISECOND, address};
+use crate::schedule::{PacingConfig, PacingMode, TICK};
 
 /// What the kernel grants under its default `rmem_max`.
 pub const SMALL_BUFFER: usize = 2 * 212_992;
@@ -245,7 +246,7 @@ impl World {
         let demand =
             Demand { from: address(call.0, 1), xid: Xid(call.1), message_len: call_len, reply_len };
         if self.running.contains(&call) {
-            self.senders.note_uninvited();
+            self.senders.note_uncredited();
         } else if let Some(ticket) = self.senders.admit(demand, now) {
             self.running.insert(call);
             self.senders.start(ticket, call);

@@ -1,4 +1,5 @@
-//! Lets calls through to the store: at once while there is room, else in the scheduler's order.
+//! Admission control: a call reaches the store at once while there is room, else in the
+//! scheduler's order.
 //!
 //! Each class of call has a lane of its own, so a GETATTR never waits behind slow WRITEs.
 
@@ -15,17 +16,19 @@ use tokio::task::unconstrained;
 use tokio_util::sync::CancellationToken;
 
 use crate::rpc::{Call, Class, Reply};
-use crate::schedule::{self, Ceilings, Lane, PacingConfig, PacingMode, PacingStats, Slot, Starts};
-use crate::writeback::WriteBack;
+use crate::schedule::{
+    self, Lane, PacingConfig, PacingMode, PacingStats, RateLimits, Rates, Slot, Starts,
+};
 
 /// With this part of the dirty bound used, quick writes no longer show that the disk keeps up.
 const NEARLY_FULL: f32 = 0.9;
 
 const LANES: usize = Class::Commit as usize + 1;
 
+type DirtyFraction = Box<dyn Fn() -> f32 + Send + Sync>;
 type Running = Pin<Box<dyn Future<Output = Reply> + Send>>;
 
-/// A call whose reply is not ready. Hand it to [`Gate::finish`] or [`Gate::resume`].
+/// A call whose reply is not ready. Hand it to [`AdmissionControl::finish`] or [`AdmissionControl::resume`].
 pub(super) enum Unfinished {
     Waiting(Box<Call>),
     Running(Class, Running),
@@ -36,19 +39,19 @@ struct Job {
     deliver: Box<dyn FnOnce(Reply) + Send>,
 }
 
-pub(super) struct Gate {
+pub(super) struct AdmissionControl {
     mode: PacingMode,
     lanes: [Lane<Job>; LANES],
-    ceilings: Mutex<Ceilings>,
-    /// Ends the waits that ceilings impose.
+    rate_limits: Mutex<RateLimits>,
+    /// Ends the waits that rate limits impose.
     stopping: CancellationToken,
-    write_back: Arc<WriteBack>,
+    dirty_fraction: DirtyFraction,
     runtime: Handle,
     origin: Instant,
 }
 
-impl Gate {
-    pub fn new(config: &PacingConfig, write_back: Arc<WriteBack>) -> Self {
+impl AdmissionControl {
+    pub fn new(config: &PacingConfig, dirty_fraction: DirtyFraction) -> Self {
         // Stable writes to a file share one sync at a time. Holding some back gains no fairness,
         // and makes the disk sync more often.
         let min_running = config.min_running.max(config.max_running / 2);
@@ -59,9 +62,9 @@ impl Gate {
             lanes: std::array::from_fn(|lane| {
                 Lane::new(if is_wide(lane) { &wide } else { config })
             }),
-            ceilings: Mutex::default(),
+            rate_limits: Mutex::default(),
             stopping: CancellationToken::new(),
-            write_back,
+            dirty_fraction,
             runtime: Handle::current(),
             origin: Instant::now(),
         }
@@ -70,7 +73,7 @@ impl Gate {
     /// Polls the call once, right here, if its lane has room.
     pub fn try_run(&self, call: Call) -> Result<Reply, Unfinished> {
         let class = call.class();
-        if call.share().has_ceiling() || !self.lane(class).has_room() {
+        if rates(&call).is_limited() || !self.lane(class).has_room() {
             return Err(Unfinished::Waiting(Box::new(call)));
         }
         let mut running: Running = Box::pin(call.run());
@@ -89,8 +92,8 @@ impl Gate {
         deliver: impl FnOnce(Reply) + Send + 'static,
     ) {
         match call {
-            Unfinished::Waiting(call) if call.share().has_ceiling() => {
-                self.enqueue_under_ceiling(from, Job { call, deliver: Box::new(deliver) });
+            Unfinished::Waiting(call) if rates(&call).is_limited() => {
+                self.enqueue_rate_limited(from, Job { call, deliver: Box::new(deliver) });
             }
             Unfinished::Waiting(call) => {
                 self.enqueue(from, Job { call, deliver: Box::new(deliver) });
@@ -101,8 +104,8 @@ impl Gate {
         }
     }
 
-    /// Lets calls that wait for a ceiling go, so that a shutdown need not wait for them.
-    pub fn lift_ceilings(&self) {
+    /// Lets calls that wait for a rate limit go, so that a shutdown need not wait for them.
+    pub fn lift_rate_limits(&self) {
         self.stopping.cancel();
     }
 
@@ -117,16 +120,16 @@ impl Gate {
     }
 
     /// The call waits outside the lanes, where it takes no one's slot.
-    fn enqueue_under_ceiling(self: &Arc<Self>, from: SocketAddr, job: Job) {
-        let (share, bytes) = (job.call.share(), job.call.data_len() as u64);
-        let wait = self.ceilings.lock().book(from.ip(), share, bytes, self.origin.elapsed());
+    fn enqueue_rate_limited(self: &Arc<Self>, from: SocketAddr, job: Job) {
+        let (rates, bytes) = (rates(&job.call), job.call.data_len() as u64);
+        let wait = self.rate_limits.lock().book(from.ip(), rates, bytes, self.origin.elapsed());
         if wait.is_zero() {
             return self.enqueue(from, job);
         }
-        let gate = self.clone();
+        let admission = self.clone();
         self.runtime.spawn(async move {
-            gate.stopping.run_until_cancelled(tokio::time::sleep(wait)).await;
-            gate.enqueue(from, job);
+            admission.stopping.run_until_cancelled(tokio::time::sleep(wait)).await;
+            admission.enqueue(from, job);
         });
     }
 
@@ -168,10 +171,14 @@ impl Gate {
 
     async fn in_slot(self: Arc<Self>, class: Class, slot: Slot, running: Running) -> Reply {
         let reply = running.await;
-        let is_saturated =
-            || class == Class::Write && self.write_back.dirty_fraction() >= NEARLY_FULL;
+        let is_saturated = || class == Class::Write && (self.dirty_fraction)() >= NEARLY_FULL;
         // The slot is free before the reply can bring the client's next call.
         self.start(self.lane(class).leave(slot, self.origin.elapsed(), is_saturated));
         reply
     }
+}
+
+fn rates(call: &Call) -> Rates {
+    let share = call.share();
+    Rates { bytes: share.bytes_per_second, calls: share.calls_per_second }
 }

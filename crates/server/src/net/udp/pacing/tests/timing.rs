@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use super::socket_model::{Profile, SMALL_BUFFER, World};
-use super::{KIB, MICROSECOND, MILLISECOND, SECOND, fairness};
+use crate::net::udp::pacing::transfer_size;
 use crate::schedule::PacingMode::{Adaptive, Fixed};
-use crate::schedule::{PacingConfig, PacingMode, transfer_size};
+use crate::schedule::tests::{KIB, MICROSECOND, MILLISECOND, SECOND, fairness};
+use crate::schedule::{PacingConfig, PacingMode};
 
 const LARGE_BUFFER: usize = 32 << 20;
 const HOLD_LIMIT: Duration = Duration::from_millis(20);
@@ -42,7 +43,7 @@ fn a_small_socket_never_overflows_while_its_reader_is_kept_from_running() {
 }
 
 #[test]
-fn fewer_calls_are_invited_when_they_take_more_room_than_was_thought() {
+fn fewer_calls_get_credit_when_they_take_more_room_than_was_thought() {
     let mut world = busy_writers(Adaptive, 8 * KIB);
     world.frame_size = 8192;
     world.run(SECOND);

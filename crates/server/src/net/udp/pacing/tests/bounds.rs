@@ -8,8 +8,9 @@ use pacenfs_xdr::rpc::Xid;
 use proptest::prelude::*;
 
 use super::socket_model::SMALL_BUFFER;
-use super::{KIB, MICROSECOND, MILLISECOND, address, seeded};
-use crate::schedule::{Demand, PacingConfig, Senders, cost};
+use crate::net::udp::pacing::{Demand, Senders};
+use crate::schedule::tests::{KIB, MICROSECOND, MILLISECOND, address, seeded};
+use crate::schedule::{PacingConfig, cost};
 
 fn demand(from: SocketAddr, xid: usize, message_len: usize) -> Demand {
     Demand { from, xid: Xid(xid as u32), message_len, reply_len: 128 }

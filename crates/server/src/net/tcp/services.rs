@@ -1,0 +1,38 @@
+//! What the listener and all of its connections use.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use super::memory::Pool;
+use super::redirects::Redirects;
+use crate::net::admission::AdmissionControl;
+use crate::rpc::Dispatcher;
+use crate::schedule::PacingConfig;
+
+pub(super) struct Services {
+    pub dispatcher: Arc<Dispatcher>,
+    pub admission: Arc<AdmissionControl>,
+    pub config: PacingConfig,
+    pub pool: Arc<Pool>,
+    pub redirects: Redirects,
+    pub counts: ConnectionCounts,
+}
+
+#[derive(Default)]
+pub(super) struct ConnectionCounts {
+    pub open: AtomicUsize,
+    pub refused: AtomicU64,
+    pub stalled: AtomicU64,
+}
+
+impl Services {
+    pub fn new(
+        dispatcher: Arc<Dispatcher>,
+        admission: Arc<AdmissionControl>,
+        config: PacingConfig,
+    ) -> Self {
+        let pool = Arc::new(Pool::new(config.tcp_total_bytes, config.tcp_connection_bytes));
+        let (redirects, counts) = Default::default();
+        Self { dispatcher, admission, config, pool, redirects, counts }
+    }
+}

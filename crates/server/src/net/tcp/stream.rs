@@ -1,0 +1,47 @@
+//! What a connection needs of its byte stream.
+
+use std::mem::MaybeUninit;
+use std::task::Context;
+
+use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+
+use crate::rpc::Peer;
+
+/// The defaults are right for any stream. A socket overrides them to save wake-ups.
+pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin {
+    /// Whether a read may find something. If not, `cx` is woken when one would.
+    fn may_be_readable(&self, _: &mut Context<'_>) -> bool {
+        true
+    }
+
+    /// Asks not to count as readable until `bytes` have come, or the stream has ended.
+    fn set_low_watermark(&self, _bytes: usize) {}
+
+    /// Whether the client may have sent bytes that nobody has read. It may consume some.
+    fn may_have_unread(&self) -> bool {
+        true
+    }
+
+    /// The new peer, if the last read proved who it is, as the end of a handshake does. Every byte
+    /// of that read, and of later ones, must come from that peer.
+    fn take_identified_peer(&mut self) -> Option<Peer> {
+        None
+    }
+}
+
+impl Stream for TcpStream {
+    fn may_be_readable(&self, cx: &mut Context<'_>) -> bool {
+        self.poll_read_ready(cx).is_ready()
+    }
+
+    fn set_low_watermark(&self, bytes: usize) {
+        pacenfs_os::stream::set_low_watermark(self.into(), bytes);
+    }
+
+    fn may_have_unread(&self) -> bool {
+        // Not through the runtime, which may not have been told of these bytes.
+        SockRef::from(self).recv(&mut [MaybeUninit::uninit()]).is_ok_and(|len| len > 0)
+    }
+}
