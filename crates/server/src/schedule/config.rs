@@ -110,7 +110,7 @@ pub struct LimitTooLow {
 
 impl From<LimitTooLow> for io::Error {
     fn from(error: LimitTooLow) -> Self {
-        Self::new(io::ErrorKind::InvalidInput, error)
+        Self::new(io::ErrorKind::InvalidInput, error.to_string())
     }
 }
 
