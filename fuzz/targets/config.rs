@@ -2,18 +2,47 @@
 
 #![no_main]
 
-use std::fs;
+#[path = "../../crates/server/src/bin/pacenfs/config/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "only the command uses the rest")]
+mod config;
+#[path = "../../crates/server/src/bin/pacenfs/units.rs"]
+mod units;
 
-use pacenfs::Export;
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use pacenfs::fuzzing::Direct;
 use pacenfs::store::MemoryStore;
-use pacenfs::unstable::Direct;
-use pacenfs::unstable::parsers::{CONFIG_FILE, Offer, Reading, read_config};
+use pacenfs::{Clients, Export, Rule};
 use pacenfs_fuzz::{checkout, sow, within_memory};
 use pacenfs_xdr::{Decode, Encode, mount};
 
+use crate::config::{Loader, Origin, Overrides, Report, describe};
+
+/// The name that findings give the file. Relative paths start beside it, where nothing is.
+const CONFIG_FILE: &str = "/nonexistent/file";
+
+/// All that comes of reading a file.
+#[derive(Debug, PartialEq, Eq)]
+struct Reading {
+    mistakes: Vec<String>,
+    warnings: Vec<String>,
+    /// What `pacenfs check` says that it means, if it was accepted.
+    meaning: Option<String>,
+    exports: Vec<Offer>,
+}
+
+/// One export, without its store.
+#[derive(Debug, PartialEq, Eq)]
+struct Offer {
+    paths: Vec<PathBuf>,
+    rules: Vec<(Clients, Rule)>,
+}
+
 libfuzzer_sys::fuzz_target!(init: sow("config", seeds()), |input| {
     let limit = (1 << 20) + 4096 * input.len();
-    let Some(reading) = within_memory(limit, || read_config(input)) else { return };
+    let reading = within_memory(limit, || read_config(input));
     assert_eq!(reading.meaning.is_some(), reading.mistakes.is_empty(), "{reading:?}");
     check_findings(&reading, input);
     if reading.meaning.is_some() {
@@ -21,6 +50,32 @@ libfuzzer_sys::fuzz_target!(init: sow("config", seeds()), |input| {
         check_served(reading.exports);
     }
 });
+
+fn read_config(bytes: &[u8]) -> Reading {
+    let file = Path::new(CONFIG_FILE);
+    let mut loader = Loader::new(Origin::File(file.into()), Overrides::default());
+    loader.resolver = resolver;
+    let mut report = Report::new(Some(file));
+    let config = loader.parse(bytes, file, &mut report);
+    let exports = config.iter().flat_map(|config| &config.exports).map(|export| Offer {
+        paths: export.paths(),
+        rules: export.rules.iter().flat_map(|rule| rule.to_library()).collect(),
+    });
+    Reading {
+        mistakes: report.mistakes(),
+        warnings: report.warnings(),
+        meaning: config.as_ref().map(describe),
+        exports: exports.collect(),
+    }
+}
+
+/// Asks no name server. A name has no address, one or two, as its length says.
+fn resolver(name: &str) -> io::Result<Vec<IpAddr>> {
+    match name.len() as u8 % 3 {
+        0 => Err(io::ErrorKind::NotFound.into()),
+        count => Ok((1..=count).map(|host| Ipv4Addr::new(192, 0, 2, host).into()).collect()),
+    }
+}
 
 /// Each is one line of plain text, and any line that it names is in the file.
 fn check_findings(reading: &Reading, input: &[u8]) {
@@ -41,7 +96,7 @@ fn check_other_encoding(reading: &Reading, input: &[u8]) {
     };
     let saved = format!("\u{feff}{}", text.replace('\n', "\r\n"));
     let saved: Vec<u8> = saved.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    assert_eq!(read_config(&saved).as_ref(), Some(reading));
+    assert_eq!(&read_config(&saved), reading);
 }
 
 /// The library takes what was accepted, and MOUNT can carry it.

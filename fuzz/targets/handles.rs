@@ -7,10 +7,9 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
+use pacenfs::MountPath;
+use pacenfs::fuzzing::{handle_claims_export, parse_key_file, sign_handle, verify_handle};
 use pacenfs::store::FileId;
-use pacenfs::unstable::parsers::{
-    handle_claims_export, parse_key_file, parse_mount_path, sign_handle, verify_handle,
-};
 use pacenfs_fuzz::{sow, within_memory};
 
 const KEY: [u8; 16] = *b"0123456789abcdef";
@@ -78,7 +77,10 @@ fn check_mount_path(bytes: &[u8]) {
             _ => {}
         }
     }
-    let (path, logged) = within_memory(1024 + 64 * bytes.len(), || parse_mount_path(bytes));
+    let (path, logged) = within_memory(1024 + 64 * bytes.len(), || {
+        let path = MountPath::new(bytes);
+        (path.to_bytes(), path.to_string())
+    });
     assert_eq!(path, expected.as_os_str().as_bytes());
     assert!(logged.bytes().all(|byte| matches!(byte, b' '..=b'~')), "{logged:?} can forge a log");
 }

@@ -1,7 +1,13 @@
 //! The file with the keys to a bucket.
 
+#[path = "../../../crates/server/src/bin/pacenfs/config/credentials.rs"]
+#[allow(dead_code, reason = "only the command reads files")]
+mod parser;
+#[path = "../../../crates/server/src/bin/pacenfs/config/text.rs"]
+#[allow(dead_code, reason = "only the command uses the rest")]
+mod text;
+
 use pacenfs::store::BucketCredentials;
-use pacenfs::unstable::parsers::read_credentials;
 use pacenfs_fuzz::within_memory;
 
 use crate::{Format, texts};
@@ -10,11 +16,19 @@ const SEEDS: [&str; 2] = [
     "aws_access_key_id = id\nAWS_SECRET_ACCESS_KEY=a=b\r\n# aws_session_token = old\n",
     "[work]\naws_session_token = t\n[ default ]\naws_access_key_id = id\naws_secret_access_key = s\n",
 ];
-const ERRORS: [&str; 2] =
-    ["[default] lacks aws_access_key_id", "[default] lacks aws_secret_access_key"];
+const ERRORS: [&str; 4] = [
+    "[default] lacks aws_access_key_id",
+    "[default] lacks aws_secret_access_key",
+    "a key has bytes that are not UTF-8; save the file as UTF-8",
+    text::HAS_NUL,
+];
 const OTHER_KEYS: &str = "aws_access_key_id=x\naws_secret_access_key=y\naws_session_token=z\n";
 
 pub const FILE: Format = Format { check, seeds: || texts(&SEEDS) };
+
+fn read_credentials(contents: &[u8]) -> Result<BucketCredentials, String> {
+    parser::parse(contents, "default")
+}
 
 fn check(contents: &[u8]) {
     let keys = within_memory(4096 + 128 * contents.len(), || read_credentials(contents));

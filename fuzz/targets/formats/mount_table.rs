@@ -2,8 +2,8 @@
 
 use std::os::unix::ffi::OsStrExt;
 
-use pacenfs::unstable::parsers::parse_mount_table;
 use pacenfs_fuzz::within_memory;
+use pacenfs_os::mounts;
 
 use crate::{Format, texts};
 
@@ -14,13 +14,13 @@ pub const TABLE: Format = Format { check, seeds: || texts(&[SEED]) };
 
 /// The input is read as a table, and then as a mount point, which must come back as it is.
 fn check(input: &[u8]) {
-    let mounts = within_memory(1024 + 32 * input.len(), || parse_mount_table(input));
+    let mounts = within_memory(1024 + 32 * input.len(), || mounts::parse(input));
     assert!(mounts.len() <= input.split(|&byte| byte == b'\n').count());
 
     let name = escaped(input);
     let line = [&b"31 20 8:17 "[..], &name, b" ", &name, b" rw - xfs /dev/sdb1 rw\n"].concat();
-    let mounts = parse_mount_table(&line);
-    assert!(matches!(&mounts[..], [(31, point)] if point.as_os_str().as_bytes() == input));
+    let mounts = mounts::parse(&line);
+    assert!(matches!(&mounts[..], [it] if it.id == 31 && it.point.as_os_str().as_bytes() == input));
 }
 
 fn escaped(name: &[u8]) -> Vec<u8> {

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use super::Failure;
 use super::config::{Config, Format, Loader, Origin, Overrides, Report, describe};
+use super::failure::Failure;
 use super::serve::state_dir;
 
 #[derive(clap::Args)]

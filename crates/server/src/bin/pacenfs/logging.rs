@@ -18,36 +18,11 @@ use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::{Layer, Registry, reload};
 
+use crate::config::LogSettings;
+
 /// Each kind of message may appear this often in each window, so that no client can fill a disk.
 const LINES_PER_WINDOW: u64 = 20;
 const WINDOW: Duration = Duration::from_secs(60);
-
-#[derive(clap::Args, Clone, Copy, Debug, PartialEq)]
-#[command(about = None, long_about = None)]
-pub(crate) struct LogFlags {
-    /// The least that is logged; `trace` logs every call, and SIGUSR1 turns that on and off
-    #[arg(long, value_name = "LEVEL", default_value = "info", help_heading = "Watching")]
-    log_level: Level,
-
-    /// Lines for people, or one JSON object a line
-    #[arg(long, value_name = "FORMAT", default_value = "text", help_heading = "Watching")]
-    log_format: Format,
-}
-
-#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq)]
-enum Level {
-    Error,
-    Warn,
-    Info,
-    Debug,
-    Trace,
-}
-
-#[derive(clap::ValueEnum, Clone, Copy, Debug, PartialEq)]
-enum Format {
-    Text,
-    Json,
-}
 
 /// The process's log. Dropping it says how many lines were left out.
 pub(super) struct Log {
@@ -57,22 +32,12 @@ pub(super) struct Log {
 }
 
 impl Log {
-    pub fn install(flags: LogFlags) -> Self {
-        let level = match flags.log_level {
-            Level::Error => LevelFilter::ERROR,
-            Level::Warn => LevelFilter::WARN,
-            Level::Info => LevelFilter::INFO,
-            Level::Debug => LevelFilter::DEBUG,
-            Level::Trace => LevelFilter::TRACE,
-        };
+    pub fn install(LogSettings { level, is_json }: LogSettings) -> Self {
         let lines = tracing_subscriber::fmt::layer()
             .with_writer(io::stderr)
             .with_target(false)
             .log_internal_errors(false);
-        let lines = match flags.log_format {
-            Format::Text => lines.boxed(),
-            Format::Json => lines.json().flatten_event(true).boxed(),
-        };
+        let lines = if is_json { lines.json().flatten_event(true).boxed() } else { lines.boxed() };
         let ((layer, filter), limit) = (reload::Layer::new(level), RateLimit::default());
         // The libraries under the bucket store would drown the trace, and may quote requests.
         let own = filter_fn(|source| source.target().starts_with("pacenfs"));

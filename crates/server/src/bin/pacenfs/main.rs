@@ -54,3 +54,13 @@ fn main() -> ExitCode {
     };
     result.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }
+
+#[test]
+fn the_short_help_of_serve_fits_a_screen_and_the_long_one_has_the_rest() {
+    let help =
+        |flag| Arguments::try_parse_from(["pacenfs", "serve", flag]).err().unwrap().to_string();
+    let (short, long) = (help("-h"), help("--help"));
+    assert!(short.lines().count() <= 24 && short.lines().all(|line| line.len() <= 100), "{short}");
+    assert!(short.contains("Examples:") && !short.contains("--dirty-limit"), "{short}");
+    assert!(long.contains("Write-back:") && long.contains("--dirty-limit"), "{long}");
+}

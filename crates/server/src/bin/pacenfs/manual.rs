@@ -8,7 +8,7 @@ use clap::Command;
 use clap_complete::Shell;
 use clap_mangen::Man;
 
-use super::Failure;
+use super::failure::Failure;
 
 #[derive(clap::Args)]
 pub(super) struct CompletionsArgs {

@@ -6,7 +6,7 @@ use std::net::{SocketAddr, TcpListener, UdpSocket};
 use listenfd::ListenFd;
 use sd_notify::NotifyState;
 
-use super::Failure;
+use super::failure::Failure;
 
 /// The sockets of socket activation.
 pub(super) struct Activation {

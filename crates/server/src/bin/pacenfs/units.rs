@@ -2,58 +2,40 @@
 
 use std::time::Duration;
 
-const KIB: u64 = 1 << 10;
-const MIB: u64 = 1 << 20;
-const GIB: u64 = 1 << 30;
-const TIB: u64 = 1 << 40;
+use bytesize::{ByteSize, GIB, KIB, MIB};
+
+const TOO_LARGE: &str = "the number has too many digits";
 
 /// Reads `4096`, `8KiB`, `64 MB` or `1.5G`. A lone letter is a power of 1,024, as it is to `dd`.
 pub(crate) fn parse_size(text: &str) -> Result<u64, String> {
-    parse(text, "a size such as 4096, 8KiB or 64MB", |unit| match unit {
-        "" | "b" => Some(1),
-        "k" | "kib" => Some(KIB),
-        "m" | "mib" => Some(MIB),
-        "g" | "gib" => Some(GIB),
-        "t" | "tib" => Some(TIB),
-        "kb" => Some(1_000),
-        "mb" => Some(1_000_000),
-        "gb" => Some(1_000_000_000),
-        "tb" => Some(1_000_000_000_000),
-        _ => None,
-    })
+    const EXPECTED: &str = "expected a size such as 4096, 8KiB or 64MB";
+    let (number, unit) = split(text).ok_or(EXPECTED)?;
+    // To bytesize a lone letter is a power of 1,000.
+    let binary = if unit.len() == 1 && unit != "b" { "ib" } else { "" };
+    let ByteSize(bytes) = format!("{number}{unit}{binary}").parse().map_err(|_| EXPECTED)?;
+    let is_saturated = bytes == u64::MAX && number.parse() != Ok(bytes);
+    if is_saturated { Err(TOO_LARGE.into()) } else { Ok(bytes) }
 }
 
 /// Reads `50ms`, `1.5 s` or `2min`. A bare number is seconds.
 pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
-    const SECOND: u64 = 1_000_000_000;
-    parse(text, "a time such as 50ms, 10s or 2min", |unit| match unit {
-        "ns" => Some(1),
-        "us" | "µs" => Some(1_000),
-        "ms" => Some(1_000_000),
-        "" | "s" | "sec" => Some(SECOND),
-        "m" | "min" => Some(60 * SECOND),
-        "h" => Some(3600 * SECOND),
-        _ => None,
-    })
-    .map(Duration::from_nanos)
+    const EXPECTED: &str = "expected a time such as 50ms, 10s or 2min";
+    let (number, unit) = split(text).ok_or(EXPECTED)?;
+    let unit = if unit.is_empty() { "s" } else { &unit };
+    // The zero is for `.5`. The bound is for callers, who add the time to a clock.
+    match humantime::parse_duration(&format!("0{number}{unit}")) {
+        Ok(time) if time <= Duration::from_nanos(u64::MAX) => Ok(time),
+        Ok(_) | Err(humantime::DurationError::NumberOverflow) => Err(TOO_LARGE.into()),
+        Err(_) => Err(EXPECTED.into()),
+    }
 }
 
-/// A decimal number times its unit, rounded down. It works in integers, so whole results are exact.
-fn parse(text: &str, expected: &str, value_of: fn(&str) -> Option<u64>) -> Result<u64, String> {
-    let text = text.trim();
-    let number_len = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
-    let (number, unit) = text.split_at(number_len);
-    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    let digits = [whole, fraction].concat();
-    let is_number = !digits.is_empty() && !digits.contains('.');
-    let Some(unit) = value_of(&unit.trim_start().to_lowercase()).filter(|_| is_number) else {
-        return Err(format!("expected {expected}"));
-    };
-    let scaled = || {
-        let divisor = 10u128.checked_pow(fraction.len().try_into().ok()?)?;
-        u64::try_from(digits.parse::<u128>().ok()?.checked_mul(unit.into())? / divisor).ok()
-    };
-    scaled().ok_or_else(|| "the number has too many digits".to_owned())
+/// One number, and its unit in lower case: to humantime `2M` would be months.
+fn split(text: &str) -> Option<(&str, String)> {
+    let number = text.trim().trim_end_matches(char::is_alphabetic);
+    let (number, unit) = (number.trim_end(), text.trim()[number.len()..].to_lowercase());
+    let is_number = !number.is_empty() && number.bytes().all(|it| b"0123456789.".contains(&it));
+    is_number.then_some((number, unit))
 }
 
 /// Shows a whole number of KiB, MiB or GiB as that, and any other size in decimal units.
@@ -105,6 +87,8 @@ mod tests {
             assert_eq!(parse_duration(text), Ok(Duration::from_micros(micros)), "{text}");
         }
         assert_eq!(parse_duration("2min"), Ok(Duration::from_secs(120)));
+        assert_eq!(parse_duration("2M"), Ok(Duration::from_secs(120)));
+        assert_eq!(parse_duration(".5"), Ok(Duration::from_millis(500)));
     }
 
     #[test]

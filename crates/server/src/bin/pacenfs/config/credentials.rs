@@ -8,12 +8,13 @@ use pacenfs::store::BucketCredentials;
 use super::text;
 
 pub(super) fn read(file: &Path) -> Result<BucketCredentials, String> {
-    let text = text::read(file).map_err(|error| error.to_string())?;
-    parse(&text, &std::env::var("AWS_PROFILE").unwrap_or_else(|_| "default".into()))
+    let bytes = text::read(file).map_err(|error| error.to_string())?;
+    parse(bytes, &std::env::var("AWS_PROFILE").unwrap_or_else(|_| "default".into()))
 }
 
 /// Lines before any `[profile]` belong to all. No error quotes the file.
-pub(super) fn parse(text: &str, profile: &str) -> Result<BucketCredentials, String> {
+pub(super) fn parse(bytes: impl AsRef<[u8]>, profile: &str) -> Result<BucketCredentials, String> {
+    let text = text::decode(bytes.as_ref())?;
     let (mut is_wanted, mut values) = (true, HashMap::new());
     for line in text.lines().map(str::trim) {
         if let Some(heading) = line.strip_prefix('[') {
@@ -21,6 +22,10 @@ pub(super) fn parse(text: &str, profile: &str) -> Result<BucketCredentials, Stri
         } else if let Some((key, value)) = line.split_once('=').filter(|_| is_wanted) {
             values.insert(key.trim().to_ascii_lowercase(), value.trim().to_owned());
         }
+    }
+    let mut keys = values.iter().filter(|(key, _)| key.starts_with("aws_"));
+    if keys.any(|(_, value)| text::check_decoded(value).is_err()) {
+        return Err("a key has bytes that are not UTF-8; save the file as UTF-8".into());
     }
     let mut take = |key: &str| values.remove(key).ok_or_else(|| format!("[{profile}] lacks {key}"));
     Ok(BucketCredentials::Keys {
@@ -50,7 +55,15 @@ mod tests {
 
     #[test]
     fn a_damaged_heading_ends_the_profile_before_it() {
-        assert_eq!(parse(&format!("{KEYS}[other\naws_access_key_id = x\n"), "default"), keys());
+        assert_eq!(parse(format!("{KEYS}[other\naws_access_key_id = x\n"), "default"), keys());
+    }
+
+    #[test]
+    fn another_encoding_is_refused_rather_than_misread() {
+        let unmarked: Vec<_> = KEYS.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert!(parse(unmarked, "default").unwrap_err().contains("UTF-16 without a byte order"));
+        let latin = [KEYS.as_bytes(), b"aws_session_token = t\xa0\n"].concat();
+        assert!(parse(latin, "default").unwrap_err().contains("not UTF-8"));
     }
 
     #[test]

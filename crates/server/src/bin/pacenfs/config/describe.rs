@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
-use crate::config::export::Ports;
+use super::export::{ExportConfig, Options, Ports, Source};
+use super::hosts::Hosts;
+use super::model::{Config, Format};
 use pacenfs::Squash;
 
-use super::{Config, ExportConfig, Format, Hosts, Options, Source};
 use crate::units::format_size;
 
 const WITHOUT_ROOT: &str = "\nA server without root acts as its own user. A client gets fewer rights \

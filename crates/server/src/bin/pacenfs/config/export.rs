@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use pacenfs::{Clients, Rule, Squash};
 
-use super::{BucketUrl, Hosts, Line};
+use super::bucket::BucketUrl;
+use super::hosts::Hosts;
+use super::report::Line;
 
 /// `nobody` and `nogroup`, as in exports(5).
 const ANONYMOUS_ID: u32 = 65_534;

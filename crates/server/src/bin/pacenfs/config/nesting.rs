@@ -3,8 +3,18 @@
 use std::path::Path;
 
 use pacenfs::{Bypass, ExportedDirectory, find_bypasses};
+use pacenfs_os::mounts::MountTable;
 
-use super::{ClientRule, Config, ExportConfig, Format, MountTable, Report, resolve_existing};
+use super::export::{ClientRule, ExportConfig, resolve_existing};
+use super::model::{Config, Format};
+use super::report::Report;
+
+/// The first mistake that `config` would have with `exports`, where their paths lead now.
+pub(crate) fn check_nesting(config: &Config, exports: Vec<ExportConfig>) -> Result<(), String> {
+    let mut report = Report::new(None);
+    check(&Config { exports, ..config.clone() }, &mut report);
+    report.mistakes().into_iter().next().map_or(Ok(()), Err)
+}
 
 pub(super) fn check(config: &Config, report: &mut Report) {
     // Without /proc, opening a directory says what is wrong.

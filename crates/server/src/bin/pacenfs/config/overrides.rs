@@ -2,15 +2,17 @@
 
 use std::net::IpAddr;
 
-use crate::config::export::Ports;
+use super::export::{ClientRule, ExportConfig, Ports};
+use super::hosts::Hosts;
+use super::settings::Given;
 use pacenfs::{IpNet, Squash};
 
-use super::settings::Given;
-use super::{ClientRule, ExportConfig, Hosts};
-
 #[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Access")]
 pub(crate) struct Overrides {
-    /// Serve this network or address; may be repeated [default: root and this account, on loopback]
+    /// Serve this network or address; may be repeated
+    ///
+    /// Without it, only root and the server's own account are served, on loopback.
     #[arg(long, value_name = "CIDR", value_parser = parse_network)]
     allow: Vec<IpNet>,
 
@@ -23,15 +25,15 @@ pub(crate) struct Overrides {
     no_root_squash: bool,
 
     /// Believe a call's uid from any port, so that any user of a client can act as any other
-    #[arg(long)]
+    #[arg(long, hide_short_help = true)]
     insecure: bool,
 
     /// Do not serve what is mounted inside the directory
-    #[arg(long)]
+    #[arg(long, hide_short_help = true)]
     hide_mounts: bool,
 
     /// Reply before changes are durable: faster, but a power cut loses data
-    #[arg(long = "async")]
+    #[arg(long = "async", hide_short_help = true)]
     is_async: bool,
 
     #[command(flatten)]

@@ -6,13 +6,15 @@ use std::os::unix::ffi::OsStrExt;
 use pacenfs::MountPath;
 use rustix::process::geteuid;
 
-use super::{Config, ExportConfig, Line, Report};
+use super::export::ExportConfig;
+use super::model::Config;
+use super::report::{Line, Report};
 
 pub(super) fn review(config: &Config, report: &mut Report) {
     if config.exports.is_empty() && !report.has_mistakes() {
         report.mistake(None, "nothing is exported");
     }
-    if let Err(error) = config.settings.pacing.to_config().check() {
+    if let Err(error) = config.settings.pacing.check() {
         report.mistake(config.given.line_of(error.name), error);
     }
     check_paths(&config.exports, report);

@@ -2,9 +2,10 @@
 
 use std::io;
 use std::net::IpAddr;
+use std::path::Path;
 
 use clap::{Args, Command, FromArgMatches};
-use pacenfs::Squash;
+use pacenfs::{DEFAULT_ADDRESS, Squash};
 
 use super::exports_file::options::{HARMLESS, HONOURED, REFUSED};
 use super::*;
@@ -22,9 +23,10 @@ fn read_with(bytes: &[u8], flags: &[&str]) -> (Option<Config>, Report) {
     let command = Overrides::augment_args(Command::new("test").no_binary_name(true));
     let overrides = Overrides::from_arg_matches(&command.get_matches_from(flags)).unwrap();
     let file = Path::new("/nowhere/f");
-    let loader = Loader { origin: Origin::File(file.into()), overrides, resolver };
+    let mut loader = Loader::new(Origin::File(file.into()), overrides);
+    loader.resolver = resolver;
     let mut report = Report::new(Some(Path::new("f")));
-    let config = loader.parse(&text::decode(bytes), file, &mut report);
+    let config = loader.parse(bytes, file, &mut report);
     config.iter().for_each(|config| config.check_address(config.address(), &mut report));
     (config, report)
 }
@@ -72,14 +74,13 @@ fn a_file_means_the_same_however_it_was_saved() {
     for original in [TOML, EXPORTS] {
         let windows = original.replace('\n', "\r\n");
         let marked = format!("\u{feff}{windows}");
-        let saved: [Vec<u8>; 9] = [
+        let saved: [Vec<u8>; 8] = [
             original.replace('\n', "\r").into(),
             original.replace(' ', "\t").into(),
             original.replace('\n', " \t\r\n").into(),
             original.trim_end().into(),
             marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
             marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-            windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
             marked.into(),
             [b"# \xe9", &original.as_bytes()["# é".len()..]].concat(),
         ];
@@ -89,6 +90,15 @@ fn a_file_means_the_same_however_it_was_saved() {
             assert_eq!(read.exports, expected.exports, "form {index}");
             assert_eq!(read.settings, expected.settings, "form {index}");
         }
+    }
+}
+
+#[test]
+fn utf16_without_a_mark_is_refused_by_name() {
+    for (text, order) in [TOML, EXPORTS].into_iter().zip([u16::to_le_bytes, u16::to_be_bytes]) {
+        let bytes: Vec<_> = text.encode_utf16().flat_map(order).collect();
+        let found = read_with(&bytes, &[]).1.mistakes();
+        assert!(found.len() == 1 && found[0].contains("UTF-16 without a byte order"), "{found:?}");
     }
 }
 
@@ -115,7 +125,7 @@ fn flags_override_the_file() {
     let flags = ["--listen=127.0.0.1:2", "--dirty-limit=1GiB", "--read-only", "--async"];
     let config = valid_with(file, &flags);
     assert_eq!(config.address().port(), 2);
-    let write_back = config.settings.write_back.to_config();
+    let write_back = &config.settings.write_back;
     assert_eq!((write_back.dirty_limit, write_back.flush_after.as_secs()), (1 << 30, 7));
     let options = &config.exports[0].rules[0].options;
     assert_eq!((options.read_only, options.sync, options.weight.get()), (true, false, 9));

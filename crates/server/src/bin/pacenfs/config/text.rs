@@ -6,34 +6,29 @@ use std::path::Path;
 
 /// Far more than any configuration, so that naming a disk image by mistake costs little.
 const MAX_LEN: usize = 16 << 20;
+pub(super) const HAS_NUL: &str = "it has NUL bytes, so it is UTF-16 without a byte order mark, \
+                                  UTF-32, or not text; save it as UTF-8";
 
-pub(super) fn read(path: &Path) -> io::Result<String> {
+pub(super) fn read(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_LEN as u64 + 1).read_to_end(&mut bytes)?;
     if bytes.len() > MAX_LEN {
         return Err(io::Error::other("it is over 16 MiB long"));
     }
-    let text = decode(&bytes);
-    if text.contains('\0') { Err(io::Error::other("it is not text")) } else { Ok(text) }
+    Ok(bytes)
 }
 
-/// Lines end in `\n` alone. Bytes that are not Unicode become U+FFFD, which is harmless in a
-/// comment and is refused elsewhere by [`check_decoded`].
-pub(super) fn decode(bytes: &[u8]) -> String {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    // Both kinds of file begin with an ASCII character, so UTF-16 shows even without its mark.
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    };
+/// Reads UTF-8, or what a byte order mark names. Lines end in `\n` alone. Bytes that are not
+/// Unicode become U+FFFD, which is harmless in a comment and is refused elsewhere by [`check_decoded`].
+pub(super) fn decode(bytes: &[u8]) -> Result<String, &'static str> {
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    if text.contains('\0') {
+        return Err(HAS_NUL);
+    }
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     // Files that were joined with `cat` have a byte order mark each.
     let lines = text.lines().map(|line| line.trim_start_matches('\u{feff}'));
-    lines.flat_map(|line| [line.trim_end_matches([' ', '\t']), "\n"]).collect()
+    Ok(lines.flat_map(|line| [line.trim_end_matches([' ', '\t']), "\n"]).collect())
 }
 
 pub(super) fn check_decoded(word: &str) -> Result<(), String> {

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use crate::Failure;
 use crate::config::{BucketUrl, Settings};
+use crate::failure::Failure;
 
 #[derive(Clone)]
 struct Open {

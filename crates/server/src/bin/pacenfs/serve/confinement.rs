@@ -10,10 +10,10 @@ use pacenfs_os::fs::{Access, PathFd};
 use pacenfs_os::landlock::{self, Right};
 
 use super::state_dir;
-use crate::Failure;
 use crate::config::{
     ClientRule, Config, ExportConfig, Hosts, Report, Settings, Source, resolve_existing,
 };
+use crate::failure::Failure;
 
 /// Its own descriptors, mounts and sockets, and how many cores it may use.
 const OWN_PROCESS: [&str; 2] = ["/proc/self", "/sys/fs/cgroup"];
@@ -73,7 +73,7 @@ fn needs(config: &Config, file: Option<&Path>) -> Vec<(PathBuf, Right)> {
         needs.extend(CERTIFICATES.map(|dir| (dir.into(), Right::ReadAndList)));
     }
     if config.exports.iter().any(is_remote) {
-        read.extend(config.settings.bucket.s3_credentials.clone());
+        read.extend(config.settings.bucket.credentials.clone());
         let named = |variable| std::env::var_os(variable).map(PathBuf::from);
         let tokens = TOKEN_VARIABLES.into_iter().filter_map(named);
         read.extend(tokens.filter_map(|token| token.parent().map(Path::to_owned)));

@@ -1,4 +1,4 @@
-//! Whether a running server may follow the symbolic links that now lead to an export.
+//! The symbolic links that lead to an export, and whether a running server may follow new ones.
 //!
 //! Whoever can put a link in an export's place could otherwise have any directory served.
 
@@ -35,6 +35,12 @@ pub(super) fn check(
         return Err(io::Error::other(format!("the link {path:?} {fault}; only {remedy}")));
     }
     Ok(())
+}
+
+/// `/NAME`, for the directory's true name and for that of a symbolic link to it.
+pub(super) fn short_names(dir: &Path) -> Vec<PathBuf> {
+    let paths = dir.canonicalize().into_iter().chain([dir.into()]);
+    paths.filter_map(|path| Some(Path::new("/").join(path.file_name()?))).collect()
 }
 
 struct Link {

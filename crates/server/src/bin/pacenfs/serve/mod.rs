@@ -10,7 +10,7 @@ pub(super) mod state_dir;
 mod stores;
 
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ArgGroup;
@@ -21,20 +21,29 @@ use self::buckets::Buckets;
 use self::reload::{Reloader, Triggers};
 use self::stores::Opened;
 use super::config::{BucketUrl, Config, ExportConfig, Loader, Origin, Overrides, Report, Source};
+use super::failure::Failure;
 use super::logging::Log;
 use super::metrics::{Endpoint, Setup};
 use super::systemd::{self, Activation};
-use super::{Failure, units};
+use super::units;
 
 const MEMORY_PATH: &str = "/memory";
 /// How long the exit waits for a reload that is stuck, as on a name server.
-const EXIT_PATIENCE: Duration = Duration::from_secs(1);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
+
+const EXAMPLES: &str = "\
+Examples:
+  pacenfs serve ~/share
+  pacenfs serve /srv/media --read-only --listen 0.0.0.0:2049 --allow 192.168.1.0/24
+  pacenfs serve --config /etc/exports";
 
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 #[command(group(ArgGroup::new("source").required(true).args(["dir", "memory", "config"])))]
 pub(super) struct Args {
-    /// The directory to export, under its absolute path and under /NAME; or s3://BUCKET/PREFIX,
-    /// for a file system in that bucket, under /BUCKET
+    /// The directory to export, or s3://BUCKET/PREFIX
+    ///
+    /// Clients mount a directory by its absolute path or as /NAME, and a bucket as /BUCKET.
     dir: Option<PathBuf>,
 
     /// Export an empty file system in memory, under /memory
@@ -43,11 +52,12 @@ pub(super) struct Args {
 
     /// How much --memory may hold
     #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = units::parse_size)]
-    #[arg(conflicts_with_all = ["dir", "config"])]
+    #[arg(conflicts_with_all = ["dir", "config"], hide_short_help = true)]
     memory_size: u64,
 
-    /// Serve what a TOML file or an /etc/exports file describes, and read it again on SIGHUP;
-    /// flags override it
+    /// Serve what a TOML file or an /etc/exports file describes
+    ///
+    /// Flags override the file, and SIGHUP reads it again.
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
@@ -65,19 +75,13 @@ impl Args {
             (None, Some(dir)) => {
                 let dir = std::path::absolute(dir)
                     .map_err(|error| Failure::new(format!("cannot serve {dir:?}: {error}")))?;
-                let names = short_names(&dir);
+                let names = links::short_names(&dir);
                 (Source::Directory(dir), names)
             }
             (None, None) => (Source::Memory(self.memory_size), vec![MEMORY_PATH.into()]),
         };
         Ok(Origin::Flags(Box::new(ExportConfig { mount_as, ..ExportConfig::new(None, source) })))
     }
-}
-
-/// `/NAME`, for the directory's true name and for that of a symbolic link to it.
-fn short_names(dir: &Path) -> Vec<PathBuf> {
-    let paths = dir.canonicalize().into_iter().chain([dir.into()]);
-    paths.filter_map(|path| Some(Path::new("/").join(path.file_name()?))).collect()
 }
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
@@ -99,7 +103,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
         let reloader = Reloader { loader, at_start: config, opened, buckets };
         serve_until_signal(reloader, triggers, activation, log).await
     });
-    runtime.shutdown_timeout(EXIT_PATIENCE);
+    runtime.shutdown_timeout(EXIT_TIMEOUT);
     result
 }
 
@@ -134,11 +138,11 @@ fn open_stores(
 fn builder(config: &Config, opened: &[Opened], activation: Option<Activation>) -> Builder {
     let builder = Server::builder()
         .listen(config.address())
-        .portmap(config.settings.portmap.into())
+        .portmap(config.settings.portmap)
         .drc_entries(config.settings.drc_entries)
-        .locks(config.settings.locks.to_config())
-        .pacing(config.settings.pacing.to_config())
-        .write_back(config.settings.write_back.to_config());
+        .locks(config.settings.locks.clone())
+        .pacing(config.settings.pacing.clone())
+        .write_back(config.settings.write_back.clone());
     let builder = activation
         .into_iter()
         .fold(builder, |builder, given| builder.sockets(given.tcp, given.udp));
@@ -160,7 +164,7 @@ async fn serve_until_signal(
 
     let settings = &reloader.at_start.settings;
     let metrics = Endpoint::bind(settings.metrics).await?;
-    let setup = Setup::new(settings.drc_entries, settings.pacing.to_config());
+    let setup = Setup::new(settings.drc_entries, settings.pacing.clone());
     let server = builder(&reloader.at_start, &reloader.opened, activation).start().await?;
     announce::print(&reloader.at_start, server.local_addr(), server.found_on_port_111());
     metrics.announce();

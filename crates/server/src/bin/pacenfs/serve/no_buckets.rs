@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use pacenfs::store::Store;
 
-use crate::Failure;
 use crate::config::{BucketUrl, Settings};
+use crate::failure::Failure;
 
 #[derive(Clone, Default)]
 pub(super) struct Buckets {}

@@ -10,8 +10,8 @@ use pacenfs_os::mounts::MountWatch;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::buckets::Buckets;
-use super::confinement;
 use super::stores::{self, Opened};
+use super::{confinement, links};
 use crate::config::{Config, Loader, Report};
 use crate::systemd;
 
@@ -133,7 +133,7 @@ impl Reloader {
 
     fn warn_of_what_stays(&self, config: &Config, address: SocketAddr, report: &mut Report) {
         for key in config.given.differences(&self.at_start.given) {
-            report.warn(config.given.line_of(&key), format!("the new `{key}` needs a restart"));
+            report.warn(config.given.line_of(key), format!("the new `{key}` needs a restart"));
         }
         if config.listens_for_its_clients() && !self.at_start.listens_for_its_clients() {
             report.warn(None, "listening on loopback only; other machines need a restart");
@@ -148,7 +148,7 @@ impl Reloader {
         for index in indices {
             let mut old = self.opened[index].clone();
             if let (None, Some(dir)) = (self.loader.file(), old.config.directory()) {
-                old.config.mount_as = super::short_names(dir);
+                old.config.mount_as = links::short_names(dir);
             }
             let new = old.reopen(&self.at_start, &self.opened);
             let Err(cause) = new.and_then(|new| self.swap(exports, index, new)) else {

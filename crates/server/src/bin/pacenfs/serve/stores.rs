@@ -8,16 +8,17 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pacenfs::store::{Caller, LocalStore, MemoryStore, Store};
+use pacenfs::store::{Caller, LocalConfig, LocalStore, MemoryStore, Store};
 use pacenfs::{Export, Origin};
 use pacenfs_os::fs::PathFd;
+use pacenfs_os::mounts::MountTable;
 use rustix::process::{getegid, geteuid};
 
 use super::buckets::Buckets;
 use super::{confinement, links, state_dir};
 use crate::config::{
-    BucketUrl, ClientRule, Config, Disks, ExportConfig, MountId, MountTable, Report, Settings,
-    Source, resolve_existing,
+    BucketUrl, ClientRule, Config, Disks, ExportConfig, MountId, Report, Settings, Source,
+    check_nesting, resolve_existing,
 };
 use crate::failure::Failure;
 
@@ -160,7 +161,9 @@ impl Opened {
                 check(&file).map_err(|error| format!("cannot serve {dir:?}: {error}"))?;
                 // Through the descriptor, since by now the path may lead under the mount.
                 confinement::check_directory(dir, &file, settings)?;
-                let store = LocalStore::open_pinned(file, &settings.store.to_config());
+                let mut local = LocalConfig::default();
+                local.range_sync = settings.range_sync;
+                let store = LocalStore::open_pinned(file, &local);
                 Arc::new(store.map_err(cannot_serve)?)
             }
         };
@@ -180,7 +183,7 @@ impl Opened {
             }
             links::check(dir, &approved, &served, geteuid().as_raw())?;
             let configs = all.iter().map(|one| one.config.clone()).collect();
-            at_start.check_nesting_of(configs).map_err(io::Error::other)
+            check_nesting(at_start, configs).map_err(io::Error::other)
         })?;
         Ok(Self { approved, ..new })
     }

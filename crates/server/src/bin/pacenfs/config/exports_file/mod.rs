@@ -11,8 +11,9 @@ use std::path::{Path, PathBuf};
 
 use self::options::InForce;
 use self::words::Word;
-use super::export::{is_plain, resolve_existing};
-use super::{ClientRule, ExportConfig, Hosts, Line, Report, Source};
+use super::export::{ClientRule, ExportConfig, Source, is_plain, resolve_existing};
+use super::hosts::Hosts;
+use super::report::{Line, Report};
 
 /// One directory, from all of the entries that name it.
 struct Exported {

@@ -2,12 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::config::export::{MountRule, Ports};
+use crate::config::export::{MountRule, Options, Ports, parse_id};
+use crate::config::report::{Line, Report, expected_one_of, nearest};
 use pacenfs::Squash;
-
-use crate::config::export::parse_id;
-use crate::config::report::{expected_one_of, nearest};
-use crate::config::{Line, Options, Report};
 
 /// Those that are obeyed, or that ask for what the server always does.
 #[rustfmt::skip]

@@ -1,8 +1,7 @@
-use crate::config::export::Ports;
+use crate::config::export::{Options, Ports};
 use pacenfs::Squash;
 
 use super::*;
-use crate::config::Options;
 use crate::config::tests::{assert_one, clients, mistakes, valid, warnings};
 
 /// The options of each client of `/x`.

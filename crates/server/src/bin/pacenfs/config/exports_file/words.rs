@@ -2,7 +2,8 @@
 
 use pacenfs_os::mounts::unescape;
 
-use crate::config::{Line, Report, text};
+use crate::config::report::{Line, Report};
+use crate::config::text;
 
 /// With its quotes removed and its escapes decoded, so not always UTF-8.
 pub(super) struct Word {

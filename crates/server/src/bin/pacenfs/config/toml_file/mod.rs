@@ -10,9 +10,11 @@ use std::path::{Path, PathBuf};
 use toml::de::DeTable;
 
 use self::table::{Document, Section, Table, Value};
-use super::export::is_plain;
-use super::settings::{Given, Key};
-use super::{BucketUrl, ClientRule, ExportConfig, Hosts, Line, Options, Report, Source};
+use super::bucket::BucketUrl;
+use super::export::{ClientRule, ExportConfig, Options, Source, is_plain};
+use super::hosts::Hosts;
+use super::report::{Line, Report};
+use super::settings::{Given, SETTINGS};
 use crate::units::parse_size;
 
 /// The three kinds of table.
@@ -28,7 +30,7 @@ impl Sections {
             let options = options::KEYS.iter().map(|(key, _)| key);
             own.iter().chain(options).map(ToString::to_string).collect()
         };
-        let settings = Key::all().into_iter().map(|key| key.name);
+        let settings = SETTINGS.iter().map(|setting| setting.key.clone());
         Self {
             top: Section {
                 place: "at the top, before any table",
@@ -75,11 +77,11 @@ fn members<'a>(table: &Table<'a>, key: &str) -> Vec<Value<'a>> {
 
 fn settings(top: &Table<'_>, report: &mut Report) -> Given {
     let mut given = Given::default();
-    for key in Key::all() {
-        let Some(value) = top.get(&key.name) else { continue };
+    for setting in SETTINGS.iter() {
+        let Some(value) = top.get(&setting.key) else { continue };
         value.read(report, |value| {
-            let text = if key.is_path() { value.path()?.into() } else { value.text()?.into() };
-            given.set(&key, text, value.line())
+            let text = if setting.is_path { value.path()?.into() } else { value.text()?.into() };
+            given.set(setting, text, value.line())
         });
     }
     given

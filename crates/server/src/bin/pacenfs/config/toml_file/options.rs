@@ -2,13 +2,11 @@
 
 use std::num::{NonZeroU32, NonZeroU64};
 
-use crate::config::export::Ports;
+use crate::config::export::{Options, Ports, parse_id};
+use crate::config::report::{Report, expected_one_of};
 use pacenfs::Squash;
 
 use super::table::{Table, Value};
-use crate::config::export::parse_id;
-use crate::config::report::expected_one_of;
-use crate::config::{Options, Report};
 use crate::units::parse_size;
 
 type Setter = fn(&mut Options, &Value<'_>) -> Result<(), String>;
@@ -25,8 +23,8 @@ pub(super) const KEYS: &[(&str, Setter)] = &[
     ("owned_by_caller", |to, value| set(&mut to.owned_by_caller, value.boolean())),
     ("hide_mounts", |to, value| set(&mut to.mounts.are_hidden, value.boolean())),
     ("weight", |to, value| set(&mut to.weight, count(&value.text()?))),
-    ("max_bytes_per_second", |to, value| set(&mut to.max_bytes_per_second, ceiling(value, rate))),
-    ("max_calls_per_second", |to, value| set(&mut to.max_calls_per_second, ceiling(value, count))),
+    ("max_bytes_per_second", |to, value| set(&mut to.max_bytes_per_second, limit(value, rate))),
+    ("max_calls_per_second", |to, value| set(&mut to.max_calls_per_second, limit(value, count))),
 ];
 
 /// `options`, with what `table` changes.
@@ -84,10 +82,7 @@ fn rate(text: &str) -> Result<NonZeroU64, String> {
     NonZeroU64::new(bytes).ok_or_else(|| "expected more than zero, or \"unlimited\"".into())
 }
 
-fn ceiling<T>(
-    value: &Value<'_>,
-    parse: fn(&str) -> Result<T, String>,
-) -> Result<Option<T>, String> {
+fn limit<T>(value: &Value<'_>, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>, String> {
     let text = value.text()?;
     if text == "unlimited" { Ok(None) } else { parse(&text).map(Some) }
 }

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::config::report::nearest;
-use crate::config::{Line, Report, text};
+use crate::config::report::{Line, Report, nearest};
+use crate::config::text;
 
 /// The file that values come from.
 #[derive(Clone, Copy)]

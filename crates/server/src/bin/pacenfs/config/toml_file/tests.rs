@@ -74,11 +74,8 @@ fn settings_reach_the_library() {
          write_behind = false\nflush_after = '50ms'\ntcp_stall_timeout = 1.5\n{EXPORT}"
     ))
     .settings;
-    let (pacing, write_back) = (settings.pacing.to_config(), settings.write_back.to_config());
-    assert_eq!(
-        (settings.drc_entries, settings.store.to_config().range_sync),
-        (0, RangeSync::Msync)
-    );
+    let (pacing, write_back) = (settings.pacing, settings.write_back);
+    assert_eq!((settings.drc_entries, settings.range_sync), (0, RangeSync::Msync));
     assert_eq!((pacing.mode, pacing.socket_buffer), (PacingMode::Off, Some(64 << 20)));
     assert_eq!(pacing.tcp_stall_timeout, Duration::from_millis(1500));
     assert_eq!((write_back.write_behind, write_back.flush_after.as_millis()), (false, 50));

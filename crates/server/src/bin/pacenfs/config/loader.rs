@@ -1,0 +1,101 @@
+//! From a file or flags to a checked configuration.
+
+use std::path::{Path, PathBuf};
+
+use super::export::{ClientRule, ExportConfig};
+use super::hosts::{self, Hosts, Resolver};
+use super::model::{Config, Format};
+use super::overrides::Overrides;
+use super::report::Report;
+use super::settings::Given;
+use super::{exports_file, nesting, review, text, toml_file};
+
+/// Where exports are described.
+#[derive(Clone, Debug)]
+pub(crate) enum Origin {
+    File(PathBuf),
+    Flags(Box<ExportConfig>),
+}
+
+/// Reads a configuration, as often as it is asked to.
+#[derive(Clone, Debug)]
+pub(crate) struct Loader {
+    origin: Origin,
+    overrides: Overrides,
+    pub resolver: Resolver,
+}
+
+impl Loader {
+    pub fn new(origin: Origin, overrides: Overrides) -> Self {
+        Self { origin, overrides, resolver: hosts::system_resolver }
+    }
+
+    pub fn file(&self) -> Option<&Path> {
+        match &self.origin {
+            Origin::File(file) => Some(file),
+            Origin::Flags(_) => None,
+        }
+    }
+
+    /// `None` if there are mistakes, which `report` then has. It may wait for name servers.
+    pub fn load(&self, report: &mut Report) -> Option<Config> {
+        match &self.origin {
+            Origin::Flags(export) => {
+                self.complete(Format::Flags, Given::default(), vec![(**export).clone()], report)
+            }
+            Origin::File(file) => {
+                let read =
+                    text::read(file).and_then(|bytes| Ok((bytes, std::path::absolute(file)?)));
+                let read = read.map_err(|error| format!("cannot read the file: {error}"));
+                let (bytes, file) = report.accept(None, read)?;
+                self.parse(&bytes, &file, report)
+            }
+        }
+    }
+
+    /// Like [`load`](Self::load), where `file` holds `bytes`.
+    pub fn parse(&self, bytes: &[u8], file: &Path, report: &mut Report) -> Option<Config> {
+        let text = text::decode(bytes).map_err(|cause| format!("cannot read the file: {cause}"));
+        let text = &report.accept(None, text)?;
+        if text::is_toml(text) {
+            let (given, exports) = toml_file::parse(text, file.parent().unwrap_or(file), report);
+            self.complete(Format::Toml, given, exports, report)
+        } else {
+            let exports = exports_file::parse(text, report);
+            exports_file::warn_of_further_files(file, report);
+            self.complete(Format::Exports, Given::default(), exports, report)
+        }
+    }
+
+    fn complete(
+        &self,
+        format: Format,
+        mut given: Given,
+        mut exports: Vec<ExportConfig>,
+        report: &mut Report,
+    ) -> Option<Config> {
+        given.override_with(&self.overrides.settings);
+        let settings = report.accept(None, given.parse())?;
+        for export in &mut exports {
+            self.overrides.apply(export);
+            export.rules.iter_mut().for_each(|rule| self.resolve(rule, report));
+        }
+        let config = Config { format, given, settings, exports };
+        review::review(&config, report);
+        nesting::check(&config, report);
+        (!report.has_mistakes()).then_some(config)
+    }
+
+    fn resolve(&self, rule: &mut ClientRule, report: &mut Report) {
+        let Hosts::Name(name, addresses) = &mut rule.hosts else { return };
+        match (self.resolver)(name) {
+            Ok(found) => *addresses = found,
+            Err(error) => {
+                let effect = "so its rule matches no one until a reload";
+                report.warn(rule.line, format!("{name} has no address, {effect}: {error}"));
+            }
+        }
+        addresses.sort();
+        addresses.dedup();
+    }
+}

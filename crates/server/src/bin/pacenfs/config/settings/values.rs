@@ -1,0 +1,100 @@
+//! What the settings set, and their defaults, which are the library's.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use pacenfs::store::RangeSync;
+use pacenfs::{DEFAULT_DRC_ENTRIES, LockConfig, PacingConfig, Portmap, WriteBackConfig};
+use tracing::level_filters::LevelFilter;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Settings {
+    pub listen: Option<SocketAddr>,
+    pub portmap: Portmap,
+    pub state_dir: Option<PathBuf>,
+    pub landlock: bool,
+    pub drc_entries: usize,
+    pub metrics: Option<SocketAddr>,
+    pub log: LogSettings,
+    pub range_sync: RangeSync,
+    pub write_back: WriteBackConfig,
+    pub pacing: PacingConfig,
+    pub locks: LockConfig,
+    pub bucket: BucketSettings,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct LogSettings {
+    pub level: LevelFilter,
+    pub is_json: bool,
+}
+
+/// Not the library's type, since a build without the feature `s3` knows the same keys.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct BucketSettings {
+    pub endpoint: Option<String>,
+    pub region: Option<String>,
+    pub credentials: Option<PathBuf>,
+    pub instance_role: bool,
+    pub size_limit: Option<u64>,
+    pub buffer_bytes: u64,
+    pub cache_bytes: u64,
+    pub keep_deleted: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            listen: None,
+            portmap: Portmap::Auto,
+            state_dir: None,
+            landlock: false,
+            drc_entries: DEFAULT_DRC_ENTRIES,
+            metrics: None,
+            log: LogSettings { level: LevelFilter::INFO, is_json: false },
+            range_sync: RangeSync::default(),
+            write_back: WriteBackConfig::default(),
+            pacing: PacingConfig::default(),
+            locks: LockConfig::default(),
+            bucket: BucketSettings {
+                buffer_bytes: 256 << 20,
+                cache_bytes: 256 << 20,
+                keep_deleted: Duration::from_secs(600),
+                ..BucketSettings::default()
+            },
+        }
+    }
+}
+
+#[cfg(feature = "s3")]
+impl BucketSettings {
+    /// Reads the file of credentials, if there is one.
+    pub fn to_config(&self, read_only: bool) -> Result<pacenfs::store::BucketConfig, String> {
+        use pacenfs::store::{BucketConfig, BucketCredentials};
+
+        let credentials = match &self.credentials {
+            Some(file) => crate::config::credentials::read(file)
+                .map_err(|cause| format!("no keys in {file:?}: {cause}"))?,
+            None if self.instance_role => BucketCredentials::InstanceRole,
+            None => BucketCredentials::Environment,
+        };
+        Ok(BucketConfig {
+            endpoint: self.endpoint.clone(),
+            region: self.region.clone(),
+            credentials,
+            read_only,
+            size_limit: self.size_limit,
+            buffer_bytes: self.buffer_bytes,
+            cache_bytes: self.cache_bytes,
+            keep_deleted: self.keep_deleted,
+        })
+    }
+}
+
+#[cfg(all(test, feature = "s3"))]
+#[test]
+fn the_defaults_of_buckets_are_the_librarys() {
+    let config = Settings::default().bucket.to_config(false);
+    assert_eq!(config, Ok(pacenfs::store::BucketConfig::default()));
+}
