@@ -111,5 +111,5 @@ pub enum Error {
     Start(#[source] io::Error),
     /// Data that clients had not yet committed could not be made durable at shutdown or removal.
     #[error("cannot flush uncommitted writes: {0}")]
-    Flush(#[source] crate::store::Error),
+    Flush(#[source] pacenfs_store::Error),
 }

@@ -59,7 +59,6 @@ mod programs;
 mod rpc;
 mod schedule;
 mod server;
-mod state_folder;
 pub mod store;
 mod writeback;
 

@@ -1,4 +1,8 @@
-//! What the name services have said, and what to ask them next. It does no I/O.
+//! A stale-while-revalidate cache of what the name services have said, with the queue of what to
+//! ask them next. It does no I/O and reads no clock.
+//!
+//! Invariants: a key is queued or being looked up at most once; such a key is never evicted; a
+//! failed lookup never counts as "no name"; and strangers cannot crowd known hosts out of the queue.
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::Hash;
@@ -36,7 +40,7 @@ struct Entry<V> {
 }
 
 enum Phase {
-    Resting {
+    Idle {
         due: Instant,
     },
     /// An answer that was usable when its refresh was queued stays so, however long that takes.
@@ -49,7 +53,7 @@ impl<V: Clone> Entry<V> {
     fn usable(&self, now: Instant) -> Option<&V> {
         let (value, at) = self.last.as_ref()?;
         match self.phase {
-            Phase::Resting { .. } => now < *at + USABLE_FOR,
+            Phase::Idle { .. } => now < *at + USABLE_FOR,
             Phase::Asked { is_usable } => is_usable,
         }
         .then_some(value)
@@ -69,23 +73,23 @@ impl<V: Clone> Entry<V> {
     }
 
     fn is_due(&self, now: Instant) -> bool {
-        matches!(self.phase, Phase::Resting { due } if due <= now)
+        matches!(self.phase, Phase::Idle { due } if due <= now)
     }
 }
 
 /// A `V::default()` means that the key has no name, no address or no groups.
 pub(super) struct Answers<K, V> {
     entries: HashMap<K, Entry<V>>,
-    /// Two queues that take turns, since strangers can fill one, and seldom have names.
+    /// Two queues that alternate, since strangers can fill one, and seldom have names.
     named: VecDeque<K>,
     others: VecDeque<K>,
-    is_turn_of_named: bool,
+    is_named_next: bool,
 }
 
 impl<K: Clone + Eq + Hash, V: Clone + Default + PartialEq> Answers<K, V> {
     pub fn new() -> Self {
         let (named, others) = Default::default();
-        Self { entries: HashMap::new(), named, others, is_turn_of_named: false }
+        Self { entries: HashMap::new(), named, others, is_named_next: false }
     }
 
     /// What [`Self::ask`] would give, if it would change nothing.
@@ -102,7 +106,7 @@ impl<K: Clone + Eq + Hash, V: Clone + Default + PartialEq> Answers<K, V> {
             }
             self.make_room(now);
         }
-        let unasked = Entry { last: None, failed_at: None, phase: Phase::Resting { due: now } };
+        let unasked = Entry { last: None, failed_at: None, phase: Phase::Idle { due: now } };
         let entry = self.entries.entry(key.clone()).or_insert(unasked);
         if entry.is_due(now) {
             entry.last.take_if(|(_, at)| *at + KEPT_FOR <= now);
@@ -125,8 +129,8 @@ impl<K: Clone + Eq + Hash, V: Clone + Default + PartialEq> Answers<K, V> {
 
     /// The key to look up. Its outcome must be recorded.
     pub fn next(&mut self) -> Option<K> {
-        self.is_turn_of_named ^= true;
-        let named = if self.is_turn_of_named { self.named.pop_front() } else { None };
+        self.is_named_next ^= true;
+        let named = if self.is_named_next { self.named.pop_front() } else { None };
         named.or_else(|| self.others.pop_front()).or_else(|| self.named.pop_front())
     }
 
@@ -140,7 +144,7 @@ impl<K: Clone + Eq + Hash, V: Clone + Default + PartialEq> Answers<K, V> {
             (None, Some((last, _))) => (Some(last), RETRY_REFRESH_AFTER),
             (None, None) => (None, RETRY_UNANSWERED_AFTER),
         };
-        let phase = Phase::Resting { due: now + pause };
+        let phase = Phase::Idle { due: now + pause };
         *entry = Entry { last: value.map(|value| (value, now)), failed_at, phase };
     }
 

@@ -8,7 +8,7 @@ use glob::{MatchOptions, Pattern};
 use ipnet::IpNet;
 
 use super::lookups::Lookups;
-use crate::Error;
+use crate::error::Error;
 
 /// The longest name that MOUNT's list of exports can carry.
 const MAX_PATTERN_LEN: usize = 255;

@@ -7,20 +7,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use futures_util::future::BoxFuture;
-use pacenfs_local::Covered;
+use pacenfs_local::{Covered, LocalStore};
 use pacenfs_os::mounts::Crossed;
+use pacenfs_store::{Attributes, Caller, DirEntry, Error, FileId, Name};
 
-use super::{Client, Grant, Refusal, Rule, Served, Table};
-use crate::store::{Attributes, Caller, DirEntry, Error, FileId, LocalStore, Name};
-
-/// Why a call did not get to a file.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Refused {
-    #[error(transparent)]
-    ByRule(#[from] Refusal),
-    #[error(transparent)]
-    ByStore(#[from] Error),
-}
+use super::clients::Client;
+use super::grant::Grant;
+use super::refusal::{Refusal, Refused};
+use super::rules::Rule;
+use super::served::Served;
+use super::table::Table;
 
 type Result<T> = std::result::Result<T, Refused>;
 

@@ -5,9 +5,10 @@
 use std::collections::VecDeque;
 
 use foldhash::HashMap;
+use pacenfs_store::{
+    self as store, Attributes, Caller, FileId, FileKind, Permissions, SetAttributes, Store,
+};
 use parking_lot::Mutex;
-
-use crate::store::{self, Attributes, Caller, FileId, FileKind, Permissions, SetAttributes, Store};
 
 const SET_UID: u32 = 0o4000;
 const SET_GID: u32 = 0o2000;

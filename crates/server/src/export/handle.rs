@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
+use pacenfs_store::FileId;
 use siphasher::sip::SipHasher24;
-
-use crate::store::FileId;
 
 const FORMAT_VERSION: u8 = 1;
 /// The version, then seven bytes that name the export.

@@ -1,6 +1,8 @@
-//! Tells a store when its files have gone idle.
+//! Tells a store when its files have gone idle: a debounce for each file.
 //!
-//! Each file in use has a task that sleeps until the file is due, so nothing wakes on an idle server.
+//! Each file in use has one task that sleeps until the file is due, so nothing wakes on an idle
+//! server. Invariants: no notice begins while a call on its file runs; every use is followed by a
+//! notice, which comes early if the table is full or the server stops.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Weak};
@@ -8,16 +10,15 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use futures_util::FutureExt;
+use pacenfs_store::{
+    Attributes, Bytes, Caller, FileId, Name, NewFile, Result, SetAttributes, Stability, Store,
+    Wrapper, Written, async_trait,
+};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-
-use crate::store::{
-    Attributes, Bytes, Caller, FileId, Name, NewFile, Result, SetAttributes, Stability, Store,
-    Wrapper, Written, async_trait,
-};
 
 /// How many files of a store can await or be in their notice. A call on one more waits for a place.
 const MAX_FILES: usize = 4096;

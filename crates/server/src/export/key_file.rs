@@ -3,8 +3,8 @@
 use std::io;
 
 use super::handle::Key;
-use crate::Error;
-use crate::state_folder::StateFolder;
+use super::state_folder::StateFolder;
+use crate::error::Error;
 
 const FILE_NAME: &str = "handle-key";
 const HEADING: &str = "pacenfs handle key, format 1";

@@ -1,8 +1,15 @@
 //! What is served, to whom, and under which file handles.
+//!
+//! An [`Export`] describes; once it is served it is a [`Served`]. [`Exports`] holds the current
+//! [`Table`] of those, which never changes, so calls read it without a lock. A call's [`Visitor`]
+//! finds its export there, and gets a [`Grant`] if a [`Rule`] admits it.
 
 mod answers;
+mod backing;
+mod bypass;
 mod clients;
 mod crossing;
+mod definition;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
 mod grant;
@@ -12,142 +19,40 @@ mod hook;
 mod idle;
 mod key_file;
 mod lookups;
+mod mounting;
 mod nesting;
 mod origin;
 mod overlap;
 mod path;
+mod place;
+mod refusal;
 mod rules;
 mod served;
 mod set;
 mod stand_in;
+mod state_folder;
 mod state_keeper;
 mod table;
 mod trust;
 mod unfinished;
 
-use std::path::PathBuf;
-use std::sync::Arc;
-
+pub use bypass::{Bypass, ExportedDirectory, find_bypasses};
 pub use clients::Clients;
 pub(crate) use clients::{Account, Client, Undecided};
-pub(crate) use crossing::{Found, Refused, Visitor};
-pub(crate) use grant::{Grant, Refusal};
+pub(crate) use crossing::{Found, Visitor};
+pub use definition::Export;
+pub(crate) use grant::Grant;
 pub(crate) use handle::HandleBytes;
 pub(crate) use hook::Hook;
 pub use hook::MountRequest;
-pub use nesting::{Bypass, ExportedDirectory, find_bypasses};
 pub use origin::Origin;
 pub(crate) use overlap::Watch;
 pub use path::MountPath;
+pub(crate) use refusal::{Refusal, Refused};
 pub(crate) use rules::Share;
 pub use rules::{Rule, Squash};
 pub(crate) use served::Served;
 pub use set::Exports;
+pub(crate) use state_folder::StateFolder;
 pub(crate) use state_keeper::StateKeeper;
 pub(crate) use table::Table;
-
-use crate::store::{Caller, Store};
-
-/// A store, the paths under which clients mount it, and the rules for those clients.
-///
-/// A directory that is mounted inside another exported one keeps its own rules, whichever way a
-/// client comes. On the same file system it may only allow more than the outer one, or it is
-/// [refused](crate::Error::InnerExport).
-#[must_use]
-pub struct Export {
-    paths: Vec<PathBuf>,
-    store: Arc<dyn Store>,
-    state_dir: Option<PathBuf>,
-    rules: Vec<(Clients, Rule)>,
-    acts_as: Option<Caller>,
-    is_hook_only: bool,
-    is_withheld: bool,
-    configured: Option<PathBuf>,
-    origin: Option<Origin>,
-}
-
-impl Export {
-    /// Serves `store` under the absolute `path`. Until [`allow`](Self::allow) is called, it is
-    /// served to [`Clients::local`] under the default [`Rule`].
-    pub fn new(path: impl Into<PathBuf>, store: impl Store) -> Self {
-        Self::shared(path, Arc::new(store))
-    }
-
-    /// Like [`new`](Self::new), for a store that the caller keeps using. The server knows it again
-    /// by its `Arc`, in [`Exports::replace`] and from a mount hook; through `new` it would not.
-    pub fn shared(path: impl Into<PathBuf>, store: Arc<dyn Store>) -> Self {
-        Self {
-            paths: vec![path.into()],
-            store,
-            state_dir: None,
-            rules: Vec::new(),
-            acts_as: None,
-            is_hook_only: false,
-            is_withheld: false,
-            configured: None,
-            origin: None,
-        }
-    }
-
-    /// Adds another path under which it can be mounted.
-    pub fn alias(mut self, path: impl Into<PathBuf>) -> Self {
-        self.paths.push(path.into());
-        self
-    }
-
-    /// Keeps the key that signs file handles in `dir`, which is created if need be and must belong
-    /// to this export alone. Without it, handles go stale when the server stops, unless the store
-    /// supplies the key.
-    ///
-    /// A second server with the same `dir` shares the key, but grants no lock until the first stops.
-    pub fn state_dir(mut self, dir: impl Into<PathBuf>) -> Self {
-        self.state_dir = Some(dir.into());
-        self
-    }
-
-    /// Serves `clients` under `rule`. The first rule that matches a call applies to it.
-    pub fn allow(mut self, clients: Clients, rule: Rule) -> Self {
-        self.rules.push((clients, rule));
-        self
-    }
-
-    /// Treats every caller as `user`, as if the store could act as no one else. See
-    /// [`Capabilities::acts_as`](crate::store::Capabilities::acts_as) for who gets fewer rights. The
-    /// export is refused if its store can act only as some other user.
-    pub fn act_as(mut self, user: Caller) -> Self {
-        self.acts_as = Some(user);
-        self
-    }
-
-    /// Makes it like an export that the [mount hook](crate::Builder::on_mount) chose: its handles
-    /// work, but clients can neither list it nor mount it without the hook.
-    ///
-    /// Clients do not mount again after a restart. So give the builder, in this way, each export
-    /// that the hook had chosen, with its rules and its [`state_dir`](Self::state_dir).
-    pub fn hook_only(mut self) -> Self {
-        self.is_hook_only = true;
-        self
-    }
-
-    /// Refuses the clients that its rules name, for an export that waits for its disk. If it were
-    /// left out, they could mount its path through an export above it.
-    pub fn withheld(mut self) -> Self {
-        self.is_withheld = true;
-        self
-    }
-
-    /// Lets clients mount it only while `origin` is in its place. Once the path leads to another
-    /// directory, a mount waits up to 3 s for you to [replace](Exports::replace) the export.
-    pub fn origin(mut self, origin: Origin) -> Self {
-        self.origin = Some(origin);
-        self
-    }
-
-    /// Promises that it serves the directory whose true path is `dir` with no wrapper, or is
-    /// [withheld](Self::withheld) until it can, and that you have checked it with [`find_bypasses`].
-    /// The server then skips its own check, which cannot know of mounts that are still to come.
-    pub fn checked_directory(mut self, dir: impl Into<PathBuf>) -> Self {
-        self.configured = Some(dir.into());
-        self
-    }
-}

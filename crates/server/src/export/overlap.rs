@@ -7,7 +7,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::store::FileId;
+use pacenfs_store::FileId;
 
 /// Files that share a counter only lose some "before" attributes.
 const COUNTERS: usize = 1024;

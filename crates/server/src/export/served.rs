@@ -5,109 +5,17 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::guest::Creators;
-use super::handle::{HandleBytes, Key, Signer};
-use super::idle::Notices;
+use pacenfs_store::Caller;
+
+use super::backing::Backing;
+use super::clients::{Client, Clients, Undecided};
+use super::definition::Export;
 use super::lookups::Lookups;
-use super::nesting::Place;
 use super::origin::Origin;
-use super::overlap::{Overlaps, Watch};
-use super::stand_in::StandIns;
-use super::unfinished::Unfinished;
-use super::{Client, Clients, Export, MountPath, Rule, Undecided, key_file};
-use crate::Error;
-use crate::state_folder::{StateFolder, StateFolders};
-use crate::store::{Caller, Capabilities, FileId, LocalStore, Store};
-use crate::writeback::{WriteBack, Writer};
-
-/// A store, and what the server keeps for it. It lasts through changes of paths and rules.
-pub(crate) struct Backing {
-    /// The store to call.
-    pub store: Arc<dyn Store>,
-    /// The store as the embedder gave it, by which it is recognised.
-    pub(super) given: Arc<dyn Store>,
-    pub writer: Writer,
-    pub capabilities: Capabilities,
-    pub state: Option<Arc<StateFolder>>,
-    /// Held from the check of a guarded SETATTR to its change, so that of two, one fails.
-    pub guard_lock: tokio::sync::Mutex<()>,
-    pub unfinished: Unfinished,
-    pub(super) signer: Signer,
-    pub(super) creators: Creators,
-    pub(super) stand_ins: StandIns,
-    overlaps: Overlaps,
-}
-
-impl Backing {
-    /// May wait for the disk, to load or make the key.
-    pub(super) fn open(
-        export: &Export,
-        folders: &StateFolders,
-        write_back: &Arc<WriteBack>,
-        notices: &Notices,
-    ) -> Result<Self, Error> {
-        let capabilities = export.store.capabilities();
-        let state = export.state_dir.as_deref().map(|dir| folders.get(dir));
-        let key = match (&state, capabilities.handle_key) {
-            (Some(folder), own_key) => open_state(folder, &*export.store, own_key)?,
-            (None, Some(key)) => key,
-            (None, None) => key_file::random_key().map_err(Error::Start)?,
-        };
-        let given = Arc::clone(&export.store);
-        let store = match capabilities.idle_after {
-            Some(idle_after) => notices.watch(&given, idle_after),
-            None => Arc::clone(&given),
-        };
-        Ok(Self {
-            writer: write_back.writer(Arc::clone(&store)),
-            store,
-            given,
-            capabilities,
-            state,
-            guard_lock: tokio::sync::Mutex::default(),
-            unfinished: Unfinished::default(),
-            signer: Signer::new(&key),
-            creators: Creators::default(),
-            stand_ins: StandIns::new(),
-            overlaps: Overlaps::new(),
-        })
-    }
-
-    /// The store to ask about `id`.
-    pub fn store_of(&self, id: FileId) -> &dyn Store {
-        if self.stand_ins.place_of(id).is_some() { &self.stand_ins } else { &*self.store }
-    }
-
-    pub(super) fn local(&self) -> Option<&LocalStore> {
-        self.given.as_local()?.downcast_ref()
-    }
-
-    pub fn handle(&self, id: FileId) -> HandleBytes {
-        self.signer.sign(id)
-    }
-
-    pub fn fsid(&self, id: FileId) -> u64 {
-        self.signer.export().fsid(id.volume)
-    }
-
-    pub fn watch(&self, id: FileId) -> Watch<'_> {
-        self.overlaps.watch(id)
-    }
-}
-
-/// Takes `folder` if it is free, offers it to `store`, and returns the handle key.
-fn open_state(folder: &StateFolder, store: &dyn Store, own_key: Option<Key>) -> Result<Key, Error> {
-    // A bucket is taken over while its last server still runs, so waiting would be in vain.
-    let claimed = if own_key.is_some() { folder.try_claim() } else { folder.claim() };
-    let key = own_key.map_or_else(|| key_file::load_or_create(folder), Ok)?;
-    if claimed.is_ok() {
-        let opened = store.open_state(folder.path());
-        opened.map_err(|source| Error::StateDir { path: folder.path().into(), source })?;
-    } else if let Some(local) = store.as_local().and_then(|it| it.downcast_ref::<LocalStore>()) {
-        local.do_without_state();
-    }
-    Ok(key)
-}
+use super::path::MountPath;
+use super::place::Place;
+use super::rules::Rule;
+use crate::error::Error;
 
 pub(crate) struct Served {
     pub(super) backing: Arc<Backing>,

@@ -6,16 +6,18 @@ use std::sync::{Arc, Weak};
 use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
 use tokio::sync::broadcast::error::TryRecvError;
-use tokio::sync::broadcast::{self};
-use tokio::sync::watch;
+use tokio::sync::{broadcast, watch};
 
-use super::hook::{Hook, Installed};
+use super::backing::Backing;
+use super::definition::Export;
+use super::hook::Hook;
 use super::idle::Notices;
 use super::lookups::Lookups;
-use super::served::{Backing, Served, mount_path};
-use super::{Export, MountPath, Table};
-use crate::Error;
-use crate::state_folder::StateFolders;
+use super::path::MountPath;
+use super::served::{Served, mount_path};
+use super::state_folder::StateFolders;
+use super::table::Table;
+use crate::error::Error;
 use crate::writeback::WriteBack;
 
 /// How many hook-only exports clients can bring about by mounting.
@@ -27,11 +29,11 @@ const MAX_CHOSEN: usize = 4096;
 /// are running finish under the old rules. It may wait for the disk, to load or make a handle key,
 /// and for up to 5 s for another server to leave a state directory.
 #[derive(Clone)]
-pub struct Exports(Arc<Shared>);
+pub struct Exports(Arc<ExportSet>);
 
-pub(super) struct WeakExports(Weak<Shared>);
+pub(super) struct WeakExports(Weak<ExportSet>);
 
-struct Shared {
+struct ExportSet {
     table: ArcSwap<Table>,
     /// Only changes take it; calls read the table without a lock.
     changing: Mutex<()>,
@@ -76,18 +78,17 @@ impl Exports {
         hook: Option<Hook>,
         write_back: Arc<WriteBack>,
     ) -> Result<Self, Error> {
-        let opened = Self(Arc::new_cyclic(|shared| {
-            let exports = WeakExports(shared.clone());
-            let hook = hook.map(|hook| Arc::new(Installed { hook, exports }));
-            Shared {
-                table: ArcSwap::from_pointee(Table::empty(Arc::new(Lookups::new()), hook)),
-                changing: Mutex::default(),
-                removals: broadcast::Sender::new(1024),
-                changed: watch::Sender::new(()),
-                notices: Notices::default(),
-                folders: Arc::default(),
-                write_back,
-            }
+        let opened = Self(Arc::new(ExportSet {
+            table: ArcSwap::from_pointee(Table::empty(
+                Arc::new(Lookups::new()),
+                hook.map(Arc::new),
+            )),
+            changing: Mutex::default(),
+            removals: broadcast::Sender::new(1024),
+            changed: watch::Sender::new(()),
+            notices: Notices::default(),
+            folders: Arc::default(),
+            write_back,
         }));
         opened.replace(exports).map(|()| opened)
     }
@@ -215,7 +216,7 @@ impl Exports {
         match old.all.iter().find(|served| Arc::ptr_eq(&served.given, &export.store)) {
             Some(served) => Ok(Arc::clone(&served.backing)),
             None => {
-                let Shared { folders, write_back, notices, .. } = &*self.0;
+                let ExportSet { folders, write_back, notices, .. } = &*self.0;
                 Backing::open(export, folders, write_back, notices).map(Arc::new)
             }
         }

@@ -4,13 +4,13 @@ use std::hash::BuildHasher;
 
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
-use parking_lot::RwLock;
-
-use super::Rule;
-use crate::store::{
+use pacenfs_store::{
     Attributes, Bytes, Caller, DirPage, Error, FileId, FileKind, Listing, Name, Result, Store,
     async_trait,
 };
+use parking_lot::RwLock;
+
+use super::rules::Rule;
 
 /// Lets nearly every other id be told from a stand-in's without a lock.
 const GENERATION: u32 = u32::MAX - 1;

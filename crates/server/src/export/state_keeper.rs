@@ -6,9 +6,8 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-use super::Exports;
-use super::set::WeakExports;
-use crate::state_folder::StateFolders;
+use super::set::{Exports, WeakExports};
+use super::state_folder::StateFolders;
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 

@@ -4,15 +4,20 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use pacenfs_store::{Caller, FileId};
 
+use super::clients::{Client, Clients, Undecided};
+use super::grant::Grant;
 use super::handle::ExportId;
-use super::hook::Installed;
+use super::hook::Hook;
 use super::lookups::Lookups;
+use super::nesting;
+use super::path::MountPath;
+use super::refusal::Refusal;
+use super::rules::{Rule, Share};
 use super::served::Served;
 use super::trust::Trust;
-use super::{Client, Clients, Grant, MountPath, Refusal, Rule, Share, Undecided, nesting};
-use crate::Error;
-use crate::store::{Caller, FileId};
+use crate::error::Error;
 
 pub(crate) struct Table {
     pub(super) all: Vec<Arc<Served>>,
@@ -23,12 +28,12 @@ pub(crate) struct Table {
     has_local_rule: bool,
     tells_accounts_apart: bool,
     pub(super) lookups: Arc<Lookups>,
-    pub(super) hook: Option<Arc<Installed>>,
+    pub(super) hook: Option<Arc<Hook>>,
 }
 
 impl Table {
-    pub(super) fn empty(lookups: Arc<Lookups>, hook: Option<Arc<Installed>>) -> Self {
-        let of_hook = hook.as_ref().map(|installed| &installed.hook.clients);
+    pub(super) fn empty(lookups: Arc<Lookups>, hook: Option<Arc<Hook>>) -> Self {
+        let of_hook = hook.as_ref().map(|hook| &hook.clients);
         let has_local_rule = of_hook.is_some_and(Clients::is_local);
         let tells_accounts_apart = of_hook.is_some_and(Clients::may_have_other_accounts);
         let (all, listed, by_id, inside) = Default::default();
@@ -150,7 +155,7 @@ impl Table {
                 };
                 self.lookups.groups.ask(uid).map(drop).map_err(|_| Undecided)
             }
-            (None, _, Some(it)) => it.hook.clients.contains(client, &self.lookups).map(drop),
+            (None, _, Some(it)) => it.clients.contains(client, &self.lookups).map(drop),
             _ => Ok(()),
         }
     }
@@ -182,7 +187,7 @@ impl Table {
 
     /// Whether the hook, and each export, could serve the client.
     fn verdicts(&self, client: &Client) -> impl Iterator<Item = Result<bool, Undecided>> {
-        let hook = self.hook.iter().map(|it| it.hook.clients.contains(client, &self.lookups));
+        let hook = self.hook.iter().map(|it| it.clients.contains(client, &self.lookups));
         let rules = self.all.iter().map(|export| export.rule_for(client, &self.lookups));
         hook.chain(rules.map(|rule| Ok(rule?.is_some())))
     }

@@ -5,8 +5,9 @@
 
 use pacenfs_os::FIRST_UNPRIVILEGED_PORT;
 
-use super::rules::Ports;
-use super::{Account, Client, Clients, Refusal, Rule, Squash};
+use super::clients::{Account, Client, Clients};
+use super::refusal::Refusal;
+use super::rules::{Ports, Rule, Squash};
 
 /// Who a call is taken to be from, before any squashing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

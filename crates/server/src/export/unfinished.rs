@@ -2,9 +2,8 @@
 
 use std::collections::VecDeque;
 
+use pacenfs_store::FileId;
 use parking_lot::Mutex;
-
-use crate::store::FileId;
 
 /// A client sends the SETATTR at once, so few are ever open. Past this, the oldest is forgotten.
 const MAX_FILES: usize = 1024;

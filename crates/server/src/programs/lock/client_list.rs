@@ -4,7 +4,7 @@ use std::fmt::Write as _;
 use std::io::{self, ErrorKind};
 use std::net::IpAddr;
 
-use crate::state_folder::StateFolder;
+use crate::export::StateFolder;
 
 pub(super) const FILE_NAME: &str = "lock-clients";
 const HEADING: &str = "pacenfs lock clients, format 1";

@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 
 use super::client_list::{ClientList, Contact, FILE_NAME};
 use super::tasks::Tasks;
-use crate::state_folder::StateFolder;
+use crate::export::StateFolder;
 
 /// The whole list is written for each newcomer.
 const MAX_CONTACTS: usize = 16_384;

@@ -17,8 +17,8 @@ use super::manager::{Manager, Site, SiteKey};
 use super::monitor::{Monitor, Ticket};
 use super::ports::Route;
 use crate::export::Served;
+use crate::export::StateFolder;
 use crate::rpc::Protocol;
-use crate::state_folder::StateFolder;
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(4);

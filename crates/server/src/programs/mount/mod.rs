@@ -132,7 +132,7 @@ async fn mount(
         tracing::warn!(%client, %path, "refused a mount: the export's directory has gone");
         return Results::error(Status::NoEnt as u32, &());
     };
-    let chosen = table.ask_hook(&path, request.client, request.claimed).await;
+    let chosen = exports.ask_hook(&table, &path, request.client, request.claimed).await;
     match find(request, chosen.as_ref().unwrap_or(&table), &path).await {
         Ok(handle) => {
             tracing::debug!(%client, %path, "mounted");

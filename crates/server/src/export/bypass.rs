@@ -1,0 +1,184 @@
+//! Finds nested exports where clients of the outer one would get round the inner one's rules.
+//!
+//! Only a mount is a border: on one file system, renames and hard links carry files across any line.
+//! The comparison of two lists of rules is conservative. If it cannot prove that every client gets
+//! at least as much from the inner list, it reports the pair.
+
+use std::path::Path;
+
+use foldhash::HashMap;
+
+use super::clients::Clients;
+use super::rules::{Ports, Rule, Squash};
+use crate::error::Error;
+
+/// An exported directory with its rules, for [`find_bypasses`].
+#[derive(Clone, Copy, Debug)]
+pub struct ExportedDirectory<'a> {
+    /// Its true path.
+    pub dir: &'a Path,
+    /// Its rules, in the order in which they apply.
+    pub rules: &'a [(Clients, Rule)],
+}
+
+/// Two exports, where clients of the outer one would get round the rules of the inner one.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Bypass {
+    /// The position of the outer export.
+    pub outer: usize,
+    /// The position of the inner export.
+    pub inner: usize,
+    /// The [`Error::InnerExport`] that explains it.
+    pub error: Error,
+}
+
+/// Checks nested exports as a server does when it starts, without opening them.
+///
+/// `is_border(dir, outer)` says whether another file system is, or will be, mounted on `dir`, which
+/// lies inside the export `outer`.
+pub fn find_bypasses(
+    all: &[ExportedDirectory<'_>],
+    is_border: impl Fn(&Path, &Path) -> bool,
+) -> Vec<Bypass> {
+    let is_bypassed = |outer: &ExportedDirectory<'_>, inner: &ExportedDirectory<'_>| {
+        let between = inner.dir.ancestors().take_while(|dir| *dir != outer.dir);
+        let borders: Vec<_> = between.filter(|dir| is_border(dir, outer.dir)).collect();
+        // From such a border on, that export's rules count instead.
+        let is_taken_over = all.iter().any(|export| borders.contains(&export.dir));
+        let gets_there = |rule: &Rule| borders.is_empty() || !rule.mounts.are_hidden;
+        !is_taken_over && takes_rights_away(inner.rules, outer.rules, gets_there)
+    };
+    let mut pairs = nested(all.iter().map(|export| Some(export.dir)));
+    pairs.retain(|&(outer, inner)| is_bypassed(&all[outer], &all[inner]));
+    let explain = |(outer, inner): (usize, usize)| {
+        let error =
+            Error::InnerExport { inner: all[inner].dir.into(), outer: all[outer].dir.into() };
+        Bypass { outer, inner, error }
+    };
+    pairs.into_iter().map(explain).collect()
+}
+
+/// Each pair of positions where the second of `dirs` lies inside the first.
+pub(super) fn nested<'a>(
+    dirs: impl Iterator<Item = Option<&'a Path>> + Clone,
+) -> Vec<(usize, usize)> {
+    let dirs = dirs.enumerate().filter_map(|(at, dir)| Some((at, dir?)));
+    let mut by_dir: HashMap<_, Vec<_>> = HashMap::default();
+    dirs.clone().for_each(|(at, dir)| by_dir.entry(dir).or_default().push(at));
+    let mut pairs = Vec::new();
+    for (inner, dir) in dirs {
+        let outer = dir.ancestors().skip(1).filter_map(|above| by_dir.get(above)).flatten();
+        pairs.extend(outer.map(|&outer| (outer, inner)));
+    }
+    pairs
+}
+
+impl Rule {
+    /// Whether it keeps a client from something that `other` allows.
+    fn is_stricter_than(&self, other: &Self) -> bool {
+        let limits = |rule: &Self| {
+            [
+                rule.read_only,
+                rule.mounts.are_hidden,
+                rule.look_up_groups,
+                rule.ports != Ports::Any,
+                rule.ports == Ports::Privileged,
+                rule.squash != Squash::None,
+                rule.squash == Squash::All,
+            ]
+        };
+        let is_another_user =
+            self.squash != Squash::None && self.identify(None) != other.identify(None);
+        is_another_user || limits(self).into_iter().zip(limits(other)).any(|(own, its)| own && !its)
+    }
+}
+
+/// Whether some client may have a rule in `outer` that `counts`, and in `inner` a stricter or none.
+fn takes_rights_away(
+    inner: &[(Clients, Rule)],
+    outer: &[(Clients, Rule)],
+    counts: impl Fn(&Rule) -> bool,
+) -> bool {
+    outer.iter().enumerate().filter(|(_, (_, rule))| counts(rule)).any(|(at, (clients, rule))| {
+        let match_earlier = |these: &Clients| outer[..at].iter().any(|(it, _)| it.covers(these));
+        if match_earlier(clients) {
+            return false;
+        }
+        for (inner_clients, inner_rule) in inner {
+            let may_apply = inner_clients.may_overlap(clients) && !match_earlier(inner_clients);
+            if may_apply && inner_rule.is_stricter_than(rule) {
+                return true;
+            } else if inner_clients.covers(clients) {
+                return false;
+            }
+        }
+        true
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    type Rules = Vec<(Clients, Rule)>;
+
+    fn rule(network: &str, read_only: bool) -> (Clients, Rule) {
+        (Clients::network(network.parse().unwrap()), Rule::default().read_only(read_only))
+    }
+
+    fn bypassed(exports: &[(&str, &Rules)], mount_points: &[&str]) -> Vec<(usize, usize)> {
+        let all: Vec<_> = exports
+            .iter()
+            .map(|(dir, rules)| ExportedDirectory { dir: Path::new(dir), rules })
+            .collect();
+        find_bypasses(&all, |dir, _| mount_points.iter().any(|point| dir == Path::new(point)))
+            .iter()
+            .map(|it| (it.outer, it.inner))
+            .collect()
+    }
+
+    #[test]
+    fn on_one_file_system_an_inner_export_may_only_give_more() {
+        let holds = |outer: &Rules, inner| bypassed(&[("/a", outer), ("/a/b", inner)], &[]) == [];
+        let (reads, writes) = (vec![rule("10.0.0.0/8", true)], vec![rule("10.0.0.0/8", false)]);
+        assert!(holds(&reads, &writes) && holds(&writes, &writes) && !holds(&writes, &reads));
+
+        let one_writes = vec![rule("10.0.0.1/32", false)];
+        assert!(!holds(&reads, &one_writes), "the others are shut out");
+        let others_read = [one_writes.clone(), reads.clone()].concat();
+        assert!(holds(&reads, &others_read) && !holds(&writes, &others_read));
+
+        let one_reads = [vec![rule("10.0.0.1/32", true)], writes.clone()].concat();
+        assert!(holds(&one_reads, &one_reads) && !holds(&writes, &one_reads));
+        let strangers_read = [vec![rule("192.0.2.0/24", true)], writes.clone()].concat();
+        assert!(holds(&writes, &strangers_read));
+    }
+
+    #[test]
+    fn every_option_that_restricts_counts() {
+        let loose = vec![(Clients::anyone(), Rule::default())];
+        for strict in [
+            Rule::default().squash(Squash::All),
+            Rule::default().privileged_port(true),
+            Rule::default().look_up_groups(true),
+            Rule::default().hide_mounts(true),
+        ] {
+            let strict = vec![(Clients::anyone(), strict)];
+            assert_eq!(bypassed(&[("/a", &loose), ("/a/b", &strict)], &[]), [(0, 1)]);
+            assert_eq!(bypassed(&[("/a", &strict), ("/a/b", &loose)], &[]), []);
+        }
+    }
+
+    #[test]
+    fn a_mount_is_a_border_if_it_is_exported_or_hidden() {
+        let (reads, writes) = (vec![rule("10.0.0.0/8", true)], vec![rule("10.0.0.0/8", false)]);
+        let (outer, disk, folder) = (("/a", &writes), ("/a/b", &reads), ("/a/b/c", &reads));
+        assert_eq!(bypassed(&[outer, disk, folder, ("/ab", &reads)], &["/a/b"]), []);
+        assert_eq!(bypassed(&[outer, folder], &["/a/b"]), [(0, 1)]);
+
+        let hides = vec![(Clients::anyone(), Rule::default().hide_mounts(true))];
+        assert_eq!(bypassed(&[("/a", &hides), folder], &["/a/b"]), []);
+        assert_eq!(bypassed(&[("/a", &hides), folder], &["/a"]), [(0, 1)]);
+    }
+}

@@ -1,0 +1,115 @@
+//! An export as the embedder describes it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use pacenfs_store::{Caller, Store};
+
+use super::clients::Clients;
+use super::origin::Origin;
+use super::rules::Rule;
+
+/// A store, the paths under which clients mount it, and the rules for those clients.
+///
+/// A directory that is mounted inside another exported one keeps its own rules, whichever way a
+/// client comes. On the same file system it may only allow more than the outer one, or it is
+/// [refused](crate::Error::InnerExport).
+#[must_use]
+pub struct Export {
+    pub(super) paths: Vec<PathBuf>,
+    pub(super) store: Arc<dyn Store>,
+    pub(super) state_dir: Option<PathBuf>,
+    pub(super) rules: Vec<(Clients, Rule)>,
+    pub(super) acts_as: Option<Caller>,
+    pub(super) is_hook_only: bool,
+    pub(super) is_withheld: bool,
+    pub(super) configured: Option<PathBuf>,
+    pub(super) origin: Option<Origin>,
+}
+
+impl Export {
+    /// Serves `store` under the absolute `path`. Until [`allow`](Self::allow) is called, it is
+    /// served to [`Clients::local`] under the default [`Rule`].
+    pub fn new(path: impl Into<PathBuf>, store: impl Store) -> Self {
+        Self::shared(path, Arc::new(store))
+    }
+
+    /// Like [`new`](Self::new), for a store that the caller keeps using. The server knows it again
+    /// by its `Arc`, in [`Exports::replace`](crate::Exports::replace) and from a mount hook; through `new` it would not.
+    pub fn shared(path: impl Into<PathBuf>, store: Arc<dyn Store>) -> Self {
+        Self {
+            paths: vec![path.into()],
+            store,
+            state_dir: None,
+            rules: Vec::new(),
+            acts_as: None,
+            is_hook_only: false,
+            is_withheld: false,
+            configured: None,
+            origin: None,
+        }
+    }
+
+    /// Adds another path under which it can be mounted.
+    pub fn alias(mut self, path: impl Into<PathBuf>) -> Self {
+        self.paths.push(path.into());
+        self
+    }
+
+    /// Keeps the key that signs file handles in `dir`, which is created if need be and must belong
+    /// to this export alone. Without it, handles go stale when the server stops, unless the store
+    /// supplies the key.
+    ///
+    /// A second server with the same `dir` shares the key, but grants no lock until the first stops.
+    pub fn state_dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.state_dir = Some(dir.into());
+        self
+    }
+
+    /// Serves `clients` under `rule`. The first rule that matches a call applies to it.
+    pub fn allow(mut self, clients: Clients, rule: Rule) -> Self {
+        self.rules.push((clients, rule));
+        self
+    }
+
+    /// Treats every caller as `user`, as if the store could act as no one else. See
+    /// [`Capabilities::acts_as`](crate::store::Capabilities::acts_as) for who gets fewer rights. The
+    /// export is refused if its store can act only as some other user.
+    pub fn act_as(mut self, user: Caller) -> Self {
+        self.acts_as = Some(user);
+        self
+    }
+
+    /// Makes it like an export that the [mount hook](crate::Builder::on_mount) chose: its handles
+    /// work, but clients can neither list it nor mount it without the hook.
+    ///
+    /// Clients do not mount again after a restart. So give the builder, in this way, each export
+    /// that the hook had chosen, with its rules and its [`state_dir`](Self::state_dir).
+    pub fn hook_only(mut self) -> Self {
+        self.is_hook_only = true;
+        self
+    }
+
+    /// Refuses the clients that its rules name, for an export that waits for its disk. If it were
+    /// left out, they could mount its path through an export above it.
+    pub fn withheld(mut self) -> Self {
+        self.is_withheld = true;
+        self
+    }
+
+    /// Lets clients mount it only while `origin` is in its place. Once the path leads to another
+    /// directory, a mount waits up to 3 s for you to [replace](crate::Exports::replace) the export.
+    pub fn origin(mut self, origin: Origin) -> Self {
+        self.origin = Some(origin);
+        self
+    }
+
+    /// Promises that it serves the directory whose true path is `dir` with no wrapper, or is
+    /// [withheld](Self::withheld) until it can, and that you have checked it with
+    /// [`find_bypasses`](crate::find_bypasses).
+    /// The server then skips its own check, which cannot know of mounts that are still to come.
+    pub fn checked_directory(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.configured = Some(dir.into());
+        self
+    }
+}

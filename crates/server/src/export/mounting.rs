@@ -1,0 +1,80 @@
+//! Where a MNT call looks for its path.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pacenfs_store::Caller;
+use tokio::time::{Instant, timeout_at};
+
+use super::clients::Client;
+use super::hook::MountRequest;
+use super::origin::Leads;
+use super::path::MountPath;
+use super::refusal::Refusal;
+use super::rules::Rule;
+use super::set::Exports;
+use super::table::Table;
+
+/// Well over the time that the command takes to notice a new directory.
+const SWAP_TIMEOUT: Duration = Duration::from_secs(3);
+
+impl Exports {
+    /// The table in which `path` names a directory that is in its place, if there soon is one.
+    pub(crate) async fn table_to_mount(
+        &self,
+        path: &MountPath,
+        client: &Client,
+    ) -> Option<Arc<Table>> {
+        let (mut changes, deadline) = (self.changes(), Instant::now() + SWAP_TIMEOUT);
+        loop {
+            let table = Arc::clone(&self.table());
+            let export = table.nearest(path, client).ok().flatten().map(|(export, _)| export);
+            let Some(origin) = export.and_then(|export| export.origin.clone()) else {
+                return Some(table);
+            };
+            match tokio::task::spawn_blocking(move || origin.leads()).await.ok()? {
+                Leads::Here => return Some(table),
+                Leads::Elsewhere => timeout_at(deadline, changes.changed()).await.ok()?.ok()?,
+                Leads::Nowhere => return None,
+            }
+        }
+    }
+
+    /// Asks the hook, if no ordinary export of `table` answers this mount. What it chooses comes
+    /// back as a table of one export, to look `path` up in.
+    pub(crate) async fn ask_hook(
+        &self,
+        table: &Table,
+        path: &MountPath,
+        client: &Client,
+        claimed: Option<&Caller>,
+    ) -> Option<Table> {
+        let hook = table.hook.as_deref()?;
+        let refusal = table.by_path(path, client, claimed).await.err();
+        let is_unanswered = matches!(refusal, Some(Refusal::NotExported | Refusal::NotAllowed));
+        if !is_unanswered || hook.clients.contains(client, &table.lookups) != Ok(true) {
+            return None;
+        }
+        let (exports, removals) = (self.clone(), self.removals());
+        let mut export = (hook.choose)(MountRequest {
+            path: OsString::from_vec(path.to_bytes()).into(),
+            client: client.address,
+            claimed: claimed.cloned(),
+        })
+        .await?;
+        if export.rules.is_empty() {
+            export.rules.push((hook.clients.clone(), Rule::default()));
+        }
+        // Its key may have to be made and synced.
+        let adding = tokio::task::spawn_blocking(move || exports.add_chosen(export, removals));
+        match adding.await.ok()? {
+            Ok(served) => Some(Table::of_one(served, Arc::clone(&table.lookups))),
+            Err(error) => {
+                tracing::warn!(%path, "cannot serve what the mount hook chose: {error}");
+                None
+            }
+        }
+    }
+}
