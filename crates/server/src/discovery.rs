@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use pacenfs_xdr::{nfs, portmap};
 
+use crate::error::Error;
 use crate::net::{Sockets, Transport};
 use crate::programs::portmap::Registrar;
 use crate::rpc::Dispatcher;
+use crate::schedule::PacingConfig;
 use crate::writeback::WriteBack;
-use crate::{Error, PacingConfig};
 
 /// What answers for the server on port 111, where clients ask for its port unless they are told it,
 /// and always for that of its lock manager.

@@ -4,16 +4,15 @@ use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener, UdpSocket};
 use std::sync::Arc;
 
 use crate::discovery::{Discovery, Portmap};
-use crate::export::{Hook, StateKeeper};
+use crate::error::Error;
+use crate::export::{Clients, Export, Exports, Hook, MountRequest, StateKeeper};
+use crate::metrics::{CallStats, DrcStats};
 use crate::net::{Sockets, Transport};
 use crate::programs;
-use crate::programs::lock::Locks;
+use crate::programs::lock::{LockConfig, LockStats, Locks};
 use crate::rpc::Dispatcher;
-use crate::writeback::WriteBack;
-use crate::{
-    CallStats, Clients, DrcStats, Error, Export, Exports, LockConfig, LockStats, MountRequest,
-    PacingConfig, PacingStats, WriteBackConfig, WriteBackStats,
-};
+use crate::schedule::{PacingConfig, PacingStats};
+use crate::writeback::{WriteBack, WriteBackConfig, WriteBackStats};
 
 /// Where a server listens unless [`Builder::listen`] says otherwise.
 pub const DEFAULT_ADDRESS: SocketAddr =

@@ -76,7 +76,7 @@ impl AdmissionControl {
         if rates(&call).is_limited() || !self.lane(class).has_room() {
             return Err(Unfinished::Waiting(Box::new(call)));
         }
-        let mut running: Running = Box::pin(call.run());
+        let mut running = call.run();
         // The task that takes over a pending call polls it again, and so leaves its own waker.
         match unconstrained(&mut running).poll_unpin(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(reply) => Ok(reply),
@@ -141,7 +141,7 @@ impl AdmissionControl {
 
     fn start(self: &Arc<Self>, starts: Starts<Job>) {
         for (slot, Job { call, deliver }) in starts {
-            self.spawn(call.class(), slot, Box::pin(call.run()), deliver);
+            self.spawn(call.class(), slot, call.run(), deliver);
         }
     }
 
