@@ -48,7 +48,7 @@ impl LocalStore {
                 return Ok(way);
             }
             // Its mount was detached, and another may show it by now.
-            self.read_off_thread(move |tree| Ok(drop(tree.nodes.remove(id.into())))).await?;
+            self.read_off_thread(move |tree| Ok(tree.nodes.remove(id.into()).is_some())).await?;
         }
         Err(Error::Stale)
     }

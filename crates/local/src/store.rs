@@ -7,7 +7,7 @@ use std::thread::JoinHandle;
 use std::{fmt, io};
 
 use pacenfs_os::fs::{FileSystem, PathFd};
-use pacenfs_store::{Caller, Capabilities, Error, Name, Result, Store};
+use pacenfs_store::{Caller, Capabilities, Error, Name, Result};
 
 use super::acting::Acting;
 use super::backend::Backend;
