@@ -146,9 +146,9 @@ mod tests {
     #[test]
     fn labels_are_flush_left_figures_flush_right_and_empty_columns_gone() {
         let rows =
-            [["", "on", "", "9 µs"], ["", "off", "", ""]].map(|row| row.map(String::from).into());
+            [["", "on", "9 µs", ""], ["", "off", "", ""]].map(|row| row.map(String::from).into());
         assert_eq!(
-            align(&["a", "", "b", "p99.9"], &rows, 2),
+            align(&["a", "", "p99.9", "b"], &rows, 2),
             "       p99.9\n  on    9 µs\n  off\n"
         );
     }
