@@ -1,16 +1,17 @@
-//! One socket to a server, over TCP or UDP. Receiving never waits.
+//! One socket to a server, over TCP, UDP or a Unix stream. Receiving never waits.
 
 use std::fmt;
 use std::io::{self, IoSlice, Read};
 use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
 use std::time::Duration;
 
 use pacenfs_os::connected_udp::{BATCH, DatagramBatch};
 use pacenfs_os::stream::unpace_on_loopback;
 use pacenfs_xdr::record::Buffer;
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockAddr, Socket, Type};
 
 use crate::error::Error;
 use crate::stream::{self, Outbox};
@@ -56,20 +57,36 @@ impl Link {
         if let Some(source) = route.source {
             socket.bind(&SocketAddr::new(source, 0).into())?;
         }
-        let framing = if route.transport == Transport::Tcp {
+        if route.transport == Transport::Tcp {
             socket.connect_timeout(&route.server.into(), route.timeout)?;
             socket.set_tcp_nodelay(true)?;
             unpace_on_loopback((&socket).into(), route.server.ip());
-            socket.set_nonblocking(true)?;
-            let (outbox, records) = (Outbox::default(), Buffer::new(stream::LIMITS));
-            Framing::Stream { outbox, records, is_blocked: false }
-        } else {
-            // A send waits only for the network card, so it may block: that loses no datagram.
-            socket.set_write_timeout(Some(route.timeout))?;
-            socket.connect(&route.server.into())?;
-            Framing::Datagrams { heads: Vec::new(), queued: Vec::new() }
-        };
+            return Self::over_stream(socket);
+        }
+        // A send waits only for the network card, so it may block: that loses no datagram.
+        socket.set_write_timeout(Some(route.timeout))?;
+        socket.connect(&route.server.into())?;
+        let framing = Framing::Datagrams { heads: Vec::new(), queued: Vec::new() };
         Ok(Self { socket, framing, may_have_more: false })
+    }
+
+    pub(crate) fn open_local(path: &Path, timeout: Duration) -> io::Result<Self> {
+        let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+        // This limits `connect` too.
+        socket.set_write_timeout(Some(timeout))?;
+        socket.connect(&SockAddr::unix(path)?)?;
+        Self::over_stream(socket)
+    }
+
+    fn over_stream(socket: Socket) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        let (outbox, records) = (Outbox::default(), Buffer::new(stream::LIMITS));
+        let framing = Framing::Stream { outbox, records, is_blocked: false };
+        Ok(Self { socket, framing, may_have_more: false })
+    }
+
+    pub(crate) fn is_stream(&self) -> bool {
+        matches!(self.framing, Framing::Stream { .. })
     }
 
     /// Asks for a receive buffer. The kernel doubles the size, and caps it at `rmem_max`.

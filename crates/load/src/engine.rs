@@ -116,7 +116,7 @@ impl<'a> Engine<'a> {
         pattern::prepare();
         let bystanders: Vec<_> =
             (0..entries.len()).filter(|&index| entries[index].is_bystander).collect();
-        let context = Context { folder, batch: DatagramBatch::new(), tallies };
+        let context = Context { folder, batch: DatagramBatch::default(), tallies };
         Ok(Self {
             start: Instant::now(),
             unfinished: entries.len() - bystanders.len(),

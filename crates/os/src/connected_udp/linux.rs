@@ -16,8 +16,8 @@ pub struct DatagramBatch {
     lengths: Vec<usize>,
 }
 
-impl DatagramBatch {
-    pub fn new() -> Self {
+impl Default for DatagramBatch {
+    fn default() -> Self {
         Self {
             outgoing: MultiHeaders::preallocate(BATCH, None),
             incoming: MultiHeaders::preallocate(BATCH, None),
@@ -25,7 +25,9 @@ impl DatagramBatch {
             lengths: Vec::with_capacity(BATCH),
         }
     }
+}
 
+impl DatagramBatch {
     /// Sends up to [`BATCH`] datagrams of three pieces each. Those that find no room are lost.
     pub fn send(&mut self, socket: impl AsFd, datagrams: &[[IoSlice<'_>; 3]]) -> io::Result<()> {
         let socket = socket.as_fd().as_raw_fd();

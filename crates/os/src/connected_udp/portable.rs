@@ -14,11 +14,13 @@ pub struct DatagramBatch {
     lengths: Vec<usize>,
 }
 
-impl DatagramBatch {
-    pub fn new() -> Self {
+impl Default for DatagramBatch {
+    fn default() -> Self {
         Self { buffers: vec![0; BATCH * LARGEST_DATAGRAM], lengths: Vec::with_capacity(BATCH) }
     }
+}
 
+impl DatagramBatch {
     /// Sends up to [`BATCH`] datagrams of three pieces each. Those that find no room are lost.
     pub fn send(&mut self, socket: impl AsFd, datagrams: &[[IoSlice<'_>; 3]]) -> io::Result<()> {
         for datagram in datagrams.iter().take(BATCH) {

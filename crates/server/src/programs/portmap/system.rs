@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-use pacenfs_client::{Error, LocalConnection};
+use pacenfs_client::{Connection, Error};
 use pacenfs_xdr::portmap::PORT;
 use pacenfs_xdr::rpcbind::{DumpArgs, SetArgs, UnsetArgs};
 use tokio::sync::oneshot;
@@ -108,8 +108,8 @@ fn claim(registration: &Registration) -> Result<Option<Conflict>, Error> {
     registration.claim(&mut connect()?)
 }
 
-fn connect() -> Result<LocalConnection, Error> {
-    let connection = LocalConnection::open(Path::new(SOCKET), TIMEOUT)?;
+fn connect() -> Result<Connection, Error> {
+    let connection = Connection::open_local(Path::new(SOCKET), TIMEOUT)?;
     // The socket can be reached from another network namespace, where every server that rpcbind
     // knows would seem to be gone.
     match TcpStream::connect_timeout(&(Ipv4Addr::LOCALHOST, PORT).into(), TIMEOUT) {
@@ -119,7 +119,7 @@ fn connect() -> Result<LocalConnection, Error> {
 }
 
 /// The owner is left empty, since rpcbind asks the kernel.
-impl Registry for LocalConnection {
+impl Registry for Connection {
     fn list(&mut self) -> Result<Vec<Binding>, Error> {
         Ok(self.call(&DumpArgs {})?.iter().filter_map(Binding::from_rpcbind).collect())
     }
