@@ -16,10 +16,11 @@ const SEEDS: [&str; 2] = [
     "aws_access_key_id = id\nAWS_SECRET_ACCESS_KEY=a=b\r\n# aws_session_token = old\n",
     "[work]\naws_session_token = t\n[ default ]\naws_access_key_id = id\naws_secret_access_key = s\n",
 ];
-const ERRORS: [&str; 4] = [
+const ERRORS: [&str; 5] = [
     "[default] lacks aws_access_key_id",
     "[default] lacks aws_secret_access_key",
     "a key has bytes that are not UTF-8; save the file as UTF-8",
+    "the keys are in quotes, which would count as part of them; remove the quotes",
     text::HAS_NUL,
 ];
 const OTHER_KEYS: &str = "aws_access_key_id=x\naws_secret_access_key=y\naws_session_token=z\n";

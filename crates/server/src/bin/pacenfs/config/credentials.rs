@@ -27,6 +27,12 @@ pub(super) fn parse(bytes: impl AsRef<[u8]>, profile: &str) -> Result<BucketCred
     if keys.any(|(_, value)| text::check_decoded(value).is_err()) {
         return Err("a key has bytes that are not UTF-8; save the file as UTF-8".into());
     }
+    if values.get("aws_access_key_id").is_some_and(|id| id.starts_with(['"', '\''])) {
+        return Err(
+            "the keys are in quotes, which would count as part of them; remove the quotes".into()
+        );
+    }
+    values.retain(|_, value| !value.is_empty());
     let mut take = |key: &str| values.remove(key).ok_or_else(|| format!("[{profile}] lacks {key}"));
     Ok(BucketCredentials::Keys {
         id: take("aws_access_key_id")?,
@@ -64,6 +70,13 @@ mod tests {
         assert!(parse(unmarked, "default").unwrap_err().contains("UTF-16 without a byte order"));
         let latin = [KEYS.as_bytes(), b"aws_session_token = t\xa0\n"].concat();
         assert!(parse(latin, "default").unwrap_err().contains("not UTF-8"));
+    }
+
+    #[test]
+    fn a_quoted_or_empty_key_is_refused() {
+        let with_id = |id| parse(format!("{KEYS}aws_access_key_id = {id}"), "default");
+        assert!(with_id("\"id\"").unwrap_err().contains("remove the quotes"));
+        assert_eq!(with_id(""), Err("[default] lacks aws_access_key_id".into()));
     }
 
     #[test]
