@@ -33,7 +33,7 @@ pub enum Portmap {
 
 /// What a client that asks port 111 finds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Found {
+pub enum Advertised {
     /// Nothing: a client must name the port, and cannot lock.
     Nothing,
     /// NFS and MOUNT.
@@ -45,7 +45,7 @@ pub enum Found {
 }
 
 pub(crate) struct Discovery {
-    pub found: Found,
+    pub found: Advertised,
     listeners: Vec<Transport>,
     registrar: Option<Registrar>,
 }
@@ -64,14 +64,14 @@ impl Discovery {
         dispatcher: &Arc<Dispatcher>,
         write_back: &Arc<WriteBack>,
     ) -> Result<Self, Error> {
-        let mut this = Self { found: Found::Nothing, listeners: Vec::new(), registrar: None };
+        let mut this = Self { found: Advertised::Nothing, listeners: Vec::new(), registrar: None };
         let served = dispatcher.registry().ids();
         match mode {
             Portmap::BuiltIn => {
                 if let Some(port) = mode.extra_port(address) {
                     this.listeners = listen(address, port, dispatcher, write_back)?;
                 }
-                this.found = Found::Locks;
+                this.found = Advertised::Locks;
             }
             Portmap::Rpcbind => {
                 let registrar = Registrar::start(&served, address).await.map_err(Error::Rpcbind)?;
@@ -88,7 +88,7 @@ impl Discovery {
                     tracing::warn!("cannot register with rpcbind: {error}");
                 }
                 this.registrar = started.ok();
-                this.found = this.registrar.as_ref().map_or(Found::Nothing, found_through);
+                this.found = this.registrar.as_ref().map_or(Advertised::Nothing, found_through);
             }
             Portmap::Auto | Portmap::Off => {}
         }
@@ -105,11 +105,11 @@ impl Discovery {
     }
 }
 
-fn found_through(registrar: &Registrar) -> Found {
+fn found_through(registrar: &Registrar) -> Advertised {
     match registrar.at_start {
-        Err(_) => Found::Nothing,
-        Ok(()) if registrar.has_locks => Found::LocksFromElsewhere,
-        Ok(()) => Found::Files,
+        Err(_) => Advertised::Nothing,
+        Ok(()) if registrar.has_locks => Advertised::LocksFromElsewhere,
+        Ok(()) => Advertised::Files,
     }
 }
 

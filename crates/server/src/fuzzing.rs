@@ -7,7 +7,8 @@ use bytes::Bytes;
 use pacenfs_xdr::padding;
 use pacenfs_xdr::rpcbind::GetAddrArgs;
 
-pub use crate::export::fuzzing::*;
+use crate::export::handle::{ExportId, Signer};
+use crate::export::key_file;
 use crate::programs;
 use crate::programs::lock::channel::Delivery;
 use crate::programs::lock::client_list::ClientList;
@@ -15,6 +16,7 @@ use crate::programs::lock::{Locks, ports, waking};
 use crate::programs::portmap::binding;
 use crate::rpc::{Admission, Dispatcher, Peer, Protocol, Reply};
 use crate::server::DEFAULT_ADDRESS;
+use crate::store::FileId;
 use crate::writeback::WriteBack;
 use crate::{Error, Export, Exports, LockConfig, WriteBackConfig};
 
@@ -81,6 +83,26 @@ pub fn rewrite_lock_holders(contents: &[u8]) -> Option<String> {
 /// The address that a registration with rpcbind means, and how it is listed.
 pub fn parse_universal_address(text: &[u8]) -> Option<(SocketAddr, String)> {
     binding::parse_universal(text).map(|address| (address, binding::universal(address)))
+}
+
+/// The handle of `id` in the export that has `key`.
+pub fn sign_handle(key: &[u8; 16], id: FileId) -> [u8; 32] {
+    Signer::new(key).sign(id)
+}
+
+/// The file that `handle` names in the export that has `key`.
+pub fn verify_handle(key: &[u8; 16], handle: &[u8]) -> Option<FileId> {
+    Signer::new(key).verify(handle)
+}
+
+/// Whether a call with `handle` is taken to the export that has `key`.
+pub fn handle_claims_export(key: &[u8; 16], handle: &[u8]) -> bool {
+    ExportId::claimed_by(handle) == Some(Signer::new(key).export())
+}
+
+/// The key that a key file holds.
+pub fn parse_key_file(contents: &[u8]) -> Option<[u8; 16]> {
+    key_file::parse(contents)
 }
 
 #[cfg(test)]

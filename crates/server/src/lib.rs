@@ -62,7 +62,7 @@ mod server;
 pub mod store;
 mod writeback;
 
-pub use discovery::{Found as Advertised, Portmap};
+pub use discovery::{Advertised, Portmap};
 pub use error::Error;
 pub use export::{
     Bypass, Clients, Export, ExportedDirectory, Exports, MountPath, MountRequest, Origin, Rule,

@@ -205,7 +205,7 @@ impl Server {
     }
 
     /// What a client that asks this machine's portmapper finds, and so which mount options it needs.
-    pub fn found_on_port_111(&self) -> crate::discovery::Found {
+    pub fn advertised(&self) -> crate::discovery::Advertised {
         self.discovery.found
     }
 

@@ -17,11 +17,11 @@ const MAC: Range<usize> = 24..32;
 pub(crate) type HandleBytes = [u8; 32];
 
 /// The secret that signs one export's handles.
-pub(super) type Key = [u8; 16];
+pub(crate) type Key = [u8; 16];
 
 /// Names an export in its handles. It comes from the key, so the order of exports does not matter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct ExportId(u64);
+pub(crate) struct ExportId(u64);
 
 impl ExportId {
     /// The export that a handle claims, if it has this format at all.
@@ -36,7 +36,7 @@ impl ExportId {
     }
 }
 
-pub(super) struct Signer {
+pub(crate) struct Signer {
     mac: SipHasher24,
     export: ExportId,
 }

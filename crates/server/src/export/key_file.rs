@@ -40,7 +40,7 @@ fn create(folder: &StateFolder) -> io::Result<Vec<u8>> {
     Ok(contents)
 }
 
-pub(super) fn parse(contents: &[u8]) -> Option<Key> {
+pub(crate) fn parse(contents: &[u8]) -> Option<Key> {
     let rest = str::from_utf8(contents).ok()?.strip_prefix(HEADING)?;
     key_from_hex(rest.strip_prefix(char::is_whitespace)?.trim())
 }

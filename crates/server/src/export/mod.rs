@@ -10,14 +10,12 @@ mod bypass;
 mod clients;
 mod crossing;
 mod definition;
-#[cfg(any(test, fuzzing))]
-pub(crate) mod fuzzing;
 mod grant;
 mod guest;
-mod handle;
+pub(crate) mod handle;
 mod hook;
 mod idle;
-mod key_file;
+pub(crate) mod key_file;
 mod lookups;
 mod mounting;
 mod nesting;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::num::{NonZeroU32, NonZeroU64};
 
-use crate::store::Caller;
+use pacenfs_store::Caller;
 
 /// `nobody` and `nogroup`, as in exports(5).
 const ANONYMOUS_ID: u32 = 65_534;

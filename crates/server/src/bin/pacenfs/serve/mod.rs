@@ -166,7 +166,7 @@ async fn serve_until_signal(
     let metrics = Endpoint::bind(settings.metrics).await?;
     let setup = Setup::new(settings.drc_entries, settings.pacing.clone());
     let server = builder(&reloader.at_start, &reloader.opened, activation).start().await?;
-    announce::print(&reloader.at_start, server.local_addr(), server.found_on_port_111());
+    announce::print(&reloader.at_start, server.local_addr(), server.advertised());
     metrics.announce();
     systemd::ready(&format!("Serving on {}", server.local_addr()));
     let buckets = reloader.buckets.clone();
