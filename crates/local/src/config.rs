@@ -3,8 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use pacenfs_os::fs;
-use pacenfs_os::fs::descriptor_limit;
+use pacenfs_os::fs::{self, descriptor_limit};
 
 use super::usage::{PROCESS_USAGE, Usage};
 

@@ -80,7 +80,6 @@ impl Store for LocalStore {
     }
 
     fn open_state(&self, dir: &Path) -> io::Result<()> {
-        self.tree().state_dir.get_or_init(|| dir.into());
         self.tree().open_id_table(dir)?;
         self.tree().modes.open_record(dir, &self.tree().root.fd)
     }

@@ -2,8 +2,8 @@
 
 use std::fs::File;
 use std::io;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::path::Path;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use pacenfs_os::fs::{Access, IoMode, PathFd, Status};
@@ -27,8 +27,6 @@ pub(super) struct Tree {
     pub root: Arc<Node>,
     /// For syncs when no descriptor is left. `None` if the server may not read the root.
     pub opened_root: Option<File>,
-    /// The export's own, once the server has offered it.
-    pub state_dir: OnceLock<PathBuf>,
     pub tuning: Tuning,
     pub index: Index,
     pub nodes: Nodes,
@@ -63,7 +61,6 @@ impl Tree {
         Ok(Self {
             opened_root: fd.open(Access::Read).ok(),
             root: Arc::new(Node::new(id, status.kind, volume, fd, Moment::NEVER)),
-            state_dir: OnceLock::new(),
             tuning,
             index: Index::new(id.into(), tuning.index_bytes),
             nodes: Nodes::new(tuning.nodes, &tuning.usage.nodes),

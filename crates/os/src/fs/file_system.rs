@@ -102,10 +102,8 @@ impl FileSystem {
         match self.family {
             Family::Ext | Family::Btrfs => Ok(Some(self.id.into())),
             #[cfg(target_os = "linux")]
-            Family::Xfs if top.status()?.is_dir() => match top.open(super::Access::Read) {
-                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
-                opened => xfs_uuid(&opened?).map(Some),
-            },
+            // XFS_IOC_FSGEOMETRY_V1
+            Family::Xfs => read_uuid::<112>(top, (b'X', 100), 64),
             _ => Ok(None),
         }
     }
@@ -115,9 +113,10 @@ impl FileSystem {
     pub fn subvolume_uuid(&self, top: &PathFd) -> io::Result<Option<u128>> {
         match self.family {
             #[cfg(target_os = "linux")]
-            Family::Btrfs if top.status()?.is_dir() => match top.open(super::Access::Read) {
-                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(None),
-                opened => Ok(btrfs_uuid(&opened?)),
+            // BTRFS_IOC_GET_SUBVOL_INFO, then BTRFS_IOC_FS_INFO for a top one that was made with none.
+            Family::Btrfs => match read_uuid::<504>(top, (0x94, 60), 296)? {
+                Some(0) => read_uuid::<1024>(top, (0x94, 31), 16),
+                uuid => Ok(uuid),
             },
             _ => Ok(None),
         }
@@ -172,32 +171,26 @@ impl FileSystem {
     }
 }
 
+/// The UUID at byte `at` of the answer to an ioctl that reads `SIZE` bytes. `None` if `top` is no
+/// directory that the server may open, or the kernel lacks the call.
 #[cfg(target_os = "linux")]
-fn xfs_uuid(directory: &File) -> io::Result<u128> {
-    /// `struct xfs_fsop_geom_v1`, which has the UUID at byte 64.
-    type Geometry = [u128; 7];
-    let mut geometry: Geometry = [0; 7];
-    let request = libc::_IOR::<Geometry>(b'X'.into(), 100);
-    // SAFETY: the request encodes the size of `geometry`, and the kernel writes no more than that.
-    let result = unsafe { libc::ioctl(directory.as_raw_fd(), request, &raw mut geometry) };
-    if result == 0 { Ok(geometry[4]) } else { Err(io::Error::last_os_error()) }
-}
-
-/// `None` before Linux 4.18.
-#[cfg(target_os = "linux")]
-fn btrfs_uuid(directory: &File) -> Option<u128> {
-    fn fetch<const SIZE: usize>(directory: &File, number: u32, at: usize) -> Option<u128> {
-        let mut answer = [0_u8; SIZE];
-        let request = libc::_IOR::<[u8; SIZE]>(0x94, number);
-        // SAFETY: the request encodes the size of `answer`, and the kernel writes no more than that.
-        let result = unsafe { libc::ioctl(directory.as_raw_fd(), request, &raw mut answer) };
-        (result == 0).then_some(u128::from_le_bytes(*answer[at..].first_chunk()?))
+fn read_uuid<const SIZE: usize>(
+    top: &PathFd,
+    (kind, number): (u8, u32),
+    at: usize,
+) -> io::Result<Option<u128>> {
+    let directory = match top.status()?.is_dir().then(|| top.open(super::Access::Read)) {
+        Some(Err(error)) if error.kind() != io::ErrorKind::PermissionDenied => return Err(error),
+        Some(Ok(directory)) => directory,
+        _ => return Ok(None),
+    };
+    let (mut answer, request) = ([0_u8; SIZE], libc::_IOR::<[u8; SIZE]>(kind.into(), number));
+    // SAFETY: the request encodes the size of `answer`, and the kernel writes no more than that.
+    if unsafe { libc::ioctl(directory.as_raw_fd(), request, &raw mut answer) } == 0 {
+        return Ok(answer[at..].first_chunk().copied().map(u128::from_ne_bytes));
     }
-    // BTRFS_IOC_GET_SUBVOL_INFO, and BTRFS_IOC_FS_INFO for a top subvolume that was made with none.
-    match fetch::<504>(directory, 60, 296)? {
-        0 => fetch::<1024>(directory, 31, 16),
-        uuid => Some(uuid),
-    }
+    let error = io::Error::last_os_error();
+    if error.raw_os_error() == Some(libc::ENOTTY) { Ok(None) } else { Err(error) }
 }
 
 /// Makes durable everything on the file system that holds `file`.

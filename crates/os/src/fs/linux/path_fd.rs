@@ -22,8 +22,8 @@ const LARGEST_ATTRIBUTE: usize = 1 << 16;
 pub struct PathFd(OwnedFd);
 
 impl PathFd {
-    /// Whether a path descriptor stays with its file wherever that moves, and keeps its inode number from
-    /// being reused.
+    /// Whether a path descriptor stays with its file wherever that moves, and keeps its inode
+    /// number from being reused.
     pub const FOLLOWS_FILE: bool = true;
     /// The owner's bits that a directory needs for its names to be used.
     pub const BITS_TO_SEARCH: u32 = 0o100;

@@ -23,9 +23,9 @@ const CAREFUL: OFlags =
 
 /// Names one file of any kind, and never follows a symbolic link.
 ///
-/// It may lose a file that is renamed. Its calls then fail with `WouldBlock`, and another path descriptor
-/// must be found. Those on a file that is not held check the name and then use it, so in a race
-/// they can meet another entry of the same directory, but nothing beyond it.
+/// It may lose a file that is renamed. Its calls then fail with `WouldBlock`, and it must be opened
+/// again. Those on a file that is not held check the name and then use it, so in a race they
+/// can meet another entry of the same directory, but nothing beyond it.
 #[derive(Debug)]
 pub struct PathFd {
     identity: Identity,
@@ -61,8 +61,8 @@ impl Place {
 }
 
 impl PathFd {
-    /// Whether a path descriptor stays with its file wherever that moves, and keeps its inode number from
-    /// being reused.
+    /// Whether a path descriptor stays with its file wherever that moves, and keeps its inode
+    /// number from being reused.
     pub const FOLLOWS_FILE: bool = false;
     /// The owner's bits that a directory needs for its names to be used. It has to be opened.
     pub const BITS_TO_SEARCH: u32 = 0o500;
