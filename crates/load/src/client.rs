@@ -36,7 +36,7 @@ pub(crate) struct Client {
     pub(crate) link: Link,
     pub(crate) group: usize,
     pub(crate) share: Share,
-    reading: Reading,
+    pub(crate) reading: Reading,
     gives_up: bool,
     calls: Calls<Request>,
     checker: Checker,

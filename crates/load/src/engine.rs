@@ -12,7 +12,7 @@ use pacenfs_os::connected_udp::DatagramBatch;
 use crate::client::{Client, Context};
 use crate::error::Error;
 use crate::pattern;
-use crate::plan::{Group, Plan};
+use crate::plan::{Group, Plan, Reading};
 use crate::request::Folder;
 use crate::tally::{Measurement, Tally};
 
@@ -55,7 +55,8 @@ pub(crate) fn run(
         if now >= cut_at {
             cut_at = Duration::MAX;
             engine.record_shares();
-            engine.wind_down(|entry| !entry.is_bystander);
+            // A flood that went on would crowd out the last calls of the others, resends and all.
+            engine.wind_down(|entry| !entry.is_bystander || entry.client.reading == Reading::Never);
         }
         if now >= engine.next_deadline {
             engine.serve_all()?;
@@ -214,4 +215,53 @@ impl<'a> Engine<'a> {
 fn own_address(route: Route, index: usize) -> Option<IpAddr> {
     let is_loopback = route.server.is_ipv4() && route.server.ip().is_loopback();
     is_loopback.then(|| Ipv4Addr::from_bits(Ipv4Addr::LOCALHOST.to_bits() + index as u32).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::UdpSocket;
+    use std::rc::Rc;
+
+    use pacenfs_client::{Credential, Transport};
+
+    use super::*;
+    use crate::plan::{Profile, Script, Step};
+    use crate::request::Request;
+
+    /// Endless calls. It holds a clone of `token` until it is dropped.
+    fn script(token: &Rc<()>) -> Script {
+        let steps = [Step::Call(Request::Null), Step::Pace(TICK)].into_iter().cycle();
+        Box::new(steps.zip(std::iter::repeat(token.clone())).map(|(step, _)| step))
+    }
+
+    #[test]
+    fn when_time_is_up_a_flood_stops_and_a_light_client_goes_on() {
+        let silent = UdpSocket::bind("127.0.0.1:0").unwrap();
+        let (server, transport) = (silent.local_addr().unwrap(), Transport::Udp);
+        let route = Route { server, transport, source: None, timeout: Duration::from_secs(60) };
+        let mut folder = Folder {
+            credential: Credential::new(0, 0),
+            handle: Vec::new(),
+            files: Vec::new(),
+            names_used: 0,
+            page_size: 0,
+        };
+        let (polite, tokens) = (Profile::new(transport, 1), [(); 3].map(Rc::new));
+        let groups = vec![
+            Group::load(polite, [script(&tokens[0])]),
+            Group::bystander(
+                "flood",
+                Profile { reading: Reading::Never, ..polite },
+                script(&tokens[1]),
+            ),
+            Group::bystander("light", polite, script(&tokens[2])),
+        ];
+        let (plan, mut are_running) = (Plan { groups, time_limit: Some(Duration::ZERO) }, None);
+        let _ = run(route, &mut folder, plan, false, |event| {
+            let Event::Tick { .. } = event else { return Ok(()) };
+            are_running = Some(tokens.each_ref().map(|token| Rc::strong_count(token) > 1));
+            Err(Error::Interrupted)
+        });
+        assert_eq!(are_running, Some([false, false, true]));
+    }
 }

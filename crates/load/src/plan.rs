@@ -41,7 +41,7 @@ pub enum Reading {
     Prompt,
     /// Has a small UDP buffer, and empties it no faster than a slow link would.
     Slow { buffer: usize, bytes_per_second: u64 },
-    /// Never reads or awaits a reply, so only its script's pace limits it.
+    /// Never reads or awaits a reply, so only its script's pace limits it. It stops when time is up.
     Never,
 }
 
