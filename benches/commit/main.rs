@@ -40,7 +40,6 @@ fn main() {
             lines: costs(&mut criterion, "beside", &beside),
         },
     ];
-    clean(&mut criterion);
     stream(&mut criterion);
     criterion.final_summary();
     if let Some(path) = std::env::var_os("PACENFS_PLOT") {
@@ -86,15 +85,6 @@ fn time_commit(rig: &mut Rig, case: Case) -> Duration {
     let start = Instant::now();
     rig.commit(file, ByteRange::at(0, case.committed));
     start.elapsed()
-}
-
-fn clean(criterion: &mut Criterion) {
-    let mut rig = Rig::start(WriteBackConfig::default());
-    let file = rig.new_file();
-    let mut group = criterion.benchmark_group("clean");
-    group.warm_up_time(Duration::from_millis(200)).measurement_time(Duration::from_secs(1));
-    group.bench_function("whole file", |bencher| bencher.iter(|| rig.commit(file, ByteRange::ALL)));
-    group.finish();
 }
 
 /// Each sample is followed by the same data written locally, so that both meet the same disk.

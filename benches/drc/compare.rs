@@ -5,17 +5,9 @@ use std::time::Duration;
 use crate::load::{Load, Rig};
 use crate::tables::CONTENDERS;
 
-/// How long to measure.
-#[derive(Clone, Copy)]
-pub struct Effort {
-    rounds: usize,
-    arrivals: u64,
-}
-
+const ROUNDS: usize = 5;
 /// Enough for 100 calls beyond the 99.99th percentile, and for many time slices.
-pub const FULL: Effort = Effort { rounds: 5, arrivals: 1_000_000 };
-/// Enough to tune throughput, but not to judge the tail.
-pub const QUICK: Effort = Effort { rounds: 5, arrivals: 100_000 };
+const ARRIVALS: u64 = 1_000_000;
 
 #[derive(Clone, Copy)]
 pub struct Case {
@@ -39,13 +31,13 @@ pub struct Figures {
 }
 
 impl Figures {
-    pub fn measure(rig: &Rig, case: Case, Effort { arrivals, .. }: Effort) -> Self {
-        let latencies = rig.latencies(case.load, case.threads, arrivals);
-        let run = rig.run(case.load, case.threads, arrivals);
+    fn measure(rig: &Rig, case: Case) -> Self {
+        let latencies = rig.latencies(case.load, case.threads, ARRIVALS);
+        let run = rig.run(case.load, case.threads, ARRIVALS);
         let micros = |nanos| Duration::from_nanos(nanos).as_secs_f64() * 1e6;
         Self {
-            million_per_second: arrivals as f64 / run.elapsed.as_secs_f64() / 1e6,
-            hit_percent: 100.0 * run.hits as f64 / arrivals as f64,
+            million_per_second: ARRIVALS as f64 / run.elapsed.as_secs_f64() / 1e6,
+            hit_percent: 100.0 * run.hits as f64 / ARRIVALS as f64,
             tail_micros: micros(latencies.value_at_quantile(0.9999)),
             max_micros: micros(latencies.max()),
         }
@@ -70,20 +62,18 @@ impl Figures {
 pub type Row = (Case, [Figures; CONTENDERS.len()]);
 
 /// Measures and prints each case.
-pub fn run(cases: &[Case], effort: Effort) -> Vec<Row> {
+pub fn run(cases: &[Case]) -> Vec<Row> {
     let mut rows = Vec::new();
     for same_size in cases.chunk_by(|a, b| a.entries == b.entries) {
         let rigs = CONTENDERS.each_ref().map(|it| Rig::full(it, same_size[0].entries));
-        rows.extend(
-            same_size.iter().map(|&case| (case, take_turns(&rigs, case, effort))).inspect(print),
-        );
+        rows.extend(same_size.iter().map(|&case| (case, take_turns(&rigs, case))).inspect(print));
     }
     rows
 }
 
-fn take_turns<const N: usize>(rigs: &[Rig; N], case: Case, effort: Effort) -> [Figures; N] {
-    let round = |_| rigs.each_ref().map(|rig| Figures::measure(rig, case, effort));
-    let rounds: Vec<_> = (0..effort.rounds).map(round).collect();
+fn take_turns<const N: usize>(rigs: &[Rig; N], case: Case) -> [Figures; N] {
+    let round = |_| rigs.each_ref().map(|rig| Figures::measure(rig, case));
+    let rounds: Vec<_> = (0..ROUNDS).map(round).collect();
     std::array::from_fn(|rig| Figures::median(rounds.iter().map(|round| round[rig])))
 }
 

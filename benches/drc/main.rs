@@ -1,8 +1,8 @@
 //! The duplicate request cache against four others. `crates/drc/README.md` has the results.
 //!
 //! ```text
-//! cargo bench --bench drc -- [CRITERION OPTIONS]
-//! cargo bench --bench drc -- compare|glance [FILTER,...] [PLOT.svg]
+//! cargo bench --bench drc -- fingerprint
+//! cargo bench --bench drc -- compare [FILTER,...] [PLOT.svg]
 //! ```
 
 mod compare;
@@ -10,26 +10,22 @@ mod load;
 mod plot;
 mod tables;
 
-use std::cell::LazyCell;
 use std::error::Error;
 use std::hint::black_box;
 use std::time::Duration;
 
-use compare::{Case, Effort, FULL, Figures, QUICK};
-use criterion::{Criterion, SamplingMode, Throughput};
-use load::{HIT_HEAVY, MISS_HEAVY, MIXED, Rig};
+use compare::Case;
+use criterion::Criterion;
+use load::{HIT_HEAVY, MISS_HEAVY, MIXED};
 use pacenfs_drc::Fingerprinter;
-use tables::CONTENDERS;
 
 const SIZES: [usize; 4] = [1_000, 16_384, 262_144, 1_000_000];
 
 fn main() -> Result<(), Box<dyn Error>> {
     let args: Vec<_> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
     let (filters, plot) = (args.get(1).map_or("", String::as_str), args.get(2));
-    match args.first().map(String::as_str) {
-        Some("compare") => return side_by_side(FULL, filters, plot),
-        Some("glance") => return side_by_side(QUICK, filters, plot),
-        _ => {}
+    if args.first().is_some_and(|mode| mode == "compare") {
+        return side_by_side(filters, plot);
     }
     let mut criterion = Criterion::default()
         .sample_size(10)
@@ -37,9 +33,6 @@ fn main() -> Result<(), Box<dyn Error>> {
         .measurement_time(Duration::from_secs(1))
         .configure_from_args();
     fingerprints(&mut criterion);
-    // `cargo test` runs this unoptimised, when filling the larger tables would take many minutes.
-    let cases = cases().filter(|case| !cfg!(debug_assertions) || case.entries == SIZES[0]);
-    cases.for_each(|case| caches(&mut criterion, case));
     criterion.final_summary();
     Ok(())
 }
@@ -53,37 +46,14 @@ fn cases() -> impl Iterator<Item = Case> {
 }
 
 /// Compares the cases whose names contain any of the comma-separated `filters`.
-fn side_by_side(
-    effort: Effort,
-    filters: &str,
-    plot: Option<&String>,
-) -> Result<(), Box<dyn Error>> {
+fn side_by_side(filters: &str, plot: Option<&String>) -> Result<(), Box<dyn Error>> {
     let wanted = |case: &Case| filters.split(',').any(|filter| case.name().contains(filter));
     let cases: Vec<_> = cases().filter(wanted).collect();
     if cases.is_empty() {
         return Err(format!("no case matches {filters}; try mixed/262144-entries/2-").into());
     }
-    let rows = compare::run(&cases, effort);
+    let rows = compare::run(&cases);
     plot.map_or(Ok(()), |path| plot::draw(path, &rows))
-}
-
-fn caches(criterion: &mut Criterion, case: Case) {
-    let mut group = criterion.benchmark_group(case.name());
-    group.throughput(Throughput::Elements(1)).sampling_mode(SamplingMode::Flat);
-    for contender in &CONTENDERS {
-        // Filled only if criterion's filter picks it.
-        let rig = LazyCell::new(|| Rig::full(contender, case.entries));
-        let mut runs = 0;
-        group.bench_function(contender.name, |bencher| {
-            runs += 1;
-            bencher.iter_custom(|arrivals| rig.run(case.load, case.threads, arrivals).elapsed);
-        });
-        // A single run is criterion's test mode.
-        if runs > 1 {
-            let Figures { tail_micros, max_micros, .. } = Figures::measure(&rig, case, FULL);
-            println!("{:24}p99.99: {tail_micros:.1} µs, maximum: {max_micros:.0} µs\n", "");
-        }
-    }
 }
 
 fn fingerprints(criterion: &mut Criterion) {

@@ -8,7 +8,6 @@ use pacenfs_xdr::nfs::{Cookie, GetAttrArgs, LookupArgs};
 use support::{Call, Client, Fh};
 
 use crate::server::Server;
-use crate::statistics::quantile;
 
 const SIZES: [usize; 2] = [100_000, 1_000_000];
 const DESCRIPTORS: u32 = 1024;
@@ -95,7 +94,8 @@ fn compare(what: &str, sides: &[Listed; 2], call: impl Fn(&Listed, usize) -> Cal
             micros.push(micros_per_call(&side.client, &calls));
         }
     }
-    show(what, micros.map(|micros| quantile(micros, 0.5)));
+    micros.iter_mut().for_each(|micros| micros.sort_by(f64::total_cmp));
+    show(what, micros.map(|micros| micros[TURNS / 2]));
 }
 
 fn micros_per_call(client: &Client, calls: &[Call]) -> f64 {
