@@ -91,7 +91,9 @@ fn a_plot_has_off_beside_on_and_says_that_the_disk_is_a_model() {
     let path = dir.path().join("commit.svg");
     output(&format!("commit --part ranged --scale 0.02 --plot {}", path.display()));
     let svg = std::fs::read_to_string(&path).unwrap();
-    for text in [">off: ", ">on: ", ">WRITE<", ">COMMIT<", "a model of a slow disk", "matrix("] {
+    let darkest_writes = r##"<polygon opacity="1" fill="#0072B2" points=""##;
+    for text in [">off: ", ">on: ", ">WRITE<", ">COMMIT<", "a model of a slow disk", darkest_writes]
+    {
         assert!(svg.contains(text), "{text}");
     }
     assert!(svg.starts_with("<svg ") && svg.len() < 150_000);

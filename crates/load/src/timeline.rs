@@ -51,7 +51,7 @@ impl Timeline {
 }
 
 /// Where `latency` falls among the rows.
-pub fn row_of(latency: Duration) -> f64 {
+fn row_of(latency: Duration) -> f64 {
     f64::from((latency.as_secs_f32() * 1e6).max(1.0).log2()) * ROWS_PER_DOUBLING
 }
 

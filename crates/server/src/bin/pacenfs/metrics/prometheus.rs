@@ -2,6 +2,7 @@
 //! program, so none needs escaping and no client can add a series.
 //!
 //! prometheus-client has no summaries, and would spell the smallest `le` labels differently.
+//! The prometheus crate's messages take more code to fill in than this takes to write the text.
 
 use std::fmt::{self, Display, Formatter};
 

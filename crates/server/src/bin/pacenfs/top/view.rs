@@ -1,5 +1,8 @@
 //! A report as lines of text.
 
+use textwrap::Options;
+use textwrap::WordSplitter::NoHyphenation;
+
 use super::numbers::{count, size, time, uptime};
 use super::report::{ClientRow, ProcedureRow, Report};
 use crate::metrics::snapshot::DrcTable;
@@ -157,17 +160,8 @@ fn client_columns([address, calls, read, written]: [&str; 4]) -> String {
 
 /// Breaks `text` between words, and indents all lines but the first.
 pub(super) fn wrapped(text: &str, tone: Tone, width: usize) -> Vec<Line> {
-    let mut lines: Vec<String> = Vec::new();
-    for word in text.split(' ') {
-        match lines.last_mut() {
-            None => lines.push(word.into()),
-            Some(line) if line.chars().count() + word.chars().count() < width => {
-                line.extend([" ", word])
-            }
-            Some(_) => lines.push(format!("  {word}")),
-        }
-    }
-    lines.iter().map(|line| Line::new(tone, line)).collect()
+    let options = Options::new(width).subsequent_indent("  ").word_splitter(NoHyphenation);
+    textwrap::wrap(text, options).iter().map(|line| Line::new(tone, line)).collect()
 }
 
 #[cfg(test)]

@@ -1,59 +1,69 @@
 //! Draws runs as SVG: a row for each part, with the feature off and on side by side on equal axes.
 
-mod axes;
 mod panel;
-mod svg;
+mod text;
 
-use axes::Axes;
-use panel::Panel;
-use svg::Svg;
+use panel::Axes;
+use plotters::prelude::*;
+use text::{Area, Drawn, FONT, HEADING, write};
+use textwrap::wrap;
 
 use super::report::{Part, Run};
 
-const WIDTH: f64 = 1280.0;
-const MARGIN: f64 = 20.0;
-const LINE: f64 = 16.0;
+const WIDTH: u32 = 1280;
+const MARGIN: i32 = 20;
+const HEADER: i32 = 68;
+const LINE: i32 = 16;
 const HEADING_CHARACTERS: usize = 165;
 const BYTE_BUDGET: usize = 150_000;
-/// The widths of a cell, in pixels, that are tried until the file fits its budget.
-const GRAINS: [f64; 6] = [3.0, 4.0, 6.0, 10.0, 20.0, 60.0];
+/// The numbers of cells along the time axis that are tried until the file fits its budget.
+const COLUMNS: [usize; 9] = [128, 86, 64, 43, 32, 22, 16, 8, 1];
 
 const KEY: &str = "Each call's latency against the time of its reply; darker is more calls. \
     A red cross is a resend, at its call's age. \
     Beside each plot, a histogram for each procedure (logarithmic), with a line at its p99.";
 
 pub(super) fn draw(title: &str, parts: &[Part]) -> String {
+    let parts: Vec<_> = parts.iter().filter(|part| !part.runs.is_empty()).collect();
+    let size = (WIDTH, (HEADER + parts.iter().copied().map(height).sum::<i32>()) as u32);
     let mut picture = String::new();
-    for grain in GRAINS {
-        picture = draw_with_grain(title, parts, grain);
-        if picture.len() <= BYTE_BUDGET {
+    for columns in COLUMNS {
+        let mut svg = String::new();
+        draw_page(SVGBackend::with_string(&mut svg, size).into(), title, &parts, columns)
+            .expect("a String takes any drawing");
+        // plotters pads each text with line breaks.
+        picture = svg.replace('\n', "");
+        if picture.len() < BYTE_BUDGET {
             break;
         }
     }
     picture
 }
 
-fn draw_with_grain(title: &str, parts: &[Part], grain: f64) -> String {
-    let mut svg = Svg::default();
-    svg.text(MARGIN, 32.0, r#"class="title""#, title);
-    svg.text(MARGIN, 52.0, "", KEY);
-    let mut top = 68.0;
-    for part in parts.iter().filter(|part| !part.runs.is_empty()) {
-        for line in wrap(&part.heading()) {
-            top += LINE;
-            svg.text(MARGIN, top, r#"class="head""#, &line);
+fn draw_page(page: Area<'_>, title: &str, parts: &[&Part], columns: usize) -> Drawn {
+    page.fill(&WHITE)?;
+    write(&page, (MARGIN, 18), (FONT.0, 22, FontStyle::Bold), title)?;
+    write(&page, (MARGIN, 44), FONT, KEY)?;
+    let mut rest = page.margin(HEADER, 0, MARGIN, MARGIN);
+    for part in parts {
+        for line in wrap(&part.heading(), HEADING_CHARACTERS) {
+            write(&rest, (0, 0), HEADING, &line)?;
+            rest = rest.margin(LINE, 0, 0, 0);
         }
-        top += LINE;
-        svg.text(MARGIN, top, "", &format!("Store: {}", part.store));
+        write(&rest, (0, 0), FONT, &format!("Store: {}", part.store))?;
+        let row;
+        (row, rest) = rest.split_vertically(panel::HEIGHT);
         let runs = shown_runs(part);
-        let (axes, width) = (Axes::around(&runs), (WIDTH - 2.0 * MARGIN) / runs.len() as f64);
-        for (place, run) in runs.into_iter().enumerate() {
-            let panel = Panel { run, axes: &axes, width, grain };
-            svg.moved(MARGIN + width * place as f64, top, |svg| panel.draw(svg));
+        let axes = Axes::around(&runs, columns);
+        for (run, area) in runs.iter().zip(row.split_evenly((1, runs.len()))) {
+            panel::draw(&area, run, &axes)?;
         }
-        top += panel::HEIGHT;
     }
-    svg.finish(WIDTH, top)
+    page.present()
+}
+
+fn height(part: &Part) -> i32 {
+    wrap(&part.heading(), HEADING_CHARACTERS).len() as i32 * LINE + panel::HEIGHT
 }
 
 /// The last run with the feature off and the last with it on, which have the heaviest load.
@@ -63,13 +73,13 @@ fn shown_runs(part: &Part) -> Vec<&Run> {
     if pair.is_empty() { part.runs.last().into_iter().collect() } else { pair }
 }
 
-fn wrap(text: &str) -> Vec<String> {
-    let mut lines: Vec<String> = Vec::new();
-    for word in text.split(' ') {
-        match lines.last_mut().filter(|line| line.len() + word.len() < HEADING_CHARACTERS) {
-            Some(line) => line.extend([" ", word]),
-            None => lines.push(word.to_owned()),
-        }
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_cannot_become_markup() {
+        let svg = draw("</text><script>&\x1b", &[]);
+        assert!(svg.contains(">&lt;/text&gt;&lt;script&gt;&amp;\u{fffd}</text>"), "{svg}");
     }
-    lines
 }
