@@ -33,13 +33,14 @@ impl Directory {
     }
 
     /// A name that is replaced keeps its place, so that a listing under way has it once.
-    pub(super) fn insert(&mut self, name: &Name, id: FileId) {
+    /// Returns whether the name is new.
+    pub(super) fn insert(&mut self, name: &Name, id: FileId) -> bool {
         let (cookie, named) = self.by_name.entry(name.clone()).or_insert_with(|| {
             self.last_cookie.0 += 1;
             (self.last_cookie, id)
         });
         *named = id;
-        self.by_cookie.insert(*cookie, (name.clone(), id));
+        self.by_cookie.insert(*cookie, (name.clone(), id)).is_none()
     }
 
     pub(super) fn remove(&mut self, name: &Name) {

@@ -142,12 +142,7 @@ impl Tree {
         self.budget.give_back(old_cost.saturating_sub(new_cost));
 
         // The new name comes first, so that a reader always finds the file under one of them.
-        self.edit(to.0, |node| {
-            node.entries_mut()?.insert(to.1, file.id);
-            node.attributes.links += u32::from(file.is_dir() && replaced.is_none());
-            node.attributes.mark_modified();
-            Ok(())
-        })?;
+        self.enter(to.0, to.1, &file)?;
         self.strike(from.0, from.1, &file)?;
         self.edit(file.id, |node| {
             if let Ok(entries) = node.entries_mut() {
@@ -180,8 +175,8 @@ impl Tree {
 
     fn enter(&self, dir: FileId, name: &Name, file: &Attributes) -> Result<()> {
         self.edit(dir, |node| {
-            node.entries_mut()?.insert(name, file.id);
-            node.attributes.links += u32::from(file.is_dir());
+            let is_new = node.entries_mut()?.insert(name, file.id);
+            node.attributes.links += u32::from(file.is_dir() && is_new);
             node.attributes.mark_modified();
             Ok(())
         })
