@@ -130,28 +130,18 @@ impl Builder {
 
     /// Starts serving on the current tokio runtime, which must have I/O and time enabled.
     pub async fn start(self) -> Result<Server, Error> {
-        let Self {
-            address,
-            sockets,
-            portmap,
-            exports,
-            hook,
-            pacing,
-            write_back,
-            locks,
-            drc_entries,
-        } = self;
-        let sockets = match sockets {
+        let Self { address, portmap, pacing, drc_entries, .. } = self;
+        let sockets = match self.sockets {
             Some((tcp, udp)) => Sockets::adopt(tcp, udp, &pacing).map_err(Error::Start)?,
             None => Sockets::bind(address, &pacing)
                 .map_err(|source| Error::Listen { address, source })?,
         };
         let address = sockets.local_addr();
-        let write_back = WriteBack::new(write_back).map_err(Error::Start)?;
-        let exports = Exports::open(exports, hook, Arc::clone(&write_back))?;
+        let write_back = WriteBack::new(self.write_back).map_err(Error::Start)?;
+        let exports = Exports::open(self.exports, self.hook, Arc::clone(&write_back))?;
         let state = StateKeeper::start(&exports);
         let (programs, locks) =
-            programs::all(&exports, locks, address, portmap.extra_port(address));
+            programs::all(&exports, self.locks, address, portmap.extra_port(address));
         let dispatcher =
             Arc::new(Dispatcher::new(exports, programs, drc_entries).map_err(Error::Start)?);
         let dirty = Arc::clone(&write_back);

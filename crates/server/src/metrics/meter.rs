@@ -23,7 +23,13 @@ pub(crate) struct ProcedureIndex(pub usize);
 pub(crate) struct Labels {
     pub program: &'static str,
     pub name: &'static str,
-    pub errors: Vec<&'static str>,
+    pub errors: Vec<(u32, &'static str)>,
+}
+
+impl Labels {
+    pub fn status(&self, ended: &Ended) -> &'static str {
+        ended.error.map_or("OK", |error| self.errors[error].1)
+    }
 }
 
 /// Why a call never ran.
@@ -192,7 +198,7 @@ impl Meter {
         let started = self.total(|thread| &thread.procedures[index].started);
         stats.calls = self.total(|thread| &thread.procedures[index].ended);
         stats.running = started.saturating_sub(stats.calls);
-        for (error, &name) in errors.iter().enumerate() {
+        for (error, &(_, name)) in errors.iter().enumerate() {
             let count = self.total(|thread| &thread.procedures[index].errors[error]);
             stats.errors.extend((count > 0).then_some((name, count)));
         }
@@ -237,7 +243,7 @@ mod tests {
 
     #[test]
     fn no_call_is_lost_between_threads_or_when_they_end() {
-        let labels = |name| Labels { program: "nfs", name, errors: vec!["IO", "STALE"] };
+        let labels = |name| Labels { program: "nfs", name, errors: vec![(5, "IO"), (70, "STALE")] };
         let (meter, read) = (Meter::new(["NULL", "READ"].map(labels)), ProcedureIndex(1));
         let call = |number: u32| {
             let error = number.is_multiple_of(10).then_some(1);

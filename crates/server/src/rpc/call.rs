@@ -16,7 +16,7 @@ use super::program::{Access, Class, Plan, Program};
 use super::reply::{FIXED_REPLY_LEN, Fault, Reply};
 use super::trace;
 use crate::export::{Exports, Share};
-use crate::metrics::{Labels, Meter, ProcedureIndex, Timing};
+use crate::metrics::{Meter, ProcedureIndex, Timing};
 
 /// What all calls to one server use.
 pub(super) struct Context {
@@ -99,28 +99,26 @@ impl Call {
             let Context { exports, programs, cache, meter } = &*self.context;
             let program: &dyn Any = &*programs[self.route.program];
             let program = program.downcast_ref::<P>().expect("the registry pairs it with `P`");
+            let labels = meter.labels(self.route.procedure);
             meter.start(self.route.procedure, self.timing.as_deref_mut());
 
             let (client, table) = (self.peer.client(), exports.table());
             let request = self.header.request(&self.message, &self.peer, &client, &table);
             let served = AssertUnwindSafe(program.serve(&request)).catch_unwind().await;
             let served = served.unwrap_or_else(|_| {
-                let Labels { program, name, .. } = meter.labels(self.route.procedure);
-                tracing::error!(program, procedure = name, "a call panicked");
+                tracing::error!(
+                    program = labels.program,
+                    procedure = labels.name,
+                    "a call panicked"
+                );
                 Err(Fault::SystemError)
             });
 
-            let ended = trace::ended(program, &served);
+            let ended = trace::ended(labels, &served);
             meter.end(self.route.procedure, &ended);
             if let Some(timing) = &mut self.timing {
                 meter.time(self.route.procedure, client.address.ip(), &ended, timing);
-                trace::log_call(
-                    program,
-                    meter.labels(self.route.procedure),
-                    &request,
-                    &ended,
-                    timing,
-                );
+                trace::log_call(program, labels, &request, &ended, timing);
             }
             cache.finish(self.entry, &served);
             Reply::new(self.header.xid, served)

@@ -166,3 +166,44 @@ impl Dispatcher {
         Admission::Answer(Reply::without_results(answer))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use pacenfs_xdr::rpc::{Auth, Xid};
+    use pacenfs_xdr::{Encode, mount, nfs, nlm, nsm};
+
+    use super::*;
+    use crate::store::MemoryStore;
+    use crate::{Clients, Export, Rule, Server};
+
+    #[tokio::test]
+    async fn only_nfs_and_lock_calls_show_that_a_connection_is_no_strangers() {
+        let clients = Clients::network("192.0.2.1/32".parse().unwrap());
+        let export = Export::new("/m", MemoryStore::new(0)).allow(clients, Rule::default());
+        let builder = Server::builder().listen(([127, 0, 0, 1], 0).into()).export(export);
+        let server = builder.start().await.unwrap();
+        let dispatcher = server.dispatcher();
+        // `None` for a call that is refused.
+        let admit = |host, target| {
+            let remote = ([192, 0, 2, host], 700).into();
+            let peer = dispatcher.peer(remote, server.local_addr(), Protocol::Tcp, 8192);
+            let message = Header::call(Xid(1), target, Auth::default()).to_bytes().into();
+            let Admission::Run(call) = dispatcher.admit(peer, &message) else { return None };
+            Some(call.is_from_allowed_client())
+        };
+        for (target, of_client, of_stranger) in [
+            (Target::of::<nfs::GetAttrArgs<'_>>(), Some(true), None),
+            (Target::of::<nlm::TestArgs<'_>>(), Some(true), None),
+            (Target::of::<nsm::StatArgs<'_>>(), Some(false), None),
+            (Target::of::<mount::MountArgs<'_>>(), Some(false), Some(false)),
+        ] {
+            assert_eq!(
+                (admit(1, target), admit(2, target)),
+                (of_client, of_stranger),
+                "{target:?}"
+            );
+            let null = Target { procedure: 0, ..target };
+            assert_eq!([admit(1, null), admit(2, null)], [Some(false); 2], "{null:?}");
+        }
+    }
+}

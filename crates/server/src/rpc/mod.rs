@@ -19,7 +19,9 @@ mod trace;
 pub(crate) use self::call::Call;
 pub(crate) use self::dispatcher::{Admission, Dispatcher};
 pub(crate) use self::peer::{Peer, Protocol, canonical};
-pub(crate) use self::program::{Access, Class, Plan, Procedure, Program, ProgramId, Subject};
+pub(crate) use self::program::{
+    Access, Class, Description, Plan, Procedure, Program, ProgramId, Subject,
+};
 pub(crate) use self::registry::Registry;
 pub(crate) use self::reply::{Fault, Reply, Results};
 pub(crate) use self::request::Request;

@@ -9,10 +9,8 @@ use crate::export::{Share, Undecided};
 
 /// An RPC program, which is served on TCP and UDP alike.
 pub(crate) trait Program: Any + Send + Sync {
-    fn id(&self) -> ProgramId;
-
-    /// Calls to any other procedure are refused before they reach the program.
-    fn procedures(&self) -> Vec<Procedure>;
+    /// Asked once.
+    fn describe(&self) -> Description;
 
     /// Decides who may make a call and how it is queued. It must not block. Fails while the answer
     /// depends on a name that is being looked up, and is then asked again.
@@ -22,24 +20,29 @@ pub(crate) trait Program: Any + Send + Sync {
     where
         Self: Sized;
 
-    /// The numbers and names of the statuses that metrics count as errors.
-    fn errors(&self) -> &'static [(u32, &'static str)] {
-        &[]
-    }
-
     /// What the trace says that a call is about.
     fn subject<'a>(&self, _request: &Request<'a>) -> Subject<'a> {
         Subject::default()
     }
+}
 
+/// What never changes about a program.
+pub(crate) struct Description {
+    pub id: ProgramId,
+    /// Calls to any other procedure are refused before they reach the program.
+    pub procedures: Vec<Procedure>,
+    /// The numbers and names of the statuses that metrics count as errors.
+    pub errors: &'static [(u32, &'static str)],
     /// Whether it gives a handle to a caller that has none.
-    fn issues_handles(&self) -> bool {
-        false
-    }
+    pub issues_handles: bool,
+    /// A procedure whose calls are broadcast, so that no refusal is sent over UDP.
+    pub broadcast: Option<u32>,
+}
 
-    /// Whether calls to this procedure are broadcast, so that no refusal is sent over UDP.
-    fn is_broadcast(&self, _procedure: u32) -> bool {
-        false
+impl Description {
+    pub fn new(number: u32, versions: RangeInclusive<u32>, procedures: Vec<Procedure>) -> Self {
+        let id = ProgramId { number, versions };
+        Self { id, procedures, errors: &[], issues_handles: false, broadcast: None }
     }
 }
 
@@ -87,7 +90,7 @@ impl Plan {
 /// Whether a call may run.
 #[derive(Clone, Copy)]
 pub(crate) enum Access {
-    /// Anyone may make it.
+    /// It runs with the default share, and its connection still counts as a stranger's.
     Open,
     /// An export's rule allows its sender, and gives it this share of the server.
     Allowed(Share),

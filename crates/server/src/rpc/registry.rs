@@ -5,7 +5,7 @@ use std::sync::Arc;
 use pacenfs_xdr::rpc::{Outcome, Target};
 
 use super::call::{Call, Route, Run};
-use super::program::{Procedure, Program, ProgramId};
+use super::program::{Description, Procedure, Program, ProgramId};
 use super::trace;
 use crate::metrics::{Labels, ProcedureIndex};
 
@@ -18,9 +18,7 @@ pub(crate) struct Registry {
 
 struct Entry {
     program: Arc<dyn Program>,
-    id: ProgramId,
-    procedures: Vec<Procedure>,
-    issues_handles: bool,
+    description: Description,
     /// Where its procedures begin among those of all programs.
     first_index: usize,
     run: Run,
@@ -28,14 +26,9 @@ struct Entry {
 
 impl Registry {
     pub fn with<P: Program>(mut self, program: Arc<P>) -> Self {
-        self.entries.push(Entry {
-            id: program.id(),
-            procedures: program.procedures(),
-            issues_handles: program.issues_handles(),
-            first_index: self.entries.iter().map(|entry| entry.procedures.len()).sum(),
-            run: Call::run_on::<P>,
-            program,
-        });
+        let first_index = self.labels().count();
+        let description = program.describe();
+        self.entries.push(Entry { program, description, first_index, run: Call::run_on::<P> });
         self
     }
 
@@ -46,7 +39,8 @@ impl Registry {
 
     /// In the order of their numbers.
     pub fn ids(&self) -> Vec<ProgramId> {
-        let mut ids: Vec<_> = self.entries.iter().map(|entry| entry.id.clone()).collect();
+        let mut ids: Vec<_> =
+            self.entries.iter().map(|entry| entry.description.id.clone()).collect();
         ids.sort_by_key(|id| id.number);
         ids
     }
@@ -58,11 +52,8 @@ impl Registry {
 
     /// In the order of [`Route::procedure`].
     pub(super) fn labels(&self) -> impl Iterator<Item = Labels> {
-        self.entries.iter().flat_map(|entry| {
-            entry.procedures.iter().map(|&Procedure { program, name, .. }| {
-                let errors = trace::error_names(&*entry.program).collect();
-                Labels { program, name, errors }
-            })
+        self.entries.iter().flat_map(|Entry { description, .. }| {
+            description.procedures.iter().map(|it| trace::labels(it, description.errors))
         })
     }
 
@@ -74,8 +65,8 @@ impl Registry {
             return Err(Outcome::ProgramUnavailable);
         }
         let program = self.position(number).ok_or(Outcome::ProgramUnavailable)?;
-        let Entry { ref id, ref procedures, issues_handles, first_index, run, .. } =
-            self.entries[program];
+        let Entry { ref description, first_index, run, .. } = self.entries[program];
+        let Description { ref id, ref procedures, issues_handles, .. } = *description;
         if !id.versions.contains(&version) {
             let (low, high) = id.versions.clone().into_inner();
             return Err(Outcome::ProgramMismatch { low, high });
@@ -90,11 +81,11 @@ impl Registry {
     }
 
     pub(super) fn is_broadcast(&self, target: Target) -> bool {
-        self.position(target.program)
-            .is_some_and(|program| self.entries[program].program.is_broadcast(target.procedure))
+        let entry = self.position(target.program).map(|program| &self.entries[program]);
+        entry.is_some_and(|entry| entry.description.broadcast == Some(target.procedure))
     }
 
     fn position(&self, number: u32) -> Option<usize> {
-        self.entries.iter().position(|entry| entry.id.number == number)
+        self.entries.iter().position(|entry| entry.description.id.number == number)
     }
 }

@@ -13,7 +13,7 @@ const HEADER_LEN: usize = 24;
 pub(crate) struct Results {
     /// Room for the header, so that adding it moves nothing, and then the body.
     buffer: Vec<u8>,
-    /// Zero, or one of the program's [`errors`](super::Program::errors).
+    /// Zero, or one of the program's [`errors`](super::Description::errors).
     pub status: u32,
     /// The file data that ends the body. It is sent from here, without a copy.
     pub payload: Bytes,

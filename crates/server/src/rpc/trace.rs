@@ -7,34 +7,32 @@ use pacenfs_xdr::rpc::{Body, Denial, Header, ReplyStatus, Target};
 use siphasher::sip::SipHasher13;
 use tracing::Level;
 
-use super::program::{Program, Subject};
+use super::program::{Procedure, Program, Subject};
 use super::reply::{Fault, Results};
 use super::request::Request;
 use crate::metrics::{Ended, Labels, Timing};
 
 /// As much of a name as is logged.
 const MAX_NAME_LEN: usize = 255;
+/// RPC's own errors, under numbers that no program uses.
+const GARBAGE_ARGS: u32 = u32::MAX - 1;
+const SYSTEM_ERR: u32 = u32::MAX;
 
-/// In the order of [`Ended::error`]: the program's own errors, then those of RPC.
-pub(super) fn error_names(program: &dyn Program) -> impl Iterator<Item = &'static str> + use<> {
-    program.errors().iter().map(|&(_, name)| name).chain(["GARBAGE_ARGS", "SYSTEM_ERR"])
+pub(super) fn labels(procedure: &Procedure, errors: &[(u32, &'static str)]) -> Labels {
+    let errors = [errors, &[(GARBAGE_ARGS, "GARBAGE_ARGS"), (SYSTEM_ERR, "SYSTEM_ERR")]].concat();
+    Labels { program: procedure.program, name: procedure.name, errors }
 }
 
 #[inline]
-pub(super) fn ended(program: &impl Program, served: &Result<Results, Fault>) -> Ended {
-    let errors = program.errors();
-    let (garbage_arguments, system_error) = (errors.len(), errors.len() + 1);
-    let error = match served {
-        Ok(Results { status: 0, .. }) | Err(Fault::TooWeak) => None,
-        Ok(Results { status, .. }) => {
-            errors.iter().position(|(number, _)| number == status).or(Some(system_error))
-        }
-        Err(Fault::GarbageArguments) => Some(garbage_arguments),
-        Err(Fault::ProcedureUnavailable | Fault::SystemError) => Some(system_error),
+pub(super) fn ended(labels: &Labels, served: &Result<Results, Fault>) -> Ended {
+    let (status, bytes_read, bytes_written) = match served {
+        Ok(results) => (results.status, results.payload.len() as u64, results.bytes_written.into()),
+        Err(Fault::TooWeak) => (0, 0, 0),
+        Err(Fault::GarbageArguments) => (GARBAGE_ARGS, 0, 0),
+        Err(Fault::ProcedureUnavailable | Fault::SystemError) => (SYSTEM_ERR, 0, 0),
     };
-    let (bytes_read, bytes_written) = served
-        .as_ref()
-        .map_or((0, 0), |results| (results.payload.len() as u64, results.bytes_written.into()));
+    let find = |status| labels.errors.iter().position(|&(number, _)| number == status);
+    let error = if status == 0 { None } else { find(status).or_else(|| find(SYSTEM_ERR)) };
     Ended { error, bytes_read, bytes_written }
 }
 
@@ -65,7 +63,7 @@ pub(super) fn log_call(
         name = name.map(|name| display(name[..name.len().min(MAX_NAME_LEN)].escape_ascii())),
         offset,
         count,
-        status = ended.error.map_or("OK", |error| labels.errors[error]),
+        status = labels.status(ended),
         queue_us = timing.queue_time().as_micros() as u64,
         service_us = timing.service_time().as_micros() as u64,
         "call"
@@ -86,5 +84,26 @@ pub(super) fn log_unsupported(client: SocketAddr, target: Target, answer: &Heade
         tracing::warn!(%client, version, "refused a mount: {reason}");
     } else {
         tracing::debug!(%client, program, version, procedure, "refused a call: {reason}");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_way_that_a_call_ends_has_its_label() {
+        let labels = labels(&Procedure::new("nfs", 6, "READ"), &[(70, "STALE")]);
+        for (served, expected) in [
+            (Ok(Results::ok(())), "OK"),
+            (Ok(Results::error(70, &())), "STALE"),
+            (Ok(Results::error(71, &())), "SYSTEM_ERR"),
+            (Err(Fault::GarbageArguments), "GARBAGE_ARGS"),
+            (Err(Fault::ProcedureUnavailable), "SYSTEM_ERR"),
+            (Err(Fault::SystemError), "SYSTEM_ERR"),
+            (Err(Fault::TooWeak), "OK"),
+        ] {
+            assert_eq!(labels.status(&ended(&labels, &served)), expected);
+        }
     }
 }

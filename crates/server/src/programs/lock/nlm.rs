@@ -22,18 +22,15 @@ use super::recent::MessageId;
 use super::waiter::Callback;
 use super::waking;
 use crate::export::{self, Undecided};
-use crate::rpc::{self, Access, Class, Fault, Plan, Program, ProgramId, Request, Results};
+use crate::rpc::{self, Access, Class, Description, Fault, Plan, Program, Request, Results};
 use crate::store::LockKind;
 
 pub(crate) struct Nlm(pub Arc<Manager>);
 
 impl Program for Nlm {
-    fn id(&self) -> ProgramId {
-        ProgramId { number: PROGRAM, versions: VERSION..=VERSION }
-    }
-
-    fn procedures(&self) -> Vec<rpc::Procedure> {
-        Procedure::ALL.iter().map(|&it| rpc::Procedure::new("nlm", it as u32, it.name())).collect()
+    fn describe(&self) -> Description {
+        let named = |&it: &Procedure| rpc::Procedure::new("nlm", it as u32, it.name());
+        Description::new(PROGRAM, VERSION..=VERSION, Procedure::ALL.iter().map(named).collect())
     }
 
     fn admit(&self, request: &Request<'_>) -> Result<Plan, Undecided> {
@@ -50,7 +47,66 @@ impl Program for Nlm {
     }
 
     async fn serve(&self, request: &Request<'_>) -> Result<Results, Fault> {
-        serve(&self.0, request.procedure()?, request).await
+        let (manager, procedure) = (&self.0, request.procedure()?);
+        let cookie = match procedure {
+            Procedure::Null | Procedure::FreeAll => Cookie::default(),
+            _ => request.decode()?,
+        };
+        let call = Call::new(manager, procedure, request, cookie);
+        let res = |status: Result<Status, Status>| Res {
+            cookie,
+            status: status.unwrap_or_else(|error| error),
+        };
+        match procedure {
+            Procedure::Null => Ok(Results::new(&())),
+            Procedure::Test | Procedure::TestMsg => {
+                let args: TestArgs<'_> = request.decode()?;
+                let found = call.test(&args).await;
+                let results = TestRes { cookie, status: test_status(&found) };
+                Ok(call.answer(args.lock.file, &results, &TestResArgs { results }).await)
+            }
+            Procedure::Lock | Procedure::LockMsg | Procedure::NmLock => {
+                let args: LockArgs<'_> = request.decode()?;
+                let results = res(call.lock(&args).await);
+                Ok(call.answer(args.lock.file, &results, &LockResArgs { results }).await)
+            }
+            Procedure::Cancel | Procedure::CancelMsg => {
+                let args: CancelArgs<'_> = request.decode()?;
+                let results = res(call.cancel(&args).await);
+                Ok(call.answer(args.lock.file, &results, &CancelResArgs { results }).await)
+            }
+            Procedure::Unlock | Procedure::UnlockMsg => {
+                let args: UnlockArgs<'_> = request.decode()?;
+                let results = res(call.unlock(&args).await);
+                Ok(call.answer(args.lock.file, &results, &UnlockResArgs { results }).await)
+            }
+            Procedure::Share | Procedure::Unshare => {
+                let status = res(call.share(&request.decode()?).await).status;
+                Ok(Results::new(&ShareRes { cookie, status, sequence: 0 }))
+            }
+            Procedure::GrantedRes => {
+                call.granted_res(request.decode()?).await;
+                Ok(Results::new(&()))
+            }
+            Procedure::FreeAll => {
+                let FreeAllArgs { name, .. } = request.decode()?;
+                let address = request.client.address.ip();
+                manager
+                    .free_host(request, &Restart { address, host_name: name.0, state: None })
+                    .await;
+                Ok(Results::new(&()))
+            }
+            // The rest are for clients, and this server waits for no one's lock.
+            Procedure::Granted => {
+                request.decode::<GrantedArgs<'_>>()?;
+                Ok(Results::new(&Res { cookie, status: Status::Denied }))
+            }
+            Procedure::GrantedMsg => request.decode::<GrantedArgs<'_>>().map(|_| Results::new(&())),
+            Procedure::TestRes => request.decode::<TestRes<'_>>().map(|_| Results::new(&())),
+            Procedure::LockRes | Procedure::CancelRes | Procedure::UnlockRes => {
+                request.decode::<Res<'_>>().map(|_| Results::new(&()))
+            }
+        }
     }
 }
 
@@ -80,70 +136,6 @@ struct Call<'a> {
     procedure: Procedure,
     /// Set for the asynchronous forms that change something.
     message: Option<MessageId>,
-}
-
-async fn serve(
-    manager: &Arc<Manager>,
-    procedure: Procedure,
-    request: &Request<'_>,
-) -> Result<Results, Fault> {
-    let cookie = match procedure {
-        Procedure::Null | Procedure::FreeAll => Cookie::default(),
-        _ => request.decode()?,
-    };
-    let call = Call::new(manager, procedure, request, cookie);
-    let res = |status: Result<Status, Status>| Res {
-        cookie,
-        status: status.unwrap_or_else(|error| error),
-    };
-    match procedure {
-        Procedure::Null => Ok(Results::new(&())),
-        Procedure::Test | Procedure::TestMsg => {
-            let args: TestArgs<'_> = request.decode()?;
-            let found = call.test(&args).await;
-            let results = TestRes { cookie, status: test_status(&found) };
-            Ok(call.answer(args.lock.file, &results, &TestResArgs { results }).await)
-        }
-        Procedure::Lock | Procedure::LockMsg | Procedure::NmLock => {
-            let args: LockArgs<'_> = request.decode()?;
-            let results = res(call.lock(&args).await);
-            Ok(call.answer(args.lock.file, &results, &LockResArgs { results }).await)
-        }
-        Procedure::Cancel | Procedure::CancelMsg => {
-            let args: CancelArgs<'_> = request.decode()?;
-            let results = res(call.cancel(&args).await);
-            Ok(call.answer(args.lock.file, &results, &CancelResArgs { results }).await)
-        }
-        Procedure::Unlock | Procedure::UnlockMsg => {
-            let args: UnlockArgs<'_> = request.decode()?;
-            let results = res(call.unlock(&args).await);
-            Ok(call.answer(args.lock.file, &results, &UnlockResArgs { results }).await)
-        }
-        Procedure::Share | Procedure::Unshare => {
-            let status = res(call.share(&request.decode()?).await).status;
-            Ok(Results::new(&ShareRes { cookie, status, sequence: 0 }))
-        }
-        Procedure::GrantedRes => {
-            call.granted_res(request.decode()?).await;
-            Ok(Results::new(&()))
-        }
-        Procedure::FreeAll => {
-            let FreeAllArgs { name, .. } = request.decode()?;
-            let address = request.client.address.ip();
-            manager.free_host(request, &Restart { address, host_name: name.0, state: None }).await;
-            Ok(Results::new(&()))
-        }
-        // The rest are for clients, and this server waits for no one's lock.
-        Procedure::Granted => {
-            request.decode::<GrantedArgs<'_>>()?;
-            Ok(Results::new(&Res { cookie, status: Status::Denied }))
-        }
-        Procedure::GrantedMsg => request.decode::<GrantedArgs<'_>>().map(|_| Results::new(&())),
-        Procedure::TestRes => request.decode::<TestRes<'_>>().map(|_| Results::new(&())),
-        Procedure::LockRes | Procedure::CancelRes | Procedure::UnlockRes => {
-            request.decode::<Res<'_>>().map(|_| Results::new(&()))
-        }
-    }
 }
 
 impl<'a> Call<'a> {

@@ -11,24 +11,20 @@ use pacenfs_xdr::nsm::{
 use super::claim::Restart;
 use super::manager::Manager;
 use crate::export::Undecided;
-use crate::rpc::{self, Access, Fault, Plan, Program, ProgramId, Request, Results};
+use crate::rpc::{self, Access, Description, Fault, Plan, Program, Request, Results};
 
 pub(crate) struct Nsm(pub Arc<Manager>);
 
 impl Program for Nsm {
-    fn id(&self) -> ProgramId {
-        ProgramId { number: PROGRAM, versions: VERSION..=VERSION }
-    }
-
-    fn procedures(&self) -> Vec<rpc::Procedure> {
-        Procedure::ALL.iter().map(|&it| rpc::Procedure::new("nsm", it as u32, it.name())).collect()
+    fn describe(&self) -> Description {
+        let named = |&it: &Procedure| rpc::Procedure::new("nsm", it as u32, it.name());
+        Description::new(PROGRAM, VERSION..=VERSION, Procedure::ALL.iter().map(named).collect())
     }
 
     fn admit(&self, request: &Request<'_>) -> Result<Plan, Undecided> {
-        Ok(Plan::query(match request.procedure() {
-            Ok(Procedure::Null) => Access::Open,
-            _ => request.exports.share_of(&[], request.client)?.into(),
-        }))
+        let is_allowed = request.procedure() == Ok(Procedure::Null)
+            || request.exports.share_of(&[], request.client)?.is_some();
+        Ok(Plan::query(if is_allowed { Access::Open } else { Access::Denied }))
     }
 
     async fn serve(&self, request: &Request<'_>) -> Result<Results, Fault> {

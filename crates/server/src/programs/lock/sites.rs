@@ -15,9 +15,8 @@ use super::channel::Delivery;
 use super::client_list::{ClientList, Contact, FILE_NAME};
 use super::manager::{Manager, Site, SiteKey};
 use super::monitor::{Monitor, Ticket};
-use super::ports::Route;
-use crate::export::Served;
-use crate::export::StateFolder;
+use super::ports::{self, Route};
+use crate::export::{Served, StateFolder};
 use crate::rpc::Protocol;
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
@@ -98,8 +97,7 @@ impl Manager {
             let call =
                 self.callbacks.send(Route { contact, protocol }, &args, Reply::Awaited, || true);
             if let Delivery::Answered { reply, .. } = call.wait().await
-                && pacenfs_client::Reply::new(&reply)
-                    .is_some_and(|reply| reply.results::<NotifyArgs<'_>>().is_ok())
+                && ports::results::<NotifyArgs<'_>>(&reply).is_ok()
             {
                 return;
             }

@@ -16,7 +16,7 @@ use super::nfs;
 use crate::export::{
     Exports, Found, HandleBytes, MountPath, Refusal, Refused, Table, Undecided, Visitor,
 };
-use crate::rpc::{self, Access, Fault, Plan, Program, ProgramId, Request, Results, Subject};
+use crate::rpc::{self, Access, Description, Fault, Plan, Program, Request, Results, Subject};
 use crate::store;
 
 const AUTH_FLAVORS: [[u8; 4]; 2] = [AUTH_SYS.to_be_bytes(), AUTH_NONE.to_be_bytes()];
@@ -33,15 +33,11 @@ impl Mount {
 }
 
 impl Program for Mount {
-    fn id(&self) -> ProgramId {
-        ProgramId { number: PROGRAM, versions: 1..=VERSION }
-    }
-
-    fn procedures(&self) -> Vec<rpc::Procedure> {
-        Procedure::ALL
-            .iter()
-            .map(|&it| rpc::Procedure::new("mount", it as u32, it.name()))
-            .collect()
+    fn describe(&self) -> Description {
+        let named = |&it: &Procedure| rpc::Procedure::new("mount", it as u32, it.name());
+        let plain =
+            Description::new(PROGRAM, 1..=VERSION, Procedure::ALL.iter().map(named).collect());
+        Description { errors: nfs::ERRORS, issues_handles: true, ..plain }
     }
 
     /// MOUNT has refusals of its own, but no status for "try again". So a call only waits here for
@@ -68,13 +64,12 @@ impl Program for Mount {
     }
 
     async fn serve(&self, request: &Request<'_>) -> Result<Results, Fault> {
-        let Self { exports, mounts } = self;
-        let host = request.client.address.ip();
+        let (mounts, host) = (&self.mounts, request.client.address.ip());
         // Someone whom no export serves may share an address with one that is served.
         let is_served = || !request.exports.open_to(request.client).is_empty();
         Ok(match request.procedure()? {
             Procedure::Null => Results::new(&()),
-            Procedure::Mount => mount(request, request.decode()?, exports, mounts).await,
+            Procedure::Mount => mount(request, request.decode()?, self).await,
             Procedure::Dump => listing::dump(request, mounts)?,
             Procedure::Unmount => {
                 let path = MountPath::new(request.decode::<UnmountArgs<'_>>()?.path.0).to_bytes();
@@ -93,16 +88,8 @@ impl Program for Mount {
         })
     }
 
-    fn errors(&self) -> &'static [(u32, &'static str)] {
-        nfs::ERRORS
-    }
-
     fn subject<'a>(&self, request: &Request<'a>) -> Subject<'a> {
         Subject { name: request.decode::<Path<'_>>().ok().map(|path| path.0), ..Subject::default() }
-    }
-
-    fn issues_handles(&self) -> bool {
-        true
     }
 }
 
@@ -121,12 +108,8 @@ impl Refused {
     }
 }
 
-async fn mount(
-    request: &Request<'_>,
-    args: MountArgs<'_>,
-    exports: &Exports,
-    mounts: &MountList,
-) -> Results {
+async fn mount(request: &Request<'_>, args: MountArgs<'_>, program: &Mount) -> Results {
+    let Mount { exports, mounts } = program;
     let (path, client) = (MountPath::new(args.path.0), request.client.address);
     let Some(table) = exports.table_to_mount(&path, request.client).await else {
         tracing::warn!(%client, %path, "refused a mount: the export's directory has gone");

@@ -18,19 +18,23 @@ use pacenfs_xdr::nfs::{
 
 pub(super) use self::error::ERRORS;
 use crate::export::Undecided;
-use crate::rpc::{self, Access, Class, Fault, Plan, Program, ProgramId, Request, Results, Subject};
+use crate::rpc::{
+    self, Access, Class, Description, Fault, Plan, Program, Request, Results, Subject,
+};
 
 const LINK_TARGET_LEN: u32 = 4096;
 
 pub(super) struct Nfs;
 
 impl Program for Nfs {
-    fn id(&self) -> ProgramId {
-        ProgramId { number: PROGRAM, versions: VERSION..=VERSION }
-    }
-
-    fn procedures(&self) -> Vec<rpc::Procedure> {
-        Procedure::ALL.iter().map(|&it| rpc::Procedure::new("nfs", it as u32, it.name())).collect()
+    fn describe(&self) -> Description {
+        let named = |&it: &Procedure| rpc::Procedure::new("nfs", it as u32, it.name());
+        let plain = Description::new(
+            PROGRAM,
+            VERSION..=VERSION,
+            Procedure::ALL.iter().map(named).collect(),
+        );
+        Description { errors: ERRORS, ..plain }
     }
 
     fn admit(&self, request: &Request<'_>) -> Result<Plan, Undecided> {
@@ -81,10 +85,6 @@ impl Program for Nfs {
             Procedure::PathConf => run!(boxed filesystem::path_limits),
             Procedure::Commit => run!(boxed data::commit),
         })
-    }
-
-    fn errors(&self) -> &'static [(u32, &'static str)] {
-        ERRORS
     }
 
     fn subject<'a>(&self, request: &Request<'a>) -> Subject<'a> {

@@ -20,23 +20,19 @@ use self::table::Owned;
 pub(crate) use self::table::Portmapper;
 use crate::export::Undecided;
 use crate::rpc::{
-    Access, Fault, Plan, Procedure, Program, ProgramId, Protocol, Request, Results, canonical,
+    Access, Description, Fault, Plan, Procedure, Program, Protocol, Request, Results, canonical,
 };
 
 /// Holds the list of a full table.
 const LARGEST_DUMP: u32 = 32 << 10;
-/// CALLIT, which version 4 calls BCAST.
+/// CALLIT, which version 4 calls BCAST. One that fails gets no reply (RFC 1833, section 3.2).
 const FORWARD: u32 = 5;
 /// The `semantics` of netconfig(5): `tpi_clts` and `tpi_cots_ord`.
 const DATAGRAMS: u32 = 1;
 const ORDERLY_STREAM: u32 = 3;
 
 impl Program for Portmapper {
-    fn id(&self) -> ProgramId {
-        ProgramId { number: portmap::PROGRAM, versions: portmap::VERSION..=rpcbind::VERSION }
-    }
-
-    fn procedures(&self) -> Vec<Procedure> {
+    fn describe(&self) -> Description {
         let (old, new) = (portmap::VERSION..=portmap::VERSION, 3..=rpcbind::VERSION);
         let portmap = portmap::Procedure::ALL
             .iter()
@@ -44,7 +40,9 @@ impl Program for Portmapper {
         let rpcbind = rpcbind::Procedure::ALL
             .iter()
             .map(|&it| Procedure::new("rpcbind", it as u32, it.name()).only_in(new.clone()));
-        portmap.chain(rpcbind).collect()
+        let versions = portmap::VERSION..=rpcbind::VERSION;
+        let plain = Description::new(portmap::PROGRAM, versions, portmap.chain(rpcbind).collect());
+        Description { broadcast: Some(FORWARD), ..plain }
     }
 
     fn admit(&self, request: &Request<'_>) -> Result<Plan, Undecided> {
@@ -61,11 +59,6 @@ impl Program for Portmapper {
             _ => self.serve_rpcbind(request)?,
         };
         if amplifies(request, &results) { Err(Fault::TooWeak) } else { Ok(results) }
-    }
-
-    /// RFC 1833, section 3.2.
-    fn is_broadcast(&self, procedure: u32) -> bool {
-        procedure == FORWARD
     }
 }
 
