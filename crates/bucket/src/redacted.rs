@@ -72,6 +72,7 @@ const QUOTES: [(&str, Option<&str>); 7] = [
     ("<", Some("an error reply")),
 ];
 
+/// What may be logged of `error`.
 pub fn summarize(error: &(dyn StdError + 'static)) -> String {
     let text = error.to_string();
     // Only the first counts: any other is part of the reply.

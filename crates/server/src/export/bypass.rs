@@ -140,7 +140,8 @@ mod tests {
 
     #[test]
     fn on_one_file_system_an_inner_export_may_only_give_more() {
-        let holds = |outer: &Rules, inner| bypassed(&[("/a", outer), ("/a/b", inner)], &[]) == [];
+        let holds =
+            |outer: &Rules, inner| bypassed(&[("/a", outer), ("/a/b", inner)], &[]).is_empty();
         let (reads, writes) = (vec![rule("10.0.0.0/8", true)], vec![rule("10.0.0.0/8", false)]);
         assert!(holds(&reads, &writes) && holds(&writes, &writes) && !holds(&writes, &reads));
 

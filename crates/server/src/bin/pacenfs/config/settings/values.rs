@@ -79,16 +79,16 @@ impl BucketSettings {
             None if self.instance_role => BucketCredentials::InstanceRole,
             None => BucketCredentials::Environment,
         };
-        Ok(BucketConfig {
-            endpoint: self.endpoint.clone(),
-            region: self.region.clone(),
-            credentials,
-            read_only,
-            size_limit: self.size_limit,
-            buffer_bytes: self.buffer_bytes,
-            cache_bytes: self.cache_bytes,
-            keep_deleted: self.keep_deleted,
-        })
+        let mut config = BucketConfig::default();
+        config.endpoint = self.endpoint.clone();
+        config.region = self.region.clone();
+        config.credentials = credentials;
+        config.read_only = read_only;
+        config.size_limit = self.size_limit;
+        config.buffer_bytes = self.buffer_bytes;
+        config.cache_bytes = self.cache_bytes;
+        config.keep_deleted = self.keep_deleted;
+        Ok(config)
     }
 }
 
