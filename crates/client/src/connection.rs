@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use pacenfs_os::connected_udp::DatagramBatch;
+use pacenfs_os::datagram::Inbox;
 use pacenfs_xdr::rpc::Arguments;
 
 use crate::calls::Calls;
@@ -21,7 +21,7 @@ pub struct Connection {
     credential: Credential,
     link: Link,
     poller: Poller,
-    batch: DatagramBatch,
+    inbox: Inbox,
     reply: Vec<u8>,
 }
 
@@ -38,8 +38,8 @@ impl Connection {
     }
 
     fn over(link: Link, credential: Credential, timeout: Duration) -> Result<Self, Error> {
-        let (poller, batch) = (Poller::new()?, DatagramBatch::default());
-        Ok(Self { timeout, credential, link, poller, batch, reply: Vec::new() })
+        let (poller, inbox) = (Poller::new()?, Inbox::default());
+        Ok(Self { timeout, credential, link, poller, inbox, reply: Vec::new() })
     }
 
     /// Returns within the timeout, whatever the server does.
@@ -58,10 +58,10 @@ impl Connection {
                     &[]
                 });
             }
-            self.link.flush(&mut self.batch)?;
+            self.link.flush()?;
             self.poller.watch(&self.link, 0, READABLE)?;
             self.poller.wait(start + calls.next_timeout().min(self.timeout), &mut ready)?;
-            self.link.receive(&mut self.batch, 1, |message| {
+            self.link.receive(&mut self.inbox, 1, |message| {
                 if Reply::new(message).and_then(|reply| calls.finish(reply.xid, now)).is_some() {
                     message.clone_into(&mut self.reply);
                 }

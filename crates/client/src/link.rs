@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 use std::time::Duration;
 
-use pacenfs_os::connected_udp::{BATCH, DatagramBatch};
+use pacenfs_os::datagram::{self, BATCH, Inbox};
 use pacenfs_os::stream::unpace_on_loopback;
 use pacenfs_xdr::record::Buffer;
 use socket2::{Domain, SockAddr, Socket, Type};
@@ -65,6 +65,7 @@ impl Link {
         }
         // A send waits only for the network card, so it may block: that loses no datagram.
         socket.set_write_timeout(Some(route.timeout))?;
+        datagram::allow_largest_datagram(&socket)?;
         socket.connect(&route.server.into())?;
         let framing = Framing::Datagrams { heads: Vec::new(), queued: Vec::new() };
         Ok(Self { socket, framing, may_have_more: false })
@@ -116,7 +117,7 @@ impl Link {
         self.may_have_more
     }
 
-    pub fn flush(&mut self, batch: &mut DatagramBatch) -> io::Result<()> {
+    pub fn flush(&mut self) -> io::Result<()> {
         match &mut self.framing {
             Framing::Stream { outbox, is_blocked, .. } => {
                 stream::flush(outbox, &self.socket)?;
@@ -129,7 +130,7 @@ impl Link {
                         let padding = pacenfs_xdr::padding(payload.len());
                         *datagram = [&heads[head.clone()], payload, padding].map(IoSlice::new);
                     }
-                    batch.send(&self.socket, &datagrams[..messages.len()])?;
+                    datagram::send_to_peer(&self.socket, &mut datagrams[..messages.len()])?;
                 }
                 heads.clear();
                 queued.clear();
@@ -141,21 +142,19 @@ impl Link {
     /// Reads once, at most `datagrams` on UDP, and gives each whole message to `take`.
     pub fn receive(
         &mut self,
-        batch: &mut DatagramBatch,
+        inbox: &mut Inbox,
         datagrams: usize,
         mut take: impl FnMut(&[u8]) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let Framing::Stream { records, .. } = &mut self.framing else {
-            let mut count = 0;
-            batch.receive(&self.socket, datagrams)?.inspect(|_| count += 1).try_for_each(take)?;
+            let count = nothing_if_blocked(inbox.receive(&self.socket, datagrams))?;
             self.may_have_more = count >= datagrams.min(BATCH);
-            return Ok(());
+            return (0..count).try_for_each(|index| take(inbox.get(index).0));
         };
         let space = records.space();
         let len = match (&self.socket).read(space) {
             Ok(0) => return Err(Error::Closed),
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,
-            result => result?,
+            result => nothing_if_blocked(result)?,
         };
         self.may_have_more = len == space.len();
         records.filled(len);
@@ -164,6 +163,10 @@ impl Link {
         }
         Ok(())
     }
+}
+
+fn nothing_if_blocked(read: io::Result<usize>) -> io::Result<usize> {
+    read.or_else(|error| if error.kind() == io::ErrorKind::WouldBlock { Ok(0) } else { Err(error) })
 }
 
 impl AsFd for Link {

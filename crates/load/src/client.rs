@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use pacenfs_client::{Calls, Error, Interest, Link, Reply, Route, Timer, Transport};
-use pacenfs_os::connected_udp::{BATCH, DatagramBatch};
+use pacenfs_os::datagram::{BATCH, Inbox};
 
 use crate::checker::Checker;
 use crate::plan::{Profile, Reading, Script, Step};
@@ -20,7 +20,7 @@ const BUFFER_PER_SLOT: usize = 64 << 10;
 /// What the engine lends to the client that it is serving.
 pub(crate) struct Context<'a> {
     pub(crate) folder: &'a mut Folder,
-    pub(crate) batch: DatagramBatch,
+    pub(crate) inbox: Inbox,
     pub(crate) tallies: Vec<Tally>,
 }
 
@@ -145,7 +145,7 @@ impl Client {
             Reading::Prompt => BATCH,
         };
         let (tally, mut arrival) = (&mut context.tallies[self.group], None);
-        self.link.receive(&mut context.batch, limit, |message| {
+        self.link.receive(&mut context.inbox, limit, |message| {
             let now = *arrival.get_or_insert_with(&clock);
             if let Reading::Slow { bytes_per_second, .. } = self.reading {
                 let on_the_link = message.len() as f64 / bytes_per_second as f64;
@@ -179,13 +179,13 @@ impl Client {
             self.link.queue(|out| call.request.encode(call.xid, context.folder, out));
         }
         if self.link.is_blocked() {
-            self.link.flush(&mut context.batch)?;
+            self.link.flush()?;
         }
         while self.calls.has_room() && (!self.link.is_blocked() || self.stage != Stage::Scripted) {
             let Some(request) = self.next_request(now) else { break };
             self.start(request, context, now);
         }
-        Ok(self.link.flush(&mut context.batch)?)
+        Ok(self.link.flush()?)
     }
 
     fn start(&mut self, request: Request, context: &mut Context<'_>, now: Duration) {

@@ -7,7 +7,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::time::{Duration, Instant, SystemTime};
 
 use pacenfs_client::{self as rpc, Interest, Poller, Route};
-use pacenfs_os::connected_udp::DatagramBatch;
+use pacenfs_os::datagram::Inbox;
 
 use crate::client::{Client, Context};
 use crate::error::Error;
@@ -117,7 +117,7 @@ impl<'a> Engine<'a> {
         pattern::prepare();
         let bystanders: Vec<_> =
             (0..entries.len()).filter(|&index| entries[index].is_bystander).collect();
-        let context = Context { folder, batch: DatagramBatch::default(), tallies };
+        let context = Context { folder, inbox: Inbox::default(), tallies };
         Ok(Self {
             start: Instant::now(),
             unfinished: entries.len() - bystanders.len(),

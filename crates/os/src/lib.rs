@@ -7,7 +7,6 @@
 
 pub mod child;
 mod coarse_clock;
-pub mod connected_udp;
 pub mod datagram;
 pub mod descriptors;
 pub mod directory;

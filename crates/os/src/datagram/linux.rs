@@ -1,7 +1,7 @@
 //! Linux moves many datagrams with one syscall, and says how full a socket is.
 
 use std::net::UdpSocket;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::{io, ptr};
 
 use nix::sys::socket::{setsockopt, sockopt};
@@ -18,7 +18,7 @@ pub fn report_local_addresses(socket: &UdpSocket) -> io::Result<()> {
 }
 
 /// Any send buffer does here.
-pub fn allow_largest_reply(_: &UdpSocket) -> io::Result<()> {
+pub fn allow_largest_datagram(_: &impl AsFd) -> io::Result<()> {
     Ok(())
 }
 
@@ -52,7 +52,7 @@ pub(super) fn local_address(info: &libc::in_pktinfo) -> libc::in_addr {
 /// # Safety
 /// Each message must point to writable buffers of the lengths that it states.
 pub(super) unsafe fn receive_many(
-    socket: &UdpSocket,
+    socket: BorrowedFd<'_>,
     messages: &mut [Message],
 ) -> io::Result<usize> {
     let (fd, count, flags) = (socket.as_raw_fd(), messages.len() as _, libc::MSG_DONTWAIT as _);
@@ -63,8 +63,12 @@ pub(super) unsafe fn receive_many(
 
 /// # Safety
 /// Each message must point to buffers of the lengths that it states.
-pub(super) unsafe fn send_many(socket: &UdpSocket, messages: &mut [Message]) -> io::Result<usize> {
-    let (fd, count, flags) = (socket.as_raw_fd(), messages.len() as _, libc::MSG_DONTWAIT as _);
+pub(super) unsafe fn send_many(
+    socket: BorrowedFd<'_>,
+    messages: &mut [Message],
+    flags: i32,
+) -> io::Result<usize> {
+    let (fd, count, flags) = (socket.as_raw_fd(), messages.len() as _, flags as _);
     // SAFETY: the caller vouches for the buffers.
     let sent = unsafe { libc::sendmmsg(fd, messages.as_mut_ptr(), count, flags) };
     usize::try_from(sent).map_err(|_| io::Error::last_os_error())

@@ -8,6 +8,7 @@ mod portable;
 use std::io::{self, IoSlice};
 use std::mem::{size_of, size_of_val, zeroed};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6, UdpSocket};
+use std::os::fd::AsFd;
 use std::ptr;
 
 use nix::sys::socket::{SockaddrLike, SockaddrStorage};
@@ -18,7 +19,9 @@ use self::linux as system;
 #[cfg(portable)]
 use self::portable as system;
 use self::system::Message;
-pub use self::system::{allow_largest_reply, receive_usage, report_local_addresses, size_buffers};
+pub use self::system::{
+    allow_largest_datagram, receive_usage, report_local_addresses, size_buffers,
+};
 
 /// The most datagrams that one syscall moves.
 pub const BATCH: usize = 32;
@@ -45,6 +48,13 @@ pub struct Inbox {
     received: Vec<(usize, Route)>,
 }
 
+/// For connected sockets, which need no routes. Any number of them can use it in turn.
+impl Default for Inbox {
+    fn default() -> Self {
+        Self::new((Ipv4Addr::UNSPECIFIED, 0).into())
+    }
+}
+
 impl Inbox {
     /// For a socket that is bound to `bound`.
     pub fn new(bound: SocketAddr) -> Self {
@@ -54,7 +64,7 @@ impl Inbox {
     }
 
     /// Reads up to `max` datagrams without blocking, and returns how many there were.
-    pub fn receive(&mut self, socket: &UdpSocket, max: usize) -> io::Result<usize> {
+    pub fn receive(&mut self, socket: impl AsFd, max: usize) -> io::Result<usize> {
         self.received.clear();
         // SAFETY: both are integers and raw pointers, for which zero is valid.
         let (mut vectors, mut headers): ([libc::iovec; BATCH], [Message; BATCH]) =
@@ -73,7 +83,8 @@ impl Inbox {
             header.msg_control = control.as_mut_ptr().cast();
         }
         // SAFETY: each header points to buffers of the stated lengths, which outlive the call.
-        let count = unsafe { system::receive_many(socket, &mut headers[..max.min(BATCH)]) }?;
+        let count =
+            unsafe { system::receive_many(socket.as_fd(), &mut headers[..max.min(BATCH)]) }?;
         for header in &headers[..count] {
             // SAFETY: the kernel has filled in this header, and its buffers are still there.
             let route = unsafe { route_of(&header.msg_hdr, self.bound) };
@@ -152,7 +163,26 @@ pub fn send<'a, const PARTS: usize>(
         header.msg_control = control.as_mut_ptr().cast();
     }
     // SAFETY: these headers point into `datagrams`, which outlives the call.
-    unsafe { system::send_many(socket, &mut headers[..datagrams.len()]) }
+    unsafe {
+        system::send_many(socket.as_fd(), &mut headers[..datagrams.len()], libc::MSG_DONTWAIT)
+    }
+}
+
+/// Sends up to [`BATCH`] datagrams to a connected socket's peer, and blocks if the socket does.
+/// Those that find no room are lost.
+pub fn send_to_peer(socket: impl AsFd, datagrams: &mut [[IoSlice<'_>; 3]]) -> io::Result<()> {
+    // SAFETY: it is integers and raw pointers, for which zero is valid.
+    let mut headers: [Message; BATCH] = unsafe { zeroed() };
+    for (Message { msg_hdr, .. }, parts) in headers.iter_mut().zip(&mut *datagrams) {
+        (msg_hdr.msg_iov, msg_hdr.msg_iovlen) = (parts.as_mut_ptr().cast(), parts.len() as _);
+    }
+    let headers = &mut headers[..datagrams.len().min(BATCH)];
+    // SAFETY: these headers point into `datagrams`, which outlives the call.
+    let sent = unsafe { system::send_many(socket.as_fd(), headers, 0) };
+    match sent.as_ref().map_err(io::Error::raw_os_error) {
+        Err(Some(libc::EAGAIN | libc::ENOBUFS | libc::EINTR)) => Ok(()),
+        _ => sent.map(drop),
+    }
 }
 
 /// Writes the control message that names the source address, and returns its length.
@@ -181,5 +211,32 @@ fn write_control<T>(control: &mut Control, level: i32, kind: i32, data: T) -> us
         ((*message).cmsg_level, (*message).cmsg_type) = (level, kind);
         libc::CMSG_DATA(message).cast::<T>().write_unaligned(data);
         libc::CMSG_SPACE(size_of::<T>() as _) as usize
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_connected_socket_exchanges_datagrams_and_learns_that_its_peer_is_gone() {
+        let [near, far] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
+        near.connect(far.local_addr().unwrap()).unwrap();
+        far.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        let mut datagrams =
+            [[&b"a"[..], b"", b"bc"], [b"d", b"e", b""]].map(|it| it.map(IoSlice::new));
+        send_to_peer(&near, &mut datagrams).unwrap();
+        let mut inbox = Inbox::default();
+        for expected in [&b"abc"[..], b"de"] {
+            far.peek(&mut [0]).unwrap();
+            assert_eq!(inbox.receive(&far, 1).unwrap(), 1);
+            assert_eq!(inbox.get(0).0, expected);
+        }
+        // A connected socket refuses everyone else, and keeps its port from other tests.
+        far.connect(far.local_addr().unwrap()).unwrap();
+        let error = (0..10_000).find_map(|_| send_to_peer(&near, &mut datagrams[..1]).err());
+        assert_eq!(error.unwrap().kind(), io::ErrorKind::ConnectionRefused);
     }
 }

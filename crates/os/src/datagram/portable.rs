@@ -1,7 +1,7 @@
 //! The same, one datagram at a time.
 
 use std::net::UdpSocket;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::{io, ptr};
 
 use nix::sys::socket::{setsockopt, sockopt};
@@ -15,7 +15,7 @@ pub(super) struct Message {
     pub msg_len: u32,
 }
 
-pub fn allow_largest_reply(socket: &UdpSocket) -> io::Result<()> {
+pub fn allow_largest_datagram(socket: &impl AsFd) -> io::Result<()> {
     if SockRef::from(socket).send_buffer_size()? < LEAST_SEND_BUFFER {
         SockRef::from(socket).set_send_buffer_size(LEAST_SEND_BUFFER)?;
     }
@@ -54,7 +54,7 @@ pub(super) fn local_address(info: &libc::in_pktinfo) -> libc::in_addr {
 /// # Safety
 /// Each message must point to writable buffers of the lengths that it states.
 pub(super) unsafe fn receive_many(
-    socket: &UdpSocket,
+    socket: BorrowedFd<'_>,
     messages: &mut [Message],
 ) -> io::Result<usize> {
     // SAFETY: the caller vouches for the buffers.
@@ -65,14 +65,18 @@ pub(super) unsafe fn receive_many(
 
 /// # Safety
 /// Each message must point to buffers of the lengths that it states.
-pub(super) unsafe fn send_many(socket: &UdpSocket, messages: &mut [Message]) -> io::Result<usize> {
+pub(super) unsafe fn send_many(
+    socket: BorrowedFd<'_>,
+    messages: &mut [Message],
+    flags: i32,
+) -> io::Result<usize> {
     // SAFETY: the caller vouches for the buffers.
     let send = |header: &libc::msghdr| unsafe {
-        checked(libc::sendmsg(socket.as_raw_fd(), header, libc::MSG_DONTWAIT))
+        checked(libc::sendmsg(socket.as_raw_fd(), header, flags))
     };
     each(messages, |header| match send(header) {
         // A broadcast address cannot be a source, so let the kernel choose one.
-        Err(error) if error.kind() != io::ErrorKind::WouldBlock => {
+        Err(error) if error.kind() != io::ErrorKind::WouldBlock && header.msg_controllen > 0 => {
             (header.msg_control, header.msg_controllen) = (ptr::null_mut(), 0);
             send(header)
         }

@@ -75,7 +75,7 @@ fn prepare(udp: &UdpSocket, addr: SocketAddr, config: &PacingConfig) -> io::Resu
     if addr.ip().to_canonical().is_unspecified() {
         datagram::report_local_addresses(udp)?;
     }
-    datagram::allow_largest_reply(udp)
+    datagram::allow_largest_datagram(udp)
 }
 
 fn socket(addr: SocketAddr, kind: Type) -> io::Result<Socket> {
