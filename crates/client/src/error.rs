@@ -3,7 +3,6 @@
 use std::io;
 use std::time::Duration;
 
-use pacenfs_xdr::record;
 use pacenfs_xdr::rpc::{Denial, Outcome};
 
 /// Why a call got no results. None of these holds text from the server.
@@ -25,10 +24,4 @@ pub enum Error {
     NotRun(Outcome),
     #[error("the server denied the call: {0:?}")]
     Denied(Denial),
-}
-
-impl From<record::Error> for Error {
-    fn from(_: record::Error) -> Self {
-        Self::Oversized
-    }
 }

@@ -158,7 +158,7 @@ impl Link {
         };
         self.may_have_more = len == space.len();
         records.filled(len);
-        while let Some(record) = records.next_record()? {
+        while let Some(record) = records.next_record().or(Err(Error::Oversized))? {
             take(record)?;
         }
         Ok(())

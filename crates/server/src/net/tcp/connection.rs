@@ -185,11 +185,13 @@ impl<S: Stream> Connection<S> {
         let message = self.reader.records.front().ok_or(Pause::Blocked)?;
         match self.services.dispatcher.admit(self.reader.peer, message) {
             Admission::Run(call) => self.next = Some(call),
-            Admission::Answer(reply) | Admission::Replay(reply) => self.send(reply.into()),
+            Admission::Answer(reply) | Admission::Replay(reply) => {
+                self.send(Answer { reply, estimate: 0 })
+            }
             Admission::Merged(call) if self.in_flight.follow(call) => {}
             Admission::Merged(_) => return Err(Pause::Yielded),
             Admission::Later => {
-                self.timers.retry.back_off();
+                self.timers.back_off();
                 return Err(Pause::Starved);
             }
             Admission::Ignore => self.fail(BadRecord::NotACall),
@@ -236,11 +238,11 @@ impl<S: Stream> Connection<S> {
 
     /// Ends a round that has nothing left to do. Ready if a timer calls for another.
     fn poll_timers(&mut self, pause: Pause, cx: &mut Context<'_>) -> Poll<()> {
-        if pause == Pause::Starved && self.timers.retry.is_due(cx) {
+        if pause == Pause::Starved && self.timers.is_retry_due(cx) {
             return Poll::Ready(());
         }
         if self.has_stalled(pause, cx) {
-            self.services.counts.stalled.fetch_add(1, Relaxed);
+            self.services.stalled.fetch_add(1, Relaxed);
             self.fail("it stands still");
         } else if self.is_idle(cx) {
             self.fail("it is idle");

@@ -24,12 +24,6 @@ pub(super) struct Answer {
     pub estimate: usize,
 }
 
-impl From<Reply> for Answer {
-    fn from(reply: Reply) -> Self {
-        Self { reply, estimate: 0 }
-    }
-}
-
 pub(super) struct InFlight {
     services: Arc<Services>,
     id: ConnectionId,
@@ -116,7 +110,7 @@ impl InFlight {
     pub fn poll_delivered(&mut self, cx: &mut Context<'_>) -> Poll<Option<Answer>> {
         Poll::Ready(ready!(self.deliveries.poll_recv(cx)).map(|delivery| match delivery {
             Delivery::Finished(started, reply) => self.end(&started, reply),
-            Delivery::Forwarded(reply) => reply.into(),
+            Delivery::Forwarded(reply) => Answer { reply, estimate: 0 },
         }))
     }
 

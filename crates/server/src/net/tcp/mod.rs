@@ -74,10 +74,10 @@ impl Tcp {
     }
 
     pub fn report(&self, stats: &mut PacingStats) {
-        stats.connections = self.services.counts.open.load(Relaxed);
+        stats.connections = self.services.open.load(Relaxed);
         stats.tcp_bytes = self.services.pool.used();
-        stats.refused_connections = self.services.counts.refused.load(Relaxed);
-        stats.stalled_connections = self.services.counts.stalled.load(Relaxed);
+        stats.refused_connections = self.services.refused.load(Relaxed);
+        stats.stalled_connections = self.services.stalled.load(Relaxed);
     }
 
     pub async fn shutdown(&mut self) {
@@ -97,7 +97,7 @@ async fn listen(listener: TcpListener, services: Arc<Services>, stop: Cancellati
     let quota = Quota::new(services.config.tcp_address_connections, limit);
     let (mut warned, mut warned_of_address) = (false, false);
     loop {
-        services.counts.open.store(connections.len(), Relaxed);
+        services.open.store(connections.len(), Relaxed);
         let accepted = tokio::select! {
             biased;
             () = stop.cancelled() => break,
@@ -107,7 +107,7 @@ async fn listen(listener: TcpListener, services: Arc<Services>, stop: Cancellati
         let trouble = match accepted {
             Ok((stream, remote)) => {
                 let Some(permit) = quota.take(remote.ip()) else {
-                    services.counts.refused.fetch_add(1, Relaxed);
+                    services.refused.fetch_add(1, Relaxed);
                     if !std::mem::replace(&mut warned_of_address, true) {
                         let cause = "it has as many as tcp_address_connections allows";
                         tracing::warn!(client = %remote.ip(), "turning connections away: {cause}");
@@ -115,7 +115,7 @@ async fn listen(listener: TcpListener, services: Arc<Services>, stop: Cancellati
                     continue;
                 };
                 let is_full = connections.len() >= limit;
-                services.counts.refused.fetch_add(is_full.into(), Relaxed);
+                services.refused.fetch_add(is_full.into(), Relaxed);
                 // Those that have given way have no socket, but last as long as their calls.
                 if !is_full || connections.len() < 2 * limit && newcomers.displace_oldest() {
                     id = id.next();

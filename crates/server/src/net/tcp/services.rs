@@ -15,11 +15,6 @@ pub(super) struct Services {
     pub config: PacingConfig,
     pub pool: Arc<Pool>,
     pub redirects: Redirects,
-    pub counts: ConnectionCounts,
-}
-
-#[derive(Default)]
-pub(super) struct ConnectionCounts {
     pub open: AtomicUsize,
     pub refused: AtomicU64,
     pub stalled: AtomicU64,
@@ -32,7 +27,7 @@ impl Services {
         config: PacingConfig,
     ) -> Self {
         let pool = Arc::new(Pool::new(config.tcp_total_bytes, config.tcp_connection_bytes));
-        let (redirects, counts) = Default::default();
-        Self { dispatcher, admission, config, pool, redirects, counts }
+        let (redirects, open, refused, stalled) = Default::default();
+        Self { dispatcher, admission, config, pool, redirects, open, refused, stalled }
     }
 }

@@ -22,16 +22,26 @@ const SLOWEST_RETRY: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub(super) struct Timers {
-    pub retry: RetryTimer,
+    retry: Alarm,
+    /// The period of retries, if it is longer than [`RETRY`].
+    slowed: Option<Duration>,
     pub stall: StallTimer,
     pub idle: IdleTimer,
 }
 
 impl Timers {
     pub fn note_call(&mut self) {
-        self.retry.slowed = None;
+        self.slowed = None;
         self.stall.note_progress();
         self.idle.reset();
+    }
+
+    pub fn back_off(&mut self) {
+        self.slowed = Some(SLOWEST_RETRY.min(self.slowed.unwrap_or(RETRY) * 5 / 4));
+    }
+
+    pub fn is_retry_due(&mut self, cx: &mut Context<'_>) -> bool {
+        self.retry.rings(self.slowed.unwrap_or(RETRY), cx)
     }
 }
 
@@ -47,23 +57,6 @@ impl Alarm {
             (self.0, rang) = (None, true);
         }
         rang
-    }
-}
-
-#[derive(Default)]
-pub(super) struct RetryTimer {
-    alarm: Alarm,
-    /// The period, if it is longer than [`RETRY`].
-    slowed: Option<Duration>,
-}
-
-impl RetryTimer {
-    pub fn back_off(&mut self) {
-        self.slowed = Some(SLOWEST_RETRY.min(self.slowed.unwrap_or(RETRY) * 5 / 4));
-    }
-
-    pub fn is_due(&mut self, cx: &mut Context<'_>) -> bool {
-        self.alarm.rings(self.slowed.unwrap_or(RETRY), cx)
     }
 }
 
