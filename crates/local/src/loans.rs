@@ -3,7 +3,6 @@
 //! The record is empty between loans. During one it has a header, and a line for each file: its
 //! inode number, its true mode and the lent bits in octal, and its path below the export in hex.
 
-use std::fmt::Write as _;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -89,11 +88,8 @@ impl Record {
         let (root, mut text) = (self.root.last_path()?, HEADER.to_owned());
         for (file, Loan { inode, mode, bits }) in loans {
             let path = file.last_path()?;
-            let _ = write!(text, "{inode} {mode:o} {bits:o} ");
-            for byte in path.strip_prefix(&*root).ok_or(io::ErrorKind::NotFound)? {
-                let _ = write!(text, "{byte:02x}");
-            }
-            text.push('\n');
+            let path = hex::encode(path.strip_prefix(&*root).ok_or(io::ErrorKind::NotFound)?);
+            text += &format!("{inode} {mode:o} {bits:o} {path}\n");
         }
         let is_new = !self.path.exists();
         let mut file =
@@ -124,9 +120,7 @@ fn parse(text: &str) -> io::Result<Vec<(Loan, Vec<u8>)>> {
         let inode = fields.next()?.parse().ok()?;
         let mut octal = || u32::from_str_radix(fields.next()?, 8).ok();
         let loan = Loan { inode, mode: octal()?, bits: octal()? };
-        let hex = fields.next()?;
-        let byte = |at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok();
-        Some((loan, (0..hex.len()).step_by(2).map(byte).collect::<Option<_>>()?))
+        Some((loan, hex::decode(fields.next()?).ok()?))
     };
     match text.strip_prefix(HEADER) {
         Some(lines) => Ok(lines.split_inclusive('\n').filter_map(line).collect()),

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use pacenfs_os::fs::Status;
-use pacenfs_os::mounts::{self};
+use pacenfs_os::mounts;
 
 use super::node::Node;
 

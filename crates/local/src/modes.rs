@@ -7,12 +7,13 @@
 use std::cell::Cell;
 use std::fs::File;
 use std::io;
+use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use foldhash::HashMap;
+use lru::LruCache;
 use pacenfs_os::child::{self, UserNamespace};
 use pacenfs_os::fs::{Access, PathFd, Status, Time};
 use pacenfs_os::{identity, is_shortage};
@@ -25,31 +26,7 @@ const OWNER_READS: u32 = 0o400;
 const OWNER_WRITES: u32 = 0o200;
 const OWNER_SEARCHES: u32 = PathFd::BITS_TO_SEARCH;
 const SET_GROUP_ID: u32 = 0o2000;
-/// At least so many of the latest modes that clients gave are remembered, and at most twice that.
-const REMEMBERED_MODES: usize = 1 << 15;
-
-/// The modes that clients gave, by device and inode number, if they shut out the owner.
-#[derive(Default)]
-struct GivenModes {
-    newer: HashMap<(u64, u64), u32>,
-    older: HashMap<(u64, u64), u32>,
-}
-
-impl GivenModes {
-    fn insert(&mut self, file: &Status) {
-        if self.newer.len() >= REMEMBERED_MODES {
-            self.older = std::mem::take(&mut self.newer);
-        }
-        self.newer.insert((file.device, file.inode), file.mode);
-    }
-
-    /// Forgets `file`, and says whether it still has the mode that it was given.
-    fn take(&mut self, file: &Status) -> bool {
-        let key = (file.device, file.inode);
-        let older = self.older.remove(&key);
-        self.newer.remove(&key).or(older) == Some(file.mode)
-    }
-}
+const REMEMBERED_MODES: NonZeroUsize = NonZeroUsize::new(1 << 16).unwrap();
 
 pub(super) struct Modes {
     /// The ordinary user that the server runs as. Root needs none of this.
@@ -58,7 +35,8 @@ pub(super) struct Modes {
     /// `None` where the system allows none.
     pub namespace: OnceLock<Option<UserNamespace>>,
     record: OnceLock<Record>,
-    given: Mutex<GivenModes>,
+    /// The modes that clients gave, by device and inode number, if they shut out the owner.
+    given: Mutex<LruCache<(u64, u64), u32>>,
     /// Held through a loan, and through each real change of mode.
     loan_lock: Mutex<()>,
     /// With their files' devices.
@@ -75,7 +53,7 @@ impl Modes {
             started: (now.seconds, now.nanoseconds),
             namespace: OnceLock::new(),
             record: OnceLock::new(),
-            given: Mutex::default(),
+            given: LruCache::sparse(REMEMBERED_MODES).into(),
             loan_lock: Mutex::new(()),
             loans: Mutex::default(),
             sequence: AtomicU64::new(0),
@@ -135,7 +113,7 @@ impl Modes {
     pub(super) fn note_given(&self, file: &Status) {
         let open = if file.is_dir() { 0o700 } else { 0o600 };
         if self.owner == Some(file.uid) && open & !file.mode != 0 {
-            self.given.lock().insert(file);
+            self.given.lock().put((file.device, file.inode), file.mode);
         }
     }
 
@@ -212,7 +190,7 @@ impl Modes {
         needed: u32,
         attempt: impl Fn() -> io::Result<T>,
     ) -> io::Result<T> {
-        let _turn = self.loan_lock.lock();
+        let _alone = self.loan_lock.lock();
         let (mut loans, mut announced) = (Vec::new(), Vec::new());
         for &file in files {
             let status = file.status()?;
@@ -271,10 +249,11 @@ impl Modes {
         if self.owner != Some(file.uid) || chmod_drops_group_bit(file)? {
             return Ok(false);
         }
-        let mut given = self.given.lock();
-        let may = given.take(file) || is_change && (!file.is_dir() || file.changed < self.started);
+        let (mut given, key) = (self.given.lock(), (file.device, file.inode));
+        let was_given = given.pop(&key) == Some(file.mode);
+        let may = was_given || is_change && (!file.is_dir() || file.changed < self.started);
         if may {
-            given.insert(file);
+            given.put(key, file.mode);
         }
         Ok(may)
     }

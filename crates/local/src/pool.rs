@@ -216,7 +216,7 @@ impl Inner {
                 })
             });
             state.results.extend(result);
-            // With as many jobs left as results, the calls that these invite come in time.
+            // With as many jobs left as results, the calls that follow their replies come in time.
             let may_keep = state.watched
                 && state.results.len() < state.jobs.len()
                 && handed_over.elapsed() < self.hand_off_after;

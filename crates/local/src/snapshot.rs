@@ -5,10 +5,12 @@
 
 use std::fs::File;
 use std::io;
+use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
+use lru::LruCache;
 use pacenfs_os::fs::{Entries, Entry, Time};
 use pacenfs_store::FileId;
 use parking_lot::Mutex;
@@ -19,7 +21,7 @@ use super::clock::{Moment, has_settled};
 use super::node::Node;
 
 const BATCH_BYTES: usize = 64 << 10;
-const MAX_KEPT: usize = 16;
+const MAX_KEPT: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 const IDLE_TIME: Duration = Duration::from_secs(10);
 
 struct Listed {
@@ -31,34 +33,21 @@ struct Listed {
 
 /// A directory's entries in the order of their positions, while it has this change time.
 struct Kept {
-    dir: FileId,
     changed: Time,
     entries: Arc<[Listed]>,
     used: Moment,
 }
 
-/// The listings that are under way, the one used last at the end.
-#[derive(Default)]
-pub(super) struct Snapshots(Mutex<Vec<Kept>>);
+/// The listings that are under way.
+pub(super) struct Snapshots(Mutex<LruCache<FileId, Kept>>);
 
 impl Snapshots {
-    fn get(&self, dir: FileId, changed: Time) -> Option<Arc<[Listed]>> {
-        let all = self.0.lock();
-        let kept = all.iter().find(|kept| (kept.dir, kept.changed) == (dir, changed))?;
-        Some(Arc::clone(&kept.entries))
-    }
-
-    fn replace(&self, dir: FileId, new: Option<Kept>) {
-        let mut all = self.0.lock();
-        all.retain(|kept| kept.dir != dir);
-        all.extend(new);
-        if all.len() > MAX_KEPT {
-            all.remove(0);
-        }
+    pub(super) fn new() -> Self {
+        Self(LruCache::new(MAX_KEPT).into())
     }
 
     pub(super) fn release_idle(&self, now: Moment) {
-        self.0.lock().retain(|kept| now < kept.used.plus(IDLE_TIME));
+        self.0.lock().retain(|_, kept| now < kept.used.plus(IDLE_TIME));
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -76,8 +65,9 @@ impl Snapshots {
         let changed = dir.fd.status()?.changed;
         let may_be_kept = has_settled(changed);
         // Some FUSE daemons never move a change time, so a listing always starts afresh.
-        let entries = match self.get(dir.id, changed).filter(|_| after != 0) {
-            Some(entries) => entries,
+        let kept = self.0.lock().get(&dir.id).map(|kept| (kept.changed, Arc::clone(&kept.entries)));
+        let entries = match kept.filter(|(then, _)| after != 0 && *then == changed) {
+            Some((_, entries)) => entries,
             None => read_whole(open()?)?,
         };
         let rest = &entries[entries.partition_point(|entry| entry.position <= after)..];
@@ -88,8 +78,11 @@ impl Snapshots {
             next: it.position,
         });
         let is_last = rest.try_for_each(visit).is_continue();
-        let kept = Kept { dir: dir.id, changed, entries, used: Moment::now() };
-        self.replace(dir.id, (may_be_kept && !is_last).then_some(kept));
+        if may_be_kept && !is_last {
+            self.0.lock().put(dir.id, Kept { changed, entries, used: Moment::now() });
+        } else {
+            self.0.lock().pop(&dir.id);
+        }
         Ok(is_last)
     }
 }

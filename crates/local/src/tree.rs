@@ -66,7 +66,7 @@ impl Tree {
             nodes: Nodes::new(tuning.nodes, &tuning.usage.nodes),
             writers: Writers::new(tuning.writers, &tuning.usage.writers),
             recording,
-            snapshots: Snapshots::default(),
+            snapshots: Snapshots::new(),
             modes: Modes::new(only_user),
             wakeup: Wakeup::default(),
             bare_root: BareRoot::default(),

@@ -43,7 +43,7 @@ serves_other_ports() {
     serve_disk "${@:3}" --listen "$ADDRESS:2049" --allow "$ADDRESS"
     mount_nfs "$1" "$ADDRESS" "$PORT" noresvport
     expect_equal "a public file under ${*:3}" "$(<nfs/public)" public
-    expect_equal "a private file under ${*:3}" "$("${AS_USER[@]}" cat nfs/private 2>/dev/null)" "$2"
+    expect_equal "a private file under ${*:3}" "$("${AS_USER[@]}" cat nfs/private 2>/dev/null || true)" "$2"
     unmount_nfs
     stop_server
 }
@@ -53,7 +53,7 @@ keeps_accounts_apart() {
     mount_nfs "$1" 127.0.0.1 "$PORT"
     expect_equal "what the owner reads" "$("${AS_USER[@]}" cat nfs/private)" private
     expect_equal "what root reads" "$(<nfs/private)" private
-    expect_equal "what another account reads" "$("${AS_OTHER[@]}" cat nfs/public nfs/private 2>/dev/null)" public
+    expect_equal "what another account reads" "$("${AS_OTHER[@]}" cat nfs/public nfs/private 2>/dev/null || true)" public
     if "${AS_OTHER[@]}" touch nfs/planted 2>/dev/null; then die "another account made a file"; fi
     "${AS_OTHER[@]}" sh -ec 'cd nfs/shared; mkdir dir; echo its own >dir/file; cp -p dir/file copy; rm -r dir'
     expect_equal "what it left where anyone may" "$(cat disk/export/shared/*)" "its own"

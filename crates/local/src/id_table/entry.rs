@@ -65,8 +65,7 @@ impl fmt::Display for Entry {
         line.write_str(word)?;
         numbers.iter().try_for_each(|number| write!(line, " {number:x}"))?;
         if let Some(place) = place {
-            line.write_str(" /")?;
-            place.name.iter().try_for_each(|byte| write!(line, "{byte:02x}"))?;
+            write!(line, " /{}", hex::encode(&place.name))?;
         }
         writeln!(line)
     }
@@ -85,7 +84,9 @@ impl Entry {
         let id = |volume, inode, generation| {
             Some(FileId { volume: small(volume)?, inode, generation: small(generation)? })
         };
-        let place = |volume, inode| Some(Place { dir: key(volume, inode)?, name: unhex(name?)? });
+        let place = |volume, inode| {
+            Some(Place { dir: key(volume, inode)?, name: hex::decode(name?).ok()?.into() })
+        };
         Some(match (word, &numbers?[..]) {
             ("began", &[seconds]) => Self::Began(seconds),
             ("boot", &[boot]) => Self::Boot(boot),
@@ -108,9 +109,4 @@ impl Entry {
             _ => return None,
         })
     }
-}
-
-fn unhex(digits: &str) -> Option<Arc<[u8]>> {
-    let byte = |at| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok();
-    (0..digits.len()).step_by(2).map(byte).collect()
 }

@@ -2,9 +2,9 @@
 //!
 //! Such a guest may do only what both it and that user may. The store never hears of it.
 
-use std::collections::VecDeque;
+use std::num::NonZeroUsize;
 
-use foldhash::HashMap;
+use lru::LruCache;
 use pacenfs_store::{
     self as store, Attributes, Caller, FileId, FileKind, Permissions, SetAttributes, Store,
 };
@@ -13,34 +13,15 @@ use parking_lot::Mutex;
 const SET_UID: u32 = 0o4000;
 const SET_GID: u32 = 0o2000;
 /// Past this many files, the oldest is left to the store's user.
-const MAX_CREATED: usize = 65_536;
+const MAX_CREATED: NonZeroUsize = NonZeroUsize::new(65_536).unwrap();
 
 /// Which guest made which file. To the store these files are its user's, so without this list a
 /// guest could not even write to the file that it has just made.
-#[derive(Default)]
-pub(super) struct Creators(Mutex<Created>);
+pub(super) struct Creators(Mutex<LruCache<FileId, u32>>);
 
-#[derive(Default)]
-struct Created {
-    by: HashMap<FileId, u32>,
-    oldest_first: VecDeque<FileId>,
-}
-
-impl Creators {
-    fn insert(&self, file: FileId, uid: u32) {
-        let mut created = self.0.lock();
-        if created.by.insert(file, uid).is_none() {
-            created.oldest_first.push_back(file);
-        }
-        if created.by.len() > MAX_CREATED
-            && let Some(oldest) = created.oldest_first.pop_front()
-        {
-            created.by.remove(&oldest);
-        }
-    }
-
-    fn of(&self, file: FileId) -> Option<u32> {
-        self.0.lock().by.get(&file).copied()
+impl Default for Creators {
+    fn default() -> Self {
+        Self(LruCache::sparse(MAX_CREATED).into())
     }
 }
 
@@ -53,11 +34,11 @@ pub(crate) struct Guest<'a> {
 
 impl Guest<'_> {
     pub fn note_created(&self, file: FileId) {
-        self.creators.insert(file, self.identity.uid);
+        self.creators.0.lock().put(file, self.identity.uid);
     }
 
     pub(super) fn has_created(&self, file: &Attributes) -> bool {
-        self.creators.of(file.id) == Some(self.identity.uid)
+        self.creators.0.lock().peek(&file.id) == Some(&self.identity.uid)
     }
 
     /// Whether it has an owner's rights to `file`.
@@ -106,9 +87,10 @@ mod tests {
 
     #[test]
     fn only_the_newest_files_are_remembered() {
-        let (creators, last) = (Creators::default(), MAX_CREATED as u64);
-        (0..=last).for_each(|inode| creators.insert(FileId::new(inode), 7));
-        let remembered = [0, 1, last].map(|inode| creators.of(FileId::new(inode)));
+        let (creators, last) = (Creators::default(), MAX_CREATED.get() as u64);
+        (0..=last).for_each(|inode| _ = creators.0.lock().put(FileId::new(inode), 7));
+        let remembered =
+            [0, 1, last].map(|inode| creators.0.lock().peek(&FileId::new(inode)).copied());
         assert_eq!(remembered, [None, Some(7), Some(7)]);
     }
 }

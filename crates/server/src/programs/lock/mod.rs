@@ -52,7 +52,7 @@ impl Locks {
             exports,
             slots: Mutex::default(),
             table: Mutex::new(Table::new(limits)),
-            recent: Mutex::default(),
+            recent: recent::Recent::new().into(),
             sites: Mutex::default(),
             state_number: sites::next_state(0).into(),
             callbacks: Callbacks::new(ports, tasks.clone()),
