@@ -22,12 +22,12 @@ pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
     const EXPECTED: &str = "expected a time such as 50ms, 10s or 2min";
     let (number, unit) = split(text).ok_or(EXPECTED)?;
     let unit = if unit.is_empty() { "s" } else { &unit };
-    // The zero is for `.5`. The bound is for callers, who add the time to a clock.
-    match humantime::parse_duration(&format!("0{number}{unit}")) {
-        Ok(time) if time <= Duration::from_nanos(u64::MAX) => Ok(time),
-        Ok(_) | Err(humantime::DurationError::NumberOverflow) => Err(TOO_LARGE.into()),
-        Err(_) => Err(EXPECTED.into()),
-    }
+    // humantime refuses some fractions, such as `0.001h`, so it reads only the unit.
+    let unit = humantime::parse_duration(&format!("1{unit}")).map_err(|_| EXPECTED)?;
+    let seconds = number.parse::<f64>().map_err(|_| EXPECTED)? * unit.as_secs_f64();
+    // The bound is for callers, who add the time to a clock.
+    let time = Duration::try_from_secs_f64(seconds).ok();
+    time.filter(|&time| time <= Duration::from_nanos(u64::MAX)).ok_or_else(|| TOO_LARGE.into())
 }
 
 /// One number, and its unit in lower case: to humantime `2M` would be months.
@@ -89,6 +89,14 @@ mod tests {
         assert_eq!(parse_duration("2min"), Ok(Duration::from_secs(120)));
         assert_eq!(parse_duration("2M"), Ok(Duration::from_secs(120)));
         assert_eq!(parse_duration(".5"), Ok(Duration::from_millis(500)));
+    }
+
+    #[test]
+    fn any_fraction_of_any_unit_is_a_time() {
+        for (text, micros) in [("1.001h", 3_603_600_000), ("0.0001h", 360_000), ("5.ms", 5000)] {
+            assert_eq!(parse_duration(text), Ok(Duration::from_micros(micros)), "{text}");
+        }
+        assert_eq!(parse_duration("1.0004us"), Ok(Duration::from_micros(1)));
     }
 
     #[test]
