@@ -7,8 +7,9 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use pacenfs::MountPath;
-use pacenfs::fuzzing::{handle_claims_export, parse_key_file, sign_handle, verify_handle};
+use pacenfs::fuzzing::{
+    MountPath, handle_claims_export, parse_key_file, sign_handle, verify_handle,
+};
 use pacenfs::store::FileId;
 use pacenfs_fuzz::{sow, within_memory};
 

@@ -33,6 +33,7 @@ pub enum Portmap {
 
 /// What a client that asks port 111 finds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Advertised {
     /// Nothing: a client must name the port, and cannot lock.
     Nothing,

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use pacenfs_xdr::padding;
 use pacenfs_xdr::rpcbind::GetAddrArgs;
 
+pub use crate::export::MountPath;
 use crate::export::handle::{ExportId, Signer};
 use crate::export::key_file;
 use crate::programs;

@@ -64,13 +64,10 @@ mod writeback;
 
 pub use discovery::{Advertised, Portmap};
 pub use error::Error;
-pub use export::{
-    Bypass, Clients, Export, ExportedDirectory, Exports, MountPath, MountRequest, Origin, Rule,
-    Squash, find_bypasses,
-};
+pub use export::{Clients, Export, Exports, MountRequest, Origin, Rule, Squash, find_bypasses};
 pub use ipnet::IpNet;
 pub use metrics::{CallStats, ClientStats, DrcStats, Histogram, ProcedureStats};
 pub use programs::lock::{LockConfig, LockStats};
 pub use schedule::{LimitTooLow, PacingConfig, PacingMode, PacingStats};
-pub use server::{Builder, DEFAULT_ADDRESS, DEFAULT_DRC_ENTRIES, MAX_DRC_ENTRIES, Server, Stats};
+pub use server::{Builder, DEFAULT_DRC_ENTRIES, MAX_DRC_ENTRIES, Server, Stats};
 pub use writeback::{WriteBackConfig, WriteBackStats};

@@ -15,7 +15,7 @@ use crate::schedule::{PacingConfig, PacingStats};
 use crate::writeback::{WriteBack, WriteBackConfig, WriteBackStats};
 
 /// Where a server listens unless [`Builder::listen`] says otherwise.
-pub const DEFAULT_ADDRESS: SocketAddr =
+pub(crate) const DEFAULT_ADDRESS: SocketAddr =
     SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 2049));
 /// The default for [`Builder::drc_entries`]. It remembers 728 changes a second for the whole 360 s
 /// in which Linux may resend them.

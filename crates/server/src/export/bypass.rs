@@ -12,51 +12,28 @@ use super::clients::Clients;
 use super::rules::{Ports, Rule, Squash};
 use crate::error::Error;
 
-/// An exported directory with its rules, for [`find_bypasses`].
-#[derive(Clone, Copy, Debug)]
-pub struct ExportedDirectory<'a> {
-    /// Its true path.
-    pub dir: &'a Path,
-    /// Its rules, in the order in which they apply.
-    pub rules: &'a [(Clients, Rule)],
-}
-
-/// Two exports, where clients of the outer one would get round the rules of the inner one.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Bypass {
-    /// The position of the outer export.
-    pub outer: usize,
-    /// The position of the inner export.
-    pub inner: usize,
-    /// The [`Error::InnerExport`] that explains it.
-    pub error: Error,
-}
-
-/// Checks nested exports as a server does when it starts, without opening them.
+/// Checks nested exports as a server does when it starts, without opening them. `all` has each
+/// directory's true path and its rules. Where clients of an outer export would get round the rules
+/// of an inner one, it returns their positions, in that order, and an [`Error::InnerExport`].
 ///
 /// `is_border(dir, outer)` says whether another file system is, or will be, mounted on `dir`, which
 /// lies inside the export `outer`.
 pub fn find_bypasses(
-    all: &[ExportedDirectory<'_>],
+    all: &[(&Path, &[(Clients, Rule)])],
     is_border: impl Fn(&Path, &Path) -> bool,
-) -> Vec<Bypass> {
-    let is_bypassed = |outer: &ExportedDirectory<'_>, inner: &ExportedDirectory<'_>| {
-        let between = inner.dir.ancestors().take_while(|dir| *dir != outer.dir);
-        let borders: Vec<_> = between.filter(|dir| is_border(dir, outer.dir)).collect();
+) -> Vec<(usize, usize, Error)> {
+    let check = |(outer_at, inner_at): (usize, usize)| {
+        let ((outer, outer_rules), (inner, inner_rules)) = (all[outer_at], all[inner_at]);
+        let between = inner.ancestors().take_while(|dir| *dir != outer);
+        let borders: Vec<_> = between.filter(|dir| is_border(dir, outer)).collect();
         // From such a border on, that export's rules count instead.
-        let is_taken_over = all.iter().any(|export| borders.contains(&export.dir));
+        let is_taken_over = all.iter().any(|(dir, _)| borders.contains(dir));
         let gets_there = |rule: &Rule| borders.is_empty() || !rule.mounts.are_hidden;
-        !is_taken_over && takes_rights_away(inner.rules, outer.rules, gets_there)
+        let error = || Error::InnerExport { inner: inner.into(), outer: outer.into() };
+        (!is_taken_over && takes_rights_away(inner_rules, outer_rules, gets_there))
+            .then(|| (outer_at, inner_at, error()))
     };
-    let mut pairs = nested(all.iter().map(|export| Some(export.dir)));
-    pairs.retain(|&(outer, inner)| is_bypassed(&all[outer], &all[inner]));
-    let explain = |(outer, inner): (usize, usize)| {
-        let error =
-            Error::InnerExport { inner: all[inner].dir.into(), outer: all[outer].dir.into() };
-        Bypass { outer, inner, error }
-    };
-    pairs.into_iter().map(explain).collect()
+    nested(all.iter().map(|&(dir, _)| Some(dir))).into_iter().filter_map(check).collect()
 }
 
 /// Each pair of positions where the second of `dirs` lies inside the first.
@@ -128,13 +105,10 @@ mod tests {
     }
 
     fn bypassed(exports: &[(&str, &Rules)], mount_points: &[&str]) -> Vec<(usize, usize)> {
-        let all: Vec<_> = exports
-            .iter()
-            .map(|(dir, rules)| ExportedDirectory { dir: Path::new(dir), rules })
-            .collect();
+        let all: Vec<_> = exports.iter().map(|(dir, rules)| (Path::new(dir), &rules[..])).collect();
         find_bypasses(&all, |dir, _| mount_points.iter().any(|point| dir == Path::new(point)))
             .iter()
-            .map(|it| (it.outer, it.inner))
+            .map(|it| (it.0, it.1))
             .collect()
     }
 

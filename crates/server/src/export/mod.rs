@@ -34,7 +34,7 @@ mod table;
 mod trust;
 mod unfinished;
 
-pub use bypass::{Bypass, ExportedDirectory, find_bypasses};
+pub use bypass::find_bypasses;
 pub use clients::Clients;
 pub(crate) use clients::{Account, Client, Undecided};
 pub(crate) use crossing::{Found, Visitor};

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use pacenfs_os::mounts::MountTable;
 
-use super::bypass::{ExportedDirectory, find_bypasses, nested};
+use super::bypass::{find_bypasses, nested};
 use super::handle::ExportId;
 use super::served::Served;
 use crate::error::Error;
@@ -33,9 +33,8 @@ pub(super) fn inner_exports(all: &[Arc<Served>]) -> HashMap<ExportId, Vec<Arc<Se
 
 /// Refuses a pair of `listed` exports where one `is_new`, and the inner rules would not hold.
 pub(super) fn check(listed: &[Arc<Served>], is_new: impl Fn(&Served) -> bool) -> Result<(), Error> {
-    let placed = listed.iter().filter_map(|export| {
-        Some((&**export, ExportedDirectory { dir: export.dir()?, rules: &export.rules }))
-    });
+    let placed =
+        listed.iter().filter_map(|export| Some((&**export, (export.dir()?, &export.rules[..]))));
     let (served, all): (Vec<_>, Vec<_>) = placed.unzip();
     let is_due = |at: usize| {
         served[at].place.as_ref().is_some_and(|place| !place.is_configured) && is_new(served[at])
@@ -45,5 +44,6 @@ pub(super) fn check(listed: &[Arc<Served>], is_new: impl Fn(&Served) -> bool) ->
     }
     let mounts = MountTable::read().map_err(Error::Start)?;
     let mut found = find_bypasses(&all, |dir, outer| mounts.is_border(dir, outer)).into_iter();
-    found.find(|it| is_due(it.outer) || is_due(it.inner)).map_or(Ok(()), |it| Err(it.error))
+    let due = found.find(|&(outer, inner, _)| is_due(outer) || is_due(inner));
+    due.map_or(Ok(()), |(.., error)| Err(error))
 }

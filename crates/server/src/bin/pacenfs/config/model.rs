@@ -2,12 +2,12 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use pacenfs::DEFAULT_ADDRESS;
-
 use super::export::{ClientRule, ExportConfig};
 use super::hosts::Hosts;
 use super::report::Report;
 use super::settings::{Given, Settings};
+
+const DEFAULT_PORT: u16 = 2049;
 
 /// A configuration without mistakes.
 #[derive(Clone, Debug)]
@@ -28,16 +28,15 @@ pub(crate) enum Format {
 
 impl Config {
     pub fn address(&self) -> SocketAddr {
-        let port = DEFAULT_ADDRESS.port();
         match self.settings.listen {
             Some(address) => address,
-            None if !self.listens_for_its_clients() => DEFAULT_ADDRESS,
+            None if !self.listens_for_its_clients() => (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into(),
             None if socket2::Socket::new(socket2::Domain::IPV6, socket2::Type::DGRAM, None)
                 .is_ok() =>
             {
-                (Ipv6Addr::UNSPECIFIED, port).into()
+                (Ipv6Addr::UNSPECIFIED, DEFAULT_PORT).into()
             }
-            None => (Ipv4Addr::UNSPECIFIED, port).into(),
+            None => (Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into(),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use pacenfs::{Bypass, ExportedDirectory, find_bypasses};
+use pacenfs::find_bypasses;
 use pacenfs_os::mounts::MountTable;
 
 use super::export::{ClientRule, ExportConfig, resolve_existing};
@@ -24,15 +24,15 @@ pub(super) fn check(config: &Config, report: &mut Report) {
         (export.name(), export.rules.iter().flat_map(ClientRule::to_library).collect::<Vec<_>>())
     };
     let read: Vec<_> = exports.iter().map(read).collect();
-    let all: Vec<_> = read.iter().map(|(dir, rules)| ExportedDirectory { dir, rules }).collect();
+    let all: Vec<_> = read.iter().map(|(dir, rules)| (&**dir, &rules[..])).collect();
     let awaited = exports.iter().flat_map(|export| &export.mount_points);
     let awaited: Vec<_> = awaited.map(|point| resolve_existing(point)).collect();
     let is_border = |dir: &Path, outer: &Path| {
         mounts.is_border(dir, outer) || awaited.iter().any(|point| point == dir)
     };
 
-    for Bypass { outer, inner, error, .. } in find_bypasses(&all, is_border) {
-        let (export, outer, inner) = (exports[inner], all[outer].dir, all[inner].dir);
+    for (outer, inner, error) in find_bypasses(&all, is_border) {
+        let (export, outer, inner) = (exports[inner], all[outer].0, all[inner].0);
         if config.format == Format::Exports {
             let warning = format!(
                 "{inner:?} is inside the export {outer:?} and is no file system of its own, so as \

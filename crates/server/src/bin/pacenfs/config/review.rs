@@ -1,14 +1,16 @@
 //! The checks that need more than one line, which are the same for every format.
 
 use std::collections::BTreeMap;
-use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
-use pacenfs::MountPath;
 use rustix::process::geteuid;
 
 use super::export::ExportConfig;
 use super::model::Config;
 use super::report::{Line, Report};
+
+/// RFC 1813, section 5.1.4.
+const MAX_MOUNT_PATH_LEN: usize = 1024;
 
 pub(super) fn review(config: &Config, report: &mut Report) {
     if config.exports.is_empty() && !report.has_mistakes() {
@@ -33,11 +35,14 @@ fn check_paths(exports: &[ExportConfig], report: &mut Report) {
     for (index, export) in exports.iter().enumerate() {
         for path in export.paths() {
             // As the server compares them: a `..` is left in the path of a directory that is missing.
-            let mounted_as = MountPath::new(path.as_os_str().as_bytes());
+            let mut mounted_as = PathBuf::new();
+            for name in &path {
+                if name == ".." { _ = mounted_as.pop() } else { mounted_as.push(name) }
+            }
             let earlier = taken.insert(mounted_as, index).filter(|&earlier| earlier != index);
-            if path.as_os_str().len() > MountPath::MAX_LEN {
+            if path.as_os_str().len() > MAX_MOUNT_PATH_LEN {
                 let cause =
-                    format!("clients cannot mount a path of over {} bytes", MountPath::MAX_LEN);
+                    format!("clients cannot mount a path of over {MAX_MOUNT_PATH_LEN} bytes");
                 report.mistake(export.line, cause);
             } else if let Some(earlier) = earlier {
                 let cause =

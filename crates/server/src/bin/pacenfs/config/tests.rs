@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use clap::{Args, Command, FromArgMatches};
-use pacenfs::{DEFAULT_ADDRESS, Squash};
+use pacenfs::Squash;
 
 use super::exports_file::options::{HARMLESS, HONOURED, REFUSED};
 use super::*;
@@ -148,9 +148,12 @@ fn only_an_exports_file_with_remote_clients_leaves_loopback_unasked() {
         assert!(valid(remote).address().ip().is_unspecified(), "{remote}");
     }
     for local in ["/x localhost", "/x 127.0.0.0/8", "[[export]]\npath = '/x'\nallow = '*'"] {
-        assert_eq!(valid(local).address(), DEFAULT_ADDRESS, "{local}");
+        assert_eq!(valid(local).address().to_string(), "127.0.0.1:2049", "{local}");
     }
-    assert_eq!(valid_with("/x *", &["--listen=127.0.0.1:2049"]).address(), DEFAULT_ADDRESS);
+    assert_eq!(
+        valid_with("/x *", &["--listen=127.0.0.1:2049"]).address().to_string(),
+        "127.0.0.1:2049"
+    );
     let unreachable = warnings("[[export]]\npath = '/x'\nallow = '*'");
     assert!(unreachable[0].ends_with("other machines need listen = \"0.0.0.0:2049\""));
 }
