@@ -40,16 +40,13 @@ impl StandIns {
         let id = FileId { volume: dir.id.volume, inode, generation: GENERATION };
         let (kind, mode, links) =
             if is_dir { (FileKind::Directory, 0o555, 2) } else { (FileKind::Regular, 0o444, 1) };
-        let attributes = {
-            let mut file = *dir;
-            file.id = id;
-            file.kind = kind;
-            file.mode = mode;
-            file.links = links;
-            file.size = 0;
-            file.used = 0;
-            file
-        };
+        let mut attributes = *dir;
+        attributes.id = id;
+        attributes.kind = kind;
+        attributes.mode = mode;
+        attributes.links = links;
+        attributes.size = 0;
+        attributes.used = 0;
         let mut all = self.all.write();
         if all.len() >= MAX_STAND_INS {
             all.clear();

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::config::{Config, Format, Loader, Origin, Overrides, Report, describe};
 use super::failure::Failure;
+use super::manual::printed;
 use super::serve::state_dir;
 
 #[derive(clap::Args)]
@@ -26,10 +27,7 @@ pub(super) fn run(Args { file }: Args) -> Result<(), Failure> {
     }
     let config = config.filter(|_| !report.has_mistakes()).ok_or_else(|| Failure::from(&report))?;
     let kind = if config.format == Format::Exports { "exports file" } else { "configuration" };
-    match write!(io::stdout(), "This {kind} is valid.\n{}", describe(&config)) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Failure::new(error)),
-        _ => Ok(()),
-    }
+    printed(write!(io::stdout(), "This {kind} is valid.\n{}", describe(&config)))
 }
 
 /// What depends on this machine or user is only a warning: the file may be meant for another.

@@ -105,8 +105,8 @@ fn describe_options(options: &Options) -> Vec<String> {
         (options.ports == Ports::Privileged).then(|| "only from ports below 1024".into()),
         options.look_up_groups.then(|| "groups are looked up on the server".into()),
         options.owned_by_caller.then(|| "files appear to be the caller's".into()),
-        options.mounts.are_hidden.then(|| "mounts inside it are hidden".into()),
-        options.mounts.is_nohide.then(|| "shown in the export above it".into()),
+        options.hide_mounts.then(|| "mounts inside it are hidden".into()),
+        options.nohide.then(|| "shown in the export above it".into()),
         (options.weight.get() > 1).then(|| format!("weight {}", options.weight)),
         (options.max_bytes_per_second)
             .map(|bytes| format!("at most {} a second each", format_size(bytes.get()))),

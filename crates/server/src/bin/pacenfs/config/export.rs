@@ -127,7 +127,9 @@ pub(crate) struct Options {
     pub ports: Ports,
     pub look_up_groups: bool,
     pub owned_by_caller: bool,
-    pub mounts: MountRule,
+    pub hide_mounts: bool,
+    pub nohide: bool,
+    pub cross_mounts_like_linux: bool,
     pub weight: NonZeroU32,
     pub max_bytes_per_second: Option<NonZeroU64>,
     pub max_calls_per_second: Option<NonZeroU32>,
@@ -139,13 +141,6 @@ pub(crate) enum Ports {
     Privileged,
     AsNeeded,
     Any,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct MountRule {
-    pub are_hidden: bool,
-    pub is_nohide: bool,
-    pub follows_linux: bool,
 }
 
 impl Default for Options {
@@ -160,7 +155,9 @@ impl Default for Options {
             ports: Ports::AsNeeded,
             look_up_groups: false,
             owned_by_caller: false,
-            mounts: MountRule::default(),
+            hide_mounts: false,
+            nohide: false,
+            cross_mounts_like_linux: false,
             weight: NonZeroU32::MIN,
             max_bytes_per_second: None,
             max_calls_per_second: None,
@@ -175,9 +172,9 @@ impl Options {
             .sync(self.sync)
             .look_up_groups(self.look_up_groups)
             .owned_by_caller(self.owned_by_caller)
-            .hide_mounts(self.mounts.are_hidden)
-            .nohide(self.mounts.is_nohide)
-            .cross_mounts_like_linux(self.mounts.follows_linux)
+            .hide_mounts(self.hide_mounts)
+            .nohide(self.nohide)
+            .cross_mounts_like_linux(self.cross_mounts_like_linux)
             .weight(self.weight);
         let rule = match self.squash {
             Squash::Root if !self.is_squash_explicit => rule,

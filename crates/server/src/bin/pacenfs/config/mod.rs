@@ -9,7 +9,6 @@ mod exports_file;
 mod hosts;
 mod loader;
 mod model;
-mod mounts;
 mod nesting;
 mod overrides;
 mod report;
@@ -26,7 +25,6 @@ pub(super) use self::export::{ClientRule, ExportConfig, Ports, Source, resolve_e
 pub(super) use self::hosts::Hosts;
 pub(super) use self::loader::{Loader, Origin};
 pub(super) use self::model::{Config, Format};
-pub(super) use self::mounts::{Disks, MountId};
 pub(super) use self::nesting::check_nesting;
 pub(super) use self::overrides::Overrides;
 pub(super) use self::report::Report;

@@ -59,8 +59,8 @@ impl Overrides {
         for ClientRule { options, .. } in &mut export.rules {
             options.read_only |= self.read_only;
             options.sync &= !self.is_async;
-            options.mounts.are_hidden |= self.hide_mounts;
-            options.mounts.is_nohide &= !self.hide_mounts;
+            options.hide_mounts |= self.hide_mounts;
+            options.nohide &= !self.hide_mounts;
             if self.insecure {
                 options.ports = Ports::Any;
             }

@@ -22,7 +22,9 @@ pub(super) fn review(config: &Config, report: &mut Report) {
     check_paths(&config.exports, report);
     for export in &config.exports {
         warn_of_unreachable_rules(export, report);
-        warn_of_idle_options(export, report);
+    }
+    for rule in config.rules().filter(|rule| rule.options.owned_by_caller && geteuid().is_root()) {
+        report.warn(rule.line, "`owned_by_caller` has no effect on a server that root runs");
     }
 }
 
@@ -60,15 +62,6 @@ fn warn_of_unreachable_rules(export: &ExportConfig, report: &mut Report) {
             let (hosts, wider, place) = (&rule.hosts, &first.hosts, on_line(first.line));
             let cause = format!("the one for {wider}{place} matches first");
             report.warn(rule.line, format!("the rule for {hosts} never applies: {cause}"));
-        }
-    }
-}
-
-fn warn_of_idle_options(export: &ExportConfig, report: &mut Report) {
-    let user = geteuid();
-    for rule in &export.rules {
-        if user.is_root() && rule.options.owned_by_caller {
-            report.warn(rule.line, "`owned_by_caller` has no effect on a server that root runs");
         }
     }
 }

@@ -207,8 +207,7 @@ fn manual() -> String {
 #[test]
 fn the_manual_has_a_row_for_every_key() {
     let manual = manual();
-    let sections = toml_file::Sections::new();
-    for key in sections.all().into_iter().flat_map(|section| &section.keys) {
+    for key in toml_file::SECTIONS.iter().flat_map(|section| (section.keys)()) {
         assert!(manual.contains(&format!("\n| `{key}` |")), "docs/configuration.md lacks {key}");
     }
 }

@@ -10,9 +10,7 @@ use pacenfs_os::fs::{Access, PathFd};
 use pacenfs_os::landlock::{self, Right};
 
 use super::state_dir;
-use crate::config::{
-    ClientRule, Config, ExportConfig, Hosts, Report, Settings, Source, resolve_existing,
-};
+use crate::config::{ClientRule, Config, ExportConfig, Hosts, Report, Settings, resolve_existing};
 use crate::failure::Failure;
 
 /// Its own descriptors, mounts and sockets, and how many cores it may use.
@@ -29,23 +27,13 @@ const CERTIFICATE_VARIABLES: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
 const NEEDS_RESTART: &str = "Landlock cannot widen, so this needs a restart";
 
 /// Descriptors that keep the rules in force on file systems that would forget their directories.
-#[derive(Default)]
-pub(super) struct Pins {
-    exports: Vec<Option<OwnedFd>>,
-    _others: Vec<Option<OwnedFd>>,
-}
+type Pins = Vec<Option<OwnedFd>>;
 
-impl Pins {
-    /// For when the stores hold their directories themselves. These would block an unmount.
-    pub fn release_exports(&mut self) {
-        self.exports.clear();
-    }
-}
-
-/// Confines the process to what `config`, read from `file`, needs, if it asks for that.
-pub(super) fn enter(config: &Config, file: Option<&Path>) -> Result<Pins, Failure> {
+/// Confines the process to what `config`, read from `file`, needs, if it asks for that. Returns the
+/// pins of the exports, and the others.
+pub(super) fn enter(config: &Config, file: Option<&Path>) -> Result<(Pins, Pins), Failure> {
     if !config.settings.landlock {
-        return Ok(Pins::default());
+        return Ok(Default::default());
     }
     let mut exports = landlock::confine(&needs(config, file)).map_err(|error| {
         Failure::new(format!("cannot use Landlock: {error}; serve without --landlock"))
@@ -53,7 +41,7 @@ pub(super) fn enter(config: &Config, file: Option<&Path>) -> Result<Pins, Failur
     tracing::info!("confined by Landlock to the exports and the state directory");
     let others =
         exports.split_off(config.exports.iter().filter_map(ExportConfig::directory).count());
-    Ok(Pins { exports, _others: others })
+    Ok((exports, others))
 }
 
 /// The exports come first.
@@ -72,7 +60,7 @@ fn needs(config: &Config, file: Option<&Path>) -> Vec<(PathBuf, Right)> {
         read.extend(true_folder(Path::new("/etc/resolv.conf")));
         needs.extend(CERTIFICATES.map(|dir| (dir.into(), Right::ReadAndList)));
     }
-    if config.exports.iter().any(is_remote) {
+    if config.exports.iter().any(ExportConfig::is_bucket) {
         read.extend(config.settings.bucket.credentials.clone());
         let named = |variable| std::env::var_os(variable).map(PathBuf::from);
         let tokens = TOKEN_VARIABLES.into_iter().filter_map(named);
@@ -114,11 +102,7 @@ fn asks_name_services(export: &ExportConfig) -> bool {
         let has_groups = rule.options.look_up_groups || has_accounts;
         has_name || matches!(rule.hosts, Hosts::Pattern(_)) || has_groups
     };
-    is_remote(export) || export.rules.iter().any(asks)
-}
-
-fn is_remote(export: &ExportConfig) -> bool {
-    !matches!(export.source, Source::Directory(_) | Source::Memory(_))
+    export.is_bucket() || export.rules.iter().any(asks)
 }
 
 /// Adds a hint if a reload may have failed because Landlock shuts the server out of `file`.

@@ -4,6 +4,7 @@ mod announce;
 #[cfg_attr(not(feature = "s3"), path = "no_buckets.rs")]
 mod buckets;
 mod confinement;
+mod disks;
 mod links;
 mod reload;
 pub(super) mod state_dir;
@@ -15,10 +16,11 @@ use std::time::Duration;
 
 use clap::ArgGroup;
 use pacenfs::{Builder, Server};
+use pacenfs_os::mounts::MountWatch;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::buckets::Buckets;
-use self::reload::{Reloader, Triggers};
+use self::reload::Reloader;
 use self::stores::Opened;
 use super::config::{BucketUrl, Config, ExportConfig, Loader, Origin, Overrides, Report, Source};
 use super::failure::Failure;
@@ -88,20 +90,28 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     let activation = Activation::take()?;
     raise_descriptor_limit();
     let loader = Loader::new(args.origin()?, args.overrides);
-    let hangup = Triggers::catch_hangup().map_err(pacenfs::Error::Start)?;
-    let (config, report) = load(&loader, activation.as_ref().map(|given| given.address))?;
+    let hangup = reload::catch_hangup().map_err(pacenfs::Error::Start)?;
+    let (config, mut report) = load(&loader, activation.as_ref().map(|given| given.address))?;
     let log = Log::install(config.settings.log);
     // Before the first thread starts, so that all inherit it.
-    let mut pins = confinement::enter(&config, loader.file())?;
+    let (export_pins, _other_pins) = confinement::enter(&config, loader.file())?;
     let runtime = tokio::runtime::Runtime::new().map_err(pacenfs::Error::Start)?;
     let result = runtime.block_on(async {
-        let triggers = Triggers::new(&loader, hangup).map_err(pacenfs::Error::Start)?;
+        // Only a file can make an export wait for a mount.
+        let mounts = loader.file().map(|_| MountWatch::new()).transpose();
+        let mounts = mounts.map_err(pacenfs::Error::Start)?;
         let buckets = Buckets::default();
         stores::check_ports_before_fencing(&config, activation.is_some())?;
-        let opened = open_stores(&config, &buckets, report)?;
-        pins.release_exports();
-        let reloader = Reloader { loader, at_start: config, opened, buckets };
-        serve_until_signal(reloader, triggers, activation, log).await
+        let opened =
+            stores::open_all(&config.exports, &config.settings, &[], &buckets, &mut report);
+        if report.has_mistakes() {
+            return Err(Failure::from(&report));
+        }
+        reload::log_warnings(&report, &opened);
+        // The stores hold their directories now, and these would block an unmount.
+        drop(export_pins);
+        let reloader = Reloader { loader, at_start: config, opened, buckets, hangup, mounts };
+        serve_until_signal(reloader, activation, log).await
     });
     runtime.shutdown_timeout(EXIT_TIMEOUT);
     result
@@ -121,20 +131,6 @@ fn load(loader: &Loader, bound: Option<SocketAddr>) -> Result<(Config, Report), 
     Ok((config, report))
 }
 
-fn open_stores(
-    config: &Config,
-    buckets: &Buckets,
-    mut report: Report,
-) -> Result<Vec<Opened>, Failure> {
-    let opened = stores::open_all(&config.exports, &config.settings, &[], buckets, &mut report);
-    if report.has_mistakes() {
-        return Err(Failure::from(&report));
-    }
-    reload::log_warnings(&report);
-    reload::log_withheld(&opened);
-    Ok(opened)
-}
-
 fn builder(config: &Config, opened: &[Opened], activation: Option<Activation>) -> Builder {
     let builder = Server::builder()
         .listen(config.address())
@@ -151,7 +147,6 @@ fn builder(config: &Config, opened: &[Opened], activation: Option<Activation>) -
 
 async fn serve_until_signal(
     reloader: Reloader,
-    triggers: Triggers,
     activation: Option<Activation>,
     log: Log,
 ) -> Result<(), Failure> {
@@ -170,8 +165,7 @@ async fn serve_until_signal(
     metrics.announce();
     systemd::ready(&format!("Serving on {}", server.local_addr()));
     let buckets = reloader.buckets.clone();
-    let reloading =
-        tokio::spawn(reloader.follow(triggers, server.exports().clone(), server.local_addr()));
+    let reloading = tokio::spawn(reloader.follow(server.exports().clone(), server.local_addr()));
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}

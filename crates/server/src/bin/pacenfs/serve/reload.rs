@@ -5,6 +5,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use pacenfs::Exports;
 use pacenfs_os::mounts::MountWatch;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -17,43 +18,11 @@ use crate::systemd;
 
 const CHECK_PATHS_EVERY: Duration = Duration::from_millis(500);
 
-/// What calls for another look. Each is remembered from when this is made, so none is missed.
-pub(super) struct Triggers {
-    hangup: Signal,
-    mount_table: Option<MountWatch>,
-}
-
-enum Trigger {
-    Hangup,
-    MountsChanged,
-    /// With the positions of the exports whose paths no longer lead to their directories.
-    Displaced(Vec<usize>),
-}
-
-impl Triggers {
-    /// Listens for SIGHUP without starting a thread. Any later runtime passes it on.
-    pub fn catch_hangup() -> io::Result<Signal> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-        let _inside = runtime.enter();
-        signal(SignalKind::hangup())
-    }
-
-    /// Only a file can make an export wait for a mount.
-    pub fn new(loader: &Loader, hangup: Signal) -> io::Result<Self> {
-        let mount_table = loader.file().map(|_| MountWatch::new()).transpose()?;
-        Ok(Self { hangup, mount_table })
-    }
-
-    /// `None` once the runtime is stopping.
-    async fn next(&mut self, follows_mounts: bool) -> Option<Trigger> {
-        let Some(table) = self.mount_table.as_ref().filter(|_| follows_mounts) else {
-            return self.hangup.recv().await.map(|()| Trigger::Hangup);
-        };
-        tokio::select! {
-            hangup = self.hangup.recv() => hangup.map(|()| Trigger::Hangup),
-            changed = table.changed() => changed.ok().map(|()| Trigger::MountsChanged),
-        }
-    }
+/// Listens for SIGHUP without starting a thread. Any later runtime passes it on.
+pub(super) fn catch_hangup() -> io::Result<Signal> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let _inside = runtime.enter();
+    signal(SignalKind::hangup())
 }
 
 pub(super) struct Reloader {
@@ -62,29 +31,30 @@ pub(super) struct Reloader {
     pub at_start: Config,
     pub opened: Vec<Opened>,
     pub buckets: Buckets,
+    /// This and `mounts` date from before the stores were opened, so that no event is missed.
+    pub hangup: Signal,
+    pub mounts: Option<MountWatch>,
 }
 
 impl Reloader {
-    pub async fn follow(
-        mut self,
-        mut triggers: Triggers,
-        exports: Exports,
-        address: SocketAddr,
-    ) -> Option<()> {
+    pub async fn follow(mut self, exports: Exports, address: SocketAddr) -> Option<()> {
         loop {
             let waits = |&index: &usize| !self.opened[index].config.mount_points.is_empty();
             let on_disks: Vec<_> = (0..self.opened.len()).filter(waits).collect();
-            let trigger = tokio::select! {
-                trigger = triggers.next(!on_disks.is_empty()) => trigger?,
-                displaced = wait_for_displaced(&self.opened) => Trigger::Displaced(displaced?),
+            let mounts = self.mounts.as_ref().filter(|_| !on_disks.is_empty());
+            let to_reopen = tokio::select! {
+                hangup = self.hangup.recv() => hangup.map(|()| None)?,
+                Some(changed) = OptionFuture::from(mounts.map(MountWatch::changed)) => {
+                    changed.ok().map(|()| Some(on_disks))?
+                }
+                displaced = wait_for_displaced(&self.opened) => Some(displaced?),
             };
             let exports = exports.clone();
             // Both wait for disks, and a reload for name servers too.
             let work = tokio::task::spawn_blocking(move || {
-                match trigger {
-                    Trigger::Hangup => self.reload(&exports, address),
-                    Trigger::MountsChanged => self.reopen(&exports, on_disks),
-                    Trigger::Displaced(displaced) => self.reopen(&exports, displaced),
+                match to_reopen {
+                    Some(indices) => self.reopen(&exports, indices),
+                    None => self.reload(&exports, address),
                 }
                 self
             });
@@ -123,8 +93,7 @@ impl Reloader {
                 file.display()
             );
         } else {
-            log_warnings(&report);
-            log_withheld(&self.opened);
+            log_warnings(&report, &self.opened);
             tracing::info!(exports = self.opened.len(), "reloaded {}", file.display());
         }
         let note = if report.has_mistakes() { "; the last reload failed" } else { "" };
@@ -190,7 +159,8 @@ impl Reloader {
     }
 }
 
-/// `None` once the runtime is stopping. A disk that hangs holds up this, but no reload.
+/// The positions of the exports whose paths no longer lead to their directories, or `None` once the
+/// runtime is stopping. A disk that hangs holds up this, but no reload.
 async fn wait_for_displaced(opened: &[Opened]) -> Option<Vec<usize>> {
     if opened.iter().all(|one| one.config.directory().is_none()) {
         return std::future::pending().await;
@@ -206,11 +176,12 @@ async fn wait_for_displaced(opened: &[Opened]) -> Option<Vec<usize>> {
     }
 }
 
-pub(super) fn log_warnings(report: &Report) {
+pub(super) fn log_warnings(report: &Report, opened: &[Opened]) {
     report.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+    log_withheld(opened);
 }
 
-pub(super) fn log_withheld(opened: &[Opened]) {
+fn log_withheld(opened: &[Opened]) {
     for Opened { config, .. } in opened.iter().filter(|one| one.is_withheld()) {
         let points: Vec<_> = config.mount_points.iter().map(|point| format!("{point:?}")).collect();
         tracing::warn!("not serving {:?} until {} is mounted", config.name(), points.join(" and "));

@@ -11,14 +11,14 @@ use std::sync::Arc;
 use pacenfs::store::{Caller, LocalConfig, LocalStore, MemoryStore, Store};
 use pacenfs::{Export, Origin};
 use pacenfs_os::fs::PathFd;
-use pacenfs_os::mounts::MountTable;
+use pacenfs_os::mounts::{self, MountTable};
 use rustix::process::{getegid, geteuid};
 
 use super::buckets::Buckets;
-use super::{confinement, links, state_dir};
+use super::{confinement, disks, links, state_dir};
 use crate::config::{
-    BucketUrl, ClientRule, Config, Disks, ExportConfig, MountId, Report, Settings, Source,
-    check_nesting, resolve_existing,
+    BucketUrl, ClientRule, Config, ExportConfig, Report, Settings, Source, check_nesting,
+    resolve_existing,
 };
 use crate::failure::Failure;
 
@@ -41,7 +41,7 @@ pub(super) struct Opened {
 enum Identity {
     Directory {
         path: PathBuf,
-        mount: MountId,
+        mount: u64,
         device: u64,
         inode: u64,
     },
@@ -239,14 +239,14 @@ impl Opened {
 fn pin(path: PathBuf, mount_points: &[PathBuf]) -> io::Result<Option<(PathFd, Identity)>> {
     // First open, then judge what was opened: no mount can slip in or out between the two.
     let file = PathFd::directory(&path);
-    let mounts = MountTable::read()?;
+    let table = MountTable::read()?;
     let required: Vec<_> = mount_points.iter().map(|point| resolve_existing(point)).collect();
-    if !required.iter().all(|point| mounts.has_disk_at(point)) {
+    if !required.iter().all(|point| disks::has_disk_at(&table, point)) {
         return Ok(None);
     }
     let file = file?;
-    let (mount, status) = (MountId::of(&file)?, file.status()?);
-    let is_admitted = required.iter().all(|point| mounts.admits(point, &path, mount));
+    let (mount, status) = (mounts::of(file.on_same_volume())?, file.status()?);
+    let is_admitted = required.iter().all(|point| disks::admits(&table, point, &path, mount));
     let identity = Identity::Directory { path, mount, device: status.device, inode: status.inode };
     Ok(is_admitted.then_some((file, identity)))
 }

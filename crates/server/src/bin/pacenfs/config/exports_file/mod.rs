@@ -5,9 +5,10 @@ pub(super) mod options;
 mod tests;
 mod words;
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use self::options::InForce;
 use self::words::Word;
@@ -15,29 +16,24 @@ use super::export::{ClientRule, ExportConfig, Source, is_plain, resolve_existing
 use super::hosts::Hosts;
 use super::report::{Line, Report};
 
-/// One directory, from all of the entries that name it.
-struct Exported {
-    config: ExportConfig,
-    true_path: PathBuf,
-}
-
+/// The entries that name one directory make one export.
 pub(super) fn parse(text: &str, report: &mut Report) -> Vec<ExportConfig> {
-    let mut all: Vec<Exported> = Vec::new();
+    let (mut all, mut positions) = (Vec::new(), HashMap::new());
     for entry in words::entries(text, report) {
         let [first, rest @ ..] = entry.as_slice() else { continue };
         let Some(dir) = report.accept(first.line, directory(first)) else { continue };
-        let true_path = resolve_existing(dir);
-        let index =
-            all.iter().position(|known| known.true_path == true_path).unwrap_or_else(|| {
-                all.push(Exported::new(first.line, dir, true_path));
-                all.len() - 1
-            });
-        if all[index].config.directory() != Some(dir) && is_plain(dir) {
-            all[index].config.mount_as.push(dir.into());
+        let at = *positions.entry(resolve_existing(dir)).or_insert_with(|| {
+            let export = ExportConfig::new(Some(first.line), Source::Directory(dir.into()));
+            all.push(ExportConfig { defaults: InForce::default().options(), ..export });
+            all.len() - 1
+        });
+        if all[at].directory() != Some(dir) && is_plain(dir) {
+            all[at].mount_as.push(dir.into());
         }
-        all[index].read_clients(first.line, rest, report);
+        all[at].read_clients(first.line, rest, report);
+        all[at].rules.sort_by_key(|rule| rule.hosts.precedence());
     }
-    all.into_iter().map(Exported::finish).collect()
+    all
 }
 
 fn directory(word: &Word) -> Result<&Path, String> {
@@ -50,13 +46,7 @@ fn directory(word: &Word) -> Result<&Path, String> {
     Ok(path)
 }
 
-impl Exported {
-    fn new(line: Line, dir: &Path, true_path: PathBuf) -> Self {
-        let mut config = ExportConfig::new(Some(line), Source::Directory(dir.into()));
-        config.defaults = InForce::default().options();
-        Self { config, true_path }
-    }
-
+impl ExportConfig {
     /// Reads what follows the path in one entry.
     fn read_clients(&mut self, line: Line, words: &[Word], report: &mut Report) {
         let mut defaults = InForce::default();
@@ -69,7 +59,7 @@ impl Exported {
             }
         }
         if words.iter().all(is_defaults) {
-            let dir = &self.true_path;
+            let dir = self.name();
             report.warn(line, format!("{dir:?} has no client named, so it is served to anyone"));
             self.add(Hosts::Anyone, &defaults, line, report);
         } else if let Some(last) = words.last().filter(|last| is_defaults(last)) {
@@ -89,7 +79,7 @@ impl Exported {
         };
         in_force.apply(list, line, report);
         let hosts = if word.starts_with('(') {
-            let dir = &self.true_path;
+            let dir = self.name();
             let warning = format!(
                 "{word} follows a space, so it opens {dir:?} to anyone, and is not for the client \
                  before it; remove the space, or write *{word}"
@@ -106,18 +96,13 @@ impl Exported {
 
     fn add(&mut self, hosts: Hosts, in_force: &InForce, line: Line, report: &mut Report) {
         report.accept(line, in_force.check_security());
-        self.config.rules.push(ClientRule { line: Some(line), hosts, options: in_force.options() });
+        self.rules.push(ClientRule { line: Some(line), hosts, options: in_force.options() });
         if let Some(path) = &in_force.mount_point {
-            let path = if path.is_absolute() { path } else { &self.true_path };
-            if !self.config.mount_points.contains(path) {
-                self.config.mount_points.push(path.clone());
+            let path = if path.is_absolute() { path } else { &self.name() };
+            if !self.mount_points.contains(path) {
+                self.mount_points.push(path.clone());
             }
         }
-    }
-
-    fn finish(mut self) -> ExportConfig {
-        self.config.rules.sort_by_key(|rule| rule.hosts.precedence());
-        self.config
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::config::export::{MountRule, Options, Ports, parse_id};
+use crate::config::export::{Options, Ports, parse_id};
 use crate::config::report::{Line, Report, expected_one_of, nearest};
 use pacenfs::Squash;
 
@@ -44,12 +44,12 @@ pub(super) struct InForce {
 
 impl Default for InForce {
     fn default() -> Self {
-        let mounts = MountRule { are_hidden: true, is_nohide: false, follows_linux: true };
         Self {
             options: Options {
                 read_only: true,
                 ports: Ports::Privileged,
-                mounts,
+                hide_mounts: true,
+                cross_mounts_like_linux: true,
                 ..Options::default()
             },
             root_squash: true,
@@ -105,10 +105,8 @@ impl InForce {
                 self.mount_point = Some(path.into());
             }
             ("mountpoint" | "mp", _) => return Err(format!("`{option}` needs an absolute path")),
-            ("crossmnt" | "nocrossmnt", None) => {
-                self.options.mounts.are_hidden = name != "crossmnt"
-            }
-            ("hide" | "nohide", None) => self.options.mounts.is_nohide = name == "nohide",
+            ("crossmnt" | "nocrossmnt", None) => self.options.hide_mounts = name != "crossmnt",
+            ("hide" | "nohide", None) => self.options.nohide = name == "nohide",
             ("sign_fh" | "no_pnfs" | "secure_locks" | "auth_nlm", None) => {}
             ("sec", Some(flavors)) => return check_flavors(option, flavors),
             ("xprtsec", Some(policies)) => return check_policies(option, policies),

@@ -163,9 +163,8 @@ fn a_mount_point_is_the_exports_own_unless_named() {
 #[test]
 fn mounts_are_hidden_unless_the_last_word_on_it_is_crossmnt_or_nohide() {
     let mounts = |clients| {
-        let mounts =
-            valid(&format!("/x {clients}")).exports.remove(0).rules.remove(0).options.mounts;
-        (mounts.are_hidden, mounts.is_nohide)
+        let options = valid(&format!("/x {clients}")).exports.remove(0).rules.remove(0).options;
+        (options.hide_mounts, options.nohide)
     };
     assert_eq!(["nas", "-crossmnt,nohide nas(nocrossmnt,hide)"].map(mounts), [(true, false); 2]);
     assert_eq!(

@@ -17,36 +17,20 @@ use super::report::{Line, Report};
 use super::settings::{Given, SETTINGS};
 use crate::units::parse_size;
 
-/// The three kinds of table.
-pub(super) struct Sections {
-    top: Section,
-    export: Section,
-    allow: Section,
-}
+pub(super) const SECTIONS: [Section; 3] = [TOP, EXPORT, ALLOW];
+const TOP: Section = Section {
+    place: "at the top, before any table",
+    keys: || SETTINGS.iter().map(|setting| &*setting.key).chain(["export"]).collect(),
+};
+const EXPORT: Section = Section {
+    place: "under [[export]]",
+    keys: || with_options(&["path", "memory", "mount_as", "mount_point", "allow"]),
+};
+const ALLOW: Section =
+    Section { place: "under [[export.allow]]", keys: || with_options(&["clients"]) };
 
-impl Sections {
-    pub fn new() -> Self {
-        let with_options = |own: &[&str]| {
-            let options = options::KEYS.iter().map(|(key, _)| key);
-            own.iter().chain(options).map(ToString::to_string).collect()
-        };
-        let settings = SETTINGS.iter().map(|setting| setting.key.clone());
-        Self {
-            top: Section {
-                place: "at the top, before any table",
-                keys: settings.chain(["export".into()]).collect(),
-            },
-            export: Section {
-                place: "under [[export]]",
-                keys: with_options(&["path", "memory", "mount_as", "mount_point", "allow"]),
-            },
-            allow: Section { place: "under [[export.allow]]", keys: with_options(&["clients"]) },
-        }
-    }
-
-    pub fn all(&self) -> [&Section; 3] {
-        [&self.top, &self.export, &self.allow]
-    }
+fn with_options(own: &[&'static str]) -> Vec<&'static str> {
+    own.iter().chain(options::KEYS.iter().map(|(key, _)| key)).copied().collect()
 }
 
 /// Relative paths start at `folder`.
@@ -64,9 +48,8 @@ pub(super) fn parse(text: &str, folder: &Path, report: &mut Report) -> (Given, V
         }
     };
     let top = Table { document, entries: entries.get_ref() };
-    let mut reader = Reader { sections: Sections::new(), report };
-    top.check_keys(&reader.sections.top, &reader.sections.all(), reader.report);
-    let exports = members(&top, "export").into_iter().filter_map(|value| reader.export(value));
+    top.check_keys(&TOP, &SECTIONS, report);
+    let exports = members(&top, "export").into_iter().filter_map(|value| export(value, report));
     let exports = exports.collect();
     (settings(&top, report), exports)
 }
@@ -87,71 +70,60 @@ fn settings(top: &Table<'_>, report: &mut Report) -> Given {
     given
 }
 
-struct Reader<'r> {
-    sections: Sections,
-    report: &'r mut Report,
+fn export(value: Value<'_>, report: &mut Report) -> Option<ExportConfig> {
+    let table = value.read(report, |value| {
+        value.table().ok_or_else(|| "expected a table, which begins with [[export]]".into())
+    })?;
+    table.check_keys(&EXPORT, &SECTIONS, report);
+    let defaults = options::read(&table, Options::default(), report);
+    let allowed = members(&table, "allow").into_iter();
+    let rules = allowed.flat_map(|value| allow(value, &defaults, report)).collect();
+    let paths = members(&table, "mount_as").into_iter();
+    let mount_as = paths.filter_map(|value| value.read(report, mount_path)).collect();
+
+    let source = source(&table, value.line(), report)?;
+    let export = ExportConfig::new(Some(value.line()), source);
+    let points = members(&table, "mount_point").into_iter();
+    let mount_points = points
+        .filter_map(|value| value.read(report, |value| mount_point(value, &export))?)
+        .collect();
+    Some(ExportConfig { mount_as, mount_points, defaults, rules, ..export })
 }
 
-impl Reader<'_> {
-    fn export(&mut self, value: Value<'_>) -> Option<ExportConfig> {
-        let table = value.read(self.report, |value| {
-            value.table().ok_or_else(|| "expected a table, which begins with [[export]]".into())
-        })?;
-        table.check_keys(&self.sections.export, &self.sections.all(), self.report);
-        let defaults = options::read(&table, Options::default(), self.report);
-        let allowed = members(&table, "allow").into_iter();
-        let rules = allowed.flat_map(|value| self.allow(value, &defaults)).collect();
-        let paths = members(&table, "mount_as").into_iter();
-        let mount_as = paths.filter_map(|value| value.read(self.report, mount_path)).collect();
-
-        let source = self.source(&table, value.line())?;
-        let export = ExportConfig::new(Some(value.line()), source);
-        let points = members(&table, "mount_point").into_iter();
-        let mount_points = points
-            .filter_map(|value| value.read(self.report, |value| mount_point(value, &export))?)
-            .collect();
-        Some(ExportConfig { mount_as, mount_points, defaults, rules, ..export })
-    }
-
-    fn source(&mut self, table: &Table<'_>, line: Line) -> Option<Source> {
-        let mistake = match (table.get("path"), table.get("memory")) {
-            (Some(path), None) => {
-                return path.read(self.report, directory_or_bucket);
-            }
-            (None, Some(_)) if members(table, "mount_as").is_empty() => {
-                "an export in memory needs `mount_as`, the path that clients mount"
-            }
-            (None, Some(size)) => {
-                return size
-                    .read(self.report, |size| parse_size(&size.text()?))
-                    .map(Source::Memory);
-            }
-            (Some(_), Some(_)) => "an export has `path` or `memory`, not both",
-            (None, None) => "an export needs `path`, a directory, or `memory`, a size",
-        };
-        self.report.mistake(line, mistake);
-        None
-    }
-
-    /// Reads a client, or a table of clients with options of their own.
-    fn allow(&mut self, value: Value<'_>, defaults: &Options) -> Vec<ClientRule> {
-        let (clients, options) = match value.table() {
-            Some(table) => {
-                table.check_keys(&self.sections.allow, &self.sections.all(), self.report);
-                (members(&table, "clients"), options::read(&table, defaults.clone(), self.report))
-            }
-            None => (vec![value], defaults.clone()),
-        };
-        if clients.is_empty() {
-            let cause = "a rule needs `clients`, such as \"192.168.1.0/24\"";
-            self.report.mistake(value.line(), cause);
+fn source(table: &Table<'_>, line: Line, report: &mut Report) -> Option<Source> {
+    let mistake = match (table.get("path"), table.get("memory")) {
+        (Some(path), None) => return path.read(report, directory_or_bucket),
+        (None, Some(_)) if members(table, "mount_as").is_empty() => {
+            "an export in memory needs `mount_as`, the path that clients mount"
         }
-        let rule = |client: Value<'_>| {
-            let hosts = self.report.accept(client.line(), hosts(&client))?;
-            Some(ClientRule { line: Some(client.line()), hosts, options: options.clone() })
-        };
-        clients.into_iter().filter_map(rule).collect()
+        (None, Some(size)) => {
+            return size.read(report, |size| parse_size(&size.text()?)).map(Source::Memory);
+        }
+        (Some(_), Some(_)) => "an export has `path` or `memory`, not both",
+        (None, None) => "an export needs `path`, a directory, or `memory`, a size",
+    };
+    report.mistake(line, mistake);
+    None
+}
+
+/// Reads a client, or a table of clients with options of their own.
+fn allow(value: Value<'_>, defaults: &Options, report: &mut Report) -> Vec<ClientRule> {
+    let (clients, options) = match value.table() {
+        Some(table) => {
+            table.check_keys(&ALLOW, &SECTIONS, report);
+            (members(&table, "clients"), options::read(&table, defaults.clone(), report))
+        }
+        None => (vec![value], defaults.clone()),
+    };
+    if clients.is_empty() {
+        let cause = "a rule needs `clients`, such as \"192.168.1.0/24\"";
+        report.mistake(value.line(), cause);
     }
+    let rule = |client: Value<'_>| {
+        let hosts = report.accept(client.line(), hosts(&client))?;
+        Some(ClientRule { line: Some(client.line()), hosts, options: options.clone() })
+    };
+    clients.into_iter().filter_map(rule).collect()
 }
 
 fn directory_or_bucket(value: &Value<'_>) -> Result<Source, String> {

@@ -94,7 +94,7 @@ pub(super) struct Table<'a> {
 /// The keys of one kind of table, and where in a file that is.
 pub(in crate::config) struct Section {
     pub place: &'static str,
-    pub keys: Vec<String>,
+    pub keys: fn() -> Vec<&'static str>,
 }
 
 impl<'a> Table<'a> {
@@ -104,18 +104,15 @@ impl<'a> Table<'a> {
     }
 
     /// Reports each key that is not of the section `own`.
-    pub fn check_keys(&self, own: &Section, all: &[&Section], report: &mut Report) {
-        for spanned in self.entries.keys() {
-            let key = spanned.get_ref();
-            let has_it = |section: &Section| section.keys.iter().any(|known| known == key);
-            if has_it(own) {
-                continue;
-            }
-            let hint = match all.iter().find(|other| has_it(other)) {
+    pub fn check_keys(&self, own: &Section, all: &[Section], report: &mut Report) {
+        let keys = (own.keys)();
+        for spanned in self.entries.keys().filter(|key| !keys.contains(&&**key.get_ref())) {
+            let key: &str = spanned.get_ref();
+            let hint = match all.iter().find(|other| (other.keys)().contains(&key)) {
                 Some(other) => format!(" here; it belongs {}", other.place),
-                None => match nearest(key, own.keys.iter().map(String::as_str)) {
+                None => match nearest(key, keys.iter().copied()) {
                     Some(known) => format!("; did you mean `{known}`?"),
-                    None => format!("; the keys {} are {}", own.place, own.keys.join(", ")),
+                    None => format!("; the keys {} are {}", own.place, keys.join(", ")),
                 },
             };
             let line = self.document.line_at(spanned.span().start);

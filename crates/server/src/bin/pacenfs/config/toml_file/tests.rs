@@ -1,7 +1,7 @@
 use std::num::{NonZeroU32, NonZeroU64};
 use std::time::Duration;
 
-use crate::config::export::{MountRule, Ports};
+use crate::config::export::Ports;
 use pacenfs::store::RangeSync;
 use pacenfs::{Clients, PacingMode, Rule, Squash};
 
@@ -30,7 +30,9 @@ fn a_rule_has_its_exports_options_except_those_it_sets() {
         ports: Ports::Privileged,
         look_up_groups: true,
         owned_by_caller: true,
-        mounts: MountRule { are_hidden: true, ..MountRule::default() },
+        hide_mounts: true,
+        nohide: false,
+        cross_mounts_like_linux: false,
         weight: NonZeroU32::new(16).unwrap(),
         max_bytes_per_second: NonZeroU64::new(64_000_000),
         max_calls_per_second: NonZeroU32::new(1000),

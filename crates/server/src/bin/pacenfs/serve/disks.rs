@@ -1,48 +1,30 @@
 //! Whether the disk that an export waits for is mounted.
 
-use std::io;
 use std::path::Path;
 
-use pacenfs_os::fs::PathFd;
-use pacenfs_os::mounts::{self, MountTable};
+use pacenfs_os::mounts::MountTable;
 
-/// Names one mount, for as long as it is mounted or a file on it is open.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct MountId(u64);
-
-impl MountId {
-    /// The mount that `file` was opened on.
-    pub fn of(file: &PathFd) -> io::Result<Self> {
-        mounts::of(file.on_same_volume()).map(Self)
-    }
+pub(super) fn has_disk_at(table: &MountTable, point: &Path) -> bool {
+    table.at(point).any(|mount| table.is_deliberate(mount))
 }
 
-pub(crate) trait Disks {
-    fn has_disk_at(&self, point: &Path) -> bool;
-    fn admits(&self, required: &Path, dir: &Path, opened_on: MountId) -> bool;
-}
-
-impl Disks for MountTable {
-    fn has_disk_at(&self, point: &Path) -> bool {
-        self.at(point).any(|mount| self.is_deliberate(mount))
-    }
-
-    /// Whether `dir`, which was opened on the mount `opened_on`, may be served by an export that
-    /// needs `required` mounted. It may not if what was opened is the directory underneath, as
-    /// happens when the mount came just after.
-    fn admits(&self, required: &Path, dir: &Path, opened_on: MountId) -> bool {
-        let mut above = self.ancestry(opened_on.0).map(|mount| self.origin(mount));
-        let on_it =
-            above.find(|mount| mount.point == required || !mount.point.starts_with(required));
-        match dir.starts_with(required) {
-            true => on_it.is_some_and(|it| it.point == required && self.is_deliberate(it)),
-            false => self.has_disk_at(required),
-        }
+/// Whether `dir`, which was opened on the mount `opened_on`, may be served by an export that
+/// needs `required` mounted. It may not if what was opened is the directory underneath, as
+/// happens when the mount came just after.
+pub(super) fn admits(table: &MountTable, required: &Path, dir: &Path, opened_on: u64) -> bool {
+    let mut above = table.ancestry(opened_on).map(|mount| table.origin(mount));
+    let on_it = above.find(|mount| mount.point == required || !mount.point.starts_with(required));
+    match dir.starts_with(required) {
+        true => on_it.is_some_and(|it| it.point == required && table.is_deliberate(it)),
+        false => has_disk_at(table, required),
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use pacenfs_os::fs::PathFd;
+    use pacenfs_os::mounts;
+
     use super::*;
 
     const ROOT: &str = "20 1 8:1 / / rw - ext4 /dev/sda1 rw\n";
@@ -50,7 +32,7 @@ mod tests {
 
     fn admits(table: &[&str], dir: &str, opened_on: u64) -> bool {
         let table = MountTable::new(mounts::parse(table.concat().as_bytes()));
-        table.admits(Path::new("/mnt/my disk"), Path::new(dir), MountId(opened_on))
+        super::admits(&table, Path::new("/mnt/my disk"), Path::new(dir), opened_on)
     }
 
     #[test]
@@ -104,8 +86,10 @@ mod tests {
     #[test]
     fn an_open_directory_is_found_in_the_kernels_table() {
         let (table, proc) = (MountTable::read().unwrap(), Path::new("/proc"));
-        let mount_of = |path| MountId::of(&PathFd::directory(Path::new(path)).unwrap()).unwrap();
-        assert!(table.admits(proc, proc, mount_of("/proc")));
-        assert!(!table.admits(proc, proc, mount_of("/")));
+        let mount_of = |path| {
+            mounts::of(PathFd::directory(Path::new(path)).unwrap().on_same_volume()).unwrap()
+        };
+        assert!(super::admits(&table, proc, proc, mount_of("/proc")));
+        assert!(!super::admits(&table, proc, proc, mount_of("/")));
     }
 }
