@@ -184,7 +184,9 @@ impl Exports {
             }
             Some(index) if is_other_tenant(&all[index], &new) => return Err(NotAdded::OtherRights),
             Some(index) => new.backing = Arc::clone(&all.remove(index).backing),
-            None if old.hook_only_count() >= MAX_CHOSEN => return Err(NotAdded::TooMany),
+            None if old.all.len() - old.listed().len() >= MAX_CHOSEN => {
+                return Err(NotAdded::TooMany);
+            }
             None => {}
         }
         let new = Arc::new(new);

@@ -25,8 +25,10 @@ pub(crate) struct Table {
     listed: Vec<Arc<Served>>,
     by_id: HashMap<ExportId, Arc<Served>>,
     inside: HashMap<ExportId, Vec<Arc<Served>>>,
-    has_local_rule: bool,
-    tells_accounts_apart: bool,
+    /// Some rule is for root and the server's own account alone.
+    pub has_local_rule: bool,
+    /// Some rule serves other accounts of this machine, each as itself.
+    pub tells_accounts_apart: bool,
     pub(super) lookups: Arc<Lookups>,
     pub(super) hook: Option<Arc<Hook>>,
 }
@@ -70,11 +72,7 @@ impl Table {
         Ok(Self { inside: nesting::inner_exports(&all), all, ..new })
     }
 
-    pub(super) fn hook_only_count(&self) -> usize {
-        self.all.len() - self.listed.len()
-    }
-
-    pub(super) fn listed(&self) -> impl Iterator<Item = &Served> {
+    pub(super) fn listed(&self) -> impl ExactSizeIterator<Item = &Served> {
         self.listed.iter().map(|export| &**export)
     }
 
@@ -85,16 +83,6 @@ impl Table {
 
     pub fn all(&self) -> impl Iterator<Item = &Served> {
         self.all.iter().map(|export| &**export)
-    }
-
-    /// Whether any rule serves other accounts of this machine, each as itself.
-    pub fn tells_accounts_apart(&self) -> bool {
-        self.tells_accounts_apart
-    }
-
-    /// Whether any rule is for root and the server's own account alone.
-    pub fn has_local_rule(&self) -> bool {
-        self.has_local_rule
     }
 
     /// What to add to the log when no rule allows `client`, if the default rule may be why.
@@ -110,8 +98,9 @@ impl Table {
     }
 
     pub fn open_to(&self, client: &Client) -> Vec<&Served> {
-        let all = self.listed.iter().map(|export| &**export);
-        all.filter(|export| matches!(export.rule_for(client, &self.lookups), Ok(Some(_)))).collect()
+        self.listed()
+            .filter(|export| matches!(export.rule_for(client, &self.lookups), Ok(Some(_))))
+            .collect()
     }
 
     /// The share that a call on `handle` is scheduled with, found without waiting or checking the

@@ -45,10 +45,10 @@ impl Accounts {
             // A connection is asked about only once, and may outlive the present rules.
             Protocol::Tcp => self.ask(peer, socket_owner::of_tcp),
             // Other accounts have handles then, so one datagram under root's name would do harm.
-            Protocol::Udp if exports.tells_accounts_apart() && is_open_port => {
+            Protocol::Udp if exports.tells_accounts_apart && is_open_port => {
                 self.ask(peer, socket_owner::of_udp_sender)
             }
-            Protocol::Udp if exports.tells_accounts_apart() || exports.has_local_rule() => {
+            Protocol::Udp if exports.tells_accounts_apart || exports.has_local_rule => {
                 self.recall(peer).or_else(|| {
                     let account = self.of_receiver(peer)?;
                     Some(if account.is_trusted() { self.remember(peer, account) } else { account })

@@ -111,8 +111,7 @@ impl Dispatcher {
         let request = header.request(message, &peer, &client, &table);
         // It waits for its sender's name here, where a slow name server holds up no one else.
         let Ok(plan) = programs[route.program].admit(&request) else { return Admission::Later };
-        let needs_account =
-            || !is_loopback || table.has_local_rule() || table.tells_accounts_apart();
+        let needs_account = || !is_loopback || table.has_local_rule || table.tells_accounts_apart;
         match plan.access {
             Access::Unavailable => {
                 return self.unavailable(&peer, &header, Outcome::ProcedureUnavailable);
