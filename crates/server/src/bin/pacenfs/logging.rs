@@ -115,7 +115,8 @@ impl RateLimit {
 impl<S: Subscriber> Layer<S> for RateLimit {
     fn event_enabled(&self, event: &Event<'_>, _: Context<'_, S>) -> bool {
         let metadata = event.metadata();
-        let is_own = metadata.file().is_some_and(|file| file.contains("src/bin/pacenfs/"));
+        let module = metadata.target().split("::").nth(1);
+        let is_own = matches!(module, Some("serve" | "logging" | "systemd"));
         // Whoever asks for details wants all of them. No client can cause the command's own lines,
         // and a file's twenty-first mistake matters as much as its first.
         if *metadata.level() > tracing::Level::INFO || is_own {
