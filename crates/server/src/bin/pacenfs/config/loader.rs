@@ -91,7 +91,7 @@ impl Loader {
         match (self.resolver)(name) {
             Ok(found) => *addresses = found,
             Err(error) => {
-                let effect = "so its rule matches no one until a reload";
+                let effect = "so it is looked up again as clients call";
                 report.warn(rule.line, format!("{name} has no address, {effect}: {error}"));
             }
         }
