@@ -23,6 +23,7 @@ mod durability_write_back;
 mod embedding;
 mod guests;
 mod handles;
+mod layers;
 mod limits;
 mod listing;
 mod locks;
