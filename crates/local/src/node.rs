@@ -37,6 +37,8 @@ pub(super) struct Node {
     pub is_as_created: AtomicBool,
     /// Unset while its latest attributes show that it is neither immutable nor append-only.
     may_be_protected: AtomicBool,
+    /// Until then its mount is taken to be writable.
+    pub writable_until: SharedMoment,
     used: SharedMoment,
     /// A hash of the directory and name that it was last looked up by.
     name_tag: AtomicU64,
@@ -61,6 +63,7 @@ impl Node {
             access: AccessCache::default(),
             is_as_created: AtomicBool::new(false),
             may_be_protected: AtomicBool::new(true),
+            writable_until: SharedMoment::new(Moment::now()),
             used: SharedMoment::new(Moment::now()),
             name_tag: AtomicU64::new(0),
         }

@@ -3,6 +3,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use pacenfs_os::fs::{Access, Right};
 use pacenfs_store::{Attributes, Caller, Error, FileKind, Permissions, Result};
@@ -11,11 +12,14 @@ use rustix::fs::FileType;
 use super::access_cache::{Answer, Version};
 use super::acl;
 use super::backend::Backend;
-use super::clock::has_settled;
+use super::clock::{Moment, has_settled};
 use super::node::Node;
 use super::query::describe;
 use super::store::LocalStore;
 use super::writers::Writer;
+
+/// Spares a busy file a system call for each ACCESS, and is shorter than a remount takes.
+const WRITABLE_FOR: Duration = Duration::from_millis(10);
 
 impl LocalStore {
     /// A file that no one may change can count as writable: the change then fails with the reason.
@@ -159,13 +163,15 @@ fn opens(node: &Node) -> Result<bool> {
 /// Whether no one may write to `node`, whatever their rights. An append-only directory takes new
 /// names, but a client cannot append to a file.
 fn is_frozen(node: &Node) -> Result<bool> {
-    match node.fd.check(Right::WRITE_OK).map_err(Error::from) {
-        Err(Error::ReadOnly) => Ok(true),
-        checked if node.kind == FileType::RegularFile || checked == Err(Error::NotPermitted) => {
-            Ok(node.fd.is_protected()?)
+    let (now, is_file) = (Moment::now(), node.kind == FileType::RegularFile);
+    if now >= node.writable_until.get() {
+        match node.fd.check(Right::WRITE_OK).map_err(Error::from) {
+            Err(Error::ReadOnly) => return Ok(true),
+            Err(Error::NotPermitted) => return Ok(node.fd.is_protected()?),
+            _ => node.writable_until.advance(now.plus(WRITABLE_FOR)),
         }
-        _ => Ok(false),
     }
+    Ok(is_file && node.is_protected()?)
 }
 
 fn is_granted(checked: io::Result<()>) -> Result<bool> {
