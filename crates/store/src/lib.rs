@@ -63,7 +63,7 @@ pub use self::nfsserve::NfsServeStore;
 /// connection share that task, so spawn what takes much computing. A call runs to its end even if
 /// its client goes away. If it panics, that call fails and the server goes on.
 ///
-/// An [`io::Error`](std::io::Error) becomes the nearest [`Error`] through `?`.
+/// An [`io::Error`] becomes the nearest [`Error`] through `?`.
 ///
 /// A change need not be durable when its method returns: the server follows it with
 /// [`commit`](Self::commit) before it tells a client so.
