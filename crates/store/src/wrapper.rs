@@ -22,7 +22,7 @@ macro_rules! forward {
         /// `Store::read(&wrapper, ..)`.
         ///
         /// ```
-        /// # mod pacenfs { pub use pacenfs_store as store; }
+        /// # mod pacenfs { pub mod store { pub use pacenfs_store::*; } }
         /// use pacenfs::store::*;
         ///
         /// /// Lets no file be removed.
@@ -39,7 +39,7 @@ macro_rules! forward {
         ///     }
         /// }
         ///
-        /// let export = pacenfs::Export::new("/kept", Keep(MemoryStore::new(1 << 20)));
+        /// let store: Box<dyn Store> = Box::new(Keep(MemoryStore::new(1 << 20)));
         /// ```
         pub trait Wrapper: Send + Sync + 'static {
             /// The store that calls are passed on to.

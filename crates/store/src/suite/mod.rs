@@ -1,7 +1,7 @@
 //! Checks a [`Store`] against the trait's contract, with one call. Needs the feature `suite`.
 //!
 //! ```
-//! # mod pacenfs { pub use pacenfs_store as store; }
+//! # mod pacenfs { pub mod store { pub use pacenfs_store::*; } }
 //! use pacenfs::store::{MemoryStore, suite};
 //!
 //! # #[tokio::main]
