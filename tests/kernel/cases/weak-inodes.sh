@@ -58,6 +58,8 @@ mount_bindfs() { bindfs below/source export; }
 mount_overlay() { busybox mount -t overlay -o lowerdir=lower,upperdir=below/upper,workdir=below/work,xino=off overlay export; }
 
 mount_btrfs() {
+    # This changes f_fsid, as another kernel may.
+    btrfstune -f -m image >/dev/null
     busybox mount -o loop -t btrfs image export
     [[ -d export/d ]] || btrfs -q subvolume create export/d
 }

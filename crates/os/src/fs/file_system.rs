@@ -186,7 +186,9 @@ fn read_uuid<const SIZE: usize>(
     };
     let (mut answer, request) = ([0_u8; SIZE], libc::_IOR::<[u8; SIZE]>(kind.into(), number));
     // SAFETY: the request encodes the size of `answer`, and the kernel writes no more than that.
-    if unsafe { libc::ioctl(directory.as_raw_fd(), request, &raw mut answer) } == 0 {
+    let result = unsafe { libc::ioctl(directory.as_raw_fd(), request, &raw mut answer) };
+    // btrfs can answer 1 on success.
+    if result >= 0 {
         return Ok(answer[at..].first_chunk().copied().map(u128::from_ne_bytes));
     }
     let error = io::Error::last_os_error();
