@@ -14,6 +14,7 @@ use foldhash::fast::RandomState;
 use pacenfs_os::fs::{Access, Entries, Entry, Family, PathFd, Status};
 use pacenfs_store::FileId;
 use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
+use rustix::fs::FileType;
 use smallvec::SmallVec;
 
 use super::clock::Moment;
@@ -225,7 +226,11 @@ impl Recording {
 /// Whether the cached descriptor of `id` is of the file that is `seen`, if that can be told.
 fn is_held(nodes: &Nodes, modes: &Modes, id: FileId, seen: &Sighting) -> Option<bool> {
     let node = nodes.get(id.into(), Moment::now());
-    let node = node.filter(|node| PathFd::FOLLOWS_FILE && node.id == id)?;
+    let node = node.filter(|node| node.id == id)?;
+    // Without `O_PATH`, other kinds of file are known only by their names.
+    if !PathFd::FOLLOWS_FILE && !matches!(node.kind, FileType::RegularFile | FileType::Directory) {
+        return None;
+    }
     let status = match modes.fresh_status(&node.fd) {
         Ok(status) if status.links > 0 => status,
         Err(error) if !leads_nowhere(&error) => return None,

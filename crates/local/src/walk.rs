@@ -10,7 +10,7 @@ use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
-use pacenfs_os::fs::{Access, Entries, Entry, Time};
+use pacenfs_os::fs::{Access, Entries, Entry, PathFd, Time};
 use pacenfs_store::Error;
 use rustix::fs::FileType;
 
@@ -328,6 +328,10 @@ impl<'a, 'b> Walk<'a, 'b> {
         match result {
             Ok(value) => return Some(value),
             Err(error) if is_final(&error) => {}
+            // Such a descriptor has lost a file that moved, which the next pass finds.
+            Err(error) if !PathFd::FOLLOWS_FILE && error.kind() == io::ErrorKind::WouldBlock => {
+                self.saw_change = true;
+            }
             Err(error) => self.trouble = Some(trouble(error)),
         }
         None

@@ -267,8 +267,13 @@ async fn a_removed_file_goes_stale_while_other_directories_keep_changing() {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
     };
+    // A passing file can have its inode number, and a client is then told to ask again.
+    let is_stale = async || match it.try_stat(file).await {
+        Err(Error::TryLater) => false,
+        answer => answer.map(drop).expect_err("it is gone") == Error::Stale,
+    };
     tokio::select! {
-        answer = it.try_stat(file) => assert_eq!(answer, Err(Error::Stale)),
+        () = eventually("it is stale", is_stale) => {}
         () = churn => {}
     }
 }

@@ -22,10 +22,12 @@ async fn a_removed_files_id_never_returns_however_soon_its_number_does() {
 
 #[tokio::test]
 async fn an_id_is_on_the_disk_before_it_is_given_out() {
-    let it = Fixture::new(without_features());
+    let it = Fixture::new(Tuning { node_idle: FOR_EVER, ..without_features() });
     let dir = it.make(it.root, "d", NewFile::Directory).await.unwrap();
     let file = it.make(dir, "f", NewFile::Regular).await.unwrap();
     it.rename((dir, "f"), (it.root, "g")).await.unwrap();
+    // The server reads a directory's attributes after each change, for its reply.
+    it.stat(dir).await;
     let (root, table) = (it.root, it.path("../state/file-ids"));
     let at_crash = fs::read(&table).unwrap();
     let it = it.restart(|_| fs::write(&table, at_crash).unwrap());
