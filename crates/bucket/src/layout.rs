@@ -5,6 +5,7 @@
 use std::ops::Bound;
 
 use bytes::{BufMut, Bytes};
+use hex::FromHex;
 use pacenfs_store::{Attributes, Cookie, Device, FileId, FileKind, Name, Timestamp};
 
 use super::chunk::{CHUNK_LEN, ChunkId, Extent, Extents, ObjectId};
@@ -47,9 +48,9 @@ impl Marker {
         let mut lines = text.lines();
         let mut field = |label| lines.next()?.strip_prefix(label);
         match field(MARKER_START).and_then(|version| version.parse().ok()) {
-            Some(VERSION) => {
-                field("handle key ").and_then(key_from_hex).map_or(Self::Foreign, Self::Known)
-            }
+            Some(VERSION) => field("handle key ")
+                .and_then(|digits| FromHex::from_hex(digits).ok())
+                .map_or(Self::Foreign, Self::Known),
             Some(other) => Self::OtherVersion(other),
             None => Self::Foreign,
         }
@@ -346,9 +347,4 @@ impl Record for Extents {
         }
         Some(extents)
     }
-}
-
-fn key_from_hex(digits: &str) -> Option<[u8; 16]> {
-    let key = u128::from_str_radix(digits, 16).ok()?;
-    (format!("{key:032x}").eq_ignore_ascii_case(digits)).then(|| key.to_be_bytes())
 }

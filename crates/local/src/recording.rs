@@ -50,11 +50,7 @@ impl Opened {
             let (place, seen) = (top_of(root.volume), root.sighting(None)?);
             // Every mount of the export depends on it, however lately it has changed.
             let own = OwnId { id, since: i64::MIN };
-            id = table.with(|records| {
-                records
-                    .recognize(&place, &seen, &[])
-                    .unwrap_or_else(|| records.add(&place, &seen, own))
-            });
+            id = table.with(|records| records.recognize_or_add(&place, &seen, &[], own));
         }
         Ok(Self { table, root: id })
     }
@@ -157,11 +153,7 @@ impl Recording {
         }
         let own = file.own_id()?;
         // It may have been met by another name meanwhile.
-        Ok(Some(table.with(|records| {
-            records
-                .recognize(&place, &seen, &held)
-                .unwrap_or_else(|| records.add(&place, &seen, own))
-        })))
+        Ok(Some(table.with(|records| records.recognize_or_add(&place, &seen, &held, own))))
     }
 
     /// Whether `file` is a directory with one of the files of `id` in it, as that was last seen.

@@ -209,6 +209,16 @@ impl Records {
         Some(id)
     }
 
+    pub(crate) fn recognize_or_add(
+        &mut self,
+        place: &Place,
+        seen: &Sighting,
+        held: &[(FileId, bool)],
+        own: OwnId,
+    ) -> FileId {
+        self.recognize(place, seen, held).unwrap_or_else(|| self.add(place, seen, own))
+    }
+
     /// Gives an id to the file that is `seen` at `place`, and has none.
     pub(crate) fn add(&mut self, place: &Place, seen: &Sighting, own: OwnId) -> FileId {
         let is_free = |id: FileId| !self.has(id.into()) && !self.retired.contains(&id);

@@ -2,6 +2,8 @@
 
 use std::io;
 
+use hex::FromHex;
+
 use super::handle::Key;
 use super::state_folder::StateFolder;
 use crate::error::Error;
@@ -42,13 +44,7 @@ fn create(folder: &StateFolder) -> io::Result<Vec<u8>> {
 
 pub(crate) fn parse(contents: &[u8]) -> Option<Key> {
     let rest = str::from_utf8(contents).ok()?.strip_prefix(HEADING)?;
-    key_from_hex(rest.strip_prefix(char::is_whitespace)?.trim())
-}
-
-fn key_from_hex(digits: &str) -> Option<Key> {
-    let key = u128::from_str_radix(digits, 16).ok()?;
-    // A sign in place of the first digit would be read as a zero.
-    (digits.len() == 32 && !digits.starts_with('+')).then(|| key.to_be_bytes())
+    FromHex::from_hex(rest.strip_prefix(char::is_whitespace)?.trim()).ok()
 }
 
 #[cfg(test)]
