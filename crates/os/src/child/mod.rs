@@ -2,12 +2,8 @@
 //!
 //! Unlike a thread, such a child can enter a user namespace, and outlives a parent that is killed.
 
-#[cfg(not(portable))]
-mod linux;
-#[cfg(portable)]
-mod portable;
+#[cfg_attr(not(portable), path = "linux.rs")]
+#[cfg_attr(portable, path = "portable.rs")]
+mod system;
 
-#[cfg(not(portable))]
-pub use self::linux::*;
-#[cfg(portable)]
-pub use self::portable::*;
+pub use self::system::*;

@@ -1,9 +1,8 @@
 //! Datagrams in batches, each with the local address that it was sent to.
 
-#[cfg(not(portable))]
-mod linux;
-#[cfg(portable)]
-mod portable;
+#[cfg_attr(not(portable), path = "linux.rs")]
+#[cfg_attr(portable, path = "portable.rs")]
+mod system;
 
 use std::io::{self, IoSlice};
 use std::mem::{size_of, size_of_val, zeroed};
@@ -14,10 +13,6 @@ use std::ptr;
 use nix::sys::socket::{SockaddrLike, SockaddrStorage};
 use socket2::SockAddr;
 
-#[cfg(not(portable))]
-use self::linux as system;
-#[cfg(portable)]
-use self::portable as system;
 use self::system::Message;
 pub use self::system::{
     allow_largest_datagram, receive_usage, report_local_addresses, size_buffers,

@@ -2,19 +2,15 @@
 
 mod file_system;
 mod handle;
-#[cfg(not(portable))]
-mod linux;
-#[cfg(portable)]
-mod portable;
+#[cfg_attr(not(portable), path = "linux/mod.rs")]
+#[cfg_attr(portable, path = "portable/mod.rs")]
+mod system;
 mod types;
 
 pub use file_system::{Family, FileSystem, sync_volume};
 pub use handle::{HandleKind, KernelHandle};
-#[cfg(not(portable))]
-pub use linux::*;
-#[cfg(portable)]
-pub use portable::*;
 pub use rustix::fs::Access as Right;
+pub use system::*;
 pub use types::{Access, Entry, IoMode, Status, Time, TimeChange, WriteSync};
 
 pub use super::descriptors::descriptor_limit;

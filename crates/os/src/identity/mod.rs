@@ -1,18 +1,14 @@
 //! The user and groups that one thread acts as.
 
-#[cfg(not(portable))]
-mod linux;
-#[cfg(portable)]
-mod portable;
+#[cfg_attr(not(portable), path = "linux.rs")]
+#[cfg_attr(portable, path = "portable.rs")]
+mod system;
 
 use std::io;
 
 use rustix::process::{self, Gid};
 
-#[cfg(not(portable))]
-pub use self::linux::*;
-#[cfg(portable)]
-pub use self::portable::*;
+pub use self::system::*;
 
 /// This thread's effective user, group and further groups.
 pub fn current() -> io::Result<(u32, u32, Vec<u32>)> {
