@@ -1,6 +1,5 @@
 //! One socket to a server, over TCP, UDP or a Unix stream. Receiving never waits.
 
-use std::fmt;
 use std::io::{self, IoSlice, Read};
 use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
@@ -16,16 +15,12 @@ use socket2::{Domain, SockAddr, Socket, Type};
 use crate::error::Error;
 use crate::stream::{self, Outbox};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Transport {
+    #[display("TCP")]
     Tcp,
+    #[display("UDP")]
     Udp,
-}
-
-impl fmt::Display for Transport {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(if *self == Self::Tcp { "TCP" } else { "UDP" })
-    }
 }
 
 /// How to reach a server.

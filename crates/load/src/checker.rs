@@ -1,7 +1,5 @@
 //! Judges each reply against its call and the replies before it.
 
-use std::fmt;
-
 use foldhash::HashSet;
 use pacenfs_client::{Error, Reply};
 use pacenfs_xdr::nfs::{self, Failure, Handle, Stable, Status, Verifier};
@@ -14,29 +12,20 @@ use crate::request::{Folder, Page, Request};
 const FULL_CHECK_EVERY: u32 = 64;
 
 /// What was wrong with a reply that was well formed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub enum Fault {
+    #[error("{}", format!("NFS3ERR_{:?}", .0).to_uppercase())]
     Refused(Status),
+    #[error("the data is not what was written")]
     WrongData,
+    #[error("the count of bytes is wrong")]
     WrongCount,
+    #[error("the write is less stable than was asked")]
     LessStable,
+    #[error("the write verifier changed, so data may be lost")]
     NewVerifier,
+    #[error("the listing does not have each file once")]
     WrongListing,
-}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::Refused(status) => {
-                return formatter.write_str(&format!("NFS3ERR_{status:?}").to_uppercase());
-            }
-            Self::WrongData => "the data is not what was written",
-            Self::WrongCount => "the count of bytes is wrong",
-            Self::LessStable => "the write is less stable than was asked",
-            Self::NewVerifier => "the write verifier changed, so data may be lost",
-            Self::WrongListing => "the listing does not have each file once",
-        })
-    }
 }
 
 impl<T> From<Failure<T>> for Fault {

@@ -44,7 +44,7 @@ pub struct Share {
 }
 
 /// The figures of one group of clients.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Tally {
     pub name: &'static str,
     /// Calls sent, without their resends.
@@ -64,18 +64,7 @@ pub struct Tally {
 
 impl Tally {
     pub(crate) fn new(name: &'static str, keeps_timeline: bool) -> Self {
-        Self {
-            name,
-            sent: 0,
-            bytes: 0,
-            entries: 0,
-            series: Vec::new(),
-            faults: BTreeMap::new(),
-            opening_resends: 0,
-            resend_timeline: keeps_timeline.then(Timeline::new),
-            shares: Vec::new(),
-            opening_ended: Duration::ZERO,
-        }
+        Self { name, resend_timeline: keeps_timeline.then(Timeline::new), ..Self::default() }
     }
 
     pub(crate) fn count_reply(

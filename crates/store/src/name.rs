@@ -1,12 +1,14 @@
 //! A checked name in a directory.
 
-use std::fmt;
-
 use super::{Error, Result};
 
 /// One component of a path: 1 to 255 bytes in no particular encoding, with no `/` or NUL, and
 /// neither `.` nor `..`. So it can never lead out of its directory.
-#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+///
+/// It is shown with all but printable ASCII escaped, so that it cannot forge a line in a log.
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord, derive_more::Debug, derive_more::Display)]
+#[display("{}", _0.escape_ascii())]
+#[debug("\"{self}\"")]
 pub struct Name(smallvec::SmallVec<[u8; 32]>);
 
 impl Name {
@@ -26,18 +28,5 @@ impl Name {
     /// The name as the client sent it.
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
-    }
-}
-
-impl fmt::Display for Name {
-    /// Escapes all but printable ASCII, so that a name cannot forge a line in a log.
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.escape_ascii().fmt(formatter)
-    }
-}
-
-impl fmt::Debug for Name {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "\"{self}\"")
     }
 }

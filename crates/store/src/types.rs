@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use smart_default::SmartDefault;
+
 use super::{Attributes, Caller, Device, FileKind, Name};
 
 /// What a store can do. Start from the default, and set fields.
-#[derive(Clone)]
+#[derive(Clone, SmartDefault)]
 #[non_exhaustive]
 pub struct Capabilities {
     /// Whether every client is served read-only, whatever its rule says. Clients then know that
@@ -15,15 +17,19 @@ pub struct Capabilities {
     pub hard_links: bool,
     /// Whether symbolic links work. Default: yes. It only tells clients: a store without them
     /// refuses them in [`create`](super::Store::create).
+    #[default(true)]
     pub symlinks: bool,
     /// Whether names that differ only in case are the same name. Default: no.
     pub ignores_case: bool,
     /// The most names that a file can have. Default: 1.
+    #[default(1)]
     pub max_links: u32,
     /// The most bytes in a name. Default, and at most: 255.
+    #[default(Name::MAX_LEN as u32)]
     pub max_name_len: u32,
     /// The largest size of a file. The server refuses a write or size past it, but any client can
     /// ask for this much in one call. Default, and at most: 2⁶³ − 1.
+    #[default(i64::MAX as u64)]
     pub max_file_size: u64,
     /// Set by a store that can act as only one user. Every caller is then treated as that user.
     ///
@@ -36,23 +42,6 @@ pub struct Capabilities {
     pub handle_key: Option<[u8; 16]>,
     /// How long a file must go unused before [`idle`](super::Store::idle) is called. Default: never.
     pub idle_after: Option<Duration>,
-}
-
-impl Default for Capabilities {
-    fn default() -> Self {
-        Self {
-            read_only: false,
-            hard_links: false,
-            symlinks: true,
-            ignores_case: false,
-            max_links: 1,
-            max_name_len: Name::MAX_LEN as u32,
-            max_file_size: i64::MAX as u64,
-            acts_as: None,
-            handle_key: None,
-            idle_after: None,
-        }
-    }
 }
 
 /// The kind of file to create, with what that kind needs.

@@ -1,9 +1,9 @@
 //! Which clients a rule is for.
 
-use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
+use derive_more::Display;
 use glob::{MatchOptions, Pattern};
 use ipnet::IpNet;
 
@@ -47,15 +47,17 @@ impl Account {
 pub(crate) struct Undecided;
 
 /// A set of clients. Their [`Rule`](super::Rule) decides which of their calls are believed.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 pub struct Clients(Set);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Display)]
 enum Set {
+    #[display("localhost")]
     Local,
     Network(IpNet),
     Named(Pattern),
     Host(Arc<str>),
+    #[display("*")]
     Anyone,
 }
 
@@ -161,18 +163,6 @@ impl Clients {
 fn matches(pattern: &Pattern, name: Option<&str>) -> bool {
     let options = MatchOptions { case_sensitive: false, ..MatchOptions::new() };
     name.is_some_and(|name| pattern.matches_with(name, options))
-}
-
-impl fmt::Display for Clients {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0 {
-            Set::Local => formatter.write_str("localhost"),
-            Set::Network(network) => network.fmt(formatter),
-            Set::Named(pattern) => pattern.fmt(formatter),
-            Set::Host(name) => formatter.write_str(name),
-            Set::Anyone => formatter.write_str("*"),
-        }
-    }
 }
 
 #[cfg(test)]

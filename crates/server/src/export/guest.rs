@@ -17,13 +17,10 @@ const MAX_CREATED: NonZeroUsize = NonZeroUsize::new(65_536).unwrap();
 
 /// Which guest made which file. To the store these files are its user's, so without this list a
 /// guest could not even write to the file that it has just made.
-pub(super) struct Creators(Mutex<LruCache<FileId, u32>>);
-
-impl Default for Creators {
-    fn default() -> Self {
-        Self(LruCache::sparse(MAX_CREATED).into())
-    }
-}
+#[derive(smart_default::SmartDefault)]
+pub(super) struct Creators(
+    #[default(LruCache::sparse(MAX_CREATED).into())] Mutex<LruCache<FileId, u32>>,
+);
 
 pub(crate) struct Guest<'a> {
     pub(super) identity: Caller,

@@ -1,10 +1,9 @@
 //! The paths that clients mount.
 
-use std::fmt;
-
 /// A path as the server compares those that clients mount: absolute, and without empty, `.` or
-/// `..` components. It never touches a disk.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// `..` components. It never touches a disk. It is shown escaped: it may come from a client.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[display("{}", self.to_bytes().escape_ascii())]
 pub struct MountPath(Vec<Vec<u8>>);
 
 impl MountPath {
@@ -32,13 +31,6 @@ impl MountPath {
     /// The path, with one slash before each name.
     pub fn to_bytes(&self) -> Vec<u8> {
         [b"/".to_vec(), self.0.join(&b'/')].concat()
-    }
-}
-
-impl fmt::Display for MountPath {
-    /// Escaped, since it may come from a client.
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.to_bytes().escape_ascii().fmt(formatter)
     }
 }
 

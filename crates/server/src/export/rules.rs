@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::num::{NonZeroU32, NonZeroU64};
 
 use pacenfs_store::Caller;
+use smart_default::SmartDefault;
 
 /// `nobody` and `nogroup`, as in exports(5).
 const ANONYMOUS_ID: u32 = 65_534;
@@ -60,10 +61,11 @@ impl MountRule {
 /// user. A rule that squashes everyone, and an export that acts as one user, serve any port. On
 /// loopback, root and the server's own account are believed from any port, and every other account
 /// acts as itself.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, SmartDefault)]
 #[must_use]
 pub struct Rule {
     pub(crate) read_only: bool,
+    #[default(true)]
     pub(crate) sync: bool,
     pub(super) ports: Ports,
     pub(super) look_up_groups: bool,
@@ -75,39 +77,17 @@ pub struct Rule {
     pub(super) squash: Squash,
     /// Squashing was asked for and is no mere default, so it binds a store of one user too.
     is_squash_explicit: bool,
+    #[default(Caller::new(ANONYMOUS_ID, ANONYMOUS_ID))]
     anonymous: Caller,
 }
 
 /// How much of the server one client address may take.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, SmartDefault)]
 pub(crate) struct Share {
+    #[default(NonZeroU32::MIN)]
     pub weight: NonZeroU32,
     pub bytes_per_second: Option<NonZeroU64>,
     pub calls_per_second: Option<NonZeroU32>,
-}
-
-impl Default for Share {
-    fn default() -> Self {
-        Self { weight: NonZeroU32::MIN, bytes_per_second: None, calls_per_second: None }
-    }
-}
-
-impl Default for Rule {
-    fn default() -> Self {
-        Self {
-            read_only: false,
-            sync: true,
-            ports: Ports::default(),
-            look_up_groups: false,
-            owned_by_caller: false,
-            mounts: MountRule::default(),
-            share: Share::default(),
-            is_local: false,
-            squash: Squash::default(),
-            is_squash_explicit: false,
-            anonymous: Caller::new(ANONYMOUS_ID, ANONYMOUS_ID),
-        }
-    }
 }
 
 impl Rule {

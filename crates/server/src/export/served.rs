@@ -1,6 +1,5 @@
 //! One export of a running server.
 
-use std::ops::Deref;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -17,7 +16,9 @@ use super::place::Place;
 use super::rules::Rule;
 use crate::error::Error;
 
+#[derive(derive_more::Deref)]
 pub(crate) struct Served {
+    #[deref(forward)]
     pub(super) backing: Arc<Backing>,
     /// The one user that every caller is treated as, if any.
     pub acts_as: Option<Caller>,
@@ -111,12 +112,4 @@ impl Served {
 pub(super) fn mount_path(path: &Path) -> Option<MountPath> {
     let bytes = path.as_os_str().as_bytes();
     (path.is_absolute() && bytes.len() <= MountPath::MAX_LEN).then(|| MountPath::new(bytes))
-}
-
-impl Deref for Served {
-    type Target = Backing;
-
-    fn deref(&self) -> &Backing {
-        &self.backing
-    }
 }

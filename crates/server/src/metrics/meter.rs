@@ -74,6 +74,7 @@ pub(crate) struct Meter {
     busiest: Mutex<Busiest>,
 }
 
+#[derive(Default)]
 #[repr(align(128))]
 struct Counters {
     procedures: Box<[ProcedureCounters]>,
@@ -227,10 +228,7 @@ impl Meter {
         };
         self.threads.get_or(|| Counters {
             procedures: self.labels.iter().map(counters).collect(),
-            bytes_read: Tally::default(),
-            bytes_written: Tally::default(),
-            rejected: Default::default(),
-            clients: Mutex::default(),
+            ..Counters::default()
         })
     }
 }

@@ -2,31 +2,26 @@
 
 use std::time::Duration;
 
+use smart_default::SmartDefault;
+
 /// How files are locked.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, SmartDefault)]
 #[non_exhaustive]
 pub struct LockConfig {
     /// How long clients have to reclaim their locks after a restart. No new lock is granted
     /// meanwhile. Default: 45 s.
+    #[default(Duration::from_secs(45))]
     pub grace: Duration,
     /// The most locked ranges, waiting requests and shares in all. Default: 65,536.
+    #[default(65_536)]
     pub limit: usize,
     /// The same, for each client address. Default: 8,192.
+    #[default(8192)]
     pub client_limit: usize,
     /// The port of a client's portmapper, which says where to call that client back. With 0 no
     /// client is called: waiters must ask again, and no one hears of a restart. Default: 111.
+    #[default(111)]
     pub callback_port: u16,
-}
-
-impl Default for LockConfig {
-    fn default() -> Self {
-        Self {
-            grace: Duration::from_secs(45),
-            limit: 65_536,
-            client_limit: 8192,
-            callback_port: 111,
-        }
-    }
 }
 
 /// The lock manager's counters and gauges.

@@ -1,7 +1,5 @@
 //! The file behind a handle, and the attributes that ride on replies about it.
 
-use std::ops::Deref;
-
 use pacenfs_xdr::nfs::{Attr, Handle, Wcc};
 
 use super::convert;
@@ -97,7 +95,9 @@ async fn attributes_of(grant: &Grant<'_>, id: FileId) -> Result<Attributes, Erro
 }
 
 /// A file that the call is about to change.
+#[derive(derive_more::Deref)]
 pub(super) struct Changing<'a> {
+    #[deref]
     object: Object<'a>,
     watch: Watch<'a>,
 }
@@ -132,13 +132,5 @@ impl<'a> Changing<'a> {
     pub async fn finish<T>(&self, result: Result<T, Error>) -> Result<(T, Wcc), Failure<Wcc>> {
         let wcc = self.wcc().await;
         result.map(|value| (value, wcc)).map_err(|error| Failure { error, body: wcc })
-    }
-}
-
-impl<'a> Deref for Changing<'a> {
-    type Target = Object<'a>;
-
-    fn deref(&self) -> &Object<'a> {
-        &self.object
     }
 }

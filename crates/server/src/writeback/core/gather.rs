@@ -29,16 +29,11 @@ struct InStore {
 }
 
 /// The writes of one file. No two that are in the store overlap.
+#[derive(smart_default::SmartDefault)]
 pub(in crate::writeback) struct Writes<W> {
     in_store: SmallVec<[InStore; 1]>,
     /// In order of arrival. Empty whenever `in_store` is.
     waiting: Vec<(ByteRange, W)>,
-}
-
-impl<W> Default for Writes<W> {
-    fn default() -> Self {
-        Self { in_store: SmallVec::new(), waiting: Vec::new() }
-    }
 }
 
 impl<W> Writes<W> {

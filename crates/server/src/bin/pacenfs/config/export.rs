@@ -4,6 +4,7 @@ use std::num::{NonZeroU32, NonZeroU64};
 use std::path::{Path, PathBuf};
 
 use pacenfs::{Clients, Rule, Squash};
+use smart_default::SmartDefault;
 
 use super::bucket::BucketUrl;
 use super::hosts::Hosts;
@@ -115,21 +116,26 @@ impl ClientRule {
 }
 
 /// What a [`Rule`] holds, in a form that can be read back.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, SmartDefault)]
 pub(crate) struct Options {
     pub read_only: bool,
+    #[default(true)]
     pub sync: bool,
     pub squash: Squash,
+    #[default(ANONYMOUS_ID)]
     pub anonymous_uid: u32,
+    #[default(ANONYMOUS_ID)]
     pub anonymous_gid: u32,
     /// One of those three was written down, so it binds a server without root too.
     pub is_squash_explicit: bool,
+    #[default(Ports::AsNeeded)]
     pub ports: Ports,
     pub look_up_groups: bool,
     pub owned_by_caller: bool,
     pub hide_mounts: bool,
     pub nohide: bool,
     pub cross_mounts_like_linux: bool,
+    #[default(NonZeroU32::MIN)]
     pub weight: NonZeroU32,
     pub max_bytes_per_second: Option<NonZeroU64>,
     pub max_calls_per_second: Option<NonZeroU32>,
@@ -141,28 +147,6 @@ pub(crate) enum Ports {
     Privileged,
     AsNeeded,
     Any,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            read_only: false,
-            sync: true,
-            squash: Squash::Root,
-            anonymous_uid: ANONYMOUS_ID,
-            anonymous_gid: ANONYMOUS_ID,
-            is_squash_explicit: false,
-            ports: Ports::AsNeeded,
-            look_up_groups: false,
-            owned_by_caller: false,
-            hide_mounts: false,
-            nohide: false,
-            cross_mounts_like_linux: false,
-            weight: NonZeroU32::MIN,
-            max_bytes_per_second: None,
-            max_calls_per_second: None,
-        }
-    }
 }
 
 impl Options {

@@ -1,24 +1,28 @@
 //! The ways to name clients.
 
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs};
-use std::{fmt, io};
 
 use pacenfs::{Clients, IpNet};
 
 /// RFC 1035, section 2.3.4, and all that MOUNT's list of exports can carry.
 const MAX_NAME_LEN: usize = 255;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub(crate) enum Hosts {
     /// Root and the server's own account, on loopback.
+    #[display("root and the server's own account, on loopback")]
     Local,
     Address(IpAddr),
     /// A host name, with the addresses that it had when the file was read. If it had none, they
     /// are looked up as clients call.
+    #[display("{_0} ({})", listed(_1))]
     Name(String, Vec<IpAddr>),
     Network(IpNet),
     /// Host names with wildcards.
+    #[display("hosts named {_0}")]
     Pattern(Clients),
+    #[display("anyone")]
     Anyone,
 }
 
@@ -134,21 +138,7 @@ fn network(address: &str, mask: &str) -> Result<IpNet, &'static str> {
     Ok(as_ipv4.unwrap_or(network).trunc())
 }
 
-impl fmt::Display for Hosts {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Local => formatter.write_str("root and the server's own account, on loopback"),
-            Self::Address(address) => address.fmt(formatter),
-            Self::Name(name, addresses) if addresses.is_empty() => {
-                write!(formatter, "{name} (no address)")
-            }
-            Self::Name(name, addresses) => {
-                let addresses: Vec<_> = addresses.iter().map(IpAddr::to_string).collect();
-                write!(formatter, "{name} ({})", addresses.join(", "))
-            }
-            Self::Network(network) => network.fmt(formatter),
-            Self::Pattern(pattern) => write!(formatter, "hosts named {pattern}"),
-            Self::Anyone => formatter.write_str("anyone"),
-        }
-    }
+fn listed(addresses: &[IpAddr]) -> String {
+    let each: Vec<_> = addresses.iter().map(IpAddr::to_string).collect();
+    if each.is_empty() { "no address".into() } else { each.join(", ") }
 }

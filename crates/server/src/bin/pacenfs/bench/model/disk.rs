@@ -61,6 +61,7 @@ enum Job<T> {
 }
 
 /// `T` stands for a caller, and is handed back when its call is done.
+#[derive(smart_default::SmartDefault)]
 pub(super) struct Disk<T> {
     dirty_limit: u64,
     dirty_bytes: u64,
@@ -80,19 +81,7 @@ pub(super) struct Disk<T> {
 impl<T> Disk<T> {
     /// Writers wait at `dirty_limit`, and the cache starts writing out at half of it.
     pub(super) fn new(dirty_limit: u64) -> Self {
-        Self {
-            dirty_limit,
-            dirty_bytes: 0,
-            files: BTreeMap::new(),
-            read_order: VecDeque::new(),
-            read_bytes: 0,
-            throttled: VecDeque::new(),
-            waiters: Vec::new(),
-            queue: VecDeque::new(),
-            current: None,
-            head: None,
-            done: Vec::new(),
-        }
+        Self { dirty_limit, ..Self::default() }
     }
 
     pub(super) fn submit(&mut self, ticket: T, access: Access, file: FileId, range: ByteRange) {

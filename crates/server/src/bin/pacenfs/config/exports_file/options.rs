@@ -31,33 +31,23 @@ pub(in crate::config) const REFUSED: &[(&[&str], &str)] =
     &[(&["squash_uids", "squash_gids"], "only root, or everyone, can be squashed")];
 
 /// The options in force for a client, or for the rest of an entry.
-#[derive(Clone)]
+#[derive(Clone, smart_default::SmartDefault)]
 pub(super) struct InForce {
+    #[default(Options {
+        read_only: true,
+        ports: Ports::Privileged,
+        hide_mounts: true,
+        cross_mounts_like_linux: true,
+        ..Options::default()
+    })]
     options: Options,
+    #[default(true)]
     root_squash: bool,
     all_squash: bool,
     /// What each `sec=` so far has listed.
     flavors: Vec<String>,
     /// An empty path stands for the export's own.
     pub mount_point: Option<PathBuf>,
-}
-
-impl Default for InForce {
-    fn default() -> Self {
-        Self {
-            options: Options {
-                read_only: true,
-                ports: Ports::Privileged,
-                hide_mounts: true,
-                cross_mounts_like_linux: true,
-                ..Options::default()
-            },
-            root_squash: true,
-            all_squash: false,
-            flavors: Vec::new(),
-            mount_point: None,
-        }
-    }
 }
 
 impl InForce {

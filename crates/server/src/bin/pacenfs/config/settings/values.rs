@@ -6,14 +6,17 @@ use std::time::Duration;
 
 use pacenfs::store::RangeSync;
 use pacenfs::{DEFAULT_DRC_ENTRIES, LockConfig, PacingConfig, Portmap, WriteBackConfig};
+use smart_default::SmartDefault;
 use tracing::level_filters::LevelFilter;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, SmartDefault)]
 pub(crate) struct Settings {
     pub listen: Option<SocketAddr>,
+    #[default(Portmap::Auto)]
     pub portmap: Portmap,
     pub state_dir: Option<PathBuf>,
     pub landlock: bool,
+    #[default(DEFAULT_DRC_ENTRIES)]
     pub drc_entries: usize,
     pub metrics: Option<SocketAddr>,
     pub log: LogSettings,
@@ -24,47 +27,27 @@ pub(crate) struct Settings {
     pub bucket: BucketSettings,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, SmartDefault)]
 pub(crate) struct LogSettings {
+    #[default(LevelFilter::INFO)]
     pub level: LevelFilter,
     pub is_json: bool,
 }
 
 /// Not the library's type, since a build without the feature `s3` knows the same keys.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq, SmartDefault)]
 pub(crate) struct BucketSettings {
     pub endpoint: Option<String>,
     pub region: Option<String>,
     pub credentials: Option<PathBuf>,
     pub instance_role: bool,
     pub size_limit: Option<u64>,
+    #[default(256 << 20)]
     pub buffer_bytes: u64,
+    #[default(256 << 20)]
     pub cache_bytes: u64,
+    #[default(Duration::from_secs(600))]
     pub keep_deleted: Duration,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            listen: None,
-            portmap: Portmap::Auto,
-            state_dir: None,
-            landlock: false,
-            drc_entries: DEFAULT_DRC_ENTRIES,
-            metrics: None,
-            log: LogSettings { level: LevelFilter::INFO, is_json: false },
-            range_sync: RangeSync::default(),
-            write_back: WriteBackConfig::default(),
-            pacing: PacingConfig::default(),
-            locks: LockConfig::default(),
-            bucket: BucketSettings {
-                buffer_bytes: 256 << 20,
-                cache_bytes: 256 << 20,
-                keep_deleted: Duration::from_secs(600),
-                ..BucketSettings::default()
-            },
-        }
-    }
 }
 
 #[cfg(feature = "s3")]
