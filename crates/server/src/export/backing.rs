@@ -1,6 +1,9 @@
 //! What the server keeps for each store.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use pacenfs_local::LocalStore;
 use pacenfs_store::{Capabilities, FileId, Store};
@@ -17,8 +20,21 @@ use super::unfinished::Unfinished;
 use crate::error::Error;
 use crate::writeback::{WriteBack, Writer};
 
+/// Tells exports apart where they share the server. A store that replaces another gets a new key,
+/// even if it takes over the handles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct ExportKey(NonZeroU64);
+
+impl ExportKey {
+    pub fn unique() -> Self {
+        static ISSUED: AtomicU64 = AtomicU64::new(0);
+        Self(NonZeroU64::MIN.saturating_add(ISSUED.fetch_add(1, Relaxed)))
+    }
+}
+
 /// A store, and what the server keeps for it. It lasts through changes of paths and rules.
 pub(crate) struct Backing {
+    pub key: ExportKey,
     /// The store to call.
     pub store: Arc<dyn Store>,
     /// The store as the embedder gave it, by which it is recognised.
@@ -56,6 +72,7 @@ impl Backing {
             None => Arc::clone(&given),
         };
         Ok(Self {
+            key: ExportKey::unique(),
             writer: write_back.writer(Arc::clone(&store)),
             store,
             given,

@@ -34,6 +34,7 @@ mod table;
 mod trust;
 mod unfinished;
 
+pub(crate) use backing::ExportKey;
 pub use bypass::find_bypasses;
 pub use clients::Clients;
 pub(crate) use clients::{Account, Client, Undecided};
@@ -53,4 +54,4 @@ pub(crate) use served::Served;
 pub use set::Exports;
 pub(crate) use state_folder::StateFolder;
 pub(crate) use state_keeper::StateKeeper;
-pub(crate) use table::Table;
+pub(crate) use table::{Placement, Table};

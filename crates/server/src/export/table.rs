@@ -6,6 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use pacenfs_store::{Caller, FileId};
 
+use super::backing::ExportKey;
 use super::clients::{Client, Clients, Undecided};
 use super::grant::Grant;
 use super::handle::ExportId;
@@ -18,6 +19,14 @@ use super::rules::{Rule, Share};
 use super::served::Served;
 use super::trust::Trust;
 use crate::error::Error;
+
+/// Where a call is scheduled, and with what share.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Placement {
+    /// `None` unless the export is served, and has a rule for the client.
+    pub export: Option<ExportKey>,
+    pub share: Share,
+}
 
 pub(crate) struct Table {
     pub(super) all: Vec<Arc<Served>>,
@@ -103,19 +112,19 @@ impl Table {
             .collect()
     }
 
-    /// The share that a call on `handle` is scheduled with, found without waiting or checking the
+    /// How a call on `handle` is scheduled, found without waiting or checking the
     /// handle. `None` if no export at all could serve the client.
-    pub fn share_of(&self, handle: &[u8], client: &Client) -> Result<Option<Share>, Undecided> {
+    pub fn place(&self, handle: &[u8], client: &Client) -> Result<Option<Placement>, Undecided> {
         if let Some(export) = ExportId::claimed_by(handle).and_then(|id| self.by_id.get(&id))
             && let Some(rule) = export.rule_for(client, &self.lookups)?
         {
-            return Ok(Some(rule.share));
+            return Ok(Some(Placement { export: Some(export.key), share: rule.share }));
         }
         // With no export left, a client is told that its handle is stale, which is the truth.
-        let mut otherwise = Ok(self.all.is_empty().then(Share::default));
+        let mut otherwise = Ok(self.all.is_empty().then(Placement::default));
         for verdict in self.verdicts(client) {
             match verdict {
-                Ok(true) => return Ok(Some(Share::default())),
+                Ok(true) => return Ok(Some(Placement::default())),
                 Ok(false) => {}
                 Err(undecided) => otherwise = Err(undecided),
             }

@@ -15,7 +15,7 @@ use super::peer::Peer;
 use super::program::{Access, Class, Plan, Program};
 use super::reply::{FIXED_REPLY_LEN, Fault, Reply};
 use super::trace;
-use crate::export::{Exports, Share};
+use crate::export::{ExportKey, Exports, Share};
 use crate::metrics::{Meter, ProcedureIndex, Timing};
 
 /// What all calls to one server use.
@@ -61,6 +61,11 @@ impl Call {
 
     pub fn class(&self) -> Class {
         self.plan.class
+    }
+
+    /// `None` for a call that is about no export which serves its client, such as NULL.
+    pub fn export(&self) -> Option<ExportKey> {
+        self.plan.export
     }
 
     pub fn share(&self) -> Share {

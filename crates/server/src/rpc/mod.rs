@@ -25,3 +25,4 @@ pub(crate) use self::program::{
 pub(crate) use self::registry::Registry;
 pub(crate) use self::reply::{Fault, Reply, Results};
 pub(crate) use self::request::Request;
+pub(crate) use crate::export::ExportKey;

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use super::reply::{Fault, Results};
 use super::request::Request;
-use crate::export::{Share, Undecided};
+use crate::export::{ExportKey, Placement, Share, Undecided};
 
 /// An RPC program, which is served on TCP and UDP alike.
 pub(crate) trait Program: Any + Send + Sync {
@@ -75,6 +75,7 @@ impl Procedure {
 /// What a program says of a call before it is queued.
 pub(crate) struct Plan {
     pub access: Access,
+    pub export: Option<ExportKey>,
     pub class: Class,
     /// The most data, entries or link target that the reply may hold.
     pub reply_data: u32,
@@ -83,7 +84,13 @@ pub(crate) struct Plan {
 impl Plan {
     /// A call that changes nothing and has a short reply.
     pub fn query(access: Access) -> Self {
-        Self { access, class: Class::Query, reply_data: 0 }
+        Self { access, export: None, class: Class::Query, reply_data: 0 }
+    }
+
+    /// The same for a call on a handle. Without a `placement`, it is denied.
+    pub fn placed(placement: Option<Placement>) -> Self {
+        let access = placement.map_or(Access::Denied, |it| Access::Allowed(it.share));
+        Self { export: placement.and_then(|it| it.export), ..Self::query(access) }
     }
 }
 
@@ -97,12 +104,6 @@ pub(crate) enum Access {
     Denied,
     /// The server does not have the procedure for these arguments.
     Unavailable,
-}
-
-impl From<Option<Share>> for Access {
-    fn from(share: Option<Share>) -> Self {
-        share.map_or(Self::Denied, Self::Allowed)
-    }
 }
 
 /// What a call asks of a store. The cache keeps the results of changes and writes.

@@ -21,7 +21,7 @@ use super::ports::Route;
 use super::recent::MessageId;
 use super::waiter::Callback;
 use super::waking;
-use crate::export::{self, Undecided};
+use crate::export::{self, Placement, Undecided};
 use crate::rpc::{self, Access, Class, Description, Fault, Plan, Program, Request, Results};
 use crate::store::LockKind;
 
@@ -40,10 +40,10 @@ impl Program for Nlm {
         };
         let handle = file_of(procedure, request.arguments).unwrap_or_default();
         // A rule's rate limits do not apply to locks.
-        let share = request.exports.share_of(handle, request.client)?;
-        let access = share.map(|_| export::Share::default()).into();
+        let placement = request.exports.place(handle, request.client)?;
+        let placement = placement.map(|it| Placement { share: export::Share::default(), ..it });
         let class = if must_run_once(procedure) { Class::Change } else { Class::Query };
-        Ok(Plan { access, class, reply_data: 0 })
+        Ok(Plan { class, ..Plan::placed(placement) })
     }
 
     async fn serve(&self, request: &Request<'_>) -> Result<Results, Fault> {

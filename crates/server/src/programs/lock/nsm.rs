@@ -23,7 +23,7 @@ impl Program for Nsm {
 
     fn admit(&self, request: &Request<'_>) -> Result<Plan, Undecided> {
         let is_allowed = request.procedure() == Ok(Procedure::Null)
-            || request.exports.share_of(&[], request.client)?.is_some();
+            || request.exports.place(&[], request.client)?.is_some();
         Ok(Plan::query(if is_allowed { Access::Open } else { Access::Denied }))
     }
 

@@ -53,7 +53,7 @@ impl Program for Mount {
                 }
             }
             Ok(Procedure::Unmount | Procedure::UnmountAll) => {
-                exports.share_of(&[], client)?;
+                exports.place(&[], client)?;
             }
             Ok(Procedure::Dump | Procedure::Export) => {
                 exports.decide_all(client)?;

@@ -45,9 +45,9 @@ impl Program for Nfs {
         // The arguments of every other procedure begin with a handle.
         let handle: Handle<'_> = request.decode().unwrap_or_default();
         Ok(Plan {
-            access: request.exports.share_of(handle.0, request.client)?.into(),
             class: class(procedure, request),
             reply_data: reply_data(procedure, request).unwrap_or(0),
+            ..Plan::placed(request.exports.place(handle.0, request.client)?)
         })
     }
 
