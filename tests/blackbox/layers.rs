@@ -13,7 +13,7 @@ const LAYERS: [(&str, &[&str]); 7] = [
     ("schedule", &[]),
     ("metrics", &[]),
 ];
-const LEAVES: [&str; 3] = ["metrics", "store", "error"];
+const LEAVES: [&str; 5] = ["metrics", "store", "error", "backlog", "detached"];
 
 fn files_below(dir: &Path) -> Vec<PathBuf> {
     let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());

@@ -55,3 +55,5 @@ mod serve;
 mod shortage;
 mod site;
 mod state;
+mod stopping;
+mod store_timeout;

@@ -6,7 +6,7 @@ use pacenfs::store::Store;
 use pacenfs::{Builder, Clients, Error, Export, Exports, LockConfig, Rule, Server, Squash, Stats};
 use tokio::runtime::Runtime;
 
-use crate::{Client, DEADLINE, Fh, Transport};
+use crate::{Client, Fh, Transport};
 
 /// The name that [`export`] gives.
 pub const EXPORT: &str = "/export";
@@ -81,7 +81,15 @@ impl TestServer {
     /// Finishes the calls in flight, flushes and stops.
     #[track_caller]
     pub fn shutdown(self) {
-        let shutdown = async { tokio::time::timeout(DEADLINE, self.server.shutdown()).await };
-        self.runtime.block_on(shutdown).expect("shutdown ends").expect("shutdown succeeds");
+        self.try_shutdown().expect("shutdown succeeds");
+    }
+
+    /// The same, where a store may be stuck.
+    pub fn try_shutdown(self) -> Result<(), Error> {
+        let result = self.runtime.block_on(self.server.shutdown());
+        if result.is_err() {
+            self.runtime.shutdown_background();
+        }
+        result
     }
 }

@@ -3,6 +3,9 @@
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::backlog::Backlog;
 
 /// Why a server could not be set up, started or stopped. Each message is one line that includes its cause.
 #[derive(Debug, thiserror::Error)]
@@ -112,4 +115,14 @@ pub enum Error {
     /// Data that clients had not yet committed could not be made durable at shutdown or removal.
     #[error("cannot flush uncommitted writes: {0}")]
     Flush(#[source] pacenfs_store::Error),
+    /// A shutdown or removal did not end within [`Builder::stop_timeout`](crate::Builder::stop_timeout).
+    /// Clients will send again what they had not committed.
+    #[error("gave up waiting after {timeout:?}; {backlog}")]
+    #[non_exhaustive]
+    StopTimeout {
+        /// How long it waited.
+        timeout: Duration,
+        /// What was left.
+        backlog: Backlog,
+    },
 }

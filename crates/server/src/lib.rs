@@ -47,6 +47,8 @@
 // The process, and its output, belong to whoever embeds the library.
 #![cfg_attr(not(test), warn(clippy::exit, clippy::print_stderr, clippy::print_stdout))]
 
+mod backlog;
+mod detached;
 mod discovery;
 mod error;
 mod export;
@@ -59,9 +61,11 @@ mod programs;
 mod rpc;
 mod schedule;
 mod server;
+mod stopping;
 pub mod store;
 mod writeback;
 
+pub use backlog::{Backlog, Unflushed};
 pub use discovery::{Advertised, Portmap};
 pub use error::Error;
 pub use export::{Clients, Export, Exports, MountRequest, Origin, Rule, Squash, find_bypasses};
@@ -69,5 +73,8 @@ pub use ipnet::IpNet;
 pub use metrics::{CallStats, ClientStats, DrcStats, Histogram, ProcedureStats};
 pub use programs::lock::{LockConfig, LockStats};
 pub use schedule::{LimitTooLow, PacingConfig, PacingMode, PacingStats};
-pub use server::{Builder, DEFAULT_DRC_ENTRIES, MAX_DRC_ENTRIES, Server, Stats};
+pub use server::{
+    Builder, DEFAULT_DRC_ENTRIES, DEFAULT_STOP_TIMEOUT, MAX_DRC_ENTRIES, Server, Stats,
+};
+pub use stopping::Progress;
 pub use writeback::{WriteBackConfig, WriteBackStats};

@@ -1,18 +1,21 @@
 //! Putting a server together, starting it and stopping it.
 
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener, UdpSocket};
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::discovery::{Discovery, Portmap};
 use crate::error::Error;
-use crate::export::{Clients, Export, Exports, Hook, MountRequest, StateKeeper};
+use crate::export::{Clients, Export, Exports, Hook, MountRequest, StateKeeper, Timeouts};
 use crate::metrics::{CallStats, DrcStats};
 use crate::net::{Sockets, Transport};
-use crate::programs;
 use crate::programs::lock::{LockConfig, LockStats, Locks};
 use crate::rpc::Dispatcher;
 use crate::schedule::{PacingConfig, PacingStats};
+use crate::stopping::{self, Progress};
 use crate::writeback::{WriteBack, WriteBackConfig, WriteBackStats};
+use crate::{detached, programs};
 
 /// Where a server listens unless [`Builder::listen`] says otherwise.
 pub(crate) const DEFAULT_ADDRESS: SocketAddr =
@@ -22,6 +25,8 @@ pub(crate) const DEFAULT_ADDRESS: SocketAddr =
 pub const DEFAULT_DRC_ENTRIES: usize = 262_144;
 /// The most that [`Builder::drc_entries`] takes: about 7 GiB. More could abort the process.
 pub const MAX_DRC_ENTRIES: usize = 1 << 24;
+/// The default for [`Builder::stop_timeout`].
+pub const DEFAULT_STOP_TIMEOUT: Duration = Timeouts::DEFAULT.stop;
 
 /// The settings of a [`Server`] that has not started.
 #[must_use]
@@ -35,6 +40,7 @@ pub struct Builder {
     write_back: WriteBackConfig,
     locks: LockConfig,
     drc_entries: usize,
+    timeouts: Timeouts,
 }
 
 impl Builder {
@@ -128,6 +134,29 @@ impl Builder {
         Self { drc_entries: entries.min(MAX_DRC_ENTRIES), ..self }
     }
 
+    /// How long [`Server::shutdown`] and [`Exports::remove`] wait for the stores before they fail
+    /// with [`Error::StopTimeout`]. `Duration::MAX` waits for ever. Default: 30 s.
+    pub fn stop_timeout(mut self, timeout: Duration) -> Self {
+        self.timeouts.stop = timeout;
+        self
+    }
+
+    /// How long a client waits for one call of a store. Default: for ever, as on a hard mount.
+    ///
+    /// | A call that times out | is | and the client |
+    /// |---|---|---|
+    /// | a query, such as `read` | dropped | is told to try later |
+    /// | a change or `write` | left to run | gets an I/O error, though it may still take effect |
+    /// | `commit` | left to run | is told to try later, and sends its data again |
+    ///
+    /// While a call is left to run, no other change or commit of its file or directory starts.
+    /// Those wait as long again, and are then told to try later. A store that blocks its thread
+    /// cannot be timed out.
+    pub fn store_timeout(mut self, timeout: impl Into<Option<Duration>>) -> Self {
+        self.timeouts.store = timeout.into();
+        self
+    }
+
     /// Starts serving on the current tokio runtime, which must have I/O and time enabled.
     pub async fn start(self) -> Result<Server, Error> {
         let Self { address, portmap, pacing, drc_entries, .. } = self;
@@ -138,7 +167,8 @@ impl Builder {
         };
         let address = sockets.local_addr();
         let write_back = WriteBack::new(self.write_back).map_err(Error::Start)?;
-        let exports = Exports::open(self.exports, self.hook, Arc::clone(&write_back))?;
+        let exports =
+            Exports::open(self.exports, self.hook, Arc::clone(&write_back), self.timeouts)?;
         let state = StateKeeper::start(&exports);
         let (programs, locks) =
             programs::all(&exports, self.locks, address, portmap.extra_port(address));
@@ -186,6 +216,7 @@ impl Server {
             write_back: WriteBackConfig::default(),
             locks: LockConfig::default(),
             drc_entries: DEFAULT_DRC_ENTRIES,
+            timeouts: Timeouts::DEFAULT,
         }
     }
 
@@ -215,12 +246,36 @@ impl Server {
         }
     }
 
+    /// A way to ask what it has yet to finish, which outlasts [`shutdown`](Self::shutdown).
+    pub fn progress(&self) -> Progress {
+        Progress { dispatcher: Arc::downgrade(&self.dispatcher) }
+    }
+
     /// Stops reading calls, answers those in flight, flushes what clients have not committed, and
-    /// gives the [idle notices](crate::store::Store::idle) that are owed.
+    /// gives the [idle notices](crate::store::Store::idle) that are owed. A store that is stuck
+    /// keeps no other from being flushed.
+    ///
+    /// After [`Builder::stop_timeout`] it gives up, and says what was left. To give up sooner, ask
+    /// [`progress`](Self::progress) and drop this future. Either way, calls that have reached a
+    /// store may still take effect.
     pub async fn shutdown(self) -> Result<(), Error> {
-        self.discovery.shutdown().await;
-        self.transport.shutdown().await;
-        let flushed = self.write_back.flush().await;
+        let (timeout, progress) = (self.exports().stop_timeout(), self.progress());
+        let mut finished = pin!(detached::run(self.finish()));
+        tokio::select! {
+            biased;
+            result = &mut finished => result,
+            () = detached::sleep(timeout) => {
+                Err(Error::StopTimeout { timeout, backlog: progress.backlog() })
+            }
+        }
+    }
+
+    async fn finish(self) -> Result<(), Error> {
+        let calls = async {
+            self.discovery.shutdown().await;
+            self.transport.shutdown().await;
+        };
+        let flushed = stopping::drain(calls, &self.write_back, self.dispatcher.exports()).await;
         self.locks.shutdown().await;
         self.state.restore_now().await;
         self.dispatcher.exports().finish_notices().await;

@@ -16,6 +16,7 @@ use super::key_file;
 use super::overlap::{Overlaps, Watch};
 use super::stand_in::StandIns;
 use super::state_folder::{StateFolder, StateFolders};
+use super::timeout::TimedStores;
 use super::unfinished::Unfinished;
 use crate::error::Error;
 use crate::writeback::{WriteBack, Writer};
@@ -58,6 +59,7 @@ impl Backing {
         folders: &StateFolders,
         write_back: &Arc<WriteBack>,
         notices: &Notices,
+        timed: &TimedStores,
     ) -> Result<Self, Error> {
         let capabilities = export.store.capabilities();
         let state = export.state_dir.as_deref().map(|dir| folders.get(dir));
@@ -67,10 +69,10 @@ impl Backing {
             (None, None) => key_file::random_key().map_err(Error::Start)?,
         };
         let given = Arc::clone(&export.store);
-        let store = match capabilities.idle_after {
+        let store = timed.limit(match capabilities.idle_after {
             Some(idle_after) => notices.watch(&given, idle_after),
             None => Arc::clone(&given),
-        };
+        });
         Ok(Self {
             key: ExportKey::unique(),
             writer: write_back.writer(Arc::clone(&store)),

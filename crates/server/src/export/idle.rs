@@ -46,9 +46,14 @@ impl Notices {
         }) as Arc<Watched>
     }
 
+    /// From now on, each is given as soon as no call uses its file.
+    pub fn hurry(&self) {
+        self.closing.cancel();
+    }
+
     /// Gives them all now.
     pub async fn finish(&self) {
-        self.closing.cancel();
+        self.hurry();
         self.tasks.close();
         self.tasks.wait().await;
     }

@@ -31,6 +31,7 @@ mod stand_in;
 mod state_folder;
 mod state_keeper;
 mod table;
+mod timeout;
 mod trust;
 mod unfinished;
 
@@ -52,6 +53,7 @@ pub(crate) use rules::Share;
 pub use rules::{Rule, Squash};
 pub(crate) use served::Served;
 pub use set::Exports;
+pub(crate) use set::Timeouts;
 pub(crate) use state_folder::StateFolder;
 pub(crate) use state_keeper::StateKeeper;
 pub(crate) use table::{Placement, Table};

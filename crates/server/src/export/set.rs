@@ -1,9 +1,14 @@
 //! Changing the exports of a running server.
 
+use std::collections::HashSet;
 use std::path::Path;
+use std::pin::pin;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
+use futures_util::future::join_all;
+use pacenfs_store::Store;
 use parking_lot::Mutex;
 use tokio::sync::broadcast::error::TryRecvError;
 use tokio::sync::{broadcast, watch};
@@ -17,11 +22,25 @@ use super::path::MountPath;
 use super::served::{Served, mount_path};
 use super::state_folder::StateFolders;
 use super::table::Table;
+use super::timeout::TimedStores;
+use crate::backlog::{Backlog, Unflushed};
+use crate::detached;
 use crate::error::Error;
 use crate::writeback::WriteBack;
 
 /// How many hook-only exports clients can bring about by mounting.
 const MAX_CHOSEN: usize = 4096;
+
+/// How long stores are waited for.
+#[derive(Clone, Copy)]
+pub(crate) struct Timeouts {
+    pub stop: Duration,
+    pub store: Option<Duration>,
+}
+
+impl Timeouts {
+    pub const DEFAULT: Self = Self { stop: Duration::from_secs(30), store: None };
+}
 
 /// The exports of a running server. Its clones refer to the same exports.
 ///
@@ -44,6 +63,10 @@ struct ExportSet {
     notices: Notices,
     folders: Arc<StateFolders>,
     write_back: Arc<WriteBack>,
+    stop_timeout: Duration,
+    timed: TimedStores,
+    /// The path that each store was last served under. Its data may outlast its export.
+    names: Mutex<Vec<(Weak<dyn Store>, MountPath)>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -77,6 +100,7 @@ impl Exports {
         exports: Vec<Export>,
         hook: Option<Hook>,
         write_back: Arc<WriteBack>,
+        timeouts: Timeouts,
     ) -> Result<Self, Error> {
         let opened = Self(Arc::new(ExportSet {
             table: ArcSwap::from_pointee(Table::empty(
@@ -89,6 +113,9 @@ impl Exports {
             notices: Notices::default(),
             folders: Arc::default(),
             write_back,
+            stop_timeout: timeouts.stop,
+            timed: TimedStores::new(timeouts.store),
+            names: Mutex::default(),
         }));
         opened.replace(exports).map(|()| opened)
     }
@@ -110,6 +137,27 @@ impl Exports {
         Arc::clone(&self.0.folders)
     }
 
+    pub(crate) fn stop_timeout(&self) -> Duration {
+        self.0.stop_timeout
+    }
+
+    /// The dirty data of the stores that are `wanted`, whether or not they are still served.
+    pub(crate) fn unflushed(&self, wanted: impl Fn(&Arc<dyn Store>) -> bool) -> Vec<Unflushed> {
+        let (dirty, names) = (self.0.write_back.dirty_stores(), self.0.names.lock());
+        let named = dirty.iter().filter(|dirty| wanted(&dirty.store)).map(|dirty| {
+            let name = names.iter().find(|(it, _)| it.as_ptr().addr() == address(&dirty.store));
+            let export = name.map(|(_, path)| path.to_string()).unwrap_or_default();
+            Unflushed { export, files: dirty.files, bytes: dirty.bytes }
+        });
+        let mut all = Vec::from_iter(named);
+        all.sort_by(|one, other| one.export.cmp(&other.export));
+        all
+    }
+
+    pub(crate) fn hurry_notices(&self) {
+        self.0.notices.hurry();
+    }
+
     /// Gives the idle notices that are owed.
     pub(crate) async fn finish_notices(&self) {
         self.0.notices.finish().await;
@@ -124,8 +172,33 @@ impl Exports {
     ///
     /// It then makes their uncommitted writes durable; they are gone even if that fails. Their
     /// stores are dropped when the calls that are running and the idle notices have ended.
+    ///
+    /// After [`Builder::stop_timeout`](crate::Builder::stop_timeout) it gives up, and says what was
+    /// left. If that data is served again, its clients send it again.
     pub async fn remove(&self, path: impl AsRef<Path>) -> Result<bool, Error> {
         let Some(path) = mount_path(path.as_ref()) else { return Ok(false) };
+        let (timeout, flushing) = (self.0.stop_timeout, Arc::default());
+        let work = self.clone().remove_and_flush(path, Arc::clone(&flushing));
+        let mut removed = pin!(detached::run(work));
+        tokio::select! {
+            biased;
+            result = &mut removed => result,
+            () = detached::sleep(timeout) => {
+                let flushing = flushing.lock();
+                let unflushed = self.unflushed(|store| flushing.contains(&address(store)));
+                self.0.write_back.give_up_on(|store| flushing.contains(&address(store)));
+                let backlog = Backlog { unflushed, running: Vec::new() };
+                Err(Error::StopTimeout { timeout, backlog })
+            }
+        }
+    }
+
+    /// Puts the addresses of the stores in `flushing`.
+    async fn remove_and_flush(
+        self,
+        path: MountPath,
+        flushing: Arc<Mutex<Vec<usize>>>,
+    ) -> Result<bool, Error> {
         let mut gone = Vec::new();
         self.change(|old| {
             let kept;
@@ -134,10 +207,14 @@ impl Exports {
             drop(self.0.removals.send(path));
             Ok::<_, Error>(kept)
         })?;
-        let mut flushed = Ok(());
-        for served in &gone {
-            flushed = flushed.and(served.writer.flush().await);
-        }
+        flushing.lock().extend(gone.iter().map(|served| address(&served.store)));
+        let dirty = self.0.write_back.dirty_stores().into_iter().map(|dirty| dirty.store);
+        let flushes =
+            dirty.filter(|store| flushing.lock().contains(&address(store))).map(|store| {
+                let write_back = Arc::clone(&self.0.write_back);
+                detached::run(async move { write_back.flush(&store).await })
+            });
+        let flushed: Result<(), _> = join_all(flushes).await.into_iter().collect();
         flushed.map(|()| !gone.is_empty()).map_err(Error::Flush)
     }
 
@@ -199,13 +276,20 @@ impl Exports {
         &self,
         make: impl FnOnce(&Table) -> Result<Vec<Arc<Served>>, Error>,
     ) -> Result<(), Error> {
-        let _alone = self.0.changing.lock();
+        let alone = self.0.changing.lock();
         let old = self.0.table.load_full();
         self.publish(old.with(make(&old)?)?);
+        // Before `old`, which may drop a store that is stuck.
+        drop(alone);
         Ok(())
     }
 
     fn publish(&self, table: Table) {
+        let served: HashSet<_> = table.all().map(|export| address(&export.store)).collect();
+        let mut names = self.0.names.lock();
+        names.retain(|(it, _)| it.strong_count() > 0 && !served.contains(&it.as_ptr().addr()));
+        names.extend(table.all().map(|it| (Arc::downgrade(&it.store), it.paths[0].clone())));
+        drop(names);
         self.0.table.store(Arc::new(table));
         self.0.changed.send_replace(());
     }
@@ -218,11 +302,15 @@ impl Exports {
         match old.all.iter().find(|served| Arc::ptr_eq(&served.given, &export.store)) {
             Some(served) => Ok(Arc::clone(&served.backing)),
             None => {
-                let ExportSet { folders, write_back, notices, .. } = &*self.0;
-                Backing::open(export, folders, write_back, notices).map(Arc::new)
+                let ExportSet { folders, write_back, notices, timed, .. } = &*self.0;
+                Backing::open(export, folders, write_back, notices, timed).map(Arc::new)
             }
         }
     }
+}
+
+fn address(store: &Arc<dyn Store>) -> usize {
+    Arc::as_ptr(store).addr()
 }
 
 /// Whether clients who mounted `known` would get the rights that were meant for those of `new`.

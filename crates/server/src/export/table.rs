@@ -234,7 +234,8 @@ mod tests {
         let export = Export::new("/x", MemoryStore::new(1 << 20));
         let export = export.allow(Clients::anyone(), Rule::default());
         let write_back = WriteBack::new(crate::WriteBackConfig::default()).unwrap();
-        let exports = Exports::open(vec![export], None, write_back).unwrap();
+        let exports =
+            Exports::open(vec![export], None, write_back, super::super::Timeouts::DEFAULT).unwrap();
         let failing = Lookups::with(|_| Ok(None), |_| Err(std::io::ErrorKind::TimedOut.into()));
         let table = Table::empty(Arc::new(failing), None).with(exports.table().all.clone());
         let (table, claimed) = (table.unwrap(), Caller::new(8, 8));

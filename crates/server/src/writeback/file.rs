@@ -81,6 +81,10 @@ impl Charges {
         }
     }
 
+    pub(super) fn total(&self) -> u64 {
+        self.0.iter().map(|(_, owed)| owed).sum()
+    }
+
     pub(super) fn release(&mut self, mut bytes: u64, bounds: &Bounds) {
         self.0.retain(|(account, owed)| {
             let part = bytes.min(*owed);

@@ -16,14 +16,11 @@ use super::operation::Operation;
 use super::sync::Reason;
 use crate::store::{ByteRange, Caller, Error, Result, Store};
 
-/// Syncs every dirty file, or those of `only` one store, and returns the first error.
-pub(super) async fn flush(
-    write_back: &Arc<WriteBack>,
-    only: Option<&Arc<dyn Store>>,
-) -> Result<()> {
+/// Syncs every dirty file of `store`, and returns the first error.
+pub(super) async fn flush(write_back: &Arc<WriteBack>, store: &Arc<dyn Store>) -> Result<()> {
     let mut all =
         operations(write_back, &write_back.flusher.dirty.lock(), Duration::ZERO, Instant::now());
-    all.retain(|(_, operation)| only.is_none_or(|store| Arc::ptr_eq(store, &operation.file.store)));
+    all.retain(|(_, operation)| Arc::ptr_eq(store, &operation.file.store));
     let syncs = futures_util::stream::iter(all).map(|(_, operation)| {
         finish_anyway(async move { operation.sync(ByteRange::ALL, Reason::Background).await })
     });

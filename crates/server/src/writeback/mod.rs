@@ -24,6 +24,7 @@ mod tests;
 mod write;
 mod writer;
 
+use std::collections::HashMap;
 use std::io;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
@@ -76,8 +77,39 @@ impl WriteBack {
         self.bounds.fraction()
     }
 
-    /// Makes all acknowledged data durable.
-    pub(crate) async fn flush(self: &Arc<Self>) -> Result<()> {
-        flusher::flush(self, None).await
+    /// Makes all of a store's acknowledged data durable.
+    pub(crate) async fn flush(self: &Arc<Self>, store: &Arc<dyn Store>) -> Result<()> {
+        flusher::flush(self, store).await
     }
+
+    /// The stores that have acknowledged data which is not yet durable.
+    pub(crate) fn dirty_stores(&self) -> Vec<DirtyStore> {
+        let dirty = self.flusher.dirty.lock();
+        let files = Vec::from_iter(dirty.files.values().map(|(file, _)| Arc::clone(file)));
+        drop(dirty);
+        let mut stores = HashMap::new();
+        for file in files {
+            let new = || DirtyStore { store: Arc::clone(&file.store), files: 0, bytes: 0 };
+            let store = stores.entry(Arc::as_ptr(&file.store).addr()).or_insert_with(new);
+            store.files += 1;
+            store.bytes += file.state.lock().charges.total();
+        }
+        stores.into_values().collect()
+    }
+
+    /// Has the clients of some stores send again what they have not committed. Those of the other
+    /// stores notice nothing.
+    pub(crate) fn give_up_on(&self, is_meant: impl Fn(&Arc<dyn Store>) -> bool) {
+        let all = Vec::from_iter(self.stores.lock().iter().filter_map(Weak::upgrade));
+        for tables in all.iter().filter(|tables| is_meant(&tables.store)) {
+            tables.serial.store(self.stores_opened.fetch_add(1, SeqCst), SeqCst);
+        }
+    }
+}
+
+/// How much of one store's data is dirty.
+pub(crate) struct DirtyStore {
+    pub store: Arc<dyn Store>,
+    pub files: u64,
+    pub bytes: u64,
 }

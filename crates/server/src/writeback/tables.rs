@@ -1,6 +1,7 @@
 //! What write-back keeps for each store.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use super::file::Files;
 use super::hints::StreamTable;
@@ -12,13 +13,13 @@ pub(super) struct Tables {
     pub(super) files: Files,
     pub(super) readers: StreamTable,
     pub(super) writers: StreamTable,
-    /// Counts the stores that the server had before this one.
-    pub(super) serial: u64,
+    /// Sets its verifiers apart from those of every other store.
+    pub(super) serial: AtomicU64,
 }
 
 impl Tables {
     pub(super) fn new(store: Arc<dyn Store>, serial: u64) -> Self {
         let (readers, writers) = (StreamTable::new(), StreamTable::new());
-        Self { store, files: Files::new(), readers, writers, serial }
+        Self { store, files: Files::new(), readers, writers, serial: serial.into() }
     }
 }

@@ -190,15 +190,22 @@ impl Operation {
                 Stability::File => ByteRange::ALL,
                 _ => ByteRange::at(write.range.start, count as u64),
             };
-            let synced = self.sync(range, Reason::Write).await;
+            let synced = self.sync(range, Reason::Write).await.map_err(after_writing);
             outcome = synced.map(|()| Written::new(count, write.stability));
         }
         let mut state = self.file.state.lock();
         state.stable_calls -= 1;
         // Another sync may have met this data's error, and no client checks a stable write's verifier.
         match state.last_failure {
-            Some(failure) if Some(failure) != earlier_failure => outcome.and(Err(failure.error)),
+            Some(failure) if Some(failure) != earlier_failure => {
+                outcome.and(Err(after_writing(failure.error)))
+            }
             _ => outcome,
         }
     }
+}
+
+/// A client that was told to try later would write the data twice.
+fn after_writing(error: Error) -> Error {
+    if error == Error::TryLater { Error::Io } else { error }
 }

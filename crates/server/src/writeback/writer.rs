@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use futures_util::future::join_all;
 
@@ -30,7 +31,7 @@ impl Writer {
     /// No two stores share a verifier. One may take over another's handles, and its commit does not
     /// cover what was written to that one.
     fn own(&self, verifier: u64) -> [u8; 8] {
-        verifier.wrapping_add(self.tables.serial << 32).to_be_bytes()
+        verifier.wrapping_add(self.tables.serial.load(SeqCst) << 32).to_be_bytes()
     }
 
     /// Writes with at least `stability`, and returns the verifier to send.
@@ -75,11 +76,6 @@ impl Writer {
         let syncs = distinct.map(|(_, &id)| self.sync(caller, id, ByteRange::ALL, Reason::Change));
         // What another call has removed since has nothing left to lose.
         join_all(syncs).await.into_iter().filter(|result| *result != Err(Error::Stale)).collect()
-    }
-
-    /// Makes all of this store's acknowledged data durable.
-    pub(crate) async fn flush(&self) -> Result<()> {
-        super::flusher::flush(&self.write_back, Some(&self.tables.store)).await
     }
 
     /// Notes a change that was not synced.

@@ -10,6 +10,7 @@ use std::io;
 use std::net::UdpSocket;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use socket2::SockRef;
@@ -25,6 +26,7 @@ use crate::schedule::{PacingConfig, PacingMode, PacingStats};
 
 /// The largest transfer that clients make over UDP.
 const MAX_TRANSFER: u32 = 32 << 10;
+const QUIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct Udp {
     endpoint: Arc<Endpoint>,
@@ -77,8 +79,13 @@ impl Udp {
 impl Drop for Udp {
     fn drop(&mut self) {
         self.completions.order(Order::Quit);
-        // The thread never blocks, so this is brief, and the port is free afterwards.
-        if self.thread.take().is_some_and(|thread| thread.join().is_err()) {
+        // So that the port is free afterwards. It is brief, unless a store blocks the thread.
+        let deadline = Instant::now() + QUIT_TIMEOUT;
+        while self.thread.as_ref().is_some_and(|it| !it.is_finished()) && Instant::now() < deadline
+        {
+            thread::sleep(Duration::from_micros(200));
+        }
+        if self.thread.take_if(|it| it.is_finished()).is_some_and(|it| it.join().is_err()) {
             tracing::error!("the UDP thread panicked");
         }
     }

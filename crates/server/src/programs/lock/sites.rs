@@ -21,6 +21,8 @@ use crate::rpc::Protocol;
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(4);
+/// How long the locks of new exports wait for those of an old one to be freed.
+const FREE_TIMEOUT: Duration = Duration::from_secs(1);
 /// 2020-01-01. Counted from then, seconds fit a signed state number until 2088.
 const STATE_EPOCH: Duration = Duration::from_secs(1_577_836_800);
 
@@ -53,7 +55,12 @@ impl Manager {
         for (_, site) in gone {
             // Its list stays as it is, so that its clients reclaim if it is served again.
             site.tasks.stop();
-            self.free_site(&site).await;
+            // Aside, since a call that is stuck in its store may hold one of the files.
+            let manager = Arc::clone(self);
+            let mut freed = Box::pin(async move { manager.free_site(&site).await });
+            if tokio::time::timeout(FREE_TIMEOUT, &mut freed).await.is_err() {
+                self.tasks.spawn(freed);
+            }
         }
 
         let mut lists = Vec::new();

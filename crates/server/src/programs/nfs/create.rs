@@ -151,7 +151,11 @@ async fn resize(
     }
     let _watch = dir.grant.export.watch(file.id);
     attributes::apply(dir, &file, SetAttributes::default().with_size(size)).await?;
-    Ok(dir.store().attributes(dir.caller(), file.id).await?)
+    match dir.store().attributes(dir.caller(), file.id).await {
+        // The file is resized, so the client must not be told to send the call again.
+        Err(store::Error::TryLater) => Err(Error::Io),
+        resized => Ok(resized?),
+    }
 }
 
 pub(super) fn new_name(dir: &Changing<'_>, name: &[u8]) -> Result<Name, Error> {

@@ -138,7 +138,7 @@ async fn records_are_bounded_and_a_dropped_one_is_not_taken_for_clean() {
         t.client(number).dirty(ByteRange::at(0, 1)).await;
         assert!(t.shared.stats().dirty_files <= MAX_DIRTY_FILES);
     }
-    t.shared.flush().await.unwrap();
+    t.shared.flush(&t.writer.tables.store).await.unwrap();
     t.assert_nothing_is_dirty();
 }
 

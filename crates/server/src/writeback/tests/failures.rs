@@ -130,7 +130,7 @@ async fn flush_syncs_every_file_and_reports_a_failure() {
         t.client(number).dirty(blocks(0, 1)).await;
     }
     t.store.commit_faults.lock().push_back(Fault::Fail(Error::Io));
-    assert_eq!(t.shared.flush().await, Err(Error::Io));
+    assert_eq!(t.shared.flush(&t.writer.tables.store).await, Err(Error::Io));
     assert_eq!(t.shared.stats().syncs, 20);
     t.assert_nothing_is_dirty();
 }

@@ -21,6 +21,8 @@ struct Open {
 #[derive(Clone, Default)]
 pub(super) struct Buckets {
     open: Arc<Mutex<Vec<Open>>>,
+    /// Held through an opening, which a reload that was given up on may still be in.
+    opening: Arc<Mutex<()>>,
     ended: CancellationToken,
 }
 
@@ -33,6 +35,7 @@ impl Buckets {
         settings: &Settings,
     ) -> Result<Arc<dyn Store>, String> {
         let cannot_serve = |cause: String| format!("cannot serve {}: {cause}", url.as_str());
+        let opening = self.opening.try_lock();
         let known = self.open.lock().iter().find(|open| open.url == *url).cloned();
         match known {
             Some(open) if open.is_read_only && !is_read_only => {
@@ -43,6 +46,9 @@ impl Buckets {
             Some(open) => return Ok(open.store),
             None => {}
         }
+        let Some(_alone) = opening else {
+            return Err(cannot_serve("an earlier reload is still opening a bucket".into()));
+        };
         let config = settings.bucket.to_config(is_read_only).map_err(cannot_serve)?;
         let opening = BucketStore::open(url.as_str(), &config);
         let store = tokio::task::block_in_place(|| Handle::current().block_on(opening));

@@ -9,19 +9,23 @@ mod links;
 mod reload;
 pub(super) mod state_dir;
 mod stores;
+mod watchdog;
 
+use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::ArgGroup;
 use pacenfs::{Builder, Server};
 use pacenfs_os::mounts::MountWatch;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use self::buckets::Buckets;
-use self::reload::Reloader;
+use self::reload::{Reloader, Triggers};
 use self::stores::Opened;
+use self::watchdog::{Signals, Watchdog};
 use super::config::{BucketUrl, Config, ExportConfig, Loader, Origin, Overrides, Report, Source};
 use super::failure::Failure;
 use super::logging::Log;
@@ -90,11 +94,16 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     let activation = Activation::take()?;
     raise_descriptor_limit();
     let loader = Loader::new(args.origin()?, args.overrides);
-    let hangup = reload::catch_hangup().map_err(pacenfs::Error::Start)?;
+    let signals = Signals::catch().map_err(pacenfs::Error::Start)?;
+    let hangup = catch(SignalKind::hangup()).map_err(pacenfs::Error::Start)?;
+    let toggle_trace = catch(SignalKind::user_defined1()).map_err(pacenfs::Error::Start)?;
+    // Once handled, a write past `ulimit -f` fails with an error instead of killing the server.
+    catch(SignalKind::from_raw(libc::SIGXFSZ)).map_err(pacenfs::Error::Start)?;
     let (config, mut report) = load(&loader, activation.as_ref().map(|given| given.address))?;
     let log = Log::install(config.settings.log);
     // Before the first thread starts, so that all inherit it.
     let (export_pins, _other_pins) = confinement::enter(&config, loader.file())?;
+    let watchdog = signals.watch(config.settings.stop_timeout).map_err(pacenfs::Error::Start)?;
     let runtime = tokio::runtime::Runtime::new().map_err(pacenfs::Error::Start)?;
     let result = runtime.block_on(async {
         // Only a file can make an export wait for a mount.
@@ -110,11 +119,19 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
         reload::log_warnings(&report, &opened);
         // The stores hold their directories now, and these would block an unmount.
         drop(export_pins);
-        let reloader = Reloader { loader, at_start: config, opened, buckets, hangup, mounts };
-        serve_until_signal(reloader, activation, log).await
+        let reloader = Reloader::new(loader, Arc::new(config), opened, buckets);
+        let triggers = Triggers { hangup, mounts };
+        serve_until_signal(reloader, triggers, activation, (log, toggle_trace), &watchdog).await
     });
     runtime.shutdown_timeout(EXIT_TIMEOUT);
     result
+}
+
+/// Listens for a signal without starting a thread. Any later runtime passes it on.
+fn catch(kind: SignalKind) -> io::Result<Signal> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let _inside = runtime.enter();
+    signal(kind)
 }
 
 /// Reads the configuration. `bound` is the address of sockets that were handed over.
@@ -136,6 +153,9 @@ fn builder(config: &Config, opened: &[Opened], activation: Option<Activation>) -
         .listen(config.address())
         .portmap(config.settings.portmap)
         .drc_entries(config.settings.drc_entries)
+        // The watchdog keeps the deadline, for the buckets and the exit too.
+        .stop_timeout(Duration::MAX)
+        .store_timeout(config.settings.store_timeout)
         .locks(config.settings.locks.clone())
         .pacing(config.settings.pacing.clone())
         .write_back(config.settings.write_back.clone());
@@ -147,33 +167,30 @@ fn builder(config: &Config, opened: &[Opened], activation: Option<Activation>) -
 
 async fn serve_until_signal(
     reloader: Reloader,
+    triggers: Triggers,
     activation: Option<Activation>,
-    log: Log,
+    (log, toggle_trace): (Log, Signal),
+    watchdog: &Watchdog,
 ) -> Result<(), Failure> {
-    let listen_for = |kind| signal(kind).map_err(pacenfs::Error::Start);
-    let mut terminate = listen_for(SignalKind::terminate())?;
-    let mut interrupt = listen_for(SignalKind::interrupt())?;
-    // Once handled, a write past `ulimit -f` fails with an error instead of killing the server.
-    let _too_large = listen_for(SignalKind::from_raw(libc::SIGXFSZ))?;
-    let toggle_trace = listen_for(SignalKind::user_defined1())?;
-
     let settings = &reloader.at_start.settings;
     let metrics = Endpoint::bind(settings.metrics).await?;
     let setup = Setup::new(settings.drc_entries, settings.pacing.clone());
     let server = builder(&reloader.at_start, &reloader.opened, activation).start().await?;
+    watchdog.has_started(server.progress());
     announce::print(&reloader.at_start, server.local_addr(), server.advertised());
     metrics.announce();
     systemd::ready(&format!("Serving on {}", server.local_addr()));
     let buckets = reloader.buckets.clone();
-    let reloading = tokio::spawn(reloader.follow(server.exports().clone(), server.local_addr()));
+    let reloading =
+        tokio::spawn(reloader.follow(triggers, server.exports().clone(), server.local_addr()));
     tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = watchdog.stop_is_asked() => {}
         // The other exports are flushed as usual, and closing the buckets reports it.
         () = buckets.one_has_ended() => {}
         never = metrics.serve(&server, setup) => match never {},
         never = log.attend(toggle_trace) => match never {},
     }
+    watchdog.begin_stopping();
     systemd::stopping();
     reloading.abort();
     let flushed = server.shutdown().await;

@@ -1,14 +1,17 @@
 //! Keeps a running server's exports in step with its file, with what is mounted, and with the
 //! directories that their paths lead to.
 
-use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use pacenfs::Exports;
 use pacenfs_os::mounts::MountWatch;
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use parking_lot::Mutex;
+use tokio::signal::unix::Signal;
 
 use super::buckets::Buckets;
 use super::stores::{self, Opened};
@@ -18,47 +21,88 @@ use crate::systemd;
 
 const CHECK_PATHS_EVERY: Duration = Duration::from_millis(500);
 
-/// Listens for SIGHUP without starting a thread. Any later runtime passes it on.
-pub(super) fn catch_hangup() -> io::Result<Signal> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-    let _inside = runtime.enter();
-    signal(SignalKind::hangup())
-}
+/// How long a reload may hold up the next. It may be stuck on the very disk that the next drops.
+const SUPERSEDE_AFTER: Duration = Duration::from_secs(2);
 
-pub(super) struct Reloader {
-    pub loader: Loader,
-    /// Its settings hold until the server stops.
-    pub at_start: Config,
-    pub opened: Vec<Opened>,
-    pub buckets: Buckets,
-    /// This and `mounts` date from before the stores were opened, so that no event is missed.
+/// They date from before the stores were opened, so that no event is missed.
+pub(super) struct Triggers {
     pub hangup: Signal,
     pub mounts: Option<MountWatch>,
 }
 
+/// Each reload works on a clone, and only the newest clone may change what is served.
+#[derive(Clone)]
+pub(super) struct Reloader {
+    loader: Loader,
+    /// Its settings hold until the server stops.
+    pub at_start: Arc<Config>,
+    pub opened: Vec<Opened>,
+    pub buckets: Buckets,
+    turn: u64,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    newest_turn: AtomicU64,
+    served: Mutex<Vec<Opened>>,
+}
+
 impl Reloader {
-    pub async fn follow(mut self, exports: Exports, address: SocketAddr) -> Option<()> {
+    pub fn new(
+        loader: Loader,
+        at_start: Arc<Config>,
+        opened: Vec<Opened>,
+        buckets: Buckets,
+    ) -> Self {
+        let shared = Arc::new(Shared { newest_turn: 0.into(), served: Mutex::new(opened.clone()) });
+        Self { loader, at_start, opened, buckets, turn: 0, shared }
+    }
+
+    pub async fn follow(
+        mut self,
+        Triggers { mut hangup, mounts }: Triggers,
+        exports: Exports,
+        address: SocketAddr,
+    ) -> Option<()> {
+        let mut is_asked = false;
         loop {
             let waits = |&index: &usize| !self.opened[index].config.mount_points.is_empty();
             let on_disks: Vec<_> = (0..self.opened.len()).filter(waits).collect();
-            let mounts = self.mounts.as_ref().filter(|_| !on_disks.is_empty());
+            let mounts = mounts.as_ref().filter(|_| !on_disks.is_empty());
             let to_reopen = tokio::select! {
-                hangup = self.hangup.recv() => hangup.map(|()| None)?,
+                biased;
+                () = std::future::ready(()), if std::mem::take(&mut is_asked) => None,
+                hangup = hangup.recv() => hangup.map(|()| None)?,
                 Some(changed) = OptionFuture::from(mounts.map(MountWatch::changed)) => {
                     changed.ok().map(|()| Some(on_disks))?
                 }
                 displaced = wait_for_displaced(&self.opened) => Some(displaced?),
             };
-            let exports = exports.clone();
+            self.turn = self.shared.newest_turn.fetch_add(1, SeqCst) + 1;
+            let (mut next, exports) = (self.clone(), exports.clone());
             // Both wait for disks, and a reload for name servers too.
             let work = tokio::task::spawn_blocking(move || {
                 match to_reopen {
-                    Some(indices) => self.reopen(&exports, indices),
-                    None => self.reload(&exports, address),
+                    Some(indices) => next.reopen(&exports, indices),
+                    None => next.reload(&exports, address),
                 }
-                self
+                next
             });
-            self = work.await.ok()?;
+            let is_stuck = tokio::time::sleep(SUPERSEDE_AFTER);
+            let superseded = async {
+                is_asked = hangup.recv().await.is_some();
+                is_stuck.await;
+            };
+            tokio::select! {
+                next = work => {
+                    let old = std::mem::replace(&mut self, next.ok()?);
+                    // Closing a store may wait for its disk.
+                    tokio::task::spawn_blocking(move || drop(old));
+                }
+                () = superseded, if self.loader.file().is_some() => {
+                    tracing::warn!("gave up on a reload that is stuck, and began another");
+                }
+            }
         }
     }
 
@@ -67,6 +111,9 @@ impl Reloader {
             return tracing::warn!("ignored SIGHUP: without --config there is nothing to reload");
         };
         systemd::reloading();
+        // One that was given up on may have got further than `self` knows.
+        let served = self.shared.served.lock().clone();
+        self.opened = served;
         let mut report = Report::new(Some(&file));
         if let Some(config) = self.loader.load(&mut report) {
             self.warn_of_what_stays(&config, address, &mut report);
@@ -85,6 +132,9 @@ impl Reloader {
             }
         } else {
             confinement::check_file(&file, &self.at_start.settings, &mut report);
+        }
+        if self.is_superseded() {
+            return;
         }
         if report.has_mistakes() {
             report.mistakes().iter().for_each(|mistake| tracing::error!("{mistake}"));
@@ -152,10 +202,21 @@ impl Reloader {
         Ok(())
     }
 
-    fn serve(&mut self, exports: &Exports, opened: Vec<Opened>) -> Result<(), pacenfs::Error> {
-        exports.replace(opened.iter().map(Opened::to_export).collect())?;
+    fn serve(&mut self, exports: &Exports, opened: Vec<Opened>) -> Result<(), String> {
+        let mut served = self.shared.served.lock();
+        if self.is_superseded() {
+            return Err("a later reload has taken over".into());
+        }
+        let new = opened.iter().map(Opened::to_export).collect();
+        exports.replace(new).map_err(|error| error.to_string())?;
+        let _old = std::mem::replace(&mut *served, opened.clone());
+        drop(served);
         self.opened = opened;
         Ok(())
+    }
+
+    fn is_superseded(&self) -> bool {
+        self.shared.newest_turn.load(SeqCst) != self.turn
     }
 }
 

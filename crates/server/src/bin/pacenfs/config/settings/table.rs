@@ -75,6 +75,11 @@ pub(crate) static SETTINGS: LazyLock<Vec<Setting>> = LazyLock::new(|| {
             /// Have the kernel confine the server to its exports and state; adding an export then
             /// needs a restart
             "landlock" => landlock: boolean(),
+            /// How long a stop may wait for calls and disks before the server exits with a failure
+            "stop-timeout" => stop_timeout: time().not_zero(),
+            /// How long a call may wait for a disk or bucket; a change that takes longer gets an
+            /// I/O error [default: no limit]
+            "store-timeout" => store_timeout: time().not_zero().optional(),
         }
         "Watching" {
             /// Serve Prometheus metrics, a health check and `pacenfs top` over HTTP, such as on

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use pacenfs::store::RangeSync;
-use pacenfs::{DEFAULT_DRC_ENTRIES, LockConfig, PacingConfig, Portmap, WriteBackConfig};
+use pacenfs::{
+    DEFAULT_DRC_ENTRIES, DEFAULT_STOP_TIMEOUT, LockConfig, PacingConfig, Portmap, WriteBackConfig,
+};
 use smart_default::SmartDefault;
 use tracing::level_filters::LevelFilter;
 
@@ -16,6 +18,9 @@ pub(crate) struct Settings {
     pub portmap: Portmap,
     pub state_dir: Option<PathBuf>,
     pub landlock: bool,
+    #[default(DEFAULT_STOP_TIMEOUT)]
+    pub stop_timeout: Duration,
+    pub store_timeout: Option<Duration>,
     #[default(DEFAULT_DRC_ENTRIES)]
     pub drc_entries: usize,
     pub metrics: Option<SocketAddr>,
