@@ -57,3 +57,4 @@ mod site;
 mod state;
 mod stopping;
 mod store_timeout;
+mod threads;

@@ -34,14 +34,16 @@ fn leave_descriptors(server: &Process, count: usize) {
 
 #[test]
 fn a_server_short_of_descriptors_makes_clients_wait_and_refuses_no_one() {
-    let (_site, server) = serve(A);
+    let (site, server) = serve(A);
     let client = server.client(Tcp);
     let root = client.mount("/a").unwrap();
-    let open = descriptors(&server);
     let file = client.create(root, "file").unwrap();
     client.write(file, 0, "data").unwrap();
     client.commit(file, 0, 0).unwrap();
-    wait_until("idle files are closed", || descriptors(&server).len() <= open.len());
+    let target = |fd| fs::read_link(format!("/proc/{}/fd/{fd}", server.pid())).ok();
+    wait_until("idle files are closed", || {
+        descriptors(&server).into_iter().filter_map(target).all(|it| it != *site.path("a/file"))
+    });
 
     // One is left: enough to accept a connection, but not to ask who owns it.
     wait_until("a client that cannot be told is hung up on", || {

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::{io, thread};
 
 use pacenfs_os::identity;
+use pacenfs_pool::Restore;
 use pacenfs_store::{Caller, Error, Result};
 
 /// What the process can do about its identity.
@@ -77,18 +78,13 @@ impl Acting {
         }
     }
 
-    /// Whether this thread is anyone but the server.
-    pub(super) fn is_switched(&self) -> bool {
-        ROLE.with_borrow(|role| !matches!(role, Role::Server))
-    }
-
     /// Whether this thread is acting as a caller with this id.
     pub(super) fn is_user(&self, uid: u32) -> bool {
         ROLE.with_borrow(|role| matches!(role, Role::Caller(caller) if caller.uid == uid))
     }
 
     /// Makes this thread `identity` until the next switch, at no cost if it already is. Only for
-    /// the store's own threads, which switch before each piece of work.
+    /// jobs of the pool, which each begin with a switch.
     pub(super) fn switch(&self, identity: Option<&Caller>) -> Result<()> {
         ROLE.with_borrow_mut(|role| {
             let from = match (&*role, identity) {
@@ -128,6 +124,12 @@ impl Acting {
     /// The user that this thread is.
     pub(super) fn present_uid(&self) -> u32 {
         present_caller().map_or(self.server.uid, |caller| caller.uid)
+    }
+}
+
+impl Restore for Acting {
+    fn restore(&self) -> bool {
+        self.switch(None).is_ok()
     }
 }
 

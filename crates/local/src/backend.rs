@@ -4,18 +4,16 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
 
 use super::acting::Acting;
 use super::config::{LocalConfig, RangeSync};
-use super::pool::Pool;
+use super::pool::{Length, Pool};
 use super::tree::Tree;
 use super::wanted::Search;
 
-/// The most threads in each of the pools for reads, changes and syncs.
-const POOL_THREADS: usize = 16;
-/// Longer than a read or change takes when it does not wait for the disk.
-const HAND_OFF_AFTER: Duration = Duration::from_micros(200);
+/// The most threads for one kind of call. It is several times what the server starts for one file,
+/// so that a file which hangs leaves threads for the others.
+pub(super) const THREADS: usize = 128;
 
 pub(super) struct Backend {
     pub tree: Tree,
@@ -23,11 +21,14 @@ pub(super) struct Backend {
     pub search: Search,
     pub range_sync: RangeSync,
     pub is_closing: AtomicBool,
-    // Each kind of wait has its own threads, so that none can hold up another.
+    // Each kind of wait has its own budget, so that none can hold up another.
+    pub queries: Pool,
     pub reads: Pool,
+    pub writes: Pool,
     pub changes: Pool,
     pub syncs: Pool,
     pub hints: Pool,
+    pub sweeps: Pool,
     pub walker: Pool,
 }
 
@@ -38,13 +39,25 @@ impl Backend {
             search: Search::default(),
             range_sync: config.range_sync.settle()?,
             is_closing: AtomicBool::new(false),
-            reads: Pool::new("pacenfs-read", POOL_THREADS, Duration::ZERO, &acting),
-            changes: Pool::new("pacenfs-change", POOL_THREADS, HAND_OFF_AFTER, &acting),
-            syncs: Pool::new("pacenfs-sync", POOL_THREADS, Duration::ZERO, &acting),
-            hints: Pool::new("pacenfs-hint", 4, HAND_OFF_AFTER, &acting),
-            walker: Pool::new("pacenfs-walk", 1, Duration::ZERO, &acting),
+            queries: Pool::new(THREADS, Length::Long, &acting)?,
+            reads: Pool::new(THREADS, Length::Long, &acting)?,
+            writes: Pool::new(THREADS, Length::Brief, &acting)?,
+            changes: Pool::new(THREADS, Length::Brief, &acting)?,
+            syncs: Pool::new(THREADS, Length::Long, &acting)?,
+            hints: Pool::new(THREADS, Length::Brief, &acting)?,
+            sweeps: Pool::new(1, Length::Brief, &acting)?,
+            walker: Pool::new(1, Length::Long, &acting)?,
             acting,
         })
+    }
+
+    /// Drops the jobs that have not started. Those that run end in their own time, and the last to
+    /// end drops the backend.
+    pub(super) fn close(&self) {
+        let Self { queries, reads, writes, changes, syncs, hints, sweeps, walker, .. } = self;
+        self.is_closing.store(true, SeqCst);
+        let pools = [queries, reads, writes, changes, syncs, hints, sweeps, walker];
+        pools.into_iter().for_each(Pool::close);
     }
 
     pub(super) fn is_closing(&self) -> bool {

@@ -15,6 +15,7 @@ use super::acting;
 use super::backend::Backend;
 use super::modes::is_denial;
 use super::node::Node;
+use super::pool::Length;
 use super::store::LocalStore;
 use super::tree::Tree;
 use super::writers::{SyncGuard, Writer};
@@ -37,8 +38,9 @@ impl LocalStore {
             return Ok(read.into_bytes());
         }
         // If that was more than a cold cache, the kernel reports the fault again.
-        Box::pin(self.read_off_thread(move |tree| {
-            read.finish(tree.reader(&node)?, IoMode::Wait)?;
+        let backend = Arc::clone(&self.backend);
+        Box::pin(self.backend.reads.run(None, move || {
+            read.finish(backend.tree.reader(&node)?, IoMode::Wait)?;
             Ok(read.into_bytes())
         }))
         .await
@@ -64,13 +66,14 @@ impl LocalStore {
         }
         let data: SmallVec<[Bytes; 1]> = data.into();
         let count = if in_memory || stability == Stability::Unstable {
+            let length = data.iter().map(Bytes::len).sum::<usize>();
             let write = move || {
-                let length = data.iter().map(Bytes::len).sum::<usize>();
                 let _alone = (length >= LONG_WRITE).then(|| writer.long_write.lock());
                 let range = ByteRange::at(offset, length as u64);
                 writer.write_unstably(range, |file| write_unsynced(file, offset, &data))
             };
-            self.backend.changes.run(identity, write).await?
+            let expected = if length >= LONG_WRITE { Length::Long } else { Length::Brief };
+            self.backend.writes.run_for(expected, identity, write).await?
         } else {
             let (backend, guard) = (Arc::clone(&self.backend), writer.lock_syncs().await);
             let write = move || {
@@ -98,7 +101,7 @@ impl LocalStore {
             return if is_protected { Err(Error::NotPermitted) } else { Ok(writer) };
         }
         let backend = Arc::clone(&self.backend);
-        self.backend.changes.run(opener, move || backend.open_writer(&node)).await
+        self.backend.writes.run(opener, move || backend.open_writer(&node)).await
     }
 
     pub(super) fn hint_read(&self, id: FileId, range: ByteRange) {

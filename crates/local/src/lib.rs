@@ -12,6 +12,7 @@ mod backend;
 mod bare_root;
 mod change;
 mod clock;
+mod closing;
 mod commit;
 mod config;
 mod create;
@@ -133,7 +134,7 @@ impl Store for LocalStore {
         };
         self.change_as(caller, move |backend| {
             node.is_as_created.store(false, SeqCst);
-            let writing = writer.as_ref().map(|writer| &writer.file);
+            let writing = writer.as_ref().map(|writer| &*writer.file);
             backend.apply((&node.fd, node.kind), writing, &change)
         })
         .await

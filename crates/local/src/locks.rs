@@ -67,7 +67,7 @@ impl Locked {
         if self.is_native {
             return Ok(work(&file)?);
         }
-        self.backend.reads.run(None, move || Ok(work(&file)?)).await
+        self.backend.queries.run(None, move || Ok(work(&file)?)).await
     }
 }
 

@@ -14,6 +14,7 @@ use rustix::fs::FileType;
 
 use super::access_cache::AccessCache;
 use super::clock::{Moment, SharedMoment};
+use super::closing;
 use super::usage::Counted;
 use super::volume::{Key, Volume};
 
@@ -84,6 +85,12 @@ impl Node {
     /// Usually costs no system call, since the server reads a file's attributes before a change.
     pub(super) fn is_protected(&self) -> std::io::Result<bool> {
         Ok(self.may_be_protected.load(Relaxed) && self.fd.is_protected()?)
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.reader.take().into_iter().for_each(|file| closing::close(file, &self.volume));
     }
 }
 

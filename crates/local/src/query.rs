@@ -124,7 +124,7 @@ impl LocalStore {
         let (node, _) = self.find(dir).await?;
         // But another directory may have taken the parent's place on that path.
         let is_cheap = tree.without_blocking(&node.volume).filter(|_| !node.volume.is_recorded);
-        let above = is_cheap.and_then(|_| node.fd.status_of(c"..").ok());
+        let above = is_cheap.and_then(|_| node.fd.cached_status_of(c"..").ok());
         let above = above.filter(|it| node.volume.holds(it)).map(|it| node.volume.key(it.inode));
         let parent = tree.index.parent(dir.into()).filter(|&key| Some(key) == above);
         let cached = parent.and_then(|key| tree.nodes.get(key, Moment::now()));
@@ -173,7 +173,7 @@ impl Tree {
         let io_mode = self.without_blocking(&volume)?;
         if volume.is_native()
             && let Some(node) = self.nodes.by_name(dir.key(), name, Moment::now())
-            && let Ok(status) = self.modes.true_status(|| dir.fd.status_of(name))
+            && let Ok(status) = self.modes.true_status(|| dir.fd.cached_status_of(name))
             && volume.holds(&status)
             && status.inode == node.id.inode
         {

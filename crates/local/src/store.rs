@@ -1,9 +1,7 @@
-//! Opening and closing the store, and handing work to its threads.
+//! Opening and closing the store, and handing work to the pool.
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
-use std::thread::JoinHandle;
 use std::{fmt, io};
 
 use pacenfs_os::fs::{FileSystem, PathFd};
@@ -12,20 +10,18 @@ use pacenfs_store::{Caller, Capabilities, Error, Name, Result};
 use super::acting::Acting;
 use super::backend::Backend;
 use super::config::{LocalConfig, Tuning};
-use super::pool::Pool;
 use super::tree::Tree;
-use super::{pool, search, sweeper};
+use super::{search, sweeper};
 
 /// Serves a directory of this machine, and never anything outside it.
 ///
 /// Its ids survive renames and restarts, and other programs may use the directory meanwhile. In a
 /// process of root's it changes files as each caller (on macOS, for root alone); in any other, as
-/// that user for everyone. On Linux it needs `/proc`. It starts a few threads, which dropping it
-/// waits for.
+/// that user for everyone. On Linux it needs `/proc`. All the stores of a process share one pool
+/// of threads. Dropping a store waits for none of them.
 pub struct LocalStore {
     pub(super) backend: Arc<Backend>,
     pub(super) capabilities: Capabilities,
-    sweeper: Option<JoinHandle<()>>,
 }
 
 impl LocalStore {
@@ -62,8 +58,8 @@ impl LocalStore {
         capabilities.max_file_size = file_system.max_file_size();
         capabilities.acts_as = acting.only_user().cloned();
         let backend = Arc::new(Backend::new(tree, acting, config)?);
-        let sweeper = Some(sweeper::start(&backend)?);
-        Ok(Self { backend, capabilities, sweeper })
+        sweeper::attach(&backend);
+        Ok(Self { backend, capabilities })
     }
 
     pub(super) fn tree(&self) -> &Tree {
@@ -76,7 +72,7 @@ impl LocalStore {
         work: impl FnOnce(&Tree) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let backend = Arc::clone(&self.backend);
-        self.backend.reads.run(None, move || work(&backend.tree)).await
+        self.backend.queries.run(None, move || work(&backend.tree)).await
     }
 
     /// The same, for `work` that gives out ids or learns of changes to their files.
@@ -125,13 +121,7 @@ impl LocalStore {
 
 impl Drop for LocalStore {
     fn drop(&mut self) {
-        let Backend { is_closing, reads, changes, syncs, hints, walker, .. } = &*self.backend;
-        is_closing.store(true, SeqCst);
-        if let Some(sweeper) = self.sweeper.take() {
-            sweeper.thread().unpark();
-            pool::join(sweeper);
-        }
-        [reads, changes, syncs, hints, walker].into_iter().for_each(Pool::close);
+        self.backend.close();
     }
 }
 

@@ -1,9 +1,7 @@
 //! Closes idle descriptors: they keep a removed file's space, and block unmounting and execution.
 
-use std::io;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::thread::{self, JoinHandle};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::backend::Backend;
@@ -12,22 +10,24 @@ use super::tree::Tree;
 
 const PERIOD: Duration = Duration::from_millis(250);
 
-pub(super) fn start(backend: &Arc<Backend>) -> io::Result<JoinHandle<()>> {
-    let backend = Arc::clone(backend);
-    thread::Builder::new().name("pacenfs-sweep".into()).spawn(move || {
-        let tree = &backend.tree;
-        tree.wakeup.sweeper.get_or_init(thread::current);
-        while !backend.is_closing() {
-            sweep(&backend);
-            tree.wakeup.is_asleep.store(true, SeqCst);
-            if tree.nodes.is_empty() && tree.writers.is_empty() && tree.snapshots.is_empty() {
-                thread::park();
-            } else {
-                tree.wakeup.is_asleep.store(false, SeqCst);
-                thread::park_timeout(PERIOD);
-            }
+/// Has the store swept from now on, for as long as its caches hold anything.
+pub(super) fn attach(backend: &Arc<Backend>) {
+    let weak = Arc::downgrade(backend);
+    backend.tree.wakeup.order.get_or_init(|| Box::new(move || order_sweep(&weak)));
+}
+
+fn order_sweep(backend: &Weak<Backend>) -> bool {
+    let Some(backend) = backend.upgrade() else { return false };
+    let job = Arc::clone(&backend);
+    let sweep_and_go_on = move || {
+        let tree = &job.tree;
+        tree.wakeup.is_ordered.store(false, SeqCst);
+        sweep(&job);
+        if !(tree.nodes.is_empty() && tree.writers.is_empty() && tree.snapshots.is_empty()) {
+            tree.wakeup.wake();
         }
-    })
+    };
+    backend.sweeps.start_after(PERIOD, sweep_and_go_on).is_ok()
 }
 
 fn sweep(backend: &Arc<Backend>) {

@@ -135,10 +135,10 @@ impl Tree {
     pub(super) fn locate_now(&self, id: FileId) -> Result<Option<Found>> {
         let reach = || {
             let volume = self.volume(id.volume).filter(|volume| !volume.is_recorded)?;
-            let io_mode = self.without_blocking(&self.root.volume)?;
-            let io_mode = if id.volume == 0 { io_mode } else { IoMode::CachedOnly };
+            self.without_blocking(&self.root.volume)?;
             let route = self.index.route(id.into()).filter(|_| volume.is_local())?;
-            self.leap(&route, id.into(), volume, io_mode).ok()?
+            // Even from tmpfs: a file system that hangs may have been mounted on the way.
+            self.leap(&route, id.into(), volume, IoMode::CachedOnly).ok()?
         };
         let trusted_until = self.trust_from_now();
         reach().map(|reached| self.confirm(id, reached, trusted_until)).transpose()
@@ -202,7 +202,10 @@ impl Tree {
         io_mode: IoMode,
     ) -> io::Result<Option<Reached>> {
         let fd = self.root.fd.beneath(route, io_mode)?;
-        let status = self.status(&fd)?;
+        let status = match io_mode {
+            IoMode::CachedOnly => self.modes.true_status(|| fd.cached_status_of(c""))?,
+            IoMode::Wait => self.status(&fd)?,
+        };
         let is_right = volume.holds(&status) && volume.key(status.inode) == key;
         Ok(is_right.then_some(Reached::new(fd, status, volume)))
     }

@@ -144,6 +144,10 @@ impl Volume {
         file.links == 0 && self.is_local()
     }
 
+    pub(super) fn device(&self) -> u64 {
+        self.device
+    }
+
     pub(super) fn key(&self, inode: u64) -> Key {
         Key { inode, volume: self.id }
     }

@@ -22,6 +22,7 @@ use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 
 use super::clock::{Moment, SharedMoment};
+use super::closing::CachedFile;
 use super::usage::Counted;
 use super::volume::Volume;
 
@@ -35,7 +36,7 @@ pub(super) type SyncGuard = OwnedMutexGuard<()>;
 
 pub(super) struct Writer {
     pub id: FileId,
-    pub file: File,
+    pub file: CachedFile,
     /// Whether `file` can only read.
     pub is_parked: bool,
     pub volume: Volume,
@@ -178,7 +179,7 @@ impl Writers {
     fn writer(&self, id: FileId, volume: Volume, file: File) -> Writer {
         Writer {
             id,
-            file,
+            file: CachedFile::new(file, volume),
             is_parked: false,
             volume,
             sync_lock: Arc::default(),

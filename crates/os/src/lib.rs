@@ -15,13 +15,16 @@ pub mod identity;
 #[cfg(feature = "landlock")]
 pub mod landlock;
 pub mod mounts;
+mod path_watch;
 mod poll_timer;
+pub mod poller;
 pub mod record_locks;
 pub mod socket_owner;
 pub mod stream;
 mod waker;
 
 pub use coarse_clock::coarse_milliseconds;
+pub use path_watch::PathWatch;
 pub use poll_timer::PollTimer;
 pub use waker::Waker;
 

@@ -1,8 +1,32 @@
-//! Options that make a TCP stream cheaper. Only speed depends on them, so a refusal is ignored.
+//! A TCP stream's reads and writes, and options that make it cheaper. Only speed depends on the
+//! options, so a refusal is ignored.
 
+use std::io::{self, IoSlice};
 use std::net::IpAddr;
+use std::os::fd::BorrowedFd;
 
 use socket2::SockRef;
+use tokio::io::ReadBuf;
+
+/// Reads into the unfilled part of `buffer`, without zeroing that first.
+pub fn receive(socket: BorrowedFd<'_>, buffer: &mut ReadBuf<'_>) -> io::Result<()> {
+    // SAFETY: the kernel only writes to the room, and has written as many bytes as it says.
+    unsafe {
+        let len = SockRef::from(&socket).recv(buffer.unfilled_mut())?;
+        buffer.assume_init(len);
+        buffer.advance(len);
+    }
+    Ok(())
+}
+
+/// A peer that has gone makes it fail, and raises no SIGPIPE.
+pub fn send(socket: BorrowedFd<'_>, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+    let socket = SockRef::from(&socket);
+    match slices {
+        [bytes] => socket.send_with_flags(bytes, libc::MSG_NOSIGNAL),
+        _ => socket.send_vectored_with_flags(slices, libc::MSG_NOSIGNAL),
+    }
+}
 
 /// Makes the socket readable only once it has `bytes`, has ended, or can take no more. Lowering
 /// that to what has already come wakes its poller, since Linux 4.18.

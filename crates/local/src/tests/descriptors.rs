@@ -23,7 +23,7 @@ async fn idle_descriptors_are_closed_and_again_after_the_next_use() {
         it.write(file, 0, b"data").await.unwrap();
         assert_eq!(it.text(file).await, "data");
         eventually("all are closed", async || it.open_descriptors() == 0).await;
-        // Long enough for the sweeper to fall asleep for good.
+        // Long enough for the last sweep to end.
         tokio::time::sleep(Duration::from_millis(300)).await;
     }
 }
@@ -124,8 +124,7 @@ fn sleeps_by_thread() -> Vec<String> {
 }
 
 fn is_store_thread(line: &str) -> bool {
-    let kind = line.strip_prefix("Name:\tpacenfs-");
-    kind.is_some_and(|kind| ["read", "change", "sync", "hint", "walk", "sweep"].contains(&kind))
+    line == "Name:\tpacenfs-pool"
 }
 
 #[tokio::test]
@@ -138,7 +137,7 @@ async fn threads_sleep_when_idle_and_end_with_the_store() {
     use_many_files(&it, 3).await;
     it.local.commit(&it.caller, it.root, ByteRange::ALL).await.unwrap();
     assert_eq!(it.try_stat(FileId::new(0)).await, Err(Error::Stale));
-    assert!(sleeps_by_thread().len() >= 4);
+    assert!(!sleeps_by_thread().is_empty());
     eventually("no thread wakes", async || {
         let before = sleeps_by_thread();
         tokio::time::sleep(Duration::from_millis(600)).await;

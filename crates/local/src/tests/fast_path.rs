@@ -6,6 +6,7 @@ use super::*;
 
 async fn on_the_spot<T>(it: &Fixture, call: impl AsyncFn() -> Result<T>) -> Result<T> {
     // Without threads, whatever is not answered on the spot is refused.
+    it.local.backend.queries.close();
     it.local.backend.reads.close();
     // The kernel may decline any one cached lookup, for instance during a rename elsewhere.
     for _ in 0..100 {
@@ -61,7 +62,7 @@ async fn on_tmpfs_writes_need_no_thread_either() {
         retentive(),
     );
     let file = it.file("f").await;
-    it.local.backend.changes.close();
+    it.local.backend.writes.close();
     assert_eq!(on_the_spot(&it, async || it.write(file, 0, b"data").await).await, Ok(4));
     let data = on_the_spot(&it, async || it.local.read(&it.caller, file, 0, 9).await).await;
     assert_eq!(data.unwrap(), "data");

@@ -99,7 +99,13 @@ impl Fixture {
     fn restart(self, meanwhile: impl FnOnce(&Path)) -> Self {
         let Self { subject, local, config, top } = self;
         let tuning = local.tree().tuning;
+        let backend = Arc::clone(&local.backend);
         drop((subject, local));
+        // A job that is still running would outlive the store, as it cannot outlive a process.
+        while Arc::strong_count(&backend) > 1 {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        drop(backend);
         meanwhile(&top.path().join("export"));
         Self::within(top, config, tuning)
     }

@@ -1,69 +1,91 @@
-//! A job that blocks holds up no other.
+//! What hangs holds up nothing else.
 
+use std::io::Write;
+use std::net::{TcpListener, TcpStream};
+use std::os::fd::OwnedFd;
 use std::sync::mpsc;
 
-use futures_util::future::join_all;
-use pacenfs_store::Error;
+use pacenfs_os::fs::Family;
+use pacenfs_store::{ByteRange, NewFile};
+use tokio::sync::oneshot;
 
 use super::*;
-use crate::acting::Acting;
+use crate::backend::{Backend, THREADS};
 use crate::pool::Pool;
 
-fn pool(max_threads: usize, hand_off_after: Duration) -> Pool {
-    Pool::new("test", max_threads, hand_off_after, &Arc::new(Acting::detect().unwrap()))
-}
-
-#[tokio::test]
-async fn work_queued_behind_blocked_jobs_still_runs() {
-    for hand_off_after in [Duration::ZERO, Duration::from_micros(200), Duration::from_millis(20)] {
-        let pool = pool(4, hand_off_after);
-        let (releases, blocked): (Vec<_>, Vec<_>) = (0..3)
-            .map(|_| {
-                let (release, gate) = mpsc::channel::<()>();
-                (release, pool.run(None, move || Ok(gate.recv())))
-            })
-            .unzip();
-        let quick = tokio::time::timeout(Duration::from_secs(60), pool.run(None, || Ok(7))).await;
-        drop(releases);
-        assert_eq!(quick, Ok(Ok(7)));
-        assert!(join_all(blocked).await.iter().all(Result::is_ok));
-        pool.close();
+/// Hangs `count` jobs until the result is dropped. Like the store's own, they hold the backend.
+async fn hang(it: &Fixture, pool: fn(&Backend) -> &Pool, count: usize) -> Vec<mpsc::Sender<()>> {
+    let mut releases = Vec::new();
+    for _ in 0..count {
+        let ((release, gate), (begin, has_begun)) = (mpsc::channel(), oneshot::channel());
+        let backend = Arc::clone(&it.local.backend);
+        let job = move || drop((begin.send(()), gate.recv(), backend));
+        pool(&it.local.backend).start(job).unwrap();
+        in_time(has_begun).await.unwrap();
+        releases.push(release);
     }
+    releases
+}
+
+async fn in_time<T>(work: impl Future<Output = T>) -> T {
+    tokio::time::timeout(Duration::from_secs(60), work).await.expect("it is held up")
+}
+
+async fn make_and_sync(it: &Fixture, text: &str) {
+    let dir = in_time(it.make(it.root, text, NewFile::Directory)).await.unwrap();
+    in_time(it.local.commit(&it.caller, dir, ByteRange::ALL)).await.unwrap();
+    in_time(it.local.space(&it.caller, dir)).await.unwrap();
 }
 
 #[tokio::test]
-async fn a_result_does_not_wait_for_the_jobs_behind_it() {
-    // So patient that nothing but the watching thread can hand the result over.
-    let pool = pool(2, Duration::from_secs(3600));
-    let blocked_job = || {
-        let (release, gate) = mpsc::channel::<()>();
-        (release, pool.run(None, move || Ok(gate.recv())))
-    };
-    let (release_first, first) = blocked_job();
-    let behind = [(); 4].map(|()| blocked_job());
-    drop(release_first);
-    let first = tokio::time::timeout(Duration::from_secs(60), first).await;
-    drop(behind);
-    assert!(first.is_ok());
-    pool.close();
+async fn hung_reads_and_writes_hold_up_no_other_kind_of_call() {
+    let it = Fixture::new(usual());
+    let _writes = hang(&it, |backend| &backend.writes, THREADS).await;
+    let _reads = hang(&it, |backend| &backend.reads, THREADS).await;
+    make_and_sync(&it, "new").await;
 }
 
 #[tokio::test]
-async fn every_job_runs_on_no_more_threads_than_allowed() {
-    let pool = pool(3, Duration::from_micros(200));
-    let mut threads = std::collections::HashSet::new();
-    for burst in 0..200 {
-        let jobs = (0..burst % 17).map(|_| pool.run(None, || Ok(std::thread::current().id())));
-        threads.extend(join_all(jobs).await.into_iter().map(Result::unwrap));
-    }
-    assert!(threads.len() <= 3);
-    pool.close();
+async fn hung_changes_hold_up_no_write_and_no_other_store() {
+    let (it, other) = (Fixture::new(usual()), Fixture::new(usual()));
+    let file = it.planted("f").await;
+    let _changes = hang(&it, |backend| &backend.changes, THREADS).await;
+    assert_eq!(in_time(it.write(file, 0, b"data")).await, Ok(4));
+    make_and_sync(&other, "new").await;
 }
 
 #[tokio::test]
-async fn a_panic_fails_only_its_own_job() {
-    let pool = pool(1, Duration::ZERO);
-    assert_eq!(pool.run::<(), _>(None, || panic!("on purpose")).await, Err(Error::Io));
-    assert_eq!(pool.run(None, || Ok(1)).await, Ok(1));
-    pool.close();
+async fn a_store_is_dropped_while_its_job_hangs_and_let_go_when_that_ends() {
+    let it = Fixture::new(usual());
+    let release = hang(&it, |backend| &backend.syncs, 1).await;
+    let backend = Arc::downgrade(&it.local.backend);
+    in_time(tokio::task::spawn_blocking(|| drop(it))).await.unwrap();
+    assert!(backend.strong_count() > 0);
+    drop(release);
+    eventually("it is let go", async || backend.strong_count() == 0).await;
+}
+
+/// A descriptor whose `close` waits for its peer, as one on FUSE does, and that peer.
+fn lingering() -> (fs::File, TcpStream) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut socket = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    socket.set_nonblocking(true).unwrap();
+    while socket.write(&[0; 1 << 16]).is_ok() {}
+    rustix::net::sockopt::set_socket_linger(&socket, Some(Duration::from_secs(90))).unwrap();
+    (OwnedFd::from(socket).into(), listener.accept().unwrap().0)
+}
+
+#[tokio::test]
+async fn a_store_is_dropped_though_its_remote_files_do_not_close() {
+    let it = Fixture::new(retentive());
+    let (id, tree) = (it.planted("f").await, it.local.tree());
+    let mut remote = tree.root.volume;
+    remote.family = Family::Fuse;
+    let ((written, _peer), (read, _other_peer)) = (lingering(), lingering());
+    tree.writers.insert(id, remote, written);
+    let (fd, until) = (tree.root.fd.again().unwrap(), tree.trust_from_now());
+    let node = Arc::new(crate::node::Node::new(id, tree.root.kind, remote, fd, until));
+    node.reader.get_or_init(|| read);
+    tree.nodes.insert(&node);
+    in_time(tokio::task::spawn_blocking(|| drop((node, it)))).await.unwrap();
 }

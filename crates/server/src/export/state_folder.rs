@@ -129,11 +129,12 @@ impl StateFolder {
 
     /// Puts back what is missing, and then has `refill` do the same.
     ///
-    /// It takes no folder that was another server's: that one may only be restarting.
-    pub fn restore(&self, refill: impl FnOnce() -> io::Result<()>) {
+    /// It takes no folder that was another server's: that one may only be restarting. Returns
+    /// false if it failed, and should be tried again.
+    pub fn restore(&self, refill: impl FnOnce() -> io::Result<()>) -> bool {
         let mut held = self.held.lock();
         if held.locked.is_none() {
-            return;
+            return true;
         }
         let restored = self.put_back(&mut held).and_then(|()| {
             if !std::mem::take(&mut held.needs_refill) {
@@ -147,6 +148,7 @@ impl StateFolder {
         if let Some(error) = failure.filter(|error| before != Some(error.kind())) {
             tracing::error!("cannot restore the state directory {:?}: {error}", self.path);
         }
+        held.logged_failure.is_none()
     }
 
     fn put_back(&self, held: &mut Held) -> io::Result<()> {

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use pacenfs_os::PathWatch;
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::set::{Exports, WeakExports};
 use super::state_folder::StateFolders;
 
-const CHECK_EVERY: Duration = Duration::from_secs(1);
+/// How long after a change the directories are checked, and how often where none can be watched.
+const CHECK_AFTER: Duration = Duration::from_millis(500);
 
 /// Dropping it leaves the directories to the next server.
 pub(crate) struct StateKeeper {
@@ -26,7 +28,9 @@ impl StateKeeper {
     }
 
     pub async fn restore_now(&self) {
-        restore(&self.exports).await;
+        if let Some(exports) = self.exports.upgrade() {
+            spawn_blocking(move || restore(&exports)).await.ok();
+        }
     }
 }
 
@@ -38,24 +42,45 @@ impl Drop for StateKeeper {
 }
 
 async fn keep(exports: WeakExports, mut changes: watch::Receiver<()>) -> Option<()> {
+    let mut watch: Option<PathWatch> = None;
     loop {
-        if exports.upgrade()?.table().all().any(|export| export.state.is_some()) {
-            tokio::time::sleep(CHECK_EVERY).await;
-            restore(&exports).await;
-        } else {
+        changes.mark_unchanged();
+        if watch.is_none() && exports.upgrade()?.table().all().all(|it| it.state.is_none()) {
             changes.changed().await.ok()?;
+            continue;
+        }
+        tokio::time::sleep(CHECK_AFTER).await;
+        let exports = exports.upgrade()?;
+        let check = move || {
+            drop(watch);
+            watch_and_restore(&exports)
+        };
+        watch = spawn_blocking(check).await.ok()?;
+        if let Some(watch) = &watch {
+            tokio::select! {
+                () = watch.changed() => {}
+                changed = changes.changed() => changed.ok()?,
+            }
         }
     }
 }
 
-async fn restore(exports: &WeakExports) -> Option<()> {
-    let exports = exports.upgrade()?;
-    let restore_all = move || {
-        for export in exports.table().all() {
-            if let Some(folder) = &export.state {
-                folder.restore(|| export.given.open_state(folder.path()));
-            }
+/// Watches first, so that no removal is missed. `None` if the directories must be checked again.
+fn watch_and_restore(exports: &Exports) -> Option<PathWatch> {
+    let table = exports.table();
+    let folders = table.all().filter_map(|export| Some(export.state.as_ref()?.path().to_owned()));
+    let watch = PathWatch::new(&[], &Vec::from_iter(folders));
+    let is_restored = restore(exports);
+    watch.ok().filter(|_| is_restored)
+}
+
+/// Returns whether all are whole.
+fn restore(exports: &Exports) -> bool {
+    let mut are_whole = true;
+    for export in exports.table().all() {
+        if let Some(folder) = &export.state {
+            are_whole &= folder.restore(|| export.given.open_state(folder.path()));
         }
-    };
-    tokio::task::spawn_blocking(restore_all).await.ok()
+    }
+    are_whole
 }

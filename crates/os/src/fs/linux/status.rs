@@ -22,7 +22,17 @@ impl PathFd {
 
     /// The status of this directory's entry `name`, or of the file itself if that is empty.
     pub fn status_of(&self, name: impl Arg) -> io::Result<Status> {
-        let flags = AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
+        self.statx(name, AtFlags::empty())
+    }
+
+    /// Like [`status_of`](Self::status_of), but never asks the server of a FUSE or network file
+    /// system that turns out to be mounted there. What it says of such a file may be old.
+    pub fn cached_status_of(&self, name: impl Arg) -> io::Result<Status> {
+        self.statx(name, AtFlags::STATX_DONT_SYNC)
+    }
+
+    fn statx(&self, name: impl Arg, more: AtFlags) -> io::Result<Status> {
+        let flags = AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT | more;
         let raw = fs::statx(self, name, flags, StatxFlags::BASIC_STATS | StatxFlags::BTIME)?;
         let time = |time: StatxTimestamp| (time.tv_sec, time.tv_nsec);
         Ok(Status {

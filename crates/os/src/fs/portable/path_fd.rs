@@ -200,6 +200,12 @@ impl PathFd {
         status_at(self.as_directory()?, name)
     }
 
+    /// There is no way to ask only the cache here.
+    pub fn cached_status_of(&self, name: impl Arg) -> io::Result<Status> {
+        let name = name.as_cow_c_str()?;
+        if name.is_empty() { self.status() } else { self.status_of(&*name) }
+    }
+
     /// The handle of this directory's entry `name`, or of the file itself if that is empty.
     pub fn handle_of(&self, name: impl Arg, kind: HandleKind) -> io::Result<KernelHandle> {
         let name = name.as_cow_c_str()?;

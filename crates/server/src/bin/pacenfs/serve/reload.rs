@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use pacenfs::Exports;
+use pacenfs_os::PathWatch;
 use pacenfs_os::mounts::MountWatch;
 use parking_lot::Mutex;
 use tokio::signal::unix::Signal;
@@ -19,7 +20,8 @@ use super::{confinement, links};
 use crate::config::{Config, Loader, Report};
 use crate::systemd;
 
-const CHECK_PATHS_EVERY: Duration = Duration::from_millis(500);
+/// How long after a change the paths are checked, and how often where they cannot be watched.
+const CHECK_PATHS_AFTER: Duration = Duration::from_millis(500);
 
 /// How long a reload may hold up the next. It may be stuck on the very disk that the next drops.
 const SUPERSEDE_AFTER: Duration = Duration::from_secs(2);
@@ -223,17 +225,28 @@ impl Reloader {
 /// The positions of the exports whose paths no longer lead to their directories, or `None` once the
 /// runtime is stopping. A disk that hangs holds up this, but no reload.
 async fn wait_for_displaced(opened: &[Opened]) -> Option<Vec<usize>> {
-    if opened.iter().all(|one| one.config.directory().is_none()) {
+    let paths = Vec::from_iter(opened.iter().filter_map(|one| one.config.directory()));
+    if paths.is_empty() {
         return std::future::pending().await;
     }
+    let mut watch: Option<PathWatch> = None;
     loop {
-        tokio::time::sleep(CHECK_PATHS_EVERY).await;
+        tokio::time::sleep(CHECK_PATHS_AFTER).await;
         let tests: Vec<_> = opened.iter().map(Opened::is_displaced).collect();
-        let find = move || Vec::from_iter((0..tests.len()).filter(|&index| tests[index]()));
-        let displaced = tokio::task::spawn_blocking(find).await.ok()?;
+        let paths: Vec<_> = paths.iter().map(|&path| path.to_owned()).collect();
+        let find = move || {
+            drop(watch);
+            // First, so that no change is missed.
+            let watch = PathWatch::new(&paths, &[]).ok();
+            let displaced = Vec::from_iter((0..tests.len()).filter(|&index| tests[index]()));
+            (watch.filter(|_| displaced.is_empty()), displaced)
+        };
+        let displaced;
+        (watch, displaced) = tokio::task::spawn_blocking(find).await.ok()?;
         if !displaced.is_empty() {
             return Some(displaced);
         }
+        OptionFuture::from(watch.as_ref().map(PathWatch::changed)).await;
     }
 }
 
