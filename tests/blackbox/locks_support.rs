@@ -86,7 +86,19 @@ pub struct Locker {
 
 impl Locker {
     pub fn new(machine: &Machine, server: SocketAddr, transport: Transport, file: Fh) -> Self {
-        let rpc = Client::connect_from((machine.address, 0).into(), server, transport);
+        Self::over(
+            Client::connect_from((machine.address, 0).into(), server, transport),
+            server,
+            file,
+        )
+    }
+
+    /// One that cannot be called back.
+    pub fn without_machine(server: SocketAddr, file: Fh) -> Self {
+        Self::over(Client::connect(server, Transport::Tcp), server, file)
+    }
+
+    fn over(rpc: Client, server: SocketAddr, file: Fh) -> Self {
         Self { rpc, file, name: "client", svid: 1, state: FIRST_BOOT, cookie: *b"abcd", server }
     }
 

@@ -57,4 +57,5 @@ mod site;
 mod state;
 mod stopping;
 mod store_timeout;
+mod stuck;
 mod threads;

@@ -19,6 +19,8 @@ struct Paced {
 impl Paced {
     fn new(adjust: impl FnOnce(&mut PacingConfig)) -> Self {
         let (spy, mut config) = (Spy::new(MemoryStore::new(64 << 20)), PacingConfig::default());
+        // However long the machine takes, held calls must not look stuck.
+        config.stuck_timeout = 100 * DEADLINE;
         adjust(&mut config);
         let server = TestServer::start(builder().export(export(spy.clone())).pacing(config));
         let (nfs, root) = server.mounted(Transport::Tcp);
@@ -108,7 +110,7 @@ fn getattr_passes_reads_that_fill_every_slot() {
 
 #[test]
 fn reads_that_the_store_holds_for_one_client_keep_no_other_out() {
-    let paced = Paced::new(|_| {});
+    let paced = Paced::new(|config| config.stuck_timeout = PacingConfig::default().stuck_timeout);
     let stuck = paced.client(2, Transport::Tcp);
     let gate = paced.spy.hold_first(16, Op::Read);
     paced.start_reads(&stuck, 16, 0);

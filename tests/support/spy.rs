@@ -61,6 +61,8 @@ struct Barrier {
     opened: Semaphore,
     arrivals: AtomicUsize,
     capacity: usize,
+    /// The only files whose calls it holds, if not all.
+    files: Option<Vec<u64>>,
 }
 
 /// Holds calls before they reach the inner store, until it is dropped.
@@ -129,7 +131,17 @@ impl Spy {
     /// Holds the next `count` calls of `op`, and lets later ones pass them.
     #[must_use]
     pub fn hold_first(&self, count: usize, op: Op) -> Gate {
-        let barrier = Barrier { opened: Semaphore::new(0), arrivals: 0.into(), capacity: count };
+        self.gate(op, count, None)
+    }
+
+    /// Holds the calls of `op` on the files with these inode numbers.
+    #[must_use]
+    pub fn hold_files(&self, op: Op, inodes: impl IntoIterator<Item = u64>) -> Gate {
+        self.gate(op, usize::MAX, Some(inodes.into_iter().collect()))
+    }
+
+    fn gate(&self, op: Op, capacity: usize, files: Option<Vec<u64>>) -> Gate {
+        let barrier = Barrier { opened: Semaphore::new(0), arrivals: 0.into(), capacity, files };
         let barrier = Arc::new(barrier);
         self.state().barriers.insert(op, Arc::clone(&barrier));
         Gate(barrier)
@@ -164,6 +176,7 @@ impl Spy {
         self.state().events.push(event);
         let barrier = self.state().barriers.get(&event.op).cloned();
         if let Some(barrier) = barrier
+            && barrier.files.as_ref().is_none_or(|files| files.contains(&event.id.inode))
             && barrier.arrivals.fetch_add(1, Ordering::SeqCst) < barrier.capacity
         {
             barrier.opened.acquire().await.expect_err("a barrier has no permits");

@@ -72,7 +72,7 @@ pub use export::{Clients, Export, Exports, MountRequest, Origin, Rule, Squash, f
 pub use ipnet::IpNet;
 pub use metrics::{CallStats, ClientStats, DrcStats, Histogram, ProcedureStats};
 pub use programs::lock::{LockConfig, LockStats};
-pub use schedule::{LimitTooLow, PacingConfig, PacingMode, PacingStats};
+pub use schedule::{LimitTooLow, PacingConfig, PacingMode, PacingStats, StuckExport, StuckFile};
 pub use server::{
     Builder, DEFAULT_DRC_ENTRIES, DEFAULT_STOP_TIMEOUT, MAX_DRC_ENTRIES, Server, Stats,
 };

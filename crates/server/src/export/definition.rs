@@ -1,5 +1,6 @@
 //! An export as the embedder describes it.
 
+use std::num::{NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use pacenfs_store::{Caller, Store};
 
 use super::clients::Clients;
 use super::origin::Origin;
-use super::rules::Rule;
+use super::rules::{PerSecond, Rule};
 
 /// A store, the paths under which clients mount it, and the rules for those clients.
 ///
@@ -20,6 +21,7 @@ pub struct Export {
     pub(super) store: Arc<dyn Store>,
     pub(super) state_dir: Option<PathBuf>,
     pub(super) rules: Vec<(Clients, Rule)>,
+    pub(super) rate_limits: PerSecond,
     pub(super) acts_as: Option<Caller>,
     pub(super) is_hook_only: bool,
     pub(super) is_withheld: bool,
@@ -42,6 +44,7 @@ impl Export {
             store,
             state_dir: None,
             rules: Vec::new(),
+            rate_limits: PerSecond::default(),
             acts_as: None,
             is_hook_only: false,
             is_withheld: false,
@@ -69,6 +72,19 @@ impl Export {
     /// Serves `clients` under `rule`. The first rule that matches a call applies to it.
     pub fn allow(mut self, clients: Clients, rule: Rule) -> Self {
         self.rules.push((clients, rule));
+        self
+    }
+
+    /// Delays calls so that all clients together read and write no more than this. They share it
+    /// by their [weights](Rule::weight). [`Rule::max_bytes_per_second`] limits each of them.
+    pub fn max_total_bytes_per_second(mut self, bytes: NonZeroU64) -> Self {
+        self.rate_limits.bytes = Some(bytes);
+        self
+    }
+
+    /// The same for the number of NFS calls.
+    pub fn max_total_calls_per_second(mut self, calls: NonZeroU32) -> Self {
+        self.rate_limits.calls = Some(calls);
         self
     }
 

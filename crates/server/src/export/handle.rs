@@ -69,12 +69,18 @@ impl Signer {
         // Compared as one word, so the time taken says nothing of how near a guess was.
         let is_signed =
             self.mac.hash(&handle[..MAC.start]) == u64::from_be_bytes(field(handle, MAC));
-        is_signed.then(|| FileId {
-            volume: u32::from_be_bytes(field(handle, VOLUME)),
-            inode: u64::from_be_bytes(field(handle, INODE)),
-            generation: u32::from_be_bytes(field(handle, GENERATION)),
-        })
+        claimed_file(handle).filter(|_| is_signed)
     }
+}
+
+/// The file that a handle claims, signed or not.
+pub(crate) fn claimed_file(handle: &[u8]) -> Option<FileId> {
+    let handle: &HandleBytes = handle.try_into().ok()?;
+    Some(FileId {
+        volume: u32::from_be_bytes(field(handle, VOLUME)),
+        inode: u64::from_be_bytes(field(handle, INODE)),
+        generation: u32::from_be_bytes(field(handle, GENERATION)),
+    })
 }
 
 fn field<const N: usize>(handle: &HandleBytes, range: Range<usize>) -> [u8; N] {

@@ -86,8 +86,16 @@ pub struct Rule {
 pub(crate) struct Share {
     #[default(NonZeroU32::MIN)]
     pub weight: NonZeroU32,
-    pub bytes_per_second: Option<NonZeroU64>,
-    pub calls_per_second: Option<NonZeroU32>,
+    pub client: PerSecond,
+    /// For all clients together. A rule leaves it to its export.
+    pub export: PerSecond,
+}
+
+/// Rate limits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct PerSecond {
+    pub bytes: Option<NonZeroU64>,
+    pub calls: Option<NonZeroU32>,
 }
 
 impl Rule {
@@ -163,15 +171,15 @@ impl Rule {
         self
     }
 
-    /// Delays the calls of a client address that reads and writes more than this.
+    /// Delays the calls of a client address that reads and writes more than this in the export.
     pub fn max_bytes_per_second(mut self, bytes: NonZeroU64) -> Self {
-        self.share.bytes_per_second = Some(bytes);
+        self.share.client.bytes = Some(bytes);
         self
     }
 
-    /// Delays the calls of a client address that makes more than this.
+    /// Delays the calls of a client address that makes more than this to the export.
     pub fn max_calls_per_second(mut self, calls: NonZeroU32) -> Self {
-        self.share.calls_per_second = Some(calls);
+        self.share.client.calls = Some(calls);
         self
     }
 

@@ -59,6 +59,7 @@ impl Served {
             }
         }
         for (clients, rule) in &mut rules {
+            rule.share.export = export.rate_limits;
             rule.is_local = clients.is_local();
             rule.read_only |= backing.capabilities.read_only;
         }

@@ -94,6 +94,14 @@ impl Table {
         self.all.iter().map(|export| &**export)
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = ExportKey> {
+        self.all().map(|export| export.key)
+    }
+
+    pub fn path_of(&self, key: ExportKey) -> Option<String> {
+        self.all().find(|export| export.key == key).map(|export| export.paths[0].to_string())
+    }
+
     /// What to add to the log when no rule allows `client`, if the default rule may be why.
     pub fn local_rule_hint(&self, client: &Client) -> &'static str {
         if !self.has_local_rule || client.account.is_trusted() {
@@ -130,6 +138,11 @@ impl Table {
             }
         }
         otherwise
+    }
+
+    /// The export that a mount of `path` begins in.
+    pub fn place_mount(&self, path: &MountPath, client: &Client) -> Option<ExportKey> {
+        self.nearest(path, client).ok()?.map(|(export, _)| export.key)
     }
 
     /// Succeeds if no export waits for the client's name.

@@ -31,7 +31,8 @@ impl Transport {
         config: &PacingConfig,
         dirty_fraction: impl Fn() -> f32 + Send + Sync + 'static,
     ) -> io::Result<Self> {
-        let admission = Arc::new(AdmissionControl::new(config, Box::new(dirty_fraction)));
+        let admission =
+            AdmissionControl::start(config, dispatcher.clone(), Box::new(dirty_fraction));
         let tcp = Tcp::start(sockets.tcp, dispatcher.clone(), admission.clone(), config)?;
         let udp = Udp::start(sockets.udp, dispatcher, admission.clone(), config)?;
         Ok(Self { admission, tcp, udp })

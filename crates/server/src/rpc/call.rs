@@ -1,6 +1,7 @@
 //! A call that has been admitted, and how it runs.
 
 use std::any::Any;
+use std::net::SocketAddr;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ use super::header::CallHeader;
 use super::peer::Peer;
 use super::program::{Access, Class, Plan, Program};
 use super::reply::{FIXED_REPLY_LEN, Fault, Reply};
+use super::topic::Topic;
 use super::trace;
 use crate::export::{ExportKey, Exports, Share};
 use crate::metrics::{Meter, ProcedureIndex, Timing};
@@ -68,6 +70,14 @@ impl Call {
         self.plan.export
     }
 
+    pub fn topic(&self) -> Topic {
+        self.plan.topic.unwrap_or_else(|| Topic::default().and(self.route.procedure.0))
+    }
+
+    pub fn sender(&self) -> SocketAddr {
+        self.peer.remote
+    }
+
     pub fn share(&self) -> Share {
         if let Access::Allowed(share) = self.plan.access { share } else { Share::default() }
     }
@@ -92,6 +102,17 @@ impl Call {
     /// The most that the reply can take.
     pub fn reply_len(&self) -> usize {
         FIXED_REPLY_LEN + self.plan.reply_data.min(self.peer.max_transfer) as usize
+    }
+
+    /// Tells the client to send the call again later. The cache forgets it, so that it runs then.
+    pub fn put_off(self) -> Reply {
+        let Context { exports, programs, meter, .. } = &*self.context;
+        let (client, table) = (self.peer.client(), exports.table());
+        let request = self.header.request(&self.message, &self.peer, &client, &table);
+        let answer = programs[self.route.program].try_later(&request);
+        meter.start(self.route.procedure, None);
+        meter.end(self.route.procedure, &trace::ended(meter.labels(self.route.procedure), &answer));
+        Reply::new(self.header.xid, answer)
     }
 
     /// Ready at the first poll, unless the store has to wait. A store that panics fails this call.

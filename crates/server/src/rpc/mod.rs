@@ -14,6 +14,7 @@ mod program;
 mod registry;
 mod reply;
 mod request;
+mod topic;
 mod trace;
 
 pub(crate) use self::call::Call;
@@ -25,4 +26,5 @@ pub(crate) use self::program::{
 pub(crate) use self::registry::Registry;
 pub(crate) use self::reply::{Fault, Reply, Results};
 pub(crate) use self::request::Request;
+pub(crate) use self::topic::Topic;
 pub(crate) use crate::export::ExportKey;

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use super::reply::{Fault, Results};
 use super::request::Request;
+use super::topic::Topic;
 use crate::export::{ExportKey, Placement, Share, Undecided};
 
 /// An RPC program, which is served on TCP and UDP alike.
@@ -19,6 +20,11 @@ pub(crate) trait Program: Any + Send + Sync {
     fn serve(&self, request: &Request<'_>) -> impl Future<Output = Result<Results, Fault>> + Send
     where
         Self: Sized;
+
+    /// The answer to a call that is not run, which tells the client to send it again later.
+    fn try_later(&self, _request: &Request<'_>) -> Result<Results, Fault> {
+        Err(Fault::SystemError)
+    }
 
     /// What the trace says that a call is about.
     fn subject<'a>(&self, _request: &Request<'a>) -> Subject<'a> {
@@ -76,6 +82,8 @@ impl Procedure {
 pub(crate) struct Plan {
     pub access: Access,
     pub export: Option<ExportKey>,
+    /// `None` stands for all calls to the procedure.
+    pub topic: Option<Topic>,
     pub class: Class,
     /// The most data, entries or link target that the reply may hold.
     pub reply_data: u32,
@@ -84,7 +92,7 @@ pub(crate) struct Plan {
 impl Plan {
     /// A call that changes nothing and has a short reply.
     pub fn query(access: Access) -> Self {
-        Self { access, export: None, class: Class::Query, reply_data: 0 }
+        Self { access, export: None, topic: None, class: Class::Query, reply_data: 0 }
     }
 
     /// The same for a call on a handle. Without a `placement`, it is denied.

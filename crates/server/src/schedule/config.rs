@@ -66,12 +66,20 @@ pub struct PacingConfig {
     /// How long a connection may stand still with a call half sent or a reply unread. Less frees
     /// its memory sooner, and makes clients on a failing link reconnect more. Default 60 s.
     pub tcp_stall_timeout: Duration,
-    /// Calls of one kind that may always wait on the store at once. Less is fairer to clients with
+    /// Calls of one kind that may always wait on one export's store at once. Less is fairer to clients with
     /// few calls in flight; more lets more writes share a sync from the start. Default 16.
     pub min_running: usize,
-    /// The most calls of one kind that the controller lets wait on the store. More fills a store
+    /// The most calls of one kind that the controller lets wait on one store. More fills a store
     /// of high latency and high parallelism. Default 512.
     pub max_running: usize,
+    /// How long the store may leave a read or a query unanswered before its file counts as stuck.
+    /// Other calls may wait for a sync, and get three times as long. After a twentieth of it, a
+    /// call may lose its slot. Less names a stuck file sooner, and risks telling the clients of a
+    /// slow disk to try again later. Default 2 s.
+    pub stuck_timeout: Duration,
+    /// Memory for calls that the store is late with, and for those that wait behind them. While it
+    /// lasts, they do not count against the bounds of their clients. Default 256 MiB.
+    pub stuck_bytes: usize,
 }
 
 impl Default for PacingConfig {
@@ -91,6 +99,8 @@ impl Default for PacingConfig {
             tcp_stall_timeout: Duration::from_secs(60),
             min_running: 16,
             max_running: 512,
+            stuck_timeout: Duration::from_secs(2),
+            stuck_bytes: 256 * MIB,
         }
     }
 }
@@ -134,6 +144,8 @@ impl PacingConfig {
             ("tcp_idle_timeout", self.tcp_idle_timeout.as_secs().min(1) as usize, 1),
             ("min_running", self.min_running, 1),
             ("max_running", self.max_running, self.min_running),
+            ("stuck_timeout", self.stuck_timeout.as_secs().min(1) as usize, 1),
+            ("stuck_bytes", self.stuck_bytes, 4 * MIB),
         ];
         match minimums.into_iter().find(|&(_, value, least)| value < least) {
             None => Ok(()),

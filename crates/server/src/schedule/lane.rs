@@ -1,6 +1,6 @@
 //! The slots of one class of call, and the queue for them.
 //!
-//! Threads share a lane. Its lock is taken only while calls are queued, and once a tick.
+//! Threads share a lane. Asking whether it has room takes no lock.
 
 use std::num::NonZeroU32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -116,6 +116,25 @@ impl<T> Lane<T> {
             }
         }
         self.fill(state, slot.dequeued.map(|dequeued| dequeued.flow), now)
+    }
+
+    /// Frees a slot whose call has not ended, and so says nothing of the store's speed.
+    pub fn vacate(&self, slot: Slot, now: Duration) -> Starts<T> {
+        self.running.fetch_sub(1, SeqCst);
+        let mut state = self.state.lock();
+        if let Some(dequeued) = slot.dequeued {
+            // No slot is kept for its flow, which has had no reply.
+            state.scheduler.finish(dequeued, 0);
+        }
+        self.fill(state, None, now)
+    }
+
+    /// Drops the queued calls of `flow` that are not wanted.
+    pub fn retain(&self, flow: Flow, is_wanted: impl Fn(&T) -> bool) {
+        let flow = if self.mode == PacingMode::Off { Flow::EVERYONE } else { flow };
+        let mut state = self.state.lock();
+        state.scheduler.retain(flow, |(_, call)| is_wanted(call));
+        self.waiting.store(state.scheduler.len(), SeqCst);
     }
 
     /// Adds this lane's counts to `stats`.

@@ -15,7 +15,7 @@ const BURST: Duration = Duration::from_millis(100);
 const MAX_ACCOUNTS: usize = 16_384;
 
 /// Bytes and calls per second.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Rates {
     pub bytes: Option<NonZeroU64>,
     pub calls: Option<NonZeroU32>,
@@ -31,39 +31,70 @@ impl Rates {
 #[derive(Default)]
 pub(crate) struct RateLimits(HashMap<(IpAddr, Rates), Account>);
 
-/// The times up to which each rate is spent.
 #[derive(Default)]
 struct Account {
-    bytes: Duration,
-    calls: Duration,
+    bytes: Rate,
+    calls: Rate,
 }
 
 impl RateLimits {
     /// Books a call that reads or writes `bytes`, and returns how long it must wait.
     pub fn book(&mut self, client: IpAddr, rates: Rates, bytes: u64, now: Duration) -> Duration {
+        if !rates.is_limited() {
+            return Duration::ZERO;
+        }
         if self.0.len() >= MAX_ACCOUNTS {
-            self.0.retain(|_, account| account.bytes.max(account.calls) > now);
+            self.0.retain(|_, account| account.bytes.0.max(account.calls.0) > now);
             if self.0.len() > MAX_ACCOUNTS / 2 {
                 self.0.clear();
             }
         }
         let account = self.0.entry((client, rates)).or_default();
         // A call without data does not wait for the data before it.
-        let for_bytes = spend(&mut account.bytes, bytes, rates.bytes.filter(|_| bytes > 0), now);
-        for_bytes.max(spend(&mut account.calls, 1, rates.calls.map(NonZeroU64::from), now))
+        let for_bytes = account.bytes.spend(bytes, rates.bytes.filter(|_| bytes > 0), now);
+        for_bytes.max(account.calls.spend(1, rates.calls.map(NonZeroU64::from), now))
+    }
+
+    /// Takes back the booking of a call that will not run.
+    pub fn refund(&mut self, client: IpAddr, rates: Rates, bytes: u64) {
+        if let Some(account) = self.0.get_mut(&(client, rates)) {
+            account.bytes.refund(bytes, rates.bytes);
+            account.calls.refund(1, rates.calls.map(NonZeroU64::from));
+        }
     }
 }
 
-fn spend(
-    spent_until: &mut Duration,
-    amount: u64,
-    per_second: Option<NonZeroU64>,
-    now: Duration,
-) -> Duration {
-    let Some(per_second) = per_second else { return Duration::ZERO };
-    let start = now.max(*spent_until);
-    *spent_until = start + Duration::from_nanos(amount.saturating_mul(1_000_000_000) / per_second);
-    start.saturating_sub(now + BURST)
+/// The time up to which one limit is spent.
+#[derive(Default)]
+pub(super) struct Rate(Duration);
+
+impl Rate {
+    /// When the next call may start.
+    pub fn free_at(&self) -> Duration {
+        self.0.saturating_sub(BURST)
+    }
+
+    /// Books `amount`, and returns how long it must wait.
+    pub fn spend(
+        &mut self,
+        amount: u64,
+        per_second: Option<NonZeroU64>,
+        now: Duration,
+    ) -> Duration {
+        let Some(per_second) = per_second else { return Duration::ZERO };
+        let wait = self.free_at().saturating_sub(now);
+        self.0 = now.max(self.0) + time_for(amount, per_second);
+        wait
+    }
+
+    fn refund(&mut self, amount: u64, per_second: Option<NonZeroU64>) {
+        self.0 =
+            self.0.saturating_sub(per_second.map_or(Duration::ZERO, |it| time_for(amount, it)));
+    }
+}
+
+fn time_for(amount: u64, per_second: NonZeroU64) -> Duration {
+    Duration::from_nanos(amount.saturating_mul(1_000_000_000) / per_second)
 }
 
 #[cfg(test)]

@@ -17,7 +17,7 @@ use foldhash::HashMap;
 
 /// The cost that a turn adds to a deficit: one transfer of 32 KiB. A light client waits for that
 /// much of each other client.
-const QUANTUM: usize = 37 << 10;
+pub(super) const QUANTUM: usize = 37 << 10;
 
 /// The most deficit that a member may bring back to the ring, after it had calls only in the store.
 const MAX_DEFICIT: usize = 8 * QUANTUM;
@@ -40,6 +40,10 @@ pub(crate) struct Flow {
 impl Flow {
     /// The one queue of the classic server.
     pub const EVERYONE: Self = Self { address: IpAddr::V4(Ipv4Addr::UNSPECIFIED), port: 0 };
+
+    pub fn address(self) -> IpAddr {
+        self.address
+    }
 }
 
 impl From<SocketAddr> for Flow {
@@ -143,7 +147,24 @@ impl<T> Scheduler<T> {
                 self.kept.push_back(Dequeued { flow, number: self.turns });
             }
         }
-        if queue.running == 0 && queue.calls.is_empty() {
+        self.forget_if_idle(flow);
+    }
+
+    /// Drops the waiting calls of `flow` that are not wanted.
+    pub fn retain(&mut self, flow: Flow, is_wanted: impl Fn(&T) -> bool) {
+        let Some(client) = self.clients.get(flow.address) else { return };
+        let Some(queue) = client.get(flow.port) else { return };
+        self.len -= queue.calls.len();
+        queue.calls.retain(|(_, call)| is_wanted(call));
+        self.len += queue.calls.len();
+        client.charge(flow.port, 0);
+        self.clients.charge(flow.address, 0);
+        self.forget_if_idle(flow);
+    }
+
+    fn forget_if_idle(&mut self, flow: Flow) {
+        let Some(client) = self.clients.get(flow.address) else { return };
+        if client.get(flow.port).is_some_and(|queue| queue.running == 0 && !queue.is_waiting()) {
             client.members.remove(&flow.port);
             if client.members.is_empty() {
                 self.clients.members.remove(&flow.address);

@@ -225,13 +225,14 @@ impl<S: Stream> Connection<S> {
         if call.is_from_allowed_client() {
             self.control.note_allowed_call();
         }
-        if let Some(answer) = self.in_flight.start(call, self.reader.peer.remote) {
+        if let Some(answer) = self.in_flight.start(call) {
             self.send(answer);
         }
     }
 
     fn send(&mut self, answer: Answer) {
         if self.stream.is_some() {
+            self.timers.silence.note_reply();
             self.outbox.push(answer.reply, answer.estimate);
         }
     }
@@ -246,6 +247,8 @@ impl<S: Stream> Connection<S> {
             self.fail("it stands still");
         } else if self.is_idle(cx) {
             self.fail("it is idle");
+        } else if self.has_been_left(cx) && self.in_flight.drop_queued() {
+            self.fail("its client has gone");
         } else {
             if let Some(stream) = &self.stream {
                 self.reader.wake_for_whole_fragment(stream, self.timers.stall.has_seen_pause());
@@ -268,8 +271,24 @@ impl<S: Stream> Connection<S> {
         self.timers.stall.has_expired(timeout, self.is_stopping, self.account.rivals(), cx)
     }
 
+    /// Whether the client has hung up on calls that may be queued. If it is not being read, no read
+    /// will say so.
+    fn has_been_left(&mut self, cx: &mut Context<'_>) -> bool {
+        let is_in_doubt =
+            self.in_flight.may_have_queued() && self.stream.is_some() && !self.is_stopping;
+        if !is_in_doubt || self.reader.is_open() && !self.is_readable(cx) {
+            self.timers.silence.reset();
+            return false;
+        }
+        self.timers.silence.has_expired(cx) && self.stream.as_ref().is_some_and(S::has_hung_up)
+    }
+
     fn is_idle(&mut self, cx: &mut Context<'_>) -> bool {
-        if !self.reader.is_open() || self.calls() > 0 || self.held() > 0 {
+        if !self.reader.is_open()
+            || self.calls() > 0
+            || self.held() > 0
+            || !self.in_flight.is_empty()
+        {
             self.timers.idle.reset();
             return false;
         }
@@ -290,9 +309,9 @@ impl<S: Stream> Connection<S> {
         self.reader.close();
         (self.reader.records, self.outbox) = (Records::default(), Outbox::default());
         self.in_flight.unfollow_all();
-        // A resend on a newer connection may already be merged with it.
+        self.in_flight.drop_queued();
         if let Some(call) = self.next.take() {
-            self.start(call);
+            self.in_flight.start_if_resent(call);
         }
     }
 

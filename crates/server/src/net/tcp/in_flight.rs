@@ -2,9 +2,10 @@
 //!
 //! A call ends in one of three places. Most end at their first poll. One that then waits for the
 //! store is polled on by the connection's task. One that had to queue runs in a task of its own,
-//! and its reply comes through a channel. Closing the connection cancels none of them.
+//! and its reply comes through a channel. Closing the connection cancels none that has started.
+//!
+//! A call that has been set aside counts no longer, and its reply too comes through the channel.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
@@ -14,7 +15,7 @@ use tokio::sync::mpsc;
 use super::redirects::{ConnectionId, Delivery, DeliverySender, Started};
 use super::resumed::Resumed;
 use super::services::Services;
-use crate::net::admission::Unfinished;
+use crate::net::admission::{Recipient, Unfinished};
 use crate::rpc::{Call, Reply};
 
 /// A reply that is ready to be sent.
@@ -27,9 +28,13 @@ pub(super) struct Answer {
 pub(super) struct InFlight {
     services: Arc<Services>,
     id: ConnectionId,
+    /// With those that have been set aside.
+    unended: usize,
     running: usize,
     running_bytes: usize,
-    resumed: Resumed<(Started, Reply)>,
+    /// Some call has had to queue since all were last known to have started.
+    may_have_queued: bool,
+    resumed: Resumed<Option<(Started, Reply)>>,
     /// Dropped after the last call has started, so that `deliveries` ends with the last reply.
     sender: Option<DeliverySender>,
     deliveries: mpsc::UnboundedReceiver<Delivery>,
@@ -39,9 +44,29 @@ impl InFlight {
     pub fn new(services: Arc<Services>, id: ConnectionId) -> Self {
         let (sender, deliveries) = mpsc::unbounded_channel();
         let (sender, resumed) = (Some(sender), Resumed::new());
-        Self { services, id, running: 0, running_bytes: 0, resumed, sender, deliveries }
+        Self {
+            services,
+            id,
+            unended: 0,
+            running: 0,
+            running_bytes: 0,
+            may_have_queued: false,
+            resumed,
+            sender,
+            deliveries,
+        }
     }
 
+    pub fn may_have_queued(&self) -> bool {
+        self.may_have_queued && !self.is_empty()
+    }
+
+    /// Whether every call has ended, also those that were set aside.
+    pub fn is_empty(&self) -> bool {
+        self.unended == 0
+    }
+
+    /// The calls that count against the connection's bounds.
     pub fn running(&self) -> usize {
         self.running
     }
@@ -57,27 +82,53 @@ impl InFlight {
     }
 
     /// Returns the answer if the call ends at once.
-    pub fn start(&mut self, call: Call, from: SocketAddr) -> Option<Answer> {
+    pub fn start(&mut self, call: Call) -> Option<Answer> {
         let (message_len, reply_len) = (call.message_len(), call.reply_len());
-        let started = Started { call: call.fingerprint(), message_len, reply_len };
+        let started =
+            Started { is_counted: true, call: call.fingerprint(), message_len, reply_len };
         let admission = &self.services.admission;
         let unfinished = match admission.try_run(call) {
             Ok(reply) => return Some(self.answer(&started, reply)),
             Err(unfinished) => unfinished,
         };
+        self.unended += 1;
         self.running += 1;
         self.running_bytes += message_len + reply_len;
-        if let Unfinished::Running(class, running) = unfinished {
-            let rest = admission.resume(class, running);
-            self.resumed.push(async move { (started, rest.await) });
+        let sender = self.sender.clone().expect("it outlives the last call's start");
+        let recipient = Box::new(Courier { connection: self.id, started, sender });
+        if let Unfinished::Running(running) = unfinished {
+            let rest = admission.resume(running, recipient);
+            self.resumed.push(async move { Some((started, rest.await?)) });
         } else {
-            let sender = self.sender.clone().expect("it outlives the last call's start");
-            admission.finish(unfinished, from, move |reply| {
-                // It fails only when the server has been dropped.
-                sender.send(Delivery::Finished(started, reply)).ok();
-            });
+            self.may_have_queued = true;
+            admission.finish(unfinished, recipient);
         }
         None
+    }
+
+    /// Drops `next`, unless a resend on a newer connection has merged with it.
+    pub fn start_if_resent(&mut self, next: Call) {
+        let resent =
+            |is_followed: &dyn Fn(_) -> bool| is_followed(next.fingerprint()).then_some(next);
+        if let Some(call) = self.services.redirects.while_frozen(resent) {
+            self.start(call);
+        }
+    }
+
+    /// Does the same with the calls that are queued, and returns whether it dropped any.
+    pub fn drop_queued(&mut self) -> bool {
+        if !std::mem::take(&mut self.may_have_queued) || self.is_empty() {
+            return false;
+        }
+        let Services { admission, redirects, .. } = &*self.services;
+        let mut dropped = redirects.while_frozen(|is_followed| {
+            admission.withdraw(self.id.0, |call| is_followed(call.fingerprint()))
+        });
+        self.unended -= dropped.len();
+        dropped.iter_mut().for_each(|recipient| recipient.set_aside());
+        // Those that were kept may have been resent on this very connection.
+        self.may_have_queued = !dropped.is_empty();
+        !dropped.is_empty()
     }
 
     /// Asks for the reply to a running call that this connection has sent again. Returns false if
@@ -102,22 +153,39 @@ impl InFlight {
     }
 
     pub fn next_resumed(&mut self, cx: &mut Context<'_>) -> Option<Answer> {
-        let (started, reply) = self.resumed.next_ended(cx)?;
-        Some(self.end(&started, reply))
+        loop {
+            if let Some((started, reply)) = self.resumed.next_ended(cx)? {
+                return Some(self.end(&started, reply));
+            }
+        }
     }
 
     /// Ready with `None` once it is closed and no other task owes it a reply.
     pub fn poll_delivered(&mut self, cx: &mut Context<'_>) -> Poll<Option<Answer>> {
-        Poll::Ready(ready!(self.deliveries.poll_recv(cx)).map(|delivery| match delivery {
-            Delivery::Finished(started, reply) => self.end(&started, reply),
-            Delivery::Forwarded(reply) => Answer { reply, estimate: 0 },
-        }))
+        while let Some(delivery) = ready!(self.deliveries.poll_recv(cx)) {
+            return Poll::Ready(Some(match delivery {
+                Delivery::Finished(started, reply) => self.end(&started, reply),
+                Delivery::Forwarded(reply) => Answer { reply, estimate: 0 },
+                Delivery::Released(started) => {
+                    self.release(&started);
+                    continue;
+                }
+            }));
+        }
+        Poll::Ready(None)
     }
 
     fn end(&mut self, started: &Started, reply: Reply) -> Answer {
-        self.running -= 1;
-        self.running_bytes -= started.message_len + started.reply_len;
+        self.unended -= 1;
+        self.release(started);
         self.answer(started, reply)
+    }
+
+    fn release(&mut self, started: &Started) {
+        if started.is_counted {
+            self.running -= 1;
+            self.running_bytes -= started.message_len + started.reply_len;
+        }
     }
 
     fn answer(&self, started: &Started, reply: Reply) -> Answer {
@@ -129,5 +197,28 @@ impl InFlight {
 impl Drop for InFlight {
     fn drop(&mut self) {
         self.unfollow_all();
+        self.drop_queued();
+    }
+}
+
+/// Takes the news of one call to its connection. Sending fails only when the server has been dropped.
+struct Courier {
+    connection: ConnectionId,
+    started: Started,
+    sender: DeliverySender,
+}
+
+impl Recipient for Courier {
+    fn set_aside(&mut self) {
+        self.sender.send(Delivery::Released(self.started)).ok();
+        self.started.is_counted = false;
+    }
+
+    fn deliver(self: Box<Self>, reply: Reply) {
+        self.sender.send(Delivery::Finished(self.started, reply)).ok();
+    }
+
+    fn connection(&self) -> Option<u64> {
+        Some(self.connection.0)
     }
 }

@@ -12,7 +12,7 @@ use crate::rpc::Reply;
 
 /// Later connections have greater ids.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct ConnectionId(u64);
+pub(super) struct ConnectionId(pub u64);
 
 impl ConnectionId {
     pub fn next(self) -> Self {
@@ -27,11 +27,16 @@ pub(super) type DeliverySender = mpsc::UnboundedSender<Delivery>;
 pub(super) enum Delivery {
     /// To a call that this connection started.
     Finished(Started, Reply),
+    /// No reply yet: a call that it started has been set aside, or dropped.
+    Released(Started),
     /// To a call that it sent again, and that an older connection started.
     Forwarded(Reply),
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Started {
+    /// It counts against the connection's bounds.
+    pub is_counted: bool,
     pub call: Fingerprint,
     pub message_len: usize,
     pub reply_len: usize,
@@ -68,6 +73,13 @@ impl Redirects {
         if self.len.load(Relaxed) > 0 {
             self.change(|table| table.retain(|_, &mut (other, _)| other != id));
         }
+    }
+
+    /// Lets `drop_calls` ask whether a connection waits for a call's reply. Meanwhile none can begin
+    /// to, so a copy of a dropped call finds it gone, and runs in its place.
+    pub fn while_frozen<T>(&self, drop_calls: impl FnOnce(&dyn Fn(Fingerprint) -> bool) -> T) -> T {
+        let table = self.table.lock();
+        drop_calls(&|call| table.contains_key(&call))
     }
 
     /// Copies the reply to a call that `origin` ran to any other connection that asked for it.

@@ -3,9 +3,11 @@
 use std::mem::MaybeUninit;
 use std::task::Context;
 
+use futures_util::FutureExt;
 use socket2::SockRef;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, Interest, Ready};
 use tokio::net::TcpStream;
+use tokio::task::unconstrained;
 
 use crate::rpc::Peer;
 
@@ -24,6 +26,11 @@ pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin {
         true
     }
 
+    /// Whether the client has closed its end, or reset the stream, behind whatever is still unread.
+    fn has_hung_up(&self) -> bool {
+        false
+    }
+
     /// The new peer, if the last read proved who it is, as the end of a handshake does. Every byte
     /// of that read, and of later ones, must come from that peer.
     fn take_identified_peer(&mut self) -> Option<Peer> {
@@ -32,6 +39,11 @@ pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin {
 }
 
 impl Stream for TcpStream {
+    fn has_hung_up(&self) -> bool {
+        let ready = unconstrained(self.ready(Interest::READABLE)).now_or_never();
+        ready.is_some_and(|ready| ready.is_ok_and(Ready::is_read_closed))
+    }
+
     fn may_be_readable(&self, cx: &mut Context<'_>) -> bool {
         self.poll_read_ready(cx).is_ready()
     }

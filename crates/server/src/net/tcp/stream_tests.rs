@@ -98,7 +98,7 @@ impl Client {
         let builder = Server::builder().listen((Ipv4Addr::LOCALHOST, 0).into());
         let server = builder.export(export).start().await.unwrap();
         let config = PacingConfig::default();
-        let admission = Arc::new(AdmissionControl::new(&config, Box::new(|| 0.0)));
+        let admission = AdmissionControl::start(&config, server.dispatcher(), Box::new(|| 0.0));
         let services = Arc::new(Services::new(server.dispatcher(), admission, config));
         let ((pipe, bytes), identified) = (tokio::io::duplex(PIPE_BYTES), Arc::default());
         let stream = Pipe { bytes: BufWriter::new(bytes), identified: Arc::clone(&identified) };

@@ -27,6 +27,7 @@ pub(super) struct Timers {
     slowed: Option<Duration>,
     pub stall: StallTimer,
     pub idle: IdleTimer,
+    pub silence: SilenceTimer,
 }
 
 impl Timers {
@@ -57,6 +58,30 @@ impl Alarm {
             (self.0, rang) = (None, true);
         }
         rang
+    }
+}
+
+/// Says when a connection has sent no reply for a while. A reply would show whether a client that
+/// has closed its end is still listening.
+#[derive(Default)]
+pub(super) struct SilenceTimer {
+    alarm: Alarm,
+    has_replied: bool,
+}
+
+impl SilenceTimer {
+    const PERIOD: Duration = Duration::from_millis(100);
+
+    pub fn note_reply(&mut self) {
+        self.has_replied = true;
+    }
+
+    pub fn reset(&mut self) {
+        self.alarm = Alarm::default();
+    }
+
+    pub fn has_expired(&mut self, cx: &mut Context<'_>) -> bool {
+        self.alarm.rings(Self::PERIOD, cx) && !std::mem::take(&mut self.has_replied)
     }
 }
 

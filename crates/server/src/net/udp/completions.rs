@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::UdpSocket;
+use std::sync::Arc;
 use std::time::Duration;
 
 use pacenfs_os::Waker;
@@ -10,9 +11,38 @@ use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::pacing::Ticket;
+use crate::net::admission::Recipient;
 use crate::rpc::Reply;
 
-pub(super) type Finished = (Ticket, Route, Reply);
+pub(super) enum Finished {
+    Answered(Ticket, Route, Reply),
+    /// The call has been set aside, and counts against its sender no longer.
+    SetAside(Ticket),
+    /// The reply to such a call.
+    Late(Route, Reply),
+}
+
+/// Takes the news of one call to the thread.
+pub(super) struct Courier {
+    pub completions: Arc<Completions>,
+    pub ticket: Option<Ticket>,
+    pub route: Route,
+}
+
+impl Recipient for Courier {
+    fn set_aside(&mut self) {
+        if let Some(ticket) = self.ticket.take() {
+            self.completions.post(Finished::SetAside(ticket));
+        }
+    }
+
+    fn deliver(self: Box<Self>, reply: Reply) {
+        self.completions.post(match self.ticket {
+            Some(ticket) => Finished::Answered(ticket, self.route, reply),
+            None => Finished::Late(self.route, reply),
+        });
+    }
+}
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Order {
@@ -30,7 +60,7 @@ pub(super) struct Completions {
 
 #[derive(Default)]
 struct Contents {
-    /// Bounded by the tickets.
+    /// Bounded by the tickets, and by the memory for calls that are set aside.
     replies: Vec<Finished>,
     order: Order,
     /// Something has come since the thread last looked.
@@ -44,7 +74,7 @@ impl Completions {
         Ok(Self { waker: Waker::new()?, contents: Mutex::default() })
     }
 
-    pub fn post(&self, reply: Finished) {
+    fn post(&self, reply: Finished) {
         self.change(|contents| contents.replies.push(reply));
     }
 

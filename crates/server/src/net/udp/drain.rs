@@ -12,7 +12,7 @@ use pacenfs_xdr::Decode;
 use pacenfs_xdr::rpc::Xid;
 use rustix::event::PollFlags;
 
-use super::completions::{Completions, Finished, Order};
+use super::completions::{Completions, Courier, Finished, Order};
 use super::endpoint::Endpoint;
 use super::pacing::{Demand, Senders, Ticket};
 use crate::net::admission::{AdmissionControl, Unfinished};
@@ -81,13 +81,17 @@ impl Drain {
             let wake = self.advance(now);
             *self.endpoint.counts.lock() = self.senders.counts();
             self.flush();
-            if order == Order::Quit || !reading && self.senders.bytes() == 0 {
+            if order == Order::Quit || !reading && self.is_done() {
                 return;
             }
             if !more {
                 self.sleep(reading, wake);
             }
         }
+    }
+
+    fn is_done(&self) -> bool {
+        self.running == 0 && self.senders.bytes() == 0
     }
 
     /// Reads one batch. Returns whether more may be waiting.
@@ -124,7 +128,7 @@ impl Drain {
             Admission::Answer(reply) | Admission::Replay(reply) => {
                 if let Some(ticket) = self.senders.admit(demand(reply.head.len()), now) {
                     self.running += 1;
-                    self.finished.push((ticket, route, reply));
+                    self.finished.push(Finished::Answered(ticket, route, reply));
                 }
             }
             Admission::Later if self.may_retry(remote.ip()) => self.retries.push((route, message)),
@@ -154,9 +158,15 @@ impl Drain {
             // The socket will say when it has room. This is in case it has by the next flush.
             return Some(self.next_tick);
         }
-        self.running -= self.finished.len();
         for finished in self.finished.drain(..) {
-            answer(&mut self.senders, finished, now);
+            self.running -= usize::from(!matches!(finished, Finished::SetAside(_)));
+            match finished {
+                Finished::Answered(ticket, route, reply) => {
+                    answer(&mut self.senders, (ticket, route, reply), now);
+                }
+                Finished::SetAside(ticket) => self.senders.forget(&ticket),
+                Finished::Late(route, reply) => self.unsent.push_back((route, reply)),
+            }
         }
         loop {
             let wake = self.senders.release(now);
@@ -183,9 +193,8 @@ impl Drain {
             Err(unfinished) => {
                 let completions = self.completions.clone();
                 self.running += 1;
-                self.admission.finish(unfinished, route.remote, move |reply| {
-                    completions.post((ticket, route, reply));
-                });
+                let courier = Courier { completions, ticket: Some(ticket), route };
+                self.admission.finish(unfinished, Box::new(courier));
             }
         }
     }
@@ -219,7 +228,11 @@ impl Drain {
     }
 }
 
-fn answer<C>(senders: &mut Senders<C, (Route, Reply)>, finished: Finished, now: Instant) {
+fn answer<C>(
+    senders: &mut Senders<C, (Route, Reply)>,
+    finished: (Ticket, Route, Reply),
+    now: Instant,
+) {
     let (ticket, route, reply) = finished;
     senders.answer(ticket, reply.head.len() + reply.payload.len(), (route, reply), now);
 }

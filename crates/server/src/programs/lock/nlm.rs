@@ -22,7 +22,7 @@ use super::recent::MessageId;
 use super::waiter::Callback;
 use super::waking;
 use crate::export::{self, Placement, Undecided};
-use crate::rpc::{self, Access, Class, Description, Fault, Plan, Program, Request, Results};
+use crate::rpc::{self, Access, Class, Description, Fault, Plan, Program, Request, Results, Topic};
 use crate::store::LockKind;
 
 pub(crate) struct Nlm(pub Arc<Manager>);
@@ -43,7 +43,27 @@ impl Program for Nlm {
         let placement = request.exports.place(handle, request.client)?;
         let placement = placement.map(|it| Placement { share: export::Share::default(), ..it });
         let class = if must_run_once(procedure) { Class::Change } else { Class::Query };
-        Ok(Plan { class, ..Plan::placed(placement) })
+        // All of a file's lock calls wait in one queue, so that they keep their order.
+        Ok(Plan { class, topic: Some(Topic::of(handle)), ..Plan::placed(placement) })
+    }
+
+    fn try_later(&self, request: &Request<'_>) -> Result<Results, Fault> {
+        use Procedure as P;
+        let (cookie, status) = (request.decode(), Status::DeniedGracePeriod);
+        Ok(match request.procedure()? {
+            P::Test => {
+                Results::new(&TestRes { cookie: cookie?, status: TestStatus::DeniedGracePeriod })
+            }
+            P::Lock | P::NmLock | P::Unlock => Results::new(&Res { cookie: cookie?, status }),
+            // Linux takes a grace period to mean that there was nothing to cancel.
+            P::Cancel => Results::new(&Res { cookie: cookie?, status: Status::DeniedNoLocks }),
+            P::Share | P::Unshare => {
+                Results::new(&ShareRes { cookie: cookie?, status, sequence: 0 })
+            }
+            // Without a callback, the client sends these again.
+            P::TestMsg | P::LockMsg | P::CancelMsg | P::UnlockMsg => Results::new(&()),
+            _ => return Err(Fault::SystemError),
+        })
     }
 
     async fn serve(&self, request: &Request<'_>) -> Result<Results, Fault> {

@@ -16,7 +16,9 @@ use super::nfs;
 use crate::export::{
     Exports, Found, HandleBytes, MountPath, Refusal, Refused, Table, Undecided, Visitor,
 };
-use crate::rpc::{self, Access, Description, Fault, Plan, Program, Request, Results, Subject};
+use crate::rpc::{
+    self, Access, Description, Fault, Plan, Program, Request, Results, Subject, Topic,
+};
 use crate::store;
 
 const AUTH_FLAVORS: [[u8; 4]; 2] = [AUTH_SYS.to_be_bytes(), AUTH_NONE.to_be_bytes()];
@@ -49,7 +51,10 @@ impl Program for Mount {
             Ok(Procedure::Null) | Err(_) => {}
             Ok(Procedure::Mount) => {
                 if let Ok(MountArgs { path }) = request.decode() {
-                    exports.decide_mount(&MountPath::new(path.0), client, claimed)?;
+                    plan.topic = Some(Topic::default().and(path.0));
+                    let path = MountPath::new(path.0);
+                    exports.decide_mount(&path, client, claimed)?;
+                    plan.export = exports.place_mount(&path, client);
                 }
             }
             Ok(Procedure::Unmount | Procedure::UnmountAll) => {
@@ -86,6 +91,13 @@ impl Program for Mount {
             }
             Procedure::Export => listing::export(request)?,
         })
+    }
+
+    fn try_later(&self, request: &Request<'_>) -> Result<Results, Fault> {
+        match request.procedure()? {
+            Procedure::Mount => Ok(Results::error(Status::Io as u32, &())),
+            _ => Err(Fault::SystemError),
+        }
     }
 
     fn subject<'a>(&self, request: &Request<'a>) -> Subject<'a> {

@@ -11,15 +11,17 @@ mod namespace;
 mod object;
 mod permission;
 
+use pacenfs_xdr::Encode;
 use pacenfs_xdr::nfs::{
-    CommitArgs, DirOp, Handle, PROGRAM, Procedure, ReadArgs, ReadDirArgs, ReadDirPlusArgs, Stable,
-    VERSION, WriteArgs,
+    Attr, CommitArgs, DirOp, Handle, Linked, PROGRAM, Procedure, ReadArgs, ReadDirArgs,
+    ReadDirPlusArgs, Renamed, Stable, VERSION, Wcc, WriteArgs,
 };
 
 pub(super) use self::error::ERRORS;
+use self::error::{Error, Failure};
 use crate::export::Undecided;
 use crate::rpc::{
-    self, Access, Class, Description, Fault, Plan, Program, Request, Results, Subject,
+    self, Access, Class, Description, Fault, Plan, Program, Request, Results, Subject, Topic,
 };
 
 const LINK_TARGET_LEN: u32 = 4096;
@@ -44,7 +46,10 @@ impl Program for Nfs {
         };
         // The arguments of every other procedure begin with a handle.
         let handle: Handle<'_> = request.decode().unwrap_or_default();
+        let topic = Topic::of(handle.0).and(procedure as u32);
         Ok(Plan {
+            // One name can hang, such as that of a dead mount, while its directory is well.
+            topic: Some(name(procedure, request).map_or(topic, |name| topic.and(name))),
             class: class(procedure, request),
             reply_data: reply_data(procedure, request).unwrap_or(0),
             ..Plan::placed(request.exports.place(handle.0, request.client)?)
@@ -87,24 +92,49 @@ impl Program for Nfs {
         })
     }
 
+    fn try_later(&self, request: &Request<'_>) -> Result<Results, Fault> {
+        use Procedure as P;
+        fn jukebox<F: Default + Encode>() -> Results {
+            Failure::<F>::from(Error::Jukebox).into()
+        }
+        Ok(match request.procedure()? {
+            P::Null => Results::new(&()),
+            P::GetAttr => jukebox::<()>(),
+            P::Lookup | P::Access | P::ReadLink | P::Read => jukebox::<Option<Attr>>(),
+            P::ReadDir | P::ReadDirPlus => jukebox::<Option<Attr>>(),
+            P::FsStat | P::FsInfo | P::PathConf => jukebox::<Option<Attr>>(),
+            P::SetAttr | P::Write | P::Commit | P::Remove | P::RmDir => jukebox::<Wcc>(),
+            P::Create | P::MkDir | P::Symlink | P::MkNod => jukebox::<Wcc>(),
+            P::Rename => jukebox::<Renamed>(),
+            P::Link => jukebox::<Linked>(),
+        })
+    }
+
     fn subject<'a>(&self, request: &Request<'a>) -> Subject<'a> {
-        use Procedure::{
-            Commit, Create, Lookup, MkDir, MkNod, Read, Remove, Rename, RmDir, Symlink, Write,
-        };
+        use Procedure::{Commit, Read, Write};
         let handle = request.decode::<Handle<'_>>().ok().map(|handle| handle.0);
         let mut subject = Subject { handle, ..Subject::default() };
         match request.procedure() {
-            Ok(Lookup | Create | MkDir | Symlink | MkNod | Remove | RmDir | Rename) => {
-                subject.name = request.decode::<DirOp<'_>>().ok().map(|at| at.name);
-            }
             // The arguments of READ and WRITE begin like those of COMMIT.
             Ok(Read | Write | Commit) => {
                 let range = request.decode::<CommitArgs<'_>>().ok();
                 (subject.offset, subject.count) = range.map(|it| (it.offset, it.count)).unzip();
             }
-            _ => {}
+            Ok(procedure) => subject.name = name(procedure, request),
+            Err(_) => {}
         }
         subject
+    }
+}
+
+/// The name that follows the handle, if the procedure has one.
+fn name<'a>(procedure: Procedure, request: &Request<'a>) -> Option<&'a [u8]> {
+    use Procedure::{Create, Lookup, MkDir, MkNod, Remove, Rename, RmDir, Symlink};
+    match procedure {
+        Lookup | Create | MkDir | Symlink | MkNod | Remove | RmDir | Rename => {
+            request.decode::<DirOp<'_>>().ok().map(|at| at.name)
+        }
+        _ => None,
     }
 }
 

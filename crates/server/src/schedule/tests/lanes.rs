@@ -8,7 +8,8 @@ use proptest::prelude::*;
 use super::store_model::{Client, Store, World};
 use super::{KIB, MICROSECOND, MILLISECOND, SECOND, address, fairness, seeded};
 use crate::schedule::PacingMode::{Adaptive, Fixed, Off};
-use crate::schedule::{Lane, PacingConfig, PacingStats, cost};
+use crate::schedule::lane::Lane;
+use crate::schedule::{PacingConfig, PacingStats, cost};
 
 /// 1,000 calls a second, one at a time.
 fn disk() -> Store {

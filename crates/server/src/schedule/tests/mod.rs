@@ -1,8 +1,11 @@
 //! The state machines against models of clients and stores, in virtual time. The tests of UDP
 //! pacing use these helpers too.
 
+mod bulkheads;
+mod hanging_model;
 mod lanes;
 mod store_model;
+mod throttles;
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};

@@ -6,7 +6,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::{Agenda, KIB, MICROSECOND, address};
-use crate::schedule::{Lane, PacingConfig, PacingMode, Slot, Starts, cost};
+use crate::schedule::lane::{Lane, Slot, Starts};
+use crate::schedule::{PacingConfig, PacingMode, cost};
 
 const ROUND_TRIP: Duration = MICROSECOND.saturating_mul(100);
 
@@ -45,7 +46,7 @@ impl Store {
         Self { busy_until: vec![Duration::ZERO; parallelism], service, ..Self::default() }
     }
 
-    fn end_of(&mut self, size: usize, now: Duration, random: &mut fastrand::Rng) -> Duration {
+    pub fn end_of(&mut self, size: usize, now: Duration, random: &mut fastrand::Rng) -> Duration {
         let busy_until = self.busy_until.iter_mut().min().unwrap();
         if self.groups {
             // A group that has not begun can still be joined.

@@ -56,6 +56,11 @@ fn describe_export(export: &ExportConfig) -> Vec<String> {
     for point in &export.mount_points {
         lines.push(format!("  served only while {} is a mount point", show(point)));
     }
+    let bytes = export.max_total_bytes_per_second.map(|bytes| format_size(bytes.get()));
+    let calls = export.max_total_calls_per_second.map(|calls| format!("{calls} calls"));
+    for most in bytes.into_iter().chain(calls) {
+        lines.push(format!("  at most {most} a second for all clients together"));
+    }
     for rule in &export.rules {
         lines.push(format!("  for {}:", rule.hosts));
         lines.push(format!("    {}", describe_options(&rule.options).join("; ")));

@@ -21,6 +21,9 @@ pub(crate) struct ExportConfig {
     pub mount_as: Vec<PathBuf>,
     /// It is served only while each of these is a mount point.
     pub mount_points: Vec<PathBuf>,
+    /// For all clients together.
+    pub max_total_bytes_per_second: Option<NonZeroU64>,
+    pub max_total_calls_per_second: Option<NonZeroU32>,
     /// For clients that no rule of the file names: those of `--allow`, or else the local ones.
     pub defaults: Options,
     /// The first that matches a client applies.
@@ -38,7 +41,16 @@ pub(crate) enum Source {
 impl ExportConfig {
     pub fn new(line: Option<Line>, source: Source) -> Self {
         let (mount_as, mount_points, rules) = Default::default();
-        Self { line, source, mount_as, mount_points, defaults: Options::default(), rules }
+        Self {
+            line,
+            source,
+            mount_as,
+            mount_points,
+            max_total_bytes_per_second: None,
+            max_total_calls_per_second: None,
+            defaults: Options::default(),
+            rules,
+        }
     }
 
     pub fn directory(&self) -> Option<&Path> {

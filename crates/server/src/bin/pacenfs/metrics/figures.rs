@@ -78,8 +78,11 @@ figures! { |stats, setup|
     Gauge queued_calls = stats.pacing.queued_calls, "Calls waiting for their turn at the store.";
     Gauge store_calls = stats.pacing.running_calls, "Calls waiting on the store.";
     Counter delayed_calls = stats.pacing.delayed_calls, "Calls that had to wait for their turn.";
-    Gauge read_limit = stats.pacing.read_limit, "READs that the controller lets run at once.";
-    Gauge write_limit = stats.pacing.write_limit, "WRITEs that the controller lets run at once.";
+    Gauge read_limit = stats.pacing.read_limit, "READs that may run at once, on the export that has the most.";
+    Gauge write_limit = stats.pacing.write_limit, "WRITEs that may run at once, on the export that has the most.";
+    Gauge stuck_calls = stats.pacing.stuck_calls, "Calls that their store has long left unanswered.";
+    Counter put_off_calls = stats.pacing.put_off_calls, "Calls told to try again later, as they would have waited for stuck ones.";
+    Gauge set_aside_bytes = stats.pacing.set_aside_bytes, "Bytes that count against the bound for calls that wait for stuck files.";
 
     Gauge udp_socket_buffer_bytes = stats.pacing.socket_buffer, "The receive buffer that the kernel granted.";
     Gauge udp_socket_buffer_wanted_bytes = setup.pacing.wanted_socket_buffer().unwrap_or(0),

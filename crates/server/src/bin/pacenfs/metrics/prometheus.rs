@@ -1,13 +1,14 @@
-//! The Prometheus text format, version 0.0.4. Every label's value comes from a fixed list in this
-//! program, so none needs escaping and no client can add a series.
+//! The Prometheus text format, version 0.0.4. Labels come from fixed lists in this program, but
+//! for those that name what is stuck. The server bounds their number.
 //!
 //! prometheus-client has no summaries, and would spell the smallest `le` labels differently.
 //! The prometheus crate's messages take more code to fill in than this takes to write the text.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
 use super::figures::{Figure, Kind};
-use super::snapshot::{Procedure, Snapshot, Times};
+use super::snapshot::{Procedure, Snapshot, StuckExport, Times};
 
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -23,6 +24,7 @@ impl Display for Text<'_> {
         let help = "From when a call started to when its reply was ready.";
         self.histogram(out, "call_service_seconds", help, |procedure| &procedure.service)?;
         self.drc(out)?;
+        self.stuck(out)?;
         self.0.figures.list().into_iter().try_for_each(|Figure { name, kind, help, value }| {
             let sample = [(String::new(), value)];
             match kind {
@@ -76,6 +78,25 @@ impl Text<'_> {
         family(out, name, "histogram", help, samples)
     }
 
+    fn stuck(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let label = |it: &StuckExport| {
+            let path = it.export.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+            format!("export=\"{path}\"")
+        };
+        let exports = self.0.stuck.iter().map(|it| (format!("{{{}}}", label(it)), it.seconds));
+        let help = "The age of a stuck export's oldest call.";
+        family(out, "stuck_export_seconds", "gauge", help, exports)?;
+        // Files of two file systems in one export may share a number. The oldest comes first.
+        let mut files = BTreeMap::new();
+        for export in &self.0.stuck {
+            for file in &export.files {
+                let labels = format!("{{{},inode=\"{}\"}}", label(export), file.inode);
+                files.entry(labels).or_insert(file.seconds);
+            }
+        }
+        family(out, "stuck_file_seconds", "gauge", "The age of a stuck file's oldest call.", files)
+    }
+
     fn drc(&self, out: &mut Formatter<'_>) -> fmt::Result {
         let tables = || self.0.drc.iter();
         let lookups = tables().flat_map(|(name, table)| {
@@ -113,4 +134,19 @@ fn family(
 ) -> fmt::Result {
     writeln!(out, "# HELP pacenfs_{name} {help}\n# TYPE pacenfs_{name} {kind}")?;
     samples.into_iter().try_for_each(|(rest, value)| writeln!(out, "pacenfs_{name}{rest} {value}"))
+}
+
+#[test]
+fn a_stuck_export_and_its_files_are_named_once_and_escaped() {
+    let file = |inode, seconds| super::snapshot::StuckFile { inode, calls: 1, seconds };
+    let files = vec![file(7, 9.5), file(7, 3.0)];
+    let stuck =
+        StuckExport { export: r#"/a\"b"#.into(), calls: 2, seconds: 9.5, file_count: 2, files };
+    let text = Text(&Snapshot { stuck: vec![stuck], ..Snapshot::default() }).to_string();
+    let lines: Vec<_> = text.lines().filter(|line| line.contains("export=")).collect();
+    let expected = [
+        r#"pacenfs_stuck_export_seconds{export="/a\\\"b"} 9.5"#,
+        r#"pacenfs_stuck_file_seconds{export="/a\\\"b",inode="7"} 9.5"#,
+    ];
+    assert_eq!(lines, expected);
 }

@@ -14,6 +14,7 @@ pub(crate) struct Snapshot {
     pub figures: Figures,
     pub procedures: Vec<Procedure>,
     pub clients: Vec<Client>,
+    pub stuck: Vec<StuckExport>,
     /// By the name of the table.
     pub drc: BTreeMap<String, DrcTable>,
 }
@@ -43,6 +44,23 @@ pub(crate) struct Client {
     pub calls: u64,
     pub read_bytes: u64,
     pub written_bytes: u64,
+}
+
+/// `seconds` is the age of the oldest stuck call, here and for a file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StuckExport {
+    pub export: String,
+    pub calls: usize,
+    pub seconds: f64,
+    pub file_count: usize,
+    pub files: Vec<StuckFile>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StuckFile {
+    pub inode: u64,
+    pub calls: usize,
+    pub seconds: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -75,6 +93,7 @@ impl Snapshot {
             figures: Figures::of(stats, setup),
             procedures: stats.calls.procedures.iter().map(Procedure::of).collect(),
             clients: stats.calls.clients.iter().map(Client::of).collect(),
+            stuck: stats.pacing.stuck_exports.iter().map(StuckExport::of).collect(),
             drc: tables.into(),
         }
     }
@@ -95,6 +114,7 @@ impl Snapshot {
             figures: self.figures.since(&earlier.figures),
             procedures: procedures.map(|(now, before)| now.since(before)).collect(),
             clients: self.clients.iter().map(client).collect(),
+            stuck: self.stuck.clone(),
             drc: self.drc.iter().map(table).collect(),
         }
     }
@@ -176,6 +196,23 @@ impl Client {
             read_bytes: self.read_bytes.checked_sub(earlier.read_bytes)?,
             written_bytes: self.written_bytes.checked_sub(earlier.written_bytes)?,
         })
+    }
+}
+
+impl StuckExport {
+    fn of(stats: &pacenfs::StuckExport) -> Self {
+        let file = |file: &pacenfs::StuckFile| StuckFile {
+            inode: file.id.inode,
+            calls: file.calls,
+            seconds: file.time.as_secs_f64(),
+        };
+        Self {
+            export: stats.path.clone(),
+            calls: stats.calls,
+            seconds: stats.time.as_secs_f64(),
+            file_count: stats.file_count,
+            files: stats.files.iter().map(file).collect(),
+        }
     }
 }
 

@@ -213,6 +213,10 @@ impl Opened {
         let mut export = aliases.iter().fold(export, Export::alias);
         export = self.state_dir.iter().fold(export, Export::state_dir);
         export = self.origin().into_iter().fold(export, Export::origin);
+        let (bytes, calls) =
+            (self.config.max_total_bytes_per_second, self.config.max_total_calls_per_second);
+        export = bytes.into_iter().fold(export, Export::max_total_bytes_per_second);
+        export = calls.into_iter().fold(export, Export::max_total_calls_per_second);
         // As with a directory, an ordinary user's server acts as that user.
         if matches!(self.identity, Identity::Memory { .. } | Identity::Bucket(_))
             && !geteuid().is_root()

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::diagnosis::{self, Finding};
 use crate::metrics::Figures;
-use crate::metrics::snapshot::{Client, DrcTable, Procedure, Snapshot};
+use crate::metrics::snapshot::{Client, DrcTable, Procedure, Snapshot, StuckExport};
 
 #[derive(Serialize)]
 pub(super) struct Report {
@@ -20,6 +20,8 @@ pub(super) struct Report {
     pub procedures: Vec<ProcedureRow>,
     /// Those that called in the interval, most calls first.
     pub clients: Vec<ClientRow>,
+    /// Those stuck for longest first.
+    pub stuck: Vec<StuckExport>,
     /// Counters hold their growth in the interval.
     pub figures: Figures,
     pub drc: BTreeMap<String, DrcTable>,
@@ -70,6 +72,7 @@ impl Report {
             procedures,
             clients: clients.into_iter().map(|client| ClientRow::new(client, seconds)).collect(),
             version: change.version,
+            stuck: change.stuck,
             figures: change.figures,
             drc: change.drc,
         })

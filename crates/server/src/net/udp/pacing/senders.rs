@@ -210,6 +210,13 @@ impl<C, R> Senders<C, R> {
         sender.held.push_back(held);
     }
 
+    /// Stops counting a call whose reply will not come through [`Self::answer`].
+    pub fn forget(&mut self, ticket: &Ticket) {
+        let Some(sender) = self.table.get_mut(&ticket.from()) else { return };
+        self.ledger.refund(sender, ticket);
+        self.ledger.unpark(sender);
+    }
+
     pub fn replies_to_send(&mut self) -> impl Iterator<Item = R> {
         self.ledger.to_send.drain(..)
     }

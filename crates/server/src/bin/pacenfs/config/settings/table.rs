@@ -157,6 +157,10 @@ pub(crate) static SETTINGS: LazyLock<Vec<Setting>> = LazyLock::new(|| {
             "min-running" => pacing.min_running: count(),
             /// The most calls of one kind that the controller lets wait on the disk
             "max-running" => pacing.max_running: count(),
+            /// How long a read may go unanswered before its file counts as stuck
+            "stuck-timeout" => pacing.stuck_timeout: time().not_zero(),
+            /// Memory for the calls that wait for stuck files
+            "stuck-bytes" => pacing.stuck_bytes: memory(),
         }
         "Locks" {
             /// How long clients have to reclaim their locks after a restart

@@ -24,10 +24,23 @@ const TOP: Section = Section {
 };
 const EXPORT: Section = Section {
     place: "under [[export]]",
-    keys: || with_options(&["path", "memory", "mount_as", "mount_point", "allow"]),
+    keys: || {
+        with_options(&[
+            "path",
+            "memory",
+            "mount_as",
+            "mount_point",
+            "allow",
+            TOTAL_BYTES,
+            TOTAL_CALLS,
+        ])
+    },
 };
 const ALLOW: Section =
     Section { place: "under [[export.allow]]", keys: || with_options(&["clients"]) };
+
+const TOTAL_BYTES: &str = "max_total_bytes_per_second";
+const TOTAL_CALLS: &str = "max_total_calls_per_second";
 
 fn with_options(own: &[&'static str]) -> Vec<&'static str> {
     own.iter().chain(options::KEYS.iter().map(|(key, _)| key)).copied().collect()
@@ -87,7 +100,24 @@ fn export(value: Value<'_>, report: &mut Report) -> Option<ExportConfig> {
     let mount_points = points
         .filter_map(|value| value.read(report, |value| mount_point(value, &export))?)
         .collect();
-    Some(ExportConfig { mount_as, mount_points, defaults, rules, ..export })
+    Some(ExportConfig {
+        mount_as,
+        mount_points,
+        max_total_bytes_per_second: limit(&table, TOTAL_BYTES, options::rate, report),
+        max_total_calls_per_second: limit(&table, TOTAL_CALLS, options::count, report),
+        defaults,
+        rules,
+        ..export
+    })
+}
+
+fn limit<T>(
+    table: &Table<'_>,
+    key: &str,
+    parse: fn(&str) -> Result<T, String>,
+    report: &mut Report,
+) -> Option<T> {
+    table.get(key)?.read(report, |value| options::limit(value, parse))?
 }
 
 fn source(table: &Table<'_>, line: Line, report: &mut Report) -> Option<Source> {

@@ -73,16 +73,19 @@ fn squash(text: &str) -> Result<Squash, String> {
     }
 }
 
-fn count(text: &str) -> Result<NonZeroU32, String> {
+pub(super) fn count(text: &str) -> Result<NonZeroU32, String> {
     text.parse().map_err(|_| format!("expected a whole number from 1 to {}", u32::MAX))
 }
 
-fn rate(text: &str) -> Result<NonZeroU64, String> {
+pub(super) fn rate(text: &str) -> Result<NonZeroU64, String> {
     let bytes = parse_size(text.strip_suffix("/s").unwrap_or(text))?;
     NonZeroU64::new(bytes).ok_or_else(|| "expected more than zero, or \"unlimited\"".into())
 }
 
-fn limit<T>(value: &Value<'_>, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>, String> {
+pub(super) fn limit<T>(
+    value: &Value<'_>,
+    parse: fn(&str) -> Result<T, String>,
+) -> Result<Option<T>, String> {
     let text = value.text()?;
     if text == "unlimited" { Ok(None) } else { parse(&text).map(Some) }
 }

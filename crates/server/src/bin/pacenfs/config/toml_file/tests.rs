@@ -163,3 +163,12 @@ fn all_mistakes_are_reported_in_the_files_order() {
     let lines: Vec<_> = found.iter().map(|mistake| &mistake[..3]).collect();
     assert_eq!(lines, ["f:1", "f:3", "f:5", "f:6"]);
 }
+
+#[test]
+fn only_an_export_has_limits_for_all_clients_together() {
+    let limits = "max_total_bytes_per_second = '8MB'\nmax_total_calls_per_second = 50";
+    let export = &valid(&format!("{EXPORT}{limits}")).exports[0];
+    assert_eq!(export.max_total_bytes_per_second, NonZeroU64::new(8_000_000));
+    assert_eq!(export.max_total_calls_per_second, NonZeroU32::new(50));
+    assert_eq!(mistakes(&format!("{EXPORT}[[export.allow]]\nclients = '*'\n{limits}")).len(), 2);
+}

@@ -7,7 +7,7 @@ use pacenfs::MAX_DRC_ENTRIES;
 use serde::Serialize;
 
 use super::numbers::time;
-use crate::metrics::snapshot::{Procedure, Snapshot};
+use crate::metrics::snapshot::{Procedure, Snapshot, StuckExport};
 
 /// No cache explains a mean service time above this, in seconds.
 const SLOW: f64 = 0.002;
@@ -50,13 +50,14 @@ pub(super) struct Finding {
 /// The gravest first. `change` is what happened since `earlier`.
 pub(super) fn diagnose(earlier: &Snapshot, change: &Snapshot) -> Vec<Finding> {
     let mut findings = vec![("failed_sync", failed_sync(earlier, change))];
+    findings.extend(change.stuck.iter().map(|export| ("stuck", Some(stuck(export)))));
     findings
         .extend(ERRORS.map(|(kind, statuses, meaning)| (kind, errors(change, statuses, meaning))));
-    let disk = stuck(earlier, change).or_else(|| slow_disk(change));
+    let disk = standstill(earlier, change).or_else(|| slow_disk(change));
     let processor = busy_processors(change);
     let queue = long_queue(change).filter(|_| disk.is_none() && processor.is_none());
     findings.extend([
-        ("slow_disk", disk),
+        ("slow_disk", disk.filter(|_| change.stuck.is_empty())),
         ("busy_processors", processor),
         ("long_queue", queue),
         ("socket_drops", socket_drops(change)),
@@ -87,7 +88,20 @@ fn errors(change: &Snapshot, statuses: &[&str], meaning: &str) -> Option<String>
     Some(format!("{meaning}: {count} {name} got {status}."))
 }
 
-fn stuck(earlier: &Snapshot, change: &Snapshot) -> Option<String> {
+fn stuck(StuckExport { export, calls, seconds, file_count, files }: &StuckExport) -> String {
+    let inodes: Vec<_> = files.iter().map(|file| file.inode.to_string()).collect();
+    let what = match (*file_count, inodes.join(", ")) {
+        (0, _) => format!("{export} is"),
+        (1, inode) => format!("The file with inode {inode} in {export} is"),
+        (count, inodes) => format!("{count} files in {export}, with inodes such as {inodes}, are"),
+    };
+    format!(
+        "{what} stuck: the store has left {calls} calls unanswered, for up to {}.",
+        time(*seconds)
+    )
+}
+
+fn standstill(earlier: &Snapshot, change: &Snapshot) -> Option<String> {
     let mut pairs = earlier.procedures.iter().zip(&change.procedures);
     let (_, Procedure { name, running, .. }) = pairs
         .find(|(before, since)| before.running > 0 && since.running > 0 && since.calls == 0)?;
@@ -126,8 +140,8 @@ fn long_queue(change: &Snapshot) -> Option<String> {
     let long = change.procedures.iter().filter(|one| one.queue.mean() >= Some(LONG_QUEUE));
     let worst = long.max_by(|a, b| a.queue.sum.total_cmp(&b.queue.sum))?;
     Some(format!(
-        "A {} waits {} for its turn, though the disk keeps up. Look for a ceiling in the client's \
-         rule, or raise --max-running.",
+        "A {} waits {} for its turn, though the disk keeps up. Look for a ceiling on its export \
+         or in the client's rule, or raise --max-running.",
         worst.name,
         time(worst.queue.mean()?)
     ))

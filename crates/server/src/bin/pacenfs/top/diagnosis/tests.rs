@@ -1,6 +1,6 @@
 use super::*;
 use crate::metrics::Figures;
-use crate::metrics::snapshot::{DrcTable, Times};
+use crate::metrics::snapshot::{DrcTable, StuckFile, Times};
 
 const MIB: f64 = 1_048_576.0;
 
@@ -158,4 +158,18 @@ fn whatever_is_turned_away_is_counted_with_a_remedy() {
         "--tcp-connections",
     );
     assert_finds(|change| change.procedures[0].program = "mount".into(), "refused_mounts", "log");
+}
+
+#[test]
+fn a_stuck_export_is_named_with_its_files() {
+    let stuck = |file_count: usize| {
+        let file = |inode| StuckFile { inode, calls: 8, seconds: 5.0 };
+        let files = [41, 42].map(file)[..file_count.min(2)].to_vec();
+        let export =
+            StuckExport { export: "/a".into(), calls: 16, seconds: 5.0, file_count, files };
+        move |change: &mut Snapshot| change.stuck = vec![export]
+    };
+    assert_finds(stuck(0), "stuck", "/a is stuck: the store has left 16 calls unanswered");
+    assert_finds(stuck(1), "stuck", "The file with inode 41 in /a is stuck");
+    assert_finds(stuck(30), "stuck", "30 files in /a, with inodes such as 41, 42, are stuck");
 }
