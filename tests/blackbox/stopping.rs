@@ -12,7 +12,7 @@ use std::time::Duration;
 use pacenfs::store::{
     self, ByteRange, Caller, Capabilities, FileId, MemoryStore, Store, Wrapper, async_trait,
 };
-use pacenfs::{Backlog, Error, Export};
+use pacenfs::{Backlog, Error, Export, WriteBackConfig};
 use pacenfs_xdr::nfs::{CommitArgs, ReadArgs, Stable};
 use rustix::fs::{CWD, FileType, Mode, OFlags, mknodat};
 use rustix::process::Signal;
@@ -63,6 +63,24 @@ fn shutdown_gives_up_on_a_stuck_export_and_flushes_the_others() {
         backlog(stopping.join().unwrap()).to_string(),
         "not flushed: 80 bytes in 20 files of /stuck; calls still running: 1 READ"
     );
+}
+
+#[test]
+fn a_stuck_export_holds_up_no_background_flush_of_another() {
+    let (stuck, healthy, mut config) = (spy(), spy(), WriteBackConfig::default());
+    config.flush_after = SHORT;
+    let builder = builder().write_back(config).export(Export::new("/stuck", stuck.clone()));
+    let server = TestServer::start(builder.export(export(healthy.clone())));
+    let (client, root) = server.mounted(Tcp);
+    let stuck_root = client.mount("/stuck").unwrap();
+    let files =
+        Vec::from_iter((0..20).map(|name| client.create(stuck_root, name.to_string()).unwrap()));
+    let (file, commits) = (client.create(root, "f").unwrap(), stuck.hold(Op::Commit));
+    files.iter().for_each(|&file| _ = client.write(file, 0, "lost").unwrap());
+    commits.wait_for(8);
+    healthy.take_events();
+    client.write(file, 0, "kept").unwrap();
+    wait_until("the healthy export is flushed", || healthy.count(Op::Commit) > 0);
 }
 
 /// Once it is armed, each commit blocks its thread until the sender is dropped.

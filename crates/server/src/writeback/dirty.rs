@@ -6,12 +6,12 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::Notify;
 
 use super::file::{File, Place};
 use crate::store::Caller;
 
-/// Enough for small files to share a journal commit, and few enough to leave room for COMMITs.
+/// For each store. Enough for small files to share a journal commit, and few enough to leave room for COMMITs.
 pub(super) const CONCURRENT_SYNCS: usize = 8;
 
 #[derive(Default)]
@@ -28,17 +28,11 @@ pub(super) struct Flusher {
     pub(super) dirty: Mutex<DirtyFiles>,
     pub(super) is_pressed: AtomicBool,
     pub(super) wake: Notify,
-    pub(super) syncs: Arc<Semaphore>,
 }
 
 impl Flusher {
     pub(super) fn new() -> Self {
-        Self {
-            dirty: Mutex::default(),
-            is_pressed: false.into(),
-            wake: Notify::new(),
-            syncs: Arc::new(Semaphore::new(CONCURRENT_SYNCS)),
-        }
+        Self { dirty: Mutex::default(), is_pressed: false.into(), wake: Notify::new() }
     }
 
     /// Asks for a look at all dirty files, because a bound is filling.

@@ -7,13 +7,14 @@ use std::sync::Arc;
 use foldhash::fast::RandomState;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 
 use super::bounds::{Account, Bounds};
 use super::core::gather::Writes;
 use super::core::group_commit::Group;
 use super::core::syncs::Syncs;
+use super::dirty::CONCURRENT_SYNCS;
 use super::handoff::{SyncWaiter, WaitingWrite};
 use crate::store::{Error, FileId, Store};
 
@@ -27,6 +28,8 @@ pub(super) struct File {
     pub(super) state: Mutex<State>,
     /// Tells a sync that waits for its group that a request has come.
     pub(super) requested: Notify,
+    /// Room for background syncs. Each store has its own, so that a stuck one holds up no other.
+    pub(super) cleaners: Arc<Semaphore>,
 }
 
 #[derive(Default)]
@@ -112,12 +115,17 @@ struct Shard {
 pub(super) struct Files {
     shards: Box<[Mutex<Shard>]>,
     hasher: RandomState,
+    cleaners: Arc<Semaphore>,
 }
 
 impl Files {
     pub(super) fn new() -> Self {
         let shards = (0..SHARDS).map(|_| Mutex::default()).collect();
-        Self { shards, hasher: RandomState::default() }
+        Self {
+            shards,
+            hasher: RandomState::default(),
+            cleaners: Semaphore::new(CONCURRENT_SYNCS).into(),
+        }
     }
 
     pub(super) fn get(&self, id: FileId) -> Option<Arc<File>> {
@@ -134,7 +142,8 @@ impl Files {
             shard.kept = shard.files.len();
         }
         let (store, state, requested) = (Arc::clone(store), Mutex::default(), Notify::new());
-        let file = Arc::new(File { store, id, state, requested });
+        let file =
+            Arc::new(File { store, id, state, requested, cleaners: Arc::clone(&self.cleaners) });
         shard.files.insert(id, Arc::clone(&file));
         file
     }

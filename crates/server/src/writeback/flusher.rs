@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::context::WriteBack;
 use super::core::throttle::CLEAN_TO;
 use super::dirty::{CONCURRENT_SYNCS, DirtyFiles};
-use super::file::File;
+use super::file::{File, State};
 use super::guard::finish_anyway;
 use super::operation::Operation;
 use super::sync::Reason;
@@ -67,7 +67,7 @@ async fn run(write_back: Arc<WriteBack>) {
         };
         let next_is_due = tokio::time::sleep(until_next_is_due);
         for (age, operation) in candidates {
-            clean(operation, age >= flush_after).await;
+            clean(operation, age >= flush_after);
         }
         tokio::select! {
             () = flusher.wake.notified() => {}
@@ -77,12 +77,21 @@ async fn run(write_back: Arc<WriteBack>) {
 }
 
 /// Starts one sync of the file, if it needs one, as soon as there is room for it.
-async fn clean(operation: Operation, is_due: bool) {
-    let Some(range) = operation.claim_for_cleaning(is_due) else { return };
-    let permit = Arc::clone(&operation.write_back.flusher.syncs).acquire_owned().await;
+fn clean(operation: Operation, is_due: bool) {
+    let mut state = operation.file.state.lock();
+    if state.is_being_cleaned || operation.range_to_clean(&state, is_due).is_none() {
+        return;
+    }
+    state.is_being_cleaned = true;
+    drop(state);
     tokio::spawn(async move {
-        // The file's record keeps a failure for its next COMMIT.
-        let _ = operation.sync(range, Reason::Background).await;
+        let permit = operation.file.cleaners.acquire().await;
+        // The syncs before it may have made enough room.
+        let range = operation.range_to_clean(&operation.file.state.lock(), is_due);
+        if let Some(range) = range {
+            // The file's record keeps a failure for its next COMMIT.
+            let _ = operation.sync(range, Reason::Background).await;
+        }
         drop(permit);
         operation.file.state.lock().is_being_cleaned = false;
         // Writers do not press while their file is being cleaned.
@@ -94,19 +103,15 @@ async fn clean(operation: Operation, is_due: bool) {
 }
 
 impl Operation {
-    fn claim_for_cleaning(&self, is_due: bool) -> Option<ByteRange> {
-        let (mut state, bounds) = (self.file.state.lock(), &self.write_back.bounds);
-        if state.is_being_cleaned || state.place.is_none() {
-            return None;
-        }
-        let range = if is_due {
-            ByteRange::ALL
+    fn range_to_clean(&self, state: &State, is_due: bool) -> Option<ByteRange> {
+        let bounds = &self.write_back.bounds;
+        state.place?;
+        if is_due {
+            Some(ByteRange::ALL)
         } else if state.charges.level(bounds) > CLEAN_TO {
-            state.syncs.some_dirty_range(bounds.cleaning_step())?
+            state.syncs.some_dirty_range(bounds.cleaning_step())
         } else {
-            return None;
-        };
-        state.is_being_cleaned = true;
-        Some(range)
+            None
+        }
     }
 }
