@@ -2,7 +2,7 @@
 
 mod no_commit;
 
-use pacenfs::store::{ByteRange, Error, MemoryStore, Stability};
+use pacenfs::store::{ByteRange, Error, LocalStore, MemoryStore, Stability};
 use pacenfs::{Clients, Export};
 use pacenfs_xdr::nfs::*;
 use support::Transport::Tcp;
@@ -40,6 +40,20 @@ fn a_stable_write_is_stable_in_the_store() {
             assert!(reached >= claimed, "asked {stable:?}, said {claimed:?}, did {reached:?}");
         }
     });
+}
+
+#[test]
+fn a_wrapper_sees_the_changes_and_syncs_that_its_store_could_make_in_one_step() {
+    let dir = tempfile::tempdir().unwrap();
+    let spy = Spy::new(LocalStore::open(dir.path()).unwrap());
+    let server = TestServer::of(std::sync::Arc::new(spy.clone()));
+    let (nfs, root) = server.mounted(Tcp);
+    nfs.setattr(nfs.create(root, "file").unwrap(), support::mode(0o600)).unwrap();
+    nfs.remove(root, "file").unwrap();
+    nfs.mkdir(root, "dir").unwrap();
+    nfs.rmdir(root, "dir").unwrap();
+    let seen = [Op::Create, Op::SetAttributes, Op::Remove, Op::RemoveDir, Op::Commit];
+    assert_eq!(seen.map(|op| spy.count(op)), [2, 1, 1, 1, 7]);
 }
 
 #[test]

@@ -2,16 +2,36 @@
 
 use std::fs::File;
 use std::io;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use pacenfs_os::fs::{PathFd, TimeChange};
-use pacenfs_store::{Error, Result, SetAttributes, SetTime};
+use pacenfs_store::{Error, FileId, Result, SetAttributes, SetTime};
 use rustix::fs::FileType;
 
 use super::backend::Backend;
+use super::clock::Moment;
 use super::node::Node;
 use super::reached::{Reached, worth};
+use super::volume::Key;
+use super::writers::Writer;
 
 impl Backend {
+    /// A new size needs a `writer`.
+    pub(super) fn set_attributes(
+        &self,
+        node: &Node,
+        writer: Option<&Writer>,
+        change: &SetAttributes,
+    ) -> Result<()> {
+        node.is_as_created.store(false, SeqCst);
+        let writing = writer.map(|writer| &*writer.file);
+        let applied = self.apply((&node.fd, node.kind), writing, change);
+        if change.mode.is_some_and(|mode| mode & 0o111 != 0) {
+            node.may_be_program.store(true, Relaxed);
+        }
+        applied
+    }
+
     /// Applies `change`. A new size needs a descriptor that is open for `writing`.
     pub(super) fn apply(
         &self,
@@ -47,12 +67,25 @@ impl Backend {
 
     pub(super) fn remove(&self, dir: &Node, name: &[u8], is_directory: bool) -> Result<()> {
         let _locked = self.tree.recording.lock_names(&[(dir.as_dir(), name)]);
+        let remove = || {
+            let remove = || dir.fd.remove(name, is_directory);
+            self.tree.modes.changing(&[&dir.fd], remove).map_err(|error| match error.into() {
+                Error::Exists => Error::NotEmpty,
+                error => error,
+            })
+        };
+        // The server has just looked the name up. If it has changed hands since, the other file is
+        // found to be gone as if another program had removed it.
+        let is_plain = PathFd::FOLLOWS_FILE && dir.volume.is_native() && !dir.volume.is_recorded;
+        let known = is_plain.then(|| self.tree.nodes.by_name(dir.key(), name, Moment::now()));
+        if let Some(node) = known.flatten().filter(|node| node.id.volume == dir.id.volume) {
+            remove()?;
+            let is_gone = node.fd.status().is_ok_and(|now| node.volume.has_removed(&now));
+            self.forget_name((node.key(), Some(node.id)), is_gone, dir, name);
+            return Ok(());
+        }
         let file = self.enter_to_unlink(dir, name)?;
-        let remove = || dir.fd.remove(name, is_directory);
-        self.tree.modes.changing(&[&dir.fd], remove).map_err(|error| match error.into() {
-            Error::Exists => Error::NotEmpty,
-            error => error,
-        })?;
+        remove()?;
         self.note_unlinked(file, dir, name);
         Ok(())
     }
@@ -123,12 +156,23 @@ impl Backend {
             tree.recording.record_changes(id, &file.fd, &file.volume);
             tree.recording.record_unlink(id, (dir.as_dir(), name), has_other_names)
         });
-        match file.id() {
-            Ok(id) if is_gone => tree.evict(id),
+        self.forget_name((file.key(), file.id().ok()), is_gone, dir, name);
+    }
+
+    fn forget_name(
+        &self,
+        (key, id): (Key, Option<FileId>),
+        is_gone: bool,
+        dir: &Node,
+        name: &[u8],
+    ) {
+        let tree = &self.tree;
+        match id {
+            Some(id) if is_gone => tree.evict(id),
             id => {
-                tree.index.forget(file.key(), dir.key(), name);
-                tree.nodes.remove(file.key());
-                if let Some(writer) = id.ok().and_then(|id| tree.writers.peek(id)) {
+                tree.index.forget(key, dir.key(), name);
+                tree.nodes.remove(key);
+                if let Some(writer) = id.and_then(|id| tree.writers.peek(id)) {
                     tree.writers.close_if_clean(writer);
                 }
             }

@@ -31,22 +31,34 @@ impl LocalStore {
             None => None,
         };
         let commit = move || {
-            let (tree, method) = (&backend.tree, backend.range_sync);
-            let synced = match (node, writer.zip(guard.as_ref())) {
-                (Some(node), Some((writer, guard))) => {
-                    tree.sync_written(&node, writer, guard, range, method)
-                }
-                (Some(node), None) => tree.sync_unwritten(&node, range, method),
-                (None, Some((writer, guard))) => writer.sync(guard),
-                (None, None) => tree.sync_all_around(id),
-            };
-            tree.writers.report_loss(id).and(synced.map_err(Into::into))
+            let writer = writer.zip(guard.as_ref());
+            backend.tree.sync(id, node.as_deref(), writer, range, backend.range_sync)
         };
         self.backend.syncs.run(None, commit).await
     }
 }
 
 impl Tree {
+    /// Syncs `id` by the best means at hand, and reports a loss of its data.
+    pub(super) fn sync(
+        &self,
+        id: FileId,
+        node: Option<&Node>,
+        writer: Option<(Arc<Writer>, &SyncGuard)>,
+        range: ByteRange,
+        method: RangeSync,
+    ) -> Result<()> {
+        let synced = match (node, writer) {
+            (Some(node), Some((writer, guard))) => {
+                self.sync_written(node, writer, guard, range, method)
+            }
+            (Some(node), None) => self.sync_unwritten(node, range, method),
+            (None, Some((writer, guard))) => writer.sync(guard),
+            (None, None) => self.sync_all_around(id),
+        };
+        self.writers.report_loss(id).and(synced.map_err(Into::into))
+    }
+
     fn sync_written(
         &self,
         node: &Node,
@@ -74,6 +86,13 @@ impl Tree {
     fn sync_unwritten(&self, node: &Node, range: ByteRange, method: RangeSync) -> io::Result<()> {
         if !matches!(node.kind, FileType::RegularFile | FileType::Directory) {
             return self.sync_unopened(node);
+        }
+        // A directory that changes once is likely to change again, so its descriptor is kept.
+        if node.kind == FileType::Directory && node.volume.is_native() {
+            let root = self.opened_root.as_ref().filter(|_| node.key() == self.root.key());
+            if let Some(dir) = root.or_else(|| self.reader(node).ok()) {
+                return dir.sync_all();
+            }
         }
         let file = match self.opening(|| self.modes.open(&node.fd, Access::Read)) {
             // FUSE hears only of syncs of the file itself.

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use pacenfs_os::fs::{Family, PathFd, Status};
@@ -54,7 +55,7 @@ struct Made {
 }
 
 impl Creation<'_> {
-    pub(super) fn run(&self, blueprint: &Blueprint) -> Result<Attributes> {
+    pub(super) fn run(&self, blueprint: &Blueprint) -> Result<(Arc<Node>, Attributes)> {
         let tree = &self.backend.tree;
         let _locked = tree.recording.lock_names(&[(self.dir.as_dir(), self.name)]);
         let Made { mut reached, writing, was_adjusted } = match blueprint {
@@ -68,7 +69,8 @@ impl Creation<'_> {
             Some(file) => drop(tree.keep_writer(&node, file)),
             None => node.is_as_created.store(!was_adjusted && !status.is_dir(), SeqCst),
         }
-        Ok(describe(node.id, &status))
+        let made = describe(node.id, &node.note_status(status));
+        Ok((node, made))
     }
 
     fn mode(&self) -> u32 {
@@ -86,7 +88,7 @@ impl Creation<'_> {
         if has_times
             && tree.tuning.use_unnamed_files
             && let Ok(file) = self.in_dir(|dir| dir.make_unnamed_file(self.mode()))
-            && let Ok(made) = self.finish_regular(file)
+            && let Ok(made) = self.finish_regular(file, false)
         {
             match self.in_dir(|dir| dir.link(self.name, &made.reached.fd)) {
                 Ok(()) => return self.name_made(made),
@@ -98,14 +100,14 @@ impl Creation<'_> {
             }
         }
         let file = tree.opening(|| self.in_dir(|dir| dir.make_file(self.name, self.mode())))?;
-        self.finish_regular(file).inspect_err(|_| self.undo(false))
+        self.finish_regular(file, true).inspect_err(|_| self.undo(false))
     }
 
-    fn finish_regular(&self, file: File) -> Result<Made> {
+    fn finish_regular(&self, file: File, is_named: bool) -> Result<Made> {
         let tree = &self.backend.tree;
         let fd = tree.opening(|| self.dir.fd.made_child(self.name, &file))?;
         let status = tree.status(&fd)?;
-        self.adjust(Reached::new(fd, status, self.dir.volume), Some(file))
+        self.adjust(Reached::new(fd, status, self.dir.volume), Some(file), is_named)
     }
 
     fn name_made(&self, mut made: Made) -> Result<Made> {
@@ -132,7 +134,7 @@ impl Creation<'_> {
         let undo = |_: &Error| self.undo(kind == FileType::Directory);
         match self.backend.tree.open_entry(self.dir.as_dir(), name).map_err(Error::from) {
             Ok(reached) if reached.status.kind == kind => {
-                self.adjust(reached, None).inspect_err(undo)
+                self.adjust(reached, None, true).inspect_err(undo)
             }
             // Something else has taken the name already, and must be left alone.
             Ok(_) | Err(Error::NotFound) => Err(Error::Exists),
@@ -141,7 +143,7 @@ impl Creation<'_> {
     }
 
     /// Sets what the call that made the file could not, or what the umask took away.
-    fn adjust(&self, mut reached: Reached, writing: Option<File>) -> Result<Made> {
+    fn adjust(&self, mut reached: Reached, writing: Option<File>, is_named: bool) -> Result<Made> {
         let made = &reached.status;
         let mut change = self.initial;
         change.size = change.size.filter(|size| *size != 0 && writing.is_some());
@@ -159,7 +161,10 @@ impl Creation<'_> {
                 self.backend.acting.as_server(|| reached.fd.set_mode(mode))??;
             }
             self.apply(&reached, writing.as_ref(), change)?;
-            reached.status = self.backend.tree.status(&reached.fd)?;
+            // Its status is read again when it gets a name. Until then only owner and mode count.
+            if is_named || change.mode.or(change.uid).is_some() {
+                reached.status = self.backend.tree.status(&reached.fd)?;
+            }
         }
         self.backend.tree.modes.note_given(&reached.status);
         Ok(Made { reached, writing, was_adjusted })

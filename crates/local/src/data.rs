@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, IoSlice};
 use std::num::NonZeroU64;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use pacenfs_os::fs::{self, Access, IoMode, WriteSync};
@@ -147,7 +148,7 @@ impl Backend {
 }
 
 impl Tree {
-    fn reader<'a>(&self, node: &'a Node) -> io::Result<&'a File> {
+    pub(super) fn reader<'a>(&self, node: &'a Node) -> io::Result<&'a File> {
         reader(node, || self.opening(|| self.modes.open(&node.fd, Access::Read)))
     }
 
@@ -183,7 +184,9 @@ impl Tree {
 
     /// A program that has just been copied is about to be run, which `writer` would prevent.
     pub(super) fn release_program(&self, node: &Node, writer: Arc<Writer>) {
-        if node.fd.status().is_ok_and(|status| status.mode & 0o111 != 0) {
+        if node.may_be_program.load(Relaxed)
+            && node.fd.status().is_ok_and(|status| status.mode & 0o111 != 0)
+        {
             self.writers.close_if_clean(writer);
         }
     }

@@ -17,6 +17,7 @@ mod commit;
 mod config;
 mod create;
 mod data;
+mod durable;
 mod id_table;
 mod index;
 mod loans;
@@ -49,13 +50,12 @@ use std::any::Any;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
 pub use config::{LocalConfig, RangeSync};
 use pacenfs_store::{
-    Attributes, ByteRange, Bytes, Caller, Capabilities, DirPage, FileId, FileLocks, Listing,
-    LockKind, Name, NewFile, Permissions, Result, SetAttributes, Space, Stability, Store, View,
-    Written, async_trait,
+    Attributes, ByteRange, Bytes, Caller, Capabilities, Change, DirPage, FileId, FileLocks,
+    Listing, LockKind, Name, NewFile, PendingChange, Permissions, Result, SetAttributes, Space,
+    Stability, Store, View, Written, async_trait,
 };
 pub use store::LocalStore;
 pub use underneath::Covered;
@@ -133,9 +133,7 @@ impl Store for LocalStore {
             None => None,
         };
         self.change_as(caller, move |backend| {
-            node.is_as_created.store(false, SeqCst);
-            let writing = writer.as_ref().map(|writer| &*writer.file);
-            backend.apply((&node.fd, node.kind), writing, &change)
+            backend.set_attributes(&node, writer.as_deref(), &change)
         })
         .await
     }
@@ -166,7 +164,8 @@ impl Store for LocalStore {
         let (dir, name, blueprint, initial) =
             (self.node(dir).await?, name.clone(), file.into(), *initial);
         self.change_as(caller, move |backend| {
-            Creation { backend, dir: &dir, name: name.as_bytes(), initial }.run(&blueprint)
+            let creation = Creation { backend, dir: &dir, name: name.as_bytes(), initial };
+            creation.run(&blueprint).map(|(_, made)| made)
         })
         .await
     }
@@ -200,6 +199,14 @@ impl Store for LocalStore {
     async fn link(&self, caller: &Caller, id: FileId, dir: FileId, name: &Name) -> Result<()> {
         let (file, dir, name) = (self.node(id).await?, self.node(dir).await?, name.clone());
         self.change_as(caller, move |backend| backend.link(&file, &dir, name.as_bytes())).await
+    }
+
+    fn change_durably<'a>(
+        &'a self,
+        caller: &'a Caller,
+        change: Change<'a>,
+    ) -> Option<PendingChange<'a>> {
+        self.offer_durably(caller, change)
     }
 
     async fn open_locks(

@@ -38,6 +38,8 @@ pub(super) struct Node {
     pub is_as_created: AtomicBool,
     /// Unset while its latest attributes show that it is neither immutable nor append-only.
     may_be_protected: AtomicBool,
+    /// Unset while its latest attributes show that no one may run it.
+    pub may_be_program: AtomicBool,
     /// Until then its mount is taken to be writable.
     pub writable_until: SharedMoment,
     used: SharedMoment,
@@ -64,6 +66,7 @@ impl Node {
             access: AccessCache::default(),
             is_as_created: AtomicBool::new(false),
             may_be_protected: AtomicBool::new(true),
+            may_be_program: AtomicBool::new(true),
             writable_until: SharedMoment::new(Moment::now()),
             used: SharedMoment::new(Moment::now()),
             name_tag: AtomicU64::new(0),
@@ -76,9 +79,13 @@ impl Node {
 
     pub(super) fn note_status(&self, status: Status) -> Status {
         // Reading first keeps a hot file's cache line shared between cores.
-        if self.may_be_protected.load(Relaxed) != status.is_protected {
-            self.may_be_protected.store(status.is_protected, Relaxed);
-        }
+        let note = |flag: &AtomicBool, value| {
+            if flag.load(Relaxed) != value {
+                flag.store(value, Relaxed);
+            }
+        };
+        note(&self.may_be_protected, status.is_protected);
+        note(&self.may_be_program, status.mode & 0o111 != 0);
         status
     }
 

@@ -59,6 +59,10 @@ impl Writer {
         Arc::clone(&self.sync_lock).lock_owned().await
     }
 
+    pub(super) fn try_lock_syncs(&self) -> Option<SyncGuard> {
+        Arc::clone(&self.sync_lock).try_lock_owned().ok()
+    }
+
     pub(super) fn was_opened_by(&self, caller: &Caller) -> bool {
         self.openers.lock().contains(caller)
     }

@@ -2,6 +2,7 @@
 
 mod attributes;
 mod caller;
+mod change;
 mod error;
 mod locks;
 mod memory;
@@ -24,6 +25,7 @@ pub use async_trait::async_trait;
 pub use attributes::{Attributes, Device, FileId, FileKind, SetAttributes, SetTime, Timestamp};
 pub use bytes::Bytes;
 pub use caller::{Caller, Permissions};
+pub use change::{Change, Changed, PendingChange};
 pub use error::{Error, Result};
 pub use locks::{FileLocks, LockKind};
 pub use memory::MemoryStore;
@@ -230,6 +232,20 @@ pub trait Store: Send + Sync + 'static {
     /// Gives `id`, which is not a directory, one more name.
     async fn link(&self, caller: &Caller, id: FileId, dir: FileId, name: &Name) -> Result<()> {
         Err(Error::Unsupported)
+    }
+
+    /// A shortcut for a store that can make `change`, [`commit`](Self::commit) it and read the
+    /// attributes in one step. With the default, `None`, the server calls those methods in turn.
+    ///
+    /// The server offers only a change that could share its commit with no other, and may drop the
+    /// future unpolled. A [`Wrapper`] never passes this on, so the methods that it overrides see
+    /// every change.
+    fn change_durably<'a>(
+        &'a self,
+        caller: &'a Caller,
+        change: Change<'a>,
+    ) -> Option<PendingChange<'a>> {
+        None
     }
 
     /// For a store whose files others use too: a new owner of locks on `id`, through which the

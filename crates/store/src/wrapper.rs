@@ -18,7 +18,8 @@ macro_rules! forward {
         /// A store that changes some of another's methods, and passes on the rest.
         ///
         /// Every `Wrapper` is a [`Store`], so wrappers stack. Methods that later releases add to
-        /// `Store` are passed on too. Where both traits are in scope, call a wrapper's methods as
+        /// `Store` are passed on too, but never one that would get round a method that you have
+        /// overridden, such as [`Store::change_durably`]. Where both traits are in scope, call a wrapper's methods as
         /// `Store::read(&wrapper, ..)`.
         ///
         /// ```
@@ -73,6 +74,11 @@ macro_rules! forward {
         impl<S: Store + ?Sized> Store for Arc<S> {
             fn view(&self) -> view::View {
                 S::view(self)
+            }
+
+            fn change_durably<'a>(&'a self, caller: &'a Caller, change: Change<'a>)
+                -> Option<PendingChange<'a>> {
+                S::change_durably(self, caller, change)
             }
 
             $(fn $plain(&self, $($plain_arg: $plain_type),*) $(-> $value)? {
@@ -146,7 +152,7 @@ mod tests {
             .take_while(|&line| line != "}")
             .filter_map(|line| line.strip_prefix("    fn ").or(line.strip_prefix("    async fn ")))
             .filter_map(|signature| signature.split(['(', '<']).next())
-            .filter(|&name| name != "view")
+            .filter(|&name| !matches!(name, "view" | "change_durably"))
             .collect();
         assert_eq!(declared, super::FORWARDED.iter().copied().collect());
     }

@@ -2,7 +2,7 @@
 
 use std::os::fd::OwnedFd;
 
-use pacenfs_store::{ByteRange, Bytes, Error, NewFile, SetTime, Stability, Timestamp};
+use pacenfs_store::{ByteRange, Bytes, Change, Error, NewFile, SetTime, Stability, Timestamp};
 
 use super::*;
 use crate::RangeSync;
@@ -44,6 +44,49 @@ async fn assert_next_commit_fails_once(it: &Fixture, file: FileId) {
     let error = if cfg!(portable) { Error::Invalid } else { Error::Io };
     assert_eq!(it.local.commit(&it.caller, file, ByteRange::at(0, 1)).await, Err(error));
     assert_eq!(it.local.commit(&it.caller, file, ByteRange::ALL).await, Ok(()));
+}
+
+#[tokio::test]
+async fn a_change_made_durably_is_synced_and_described() {
+    let it = Fixture::new(retentive());
+    let (dir, file) =
+        (it.make(it.root, "d", NewFile::Directory).await.unwrap(), it.planted("f").await);
+    let (new, initial) = (name("new"), SetAttributes::default().with_mode(0o700));
+    let create = |file| Change::Create { dir, name: &new, file, initial: &initial };
+    let changes = [
+        create(NewFile::Regular),
+        Change::Remove { dir, name: &new },
+        create(NewFile::Directory),
+        Change::RemoveDir { dir, name: &new },
+        Change::SetAttributes { id: file, change: &initial },
+    ];
+    let volume = it.local.tree().root.volume;
+    if !volume.is_native() || volume.is_recorded {
+        return assert!(
+            changes.iter().all(|&one| it.local.change_durably(&it.caller, one).is_none())
+        );
+    }
+    // Each sync now fails, which shows that it was made.
+    it.local.node(dir).await.unwrap().reader.set(pipe()).unwrap();
+    break_writer(&it, file, pipe());
+    for change in changes {
+        let changed = it.local.change_durably(&it.caller, change).unwrap().await.unwrap();
+        assert_eq!(changed.synced, Err(Error::Invalid), "{change:?}");
+        assert_eq!(changed.after, Some(it.stat(change.subject()).await));
+        assert_eq!(changed.made, it.local.lookup(&it.caller, dir, &new).await.ok());
+    }
+    assert_eq!(it.mode_on_disk("f"), 0o700);
+}
+
+#[tokio::test]
+async fn removing_a_name_that_has_changed_hands_leaves_its_last_file_alive() {
+    let it = Fixture::new(retentive());
+    let (moved, removed) = (it.planted("f").await, it.planted("g").await);
+    it.move_on_disk("f", "elsewhere");
+    it.move_on_disk("g", "f");
+    it.remove(it.root, "f").await.unwrap();
+    assert_eq!(it.try_stat(removed).await, Err(Error::Stale));
+    assert_eq!(it.stat(moved).await.links, 1);
 }
 
 #[tokio::test]

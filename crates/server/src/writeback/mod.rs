@@ -21,6 +21,7 @@ mod sync;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod turn;
 mod write;
 mod writer;
 

@@ -95,19 +95,30 @@ impl Operation {
         let is_needed = self.file.state.lock().needs_commit;
         let commit = unpanicking(|| self.file.store.commit(&self.caller, self.file.id, range));
         let result = checked_commit(is_needed, commit).await;
+        self.conclude_sync(&mut self.file.state.lock(), result, reason, started);
+        result
+    }
+
+    /// Records what the store said of the sync that began at `started`, and ends it.
+    pub(super) fn conclude_sync(
+        &self,
+        state: &mut State,
+        result: Result<()>,
+        reason: Reason,
+        started: Instant,
+    ) {
+        let counters = &self.write_back.counters;
         counters.sync_micros.fetch_add(started.elapsed().as_micros() as u64, Relaxed);
-        let mut state = self.file.state.lock();
         match result {
             Ok(()) => {}
-            Err(Error::Stale) => self.write_back.forget(&mut state),
+            Err(Error::Stale) => self.write_back.forget(state),
             Err(error) => {
                 counters.failed_syncs.fetch_add(1, Relaxed);
-                self.record_loss(&mut state, error);
+                self.record_loss(state, error);
                 state.unreported = (reason == Reason::Background).then_some(error);
             }
         }
-        self.end_sync(&mut state, result, started);
-        result
+        self.end_sync(state, result, started);
     }
 
     /// Answers those who waited for the sync that began at `started`, and starts the next.

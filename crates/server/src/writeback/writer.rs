@@ -113,7 +113,7 @@ impl Writer {
         finish_anyway(async move { operation.sync(range, reason).await }).await
     }
 
-    fn operation(&self, caller: &Caller, id: FileId) -> Operation {
+    pub(super) fn operation(&self, caller: &Caller, id: FileId) -> Operation {
         let file = self.tables.files.get_or_add(id, &self.tables.store);
         Operation { write_back: Arc::clone(&self.write_back), file, caller: caller.clone() }
     }

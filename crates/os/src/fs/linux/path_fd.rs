@@ -151,7 +151,13 @@ impl PathFd {
     /// Changes the times, of a symbolic link itself too.
     pub fn set_times(&self, accessed: TimeChange, modified: TimeChange) -> io::Result<()> {
         let times = timestamps(accessed, modified);
-        Ok(fs::utimensat(CWD, MagicLink::to(self).path(), &times, AtFlags::empty())?)
+        match fs::utimensat(self, c"", &times, AtFlags::EMPTY_PATH) {
+            // Before Linux 5.8.
+            Err(Errno::INVAL) => {
+                Ok(fs::utimensat(CWD, MagicLink::to(self).path(), &times, AtFlags::empty())?)
+            }
+            set => Ok(set?),
+        }
     }
 
     /// Makes and opens a regular file in this directory.

@@ -6,7 +6,7 @@ use super::error::{Error, Outcome};
 use super::object::{Changing, Object};
 use super::{convert, permission};
 use crate::rpc::{Request, Results};
-use crate::store::{Attributes, Caller, FileKind, SetAttributes, SetTime};
+use crate::store::{Attributes, Caller, Change, FileKind, SetAttributes, SetTime};
 
 pub(super) async fn get(request: &Request<'_>, args: GetAttrArgs<'_>) -> Outcome<()> {
     let object = Object::open(request, args.object).await?;
@@ -20,7 +20,7 @@ pub(super) async fn set(request: &Request<'_>, args: SetAttrArgs<'_>) -> Outcome
         let asked = convert::change(args.attr)?;
         let applied = match args.guard {
             Some(ctime) => apply_guarded(&object, asked, ctime).await,
-            None => apply(&object, &object.attributes, asked).await,
+            None => apply_last(&object, asked).await,
         };
         let changed = finish_create(&object, asked, applied).await?;
         if changed { object.sync(&[object.id()]).await } else { Ok(()) }
@@ -65,16 +65,32 @@ pub(super) async fn apply(
     file: &Attributes,
     asked: SetAttributes,
 ) -> Result<bool, Error> {
-    let change = via.permit_change(file, asked).await?;
-    if change == SetAttributes::default() {
-        return Ok(false);
-    }
-    if change.size.is_some() && change.mode.is_none() {
-        clear_set_ids(via, file).await?;
-    }
+    let Some(change) = prepare(via, file, asked).await? else { return Ok(false) };
     via.store().set_attributes(via.caller(), file.id, &change).await?;
     via.grant.export.writer.note_attributes_changed(file.id);
     Ok(true)
+}
+
+/// The same for the call's own file, where nothing but the sync follows if it succeeds.
+async fn apply_last(object: &Changing<'_>, asked: SetAttributes) -> Result<bool, Error> {
+    let Some(change) = prepare(object, &object.attributes, asked).await? else { return Ok(false) };
+    object
+        .change(object.caller(), Change::SetAttributes { id: object.id(), change: &change })
+        .await?;
+    Ok(true)
+}
+
+/// Checks what is `asked`, does what must come before it, and returns what is left to do.
+async fn prepare(
+    via: &Object<'_>,
+    file: &Attributes,
+    asked: SetAttributes,
+) -> Result<Option<SetAttributes>, Error> {
+    let change = via.permit_change(file, asked).await?;
+    if change.size.is_some() && change.mode.is_none() {
+        clear_set_ids(via, file).await?;
+    }
+    Ok(Some(change).filter(|change| *change != SetAttributes::default()))
 }
 
 /// Comes before any change of data, so that no one can put their code into a set-id program.

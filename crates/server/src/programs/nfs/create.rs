@@ -9,7 +9,7 @@ use super::error::{Error, Outcome};
 use super::object::Changing;
 use super::{attributes, convert};
 use crate::rpc::{Request, Results};
-use crate::store::{self, Attributes, Device, FileKind, Name, NewFile, SetAttributes};
+use crate::store::{self, Attributes, Change, Device, FileKind, Name, NewFile, SetAttributes};
 
 /// The longest target that Linux can follow.
 const MAX_TARGET_LEN: usize = 4095;
@@ -112,10 +112,12 @@ async fn make(dir: &Changing<'_>, name: &[u8], order: Order<'_>) -> Result<Attri
     let asked = convert::change(order.attr)?;
     if may_add {
         let initial = dir.permit_initial(order.file.kind(), asked)?;
-        match dir.store().create(dir.caller(), dir.id(), &name, order.file, &initial).await {
+        let create =
+            Change::Create { dir: dir.id(), name: &name, file: order.file, initial: &initial };
+        match dir.change(dir.caller(), create).await {
             Err(store::Error::Exists) if !matches!(order.if_taken, IfTaken::Fail) => {}
             made => {
-                let made = made?;
+                let made = made?.ok_or(Error::ServerFault)?;
                 dir.grant.guest.iter().for_each(|guest| guest.note_created(made.id));
                 return Ok(made);
             }

@@ -10,7 +10,7 @@ use super::error::{Error, Failure, Outcome};
 use super::object::{Changing, Object, describe};
 use crate::export::Found;
 use crate::rpc::{Request, Results};
-use crate::store::{self, Attributes, FileKind};
+use crate::store::{self, Attributes, Change, FileKind};
 
 pub(super) async fn lookup(request: &Request<'_>, args: LookupArgs<'_>) -> Outcome<Option<Attr>> {
     let dir = Object::open(request, args.what.dir).await?;
@@ -51,11 +51,15 @@ async fn unlink(request: &Request<'_>, what: DirOp<'_>, wants_dir: bool) -> Outc
         }
         dir.require_unlink(&entry)?;
         match (wants_dir, entry.is_dir()) {
-            (true, true) => dir.store().remove_dir(dir.caller(), dir.id(), &name).await?,
-            (false, false) => dir.store().remove(dir.caller(), dir.id(), &name).await?,
+            (true, true) => {
+                dir.change(dir.caller(), Change::RemoveDir { dir: dir.id(), name: &name }).await?
+            }
+            (false, false) => {
+                dir.change(dir.caller(), Change::Remove { dir: dir.id(), name: &name }).await?
+            }
             (true, false) => return Err(Error::NotDir),
             (false, true) => return Err(Error::IsDir),
-        }
+        };
         note_unlinked(&dir, &entry);
         dir.sync(&[dir.id()]).await
     };

@@ -1,12 +1,14 @@
 //! The file behind a handle, and the attributes that ride on replies about it.
 
+use std::sync::OnceLock;
+
 use pacenfs_xdr::nfs::{Attr, Handle, Wcc};
 
 use super::convert;
 use super::error::{Error, Failure};
 use crate::export::{Grant, Refusal, Refused, Visitor, Watch};
 use crate::rpc::Request;
-use crate::store::{self, Attributes, Caller, FileId, Name, Store};
+use crate::store::{self, Attributes, Caller, Change, Changed, FileId, Name, Store};
 
 /// A file that the caller's export rule lets it name, as it was when the call began.
 pub(super) struct Object<'a> {
@@ -100,6 +102,8 @@ pub(super) struct Changing<'a> {
     #[deref]
     object: Object<'a>,
     watch: Watch<'a>,
+    /// Set if the store has synced the change along with making it.
+    changed: OnceLock<Changed>,
 }
 
 impl<'a> Changing<'a> {
@@ -107,7 +111,38 @@ impl<'a> Changing<'a> {
         let (grant, id) = grant(request, handle).await?;
         let watch = grant.export.watch(id);
         let attributes = attributes_of(&grant, id).await?;
-        Ok(Self { object: Object { grant, attributes, visitor: request.visitor() }, watch })
+        let object = Object { grant, attributes, visitor: request.visitor() };
+        Ok(Self { object, watch, changed: OnceLock::new() })
+    }
+
+    /// Makes the call's last change to this file or directory, and returns the file that it made.
+    /// [`sync`](Self::sync) must follow.
+    pub async fn change(
+        &self,
+        caller: &Caller,
+        change: Change<'_>,
+    ) -> store::Result<Option<Attributes>> {
+        let (store, writer) = (self.store(), &self.grant.export.writer);
+        if self.grant.rule.sync
+            && self.watch.is_alone()
+            && let Some(pending) = store.change_durably(caller, change)
+            && let Some(changed) = writer.change_alone(caller, self.id(), pending).await
+        {
+            return changed.map(|changed| self.changed.get_or_init(|| changed).made);
+        }
+        match change {
+            Change::SetAttributes { id, change } => {
+                store.set_attributes(caller, id, change).await?;
+                writer.note_attributes_changed(id);
+            }
+            Change::Create { dir, name, file, initial } => {
+                return store.create(caller, dir, name, file, initial).await.map(Some);
+            }
+            Change::Remove { dir, name } => store.remove(caller, dir, name).await?,
+            Change::RemoveDir { dir, name } => store.remove_dir(caller, dir, name).await?,
+            _ => return Err(store::Error::Unsupported),
+        }
+        Ok(None)
     }
 
     /// Makes the changes to `files` durable, unless the export's rule waives that.
@@ -116,7 +151,13 @@ impl<'a> Changing<'a> {
         if !self.grant.rule.sync {
             return Ok(());
         }
-        match writer.sync_changes(self.caller(), files).await {
+        let synced = match self.changed.get() {
+            Some(changed) => changed.synced,
+            None => writer.sync_changes(self.caller(), files).await,
+        };
+        match synced {
+            // Another call has removed it since, so it has nothing left to lose.
+            Err(store::Error::Stale) => Ok(()),
             // The change is made, so the client must not be told to send it again.
             Err(store::Error::TryLater) => Err(Error::Io),
             synced => Ok(synced?),
@@ -124,7 +165,10 @@ impl<'a> Changing<'a> {
     }
 
     pub async fn wcc(&self) -> Wcc {
-        let after = self.attr_now().await;
+        let after = match self.changed.get().and_then(|changed| changed.after) {
+            Some(after) => Some(self.describe(&after)),
+            None => self.attr_now().await,
+        };
         Wcc { before: self.watch.is_alone().then(|| convert::wcc_attr(&self.attributes)), after }
     }
 

@@ -46,6 +46,8 @@ pub(in crate::writeback) struct Syncs<W> {
     /// Not synced since this record was made, so an earlier run may have left it dirty.
     unknown: RangeMap,
     attributes_are_dirty: bool,
+    /// Whether `unknown` has grown since the store last took a turn of its own.
+    was_doubted: bool,
     running: Option<Running<W>>,
     queued: Vec<(ByteRange, W)>,
 }
@@ -56,6 +58,7 @@ impl<W> Default for Syncs<W> {
             dirty: RangeMap::default(),
             unknown: RangeMap::everything(),
             attributes_are_dirty: true,
+            was_doubted: false,
             running: None,
             queued: Vec::new(),
         }
@@ -76,6 +79,7 @@ impl<W> Syncs<W> {
     /// Takes no part of the file for clean any more.
     pub fn doubt(&mut self) {
         self.unknown = RangeMap::everything();
+        self.was_doubted = true;
         self.attributes_are_dirty = true;
     }
 
@@ -103,9 +107,22 @@ impl<W> Syncs<W> {
         self.running.is_none()
     }
 
-    /// Takes the turn of an idle file for a write that the store itself syncs.
+    /// Takes the turn of an idle file for a write or change that the store itself syncs.
     pub fn start_own(&mut self) {
+        self.was_doubted = false;
         self.start(ByteRange::at(0, 0), 0, Vec::new());
+    }
+
+    /// Notes that the store, in its own turn, has synced the whole file.
+    pub fn own_covered_all(&mut self) {
+        if !self.was_doubted {
+            self.unknown = RangeMap::default();
+        }
+    }
+
+    /// Notes that the file has just been made, so that no earlier run can have left it dirty.
+    pub fn note_new(&mut self) {
+        self.own_covered_all();
     }
 
     /// Asks that what has been written to `range` be durable. Only `ALL` covers the attributes.
@@ -199,6 +216,26 @@ mod tests {
         assert_eq!(syncs.request(ALL, || "first"), Request::Lead(ALL));
         syncs.finish(true);
         syncs
+    }
+
+    #[test]
+    fn a_stores_own_sync_covers_nothing_that_came_during_it() {
+        let (mut syncs, range) = (Syncs::default(), ByteRange::at(10, 5));
+        let mut after = |meanwhile: fn(&mut Syncs<()>)| {
+            syncs.start_own();
+            meanwhile(&mut syncs);
+            syncs.own_covered_all();
+            syncs.finish(true);
+            let request = syncs.request(range, || ());
+            syncs.finish(true);
+            request
+        };
+        assert_eq!(after(|_| {}), Request::Clean);
+        assert_eq!(after(Syncs::doubt), Request::Lead(range));
+        assert_eq!(
+            after(|it| _ = it.wrote(ByteRange::at(10, 1))),
+            Request::Lead(ByteRange::at(10, 1))
+        );
     }
 
     #[test]

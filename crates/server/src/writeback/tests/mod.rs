@@ -3,6 +3,7 @@
 mod bounds;
 mod failures;
 mod sharing;
+mod turns;
 
 use std::collections::VecDeque;
 use std::net::{IpAddr, Ipv4Addr};
