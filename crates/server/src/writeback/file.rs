@@ -13,6 +13,7 @@ use tokio::time::Instant;
 use super::bounds::{Account, Bounds};
 use super::core::gather::Writes;
 use super::core::group_commit::Group;
+use super::core::streams::Fresh;
 use super::core::syncs::Syncs;
 use super::dirty::CONCURRENT_SYNCS;
 use super::handoff::{SyncWaiter, WaitingWrite};
@@ -44,6 +45,7 @@ pub(super) struct State {
     /// Its place among the dirty files, while it has dirty data.
     pub(super) place: Option<Place>,
     pub(super) is_being_cleaned: bool,
+    pub(super) fresh: Fresh,
     /// Whether the store has left a write for its `commit` to finish.
     pub(super) needs_commit: bool,
     pub(super) last_failure: Option<Failure>,

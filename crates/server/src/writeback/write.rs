@@ -163,6 +163,7 @@ impl Operation {
             Ok(Written { count, stability: Stability::Unstable, .. }) => {
                 newly_dirty = state.syncs.wrote(ByteRange::at(write.range.start, count as u64));
                 state.charges.add(write.account, newly_dirty);
+                state.fresh.add(newly_dirty);
                 self.update_place(&mut state, None);
             }
             Ok(Written { stability: Stability::File, .. }) => {}

@@ -52,8 +52,12 @@ impl Writer {
         let write = Write { account: Account::of(client), range, data, stability };
         let (written, verifier) = finish_anyway(self.operation(caller, id).write(write)).await?;
         if self.write_back.config.write_behind && written.stability == Stability::Unstable {
-            let Tables { store, writers, .. } = &*self.tables;
-            writers.observe(id, range, Stream::write_behind, |range| store.write_behind(id, range));
+            let Tables { store, writers, files, .. } = &*self.tables;
+            writers.observe(id, range, Stream::write_behind, |range| {
+                if files.get(id).is_some_and(|file| file.state.lock().fresh.take(range)) {
+                    store.write_behind(id, range);
+                }
+            });
         }
         Ok((written, self.own(verifier)))
     }

@@ -52,6 +52,26 @@ impl Stream {
     }
 }
 
+/// How many of a file's bytes have turned dirty, and have not been written behind.
+///
+/// A client that overwrites what it has not committed is likely to do so again. To write that
+/// behind would send every version to the disk, where the COMMIT needs only the last.
+#[derive(Default)]
+pub(in crate::writeback) struct Fresh(u64);
+
+impl Fresh {
+    pub fn add(&mut self, newly_dirty: u64) {
+        self.0 = self.0.saturating_add(newly_dirty);
+    }
+
+    /// Whether `range` is worth writing behind. A stream may have gaps, so half of it will do.
+    pub fn take(&mut self, range: ByteRange) -> bool {
+        let is_worth_it = self.0 >= range.len() / 2;
+        self.0 = self.0.saturating_sub(if is_worth_it { range.len() } else { 0 });
+        is_worth_it
+    }
+}
+
 /// The streams that were seen last, latest first.
 #[derive(Default)]
 pub(in crate::writeback) struct Streams(Vec<Stream>);

@@ -149,3 +149,19 @@ async fn streams_give_hints_unless_they_are_turned_off() {
         assert_eq!(seen.iter().any(|seen| matches!(seen, Seen::ReadAhead(_))), is_on);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn data_is_written_behind_once_for_each_commit_however_often_it_is_overwritten() {
+    let t = Rig::new();
+    let pass = async || {
+        for at in 0..64 {
+            t.dirty(ByteRange::at(at * MIB, MIB)).await;
+        }
+        let hinted = |seen| if let Seen::WriteBehind(range) = seen { range.len() / MIB } else { 0 };
+        t.seen().into_iter().map(hinted).sum::<u64>()
+    };
+    assert!(pass().await > 56);
+    assert!(pass().await + pass().await <= 4);
+    t.commit(ALL).await.unwrap();
+    assert!(pass().await > 56);
+}
