@@ -98,7 +98,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     let hangup = catch(SignalKind::hangup()).map_err(pacenfs::Error::Start)?;
     let toggle_trace = catch(SignalKind::user_defined1()).map_err(pacenfs::Error::Start)?;
     // Once handled, a write past `ulimit -f` fails with an error instead of killing the server.
-    catch(SignalKind::from_raw(libc::SIGXFSZ)).map_err(pacenfs::Error::Start)?;
+    let _too_large = catch(SignalKind::from_raw(libc::SIGXFSZ)).map_err(pacenfs::Error::Start)?;
     let (config, mut report) = load(&loader, activation.as_ref().map(|given| given.address))?;
     let log = Log::install(config.settings.log);
     // Before the first thread starts, so that all inherit it.
