@@ -325,6 +325,22 @@ fn a_client_that_reconnects_again_and_again_gets_each_call_run_once() {
 }
 
 #[test]
+fn queued_calls_outlive_their_connection_if_they_have_been_sent_again() {
+    let scene = Scene::one_at_a_time();
+    let (client, gate) = (scene.server.client(Tcp), scene.spy.hold(Op::Create));
+    scene.spy.take_events();
+    // With its queue full it is not read, so the server is slow to see that it has gone.
+    let calls = scene.start_mkdirs(&client, 70);
+    scene.wait_for_calls(64);
+    let client = client.reconnect();
+    calls.iter().for_each(|call| client.send(call));
+    assert!(client.wire().receive(Duration::from_millis(400)).is_err());
+    gate.release();
+    calls.iter().for_each(|_| assert_eq!(client.receive().status(), Ok(())));
+    assert_eq!(scene.spy.count(Op::Create), 70);
+}
+
+#[test]
 fn the_queued_calls_of_a_removed_export_end_at_once() {
     let scene = Scene::one_at_a_time();
     let _gate = scene.spy.hold(Op::Read);

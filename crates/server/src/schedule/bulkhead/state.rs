@@ -146,7 +146,12 @@ impl<R: Requester> Step<'_, R> {
         if is_set_aside {
             self.bulkhead.reserve.give_back(demand.cost);
         }
+        // Where the file has stood still, its queue may be long, and so takes fair turns again.
+        let file = self.state.files.get_mut(&demand.topic);
+        let stalled = file.filter(|file| file.health > Health::Moving);
+        let backlog = stalled.map(|file| std::mem::take(&mut file.waiting)).unwrap_or_default();
         self.count_end(demand, &run);
+        backlog.into_iter().for_each(|id| self.queue_for_slot(id));
         self.release_file(&demand.topic);
         self.release_overflow();
         if let Some(slot) = run.slot {

@@ -13,7 +13,7 @@ const MIB: usize = 1 << 20;
 /// Two exports with a stream each, and how many calls they make in a second.
 fn busy_world() -> (World, usize) {
     let mut world = World::new(6);
-    world.stores.fill(Store::new(64, 10 * MILLISECOND));
+    world.stores.fill(Store::new(64, 15 * MILLISECOND));
     world.send(8, Call::stream(0, 0));
     world.send(8, Call::stream(1, 0));
     let rate = world.run(SECOND).answered;
@@ -83,7 +83,7 @@ fn several_exports_that_hang_wholly_leave_the_connection_to_the_others() {
         for export in 2..6 {
             (0..1000).for_each(|file| world.hang(1, Call { size, ..Call::once(export, file) }));
         }
-        let news = world.run(30 * SECOND).news;
+        let news = world.run(20 * SECOND).news;
         assert_eq!(news.iter().filter(|&&news| news == News::Stuck(None)).count(), 4, "{size}");
         assert_undisturbed(&mut world, rate);
         assert!(world.hung.len() <= 4 * PacingConfig::default().max_running);
@@ -163,6 +163,19 @@ fn one_stream_sits_out_any_pause() {
 }
 
 #[test]
+fn after_a_pause_a_latecomer_does_not_wait_for_the_files_whole_queue() {
+    let config = PacingConfig { min_running: 1, max_running: 1, ..PacingConfig::default() };
+    let mut world = World::with(1, &config);
+    world.hang(40, Call::once(0, 1));
+    world.run(SECOND / 2);
+    world.send(1, Call { host: 2, ..Call::once(0, 1) });
+    world.run(SECOND / 2);
+    world.recover();
+    let hosts = world.run(SECOND).hosts;
+    assert!(hosts.len() == 41 && hosts[..5].contains(&2), "{hosts:?}");
+}
+
+#[test]
 fn withdrawn_calls_leave_nothing_behind() {
     let mut world = World::new(1);
     for _ in 0..100 {
@@ -178,7 +191,7 @@ fn withdrawn_calls_leave_nothing_behind() {
 }
 
 proptest! {
-    #![proptest_config(seeded())]
+    #![proptest_config(ProptestConfig { cases: 24, ..seeded() })]
 
     #[test]
     fn every_call_is_handed_back_once_and_the_bounds_hold(

@@ -17,6 +17,7 @@ const CONNECTION_CALLS: usize = 64;
 
 #[derive(Clone, Copy)]
 pub struct Call {
+    pub host: usize,
     pub export: usize,
     pub file: u32,
     pub size: usize,
@@ -26,7 +27,7 @@ pub struct Call {
 
 impl Call {
     pub fn stream(export: usize, file: u32) -> Self {
-        Self { export, file, size: 32 * KIB, repeats: true }
+        Self { host: 1, export, file, size: 32 * KIB, repeats: true }
     }
 
     pub fn once(export: usize, file: u32) -> Self {
@@ -65,6 +66,8 @@ enum Event {
 #[derive(Default)]
 pub struct Period {
     pub answered: usize,
+    /// Whose calls those were, in order.
+    pub hosts: Vec<usize>,
     pub put_off: usize,
     /// Of the calls that were answered.
     pub longest_wait: Duration,
@@ -90,12 +93,15 @@ pub struct World {
 impl World {
     /// Each store serves 64 calls at once, in a millisecond.
     pub fn new(exports: usize) -> Self {
-        let config = PacingConfig::default();
+        Self::with(exports, &PacingConfig::default())
+    }
+
+    pub fn with(exports: usize, config: &PacingConfig) -> Self {
         let reserve = Arc::new(Reserve::new(config.stuck_bytes));
         Self {
             stores: vec![Store::new(64, MILLISECOND); exports],
             bulkheads: (0..exports)
-                .map(|_| Bulkhead::new(&config, false, reserve.clone()))
+                .map(|_| Bulkhead::new(config, false, reserve.clone()))
                 .collect(),
             reserve,
             hanging: HashSet::new(),
@@ -138,6 +144,7 @@ impl World {
                 Event::Send(call) => self.socket.push_back((call, now)),
                 Event::End(id, call, sent) => {
                     self.period.answered += 1;
+                    self.period.hosts.push(call.host);
                     self.period.longest_wait = self.period.longest_wait.max(now - sent);
                     if call.repeats {
                         self.agenda.after(100 * MICROSECOND, Event::Send(call));
@@ -162,7 +169,7 @@ impl World {
     fn admit(&mut self, call: Call, sent: Duration) {
         self.counted.set(self.counted.get() + 1);
         let (place, now) = (Place(Some(self.counted.clone())), self.agenda.now);
-        let (flow, weight) = (address(1, 1).into(), NonZeroU32::MIN);
+        let (flow, weight) = (address(call.host, 1).into(), NonZeroU32::MIN);
         let demand = Demand { flow, weight, cost: cost(call.size, 0), topic: call.file };
         let bulkhead = &self.bulkheads[call.export];
         let actions = if bulkhead.has_room(|| call.file) {

@@ -95,8 +95,9 @@ fn stuck(StuckExport { export, calls, seconds, file_count, files }: &StuckExport
         (1, inode) => format!("The file with inode {inode} in {export} is"),
         (count, inodes) => format!("{count} files in {export}, with inodes such as {inodes}, are"),
     };
+    let noun = if *calls == 1 { "call" } else { "calls" };
     format!(
-        "{what} stuck: the store has left {calls} calls unanswered, for up to {}.",
+        "{what} stuck: the store has left {calls} {noun} unanswered, for up to {}.",
         time(*seconds)
     )
 }
