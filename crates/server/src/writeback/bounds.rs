@@ -19,17 +19,28 @@ const ACCOUNTS: usize = 4093;
 /// Timers tick no finer, so a shorter delay is saved up.
 const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
 
-/// Whose bound dirty bytes count against. The table is fixed, so clients may share one.
+/// A store may keep this part of the tighter bound dirty, though other stores have filled the bounds.
+const OWN_PART: u64 = 8;
+/// How far that may take the stores past a bound, as a part of it.
+const OVERDRAFT: f32 = 0.25;
+
+/// Whose bound dirty bytes count against. The tables are fixed, so clients or stores may share one.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Account(usize);
+pub(super) struct Account {
+    client: usize,
+    store: usize,
+}
 
 impl Account {
-    pub(super) fn of(client: IpAddr) -> Self {
+    pub(super) fn of(client: IpAddr, store_serial: u64) -> Self {
         let number = match client.to_canonical() {
             IpAddr::V4(address) => address.to_bits().into(),
             IpAddr::V6(address) => address.to_bits(),
         };
-        Self((number % ACCOUNTS as u128) as usize)
+        Self {
+            client: (number % ACCOUNTS as u128) as usize,
+            store: store_serial as usize % ACCOUNTS,
+        }
     }
 }
 
@@ -46,6 +57,7 @@ pub(super) struct Bounds {
     bytes: AtomicU64,
     files: AtomicU64,
     balances: Box<[Balance]>,
+    store_bytes: Box<[AtomicU64]>,
     /// How many writers wait for `room`, which takes a lock to notify.
     blocked: AtomicU64,
     room: Notify,
@@ -60,6 +72,7 @@ impl Bounds {
             bytes: 0.into(),
             files: 0.into(),
             balances: (0..ACCOUNTS).map(|_| Balance::default()).collect(),
+            store_bytes: (0..ACCOUNTS).map(|_| 0.into()).collect(),
             blocked: 0.into(),
             room: Notify::new(),
             started: Instant::now(),
@@ -78,16 +91,28 @@ impl Bounds {
         self.bytes() as f32 / self.limit as f32
     }
 
-    /// The used share of the tightest bound on `account`.
+    /// The used share of the tightest bound on `account`. A store with little dirty data does not
+    /// answer for that of the others, whose disks may be slow or stuck.
     pub(super) fn level(&self, account: Account) -> f32 {
-        let own = self.balances[account.0].bytes.load(SeqCst) as f32 / self.client_limit as f32;
-        own.max(self.fraction()).max(self.files() as f32 / MAX_DIRTY_FILES as f32)
+        let (shared, own) = (self.byte_level(account.client), &self.store_bytes[account.store]);
+        let own =
+            own.load(SeqCst) as f32 * OWN_PART as f32 / self.limit.min(self.client_limit) as f32;
+        shared.min(own.max((shared - 1.0) / OVERDRAFT)).max(self.file_level())
+    }
+
+    fn byte_level(&self, client: usize) -> f32 {
+        let own = self.balances[client].bytes.load(SeqCst) as f32 / self.client_limit as f32;
+        own.max(self.fraction())
+    }
+
+    fn file_level(&self) -> f32 {
+        self.files() as f32 / MAX_DIRTY_FILES as f32
     }
 
     pub(super) fn is_any_above(&self, level: f32) -> bool {
         let could_be = self.bytes() as f32 / self.client_limit as f32 > level;
         let accounts = if could_be { ACCOUNTS } else { 1 };
-        (0..accounts).any(|index| self.level(Account(index)) > level)
+        self.file_level() > level || (0..accounts).any(|client| self.byte_level(client) > level)
     }
 
     /// How much a background sync takes at once: little of the bound, so that rates change gently.
@@ -102,7 +127,7 @@ impl Bounds {
             return false;
         }
         let now = self.started.elapsed();
-        let delay = self.balances[account.0].pace.lock().delay(now, level, bytes);
+        let delay = self.balances[account.client].pace.lock().delay(now, level, bytes);
         if delay >= SHORTEST_SLEEP {
             tokio::time::sleep(delay).await;
         }
@@ -126,13 +151,15 @@ impl Bounds {
     }
 
     pub(super) fn charge(&self, account: Account, bytes: u64) {
-        self.balances[account.0].bytes.fetch_add(bytes, SeqCst);
+        self.balances[account.client].bytes.fetch_add(bytes, SeqCst);
+        self.store_bytes[account.store].fetch_add(bytes, SeqCst);
         self.bytes.fetch_add(bytes, SeqCst);
     }
 
     pub(super) fn release(&self, account: Account, bytes: u64) {
         if bytes > 0 {
-            self.balances[account.0].bytes.fetch_sub(bytes, SeqCst);
+            self.balances[account.client].bytes.fetch_sub(bytes, SeqCst);
+            self.store_bytes[account.store].fetch_sub(bytes, SeqCst);
             self.bytes.fetch_sub(bytes, SeqCst);
             self.announce_room();
         }

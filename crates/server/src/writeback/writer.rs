@@ -49,7 +49,12 @@ impl Writer {
         }
         let end = offset.checked_add(data.len() as u64).ok_or(Error::TooLarge)?;
         let range = ByteRange { start: offset, end };
-        let write = Write { account: Account::of(client), range, data, stability };
+        let write = Write {
+            account: Account::of(client, self.tables.serial.load(SeqCst)),
+            range,
+            data,
+            stability,
+        };
         let (written, verifier) = finish_anyway(self.operation(caller, id).write(write)).await?;
         if self.write_back.config.write_behind && written.stability == Stability::Unstable {
             let Tables { store, writers, files, .. } = &*self.tables;

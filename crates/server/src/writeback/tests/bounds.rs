@@ -66,6 +66,27 @@ async fn a_client_at_its_own_bound_does_not_slow_another() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_store_whose_syncs_hang_leaves_another_its_writes_and_its_syncs() {
+    for (dirty_limit, client_dirty_limit) in [(LIMIT, u64::MAX), (u64::MAX, LIMIT)] {
+        let stuck = limited(dirty_limit, client_dirty_limit);
+        let _hang = stuck.store.head.lock().await;
+        let fill = async |number: u64| {
+            let t = Rig { file: FileId::new(100 + number), ..stuck.clone() };
+            for at in 0.. {
+                t.dirty(ByteRange::at(at * MIB, MIB)).await;
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(20), join_all((0..16).map(fill))).await.ok();
+        assert!(stuck.shared.stats().dirty_bytes >= LIMIT);
+
+        let store = Arc::new(FakeStore::default());
+        let other = Rig { writer: stuck.shared.writer(store.clone()), store, ..stuck.clone() };
+        let outcome = tokio::time::timeout(Duration::from_secs(9), stream(other, 4)).await.unwrap();
+        assert!(outcome.bytes > 3 * DISK_RATE && outcome.most_dirty < LIMIT / 4 * 5, "{outcome:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_bound_smaller_than_a_write_admits_one_at_a_time() {
     let outcome = stream(limited(1, 1), 8).await;
     assert_eq!(outcome.most_dirty, WRITE);
