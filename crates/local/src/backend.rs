@@ -9,7 +9,7 @@ use super::acting::Acting;
 use super::config::{LocalConfig, RangeSync};
 use super::pool::{Length, Pool};
 use super::tree::Tree;
-use super::wanted::Search;
+use super::wanted::Searches;
 
 /// The most threads for one kind of call. It is several times what the server starts for one file,
 /// so that a file which hangs leaves threads for the others.
@@ -18,7 +18,7 @@ pub(super) const THREADS: usize = 128;
 pub(super) struct Backend {
     pub tree: Tree,
     pub acting: Arc<Acting>,
-    pub search: Search,
+    pub searches: Searches,
     pub range_sync: RangeSync,
     pub is_closing: AtomicBool,
     // Each kind of wait has its own budget, so that none can hold up another.
@@ -29,6 +29,7 @@ pub(super) struct Backend {
     pub syncs: Pool,
     pub hints: Pool,
     pub sweeps: Pool,
+    /// At most one job for each file system in the export.
     pub walker: Pool,
 }
 
@@ -36,7 +37,7 @@ impl Backend {
     pub(super) fn new(tree: Tree, acting: Arc<Acting>, config: &LocalConfig) -> io::Result<Self> {
         Ok(Self {
             tree,
-            search: Search::default(),
+            searches: Searches::default(),
             range_sync: config.range_sync.settle()?,
             is_closing: AtomicBool::new(false),
             queries: Pool::new(THREADS, Length::Long, &acting)?,
@@ -46,7 +47,7 @@ impl Backend {
             syncs: Pool::new(THREADS, Length::Long, &acting)?,
             hints: Pool::new(THREADS, Length::Brief, &acting)?,
             sweeps: Pool::new(1, Length::Brief, &acting)?,
-            walker: Pool::new(1, Length::Long, &acting)?,
+            walker: Pool::new(usize::MAX, Length::Long, &acting)?,
             acting,
         })
     }

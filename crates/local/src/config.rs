@@ -72,6 +72,7 @@ pub(super) struct Tuning {
     pub use_openat2: bool,
     pub use_kernel_handles: bool,
     pub use_unnamed_files: bool,
+    pub use_open_by_handle: bool,
 }
 
 impl Default for Tuning {
@@ -91,6 +92,7 @@ impl Default for Tuning {
             use_openat2: true,
             use_kernel_handles: true,
             use_unnamed_files: true,
+            use_open_by_handle: true,
         }
     }
 }

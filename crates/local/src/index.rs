@@ -15,8 +15,6 @@ const SHARDS: usize = 256;
 /// What a place costs beside its name: its slot, the table's slack, and the allocator's.
 const PLACE_OVERHEAD: usize = 104;
 const MAX_ABSENT_PER_SHARD: usize = 512;
-/// Outdated places can form a loop, so a path ends somewhere.
-const MAX_PATH_BYTES: usize = 1 << 16;
 
 /// A path from the export's root.
 pub(super) type Route = SmallVec<[u8; 256]>;
@@ -81,6 +79,24 @@ impl Shard {
         }
         // A new table has no tombstones, and a new order for the next victims.
         self.places = self.places.drain().collect();
+    }
+}
+
+/// Outdated places can form a loop. Brent's algorithm notices one within three times its length.
+#[derive(Default)]
+struct LoopCheck {
+    mark: Option<Key>,
+    steps: usize,
+}
+
+impl LoopCheck {
+    fn is_back_at(&mut self, key: Key) -> bool {
+        let is_back = self.mark == Some(key);
+        self.steps += 1;
+        if self.steps.is_power_of_two() {
+            self.mark = Some(key);
+        }
+        is_back
     }
 }
 
@@ -158,12 +174,19 @@ impl Index {
         self.shard(key).read().places.get(&key).map(|place| place.parent)
     }
 
+    /// `key`, and the directories above the place where it was last seen.
+    pub(super) fn ancestry(&self, key: Key) -> impl Iterator<Item = Key> {
+        let mut loops = LoopCheck::default();
+        let above = std::iter::successors(Some(key), |key| self.parent(*key));
+        above.take_while(move |key| !loops.is_back_at(*key))
+    }
+
     /// The path where `key` was last seen.
     pub(super) fn route(&self, mut key: Key) -> Option<Route> {
-        let mut reversed = Route::new();
+        let (mut reversed, mut loops) = (Route::new(), LoopCheck::default());
         while key != self.root {
             let shard = self.shard(key).read();
-            let place = shard.places.get(&key).filter(|_| reversed.len() < MAX_PATH_BYTES)?;
+            let place = shard.places.get(&key).filter(|_| !loops.is_back_at(key))?;
             reversed.extend(place.name.iter().rev().copied());
             reversed.push(b'/');
             key = place.parent;
@@ -198,5 +221,23 @@ impl Index {
 
     pub(super) fn is_absent(&self, id: FileId) -> bool {
         self.shard(id.into()).read().absent.get(&id).is_some_and(|until| Moment::now() < *until)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_route_may_have_any_length_but_a_loop_has_none() {
+        let key = |inode| Key { inode, volume: 0 };
+        let index = Index::new(key(0), 1 << 30);
+        for inode in 1..=1000 {
+            index.learn(key(inode), key(inode - 1), &[b'n'; 199], Worth::Directory);
+        }
+        assert_eq!(index.route(key(1000)).map(|route| route.len()), Some(200 * 1000 - 1));
+        index.learn(key(300), key(700), b"moved", Worth::Directory);
+        assert_eq!(index.route(key(1000)), None);
+        assert!((701..2100).contains(&index.ancestry(key(1000)).count()));
     }
 }

@@ -1,8 +1,8 @@
 //! A store that serves a directory of this machine.
 //!
 //! A call first turns its ids into nodes: from the descriptor cache (`node`), else by the path that
-//! the `index` remembers (`tree`), else by a `search`. What the kernel's caches can answer is then
-//! done on the spot, and the rest on a `pool`.
+//! the `index` remembers (`tree`), else from the kernel (`by_handle`), else by a `search`. What the
+//! kernel's caches can answer is then done on the spot, and the rest on a `pool`.
 
 mod access_cache;
 #[doc(hidden)]
@@ -10,6 +10,8 @@ pub mod acl;
 mod acting;
 mod backend;
 mod bare_root;
+mod borders;
+mod by_handle;
 mod change;
 mod clock;
 mod closing;
@@ -18,13 +20,16 @@ mod config;
 mod create;
 mod data;
 mod durable;
+mod entrances;
 mod id_table;
 mod index;
 mod loans;
 mod location;
 mod locks;
+mod lost;
 mod modes;
 mod mounts;
+mod name_locks;
 mod node;
 mod pool;
 mod query;
@@ -37,6 +42,7 @@ mod store;
 mod sweeper;
 #[cfg(test)]
 mod tests;
+mod trail;
 mod tree;
 mod underneath;
 mod usage;

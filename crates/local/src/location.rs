@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
-use pacenfs_os::fs::Status;
+use pacenfs_os::fs::{PathFd, Status};
 use pacenfs_os::mounts;
 
 use super::node::Node;
@@ -30,7 +30,11 @@ impl Node {
 
     pub(super) fn location(&self) -> io::Result<Location> {
         let Status { inode, is_mount_root, .. } = self.fd.status()?;
-        let path = OsString::from_vec(self.fd.last_path()?).into();
-        Ok(Location { path, mount: self.mount()?, inode, is_mount_root })
+        Ok(Location { path: path_of(&self.fd)?, mount: self.mount()?, inode, is_mount_root })
     }
+}
+
+/// Where the kernel last saw `file`.
+pub(super) fn path_of(file: &PathFd) -> io::Result<PathBuf> {
+    Ok(OsString::from_vec(file.last_path()?).into())
 }

@@ -4,6 +4,7 @@
 
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::Arc;
 
 use pacenfs_os::mounts::{self, Crossed, MountTable};
@@ -31,8 +32,13 @@ impl LocalStore {
     }
 
     pub async fn location(&self, id: FileId) -> Result<Location> {
-        let node = self.node(id).await?;
-        self.read_off_thread(move |_| Ok(node.location()?)).await
+        let locate = |node: Arc<Node>| self.read_off_thread(move |_| Ok(node.location()?));
+        let location = locate(self.node(id).await?).await?;
+        // That is the path of a file that the kernel has opened by its handle alone.
+        if location.path != Path::new("/") || id == self.tree().root_id() {
+            return Ok(location);
+        }
+        locate(Box::pin(self.search_for_name(id)).await?).await
     }
 
     /// The mounts on the way from the root to `id`.

@@ -11,10 +11,10 @@ use pacenfs_store::{
 };
 use rustix::fs::FileType;
 
+use super::borders::Borders;
 use super::clock::Moment;
 use super::node::Node;
 use super::reached::{Found, Reached};
-use super::search;
 use super::store::LocalStore;
 use super::tree::Tree;
 
@@ -54,7 +54,7 @@ impl LocalStore {
         if index.is_absent(id) {
             return Err(failure);
         }
-        let found = search::find(&self.backend, id).await?;
+        let found = self.search(id).await?;
         self.save_ids().await.map(|()| found)
     }
 
@@ -193,7 +193,8 @@ impl Tree {
 
     /// The id of the directory that holds `dir`, which has just been found inside the export.
     fn identify_parent(&self, dir: &Node) -> Result<FileId> {
-        let route = self.index.route(dir.key()).or_else(|| self.present_route(dir).map(Into::into));
+        let route =
+            self.index.route(dir.key()).or_else(|| self.present_route(&dir.fd).map(Into::into));
         let route = route.ok_or(Error::TryLater)?;
         let slash = route.iter().rposition(|byte| *byte == b'/').unwrap_or(0);
         let parent =
@@ -221,11 +222,16 @@ impl Tree {
     fn list(&self, dir: &Node, listing: Listing) -> Result<DirPage> {
         let limit = listing.limit.clamp(1, MAX_ENTRIES_PER_PAGE);
         let mut entries = Vec::with_capacity(limit.min(256));
+        let needs_look = listing.with_attributes || dir.volume.is_recorded;
+        let borders = needs_look.then(|| self.opening(|| Borders::around(&dir.fd))).transpose()?;
         let visit = |entry: Entry<'_>| {
             if entries.len() == limit {
                 return ControlFlow::Break(());
             }
-            entries.extend(self.list_entry(dir, &entry, listing.with_attributes));
+            // A mount may hang, so a client that wants to know of one has to look it up.
+            let looks = borders.as_ref().is_some_and(|it| !it.has_mount_on(&dir.fd, entry.name));
+            let file = looks.then(|| self.describe_entry(dir, entry.name).ok()).flatten();
+            entries.extend(list_entry(&entry, file, listing.with_attributes));
             ControlFlow::Continue(())
         };
         // Only ramfs is both in memory and recorded, and it counts entries on every kernel.
@@ -242,17 +248,6 @@ impl Tree {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Err(Error::Stale),
             Err(error) => Err(error.into()),
         }
-    }
-
-    /// Nothing for a name that NFS cannot carry.
-    fn list_entry(&self, dir: &Node, entry: &Entry<'_>, with_attributes: bool) -> Option<DirEntry> {
-        let (name, cookie) = (Name::new(entry.name).ok()?, Cookie(entry.next));
-        let needs_look = with_attributes || dir.volume.is_recorded;
-        Some(match needs_look.then(|| self.describe_entry(dir, entry.name)) {
-            Some(Ok(file)) if with_attributes => DirEntry::with_attributes(name, file, cookie),
-            Some(Ok(file)) => DirEntry::new(name, file.id.inode, cookie),
-            _ => DirEntry::new(name, entry.inode, cookie),
-        })
     }
 
     /// Caches no descriptor: a long listing would push out all the useful ones.
@@ -273,6 +268,16 @@ impl Tree {
         self.note_entry(dir, name, id, &status);
         Ok(describe(id, &status))
     }
+}
+
+/// Nothing for a name that NFS cannot carry.
+fn list_entry(entry: &Entry<'_>, file: Option<Attributes>, in_full: bool) -> Option<DirEntry> {
+    let (name, cookie) = (Name::new(entry.name).ok()?, Cookie(entry.next));
+    Some(match file {
+        Some(file) if in_full => DirEntry::with_attributes(name, file, cookie),
+        Some(file) => DirEntry::new(name, file.id.inode, cookie),
+        None => DirEntry::new(name, entry.inode, cookie),
+    })
 }
 
 pub(super) fn describe(id: FileId, status: &Status) -> Attributes {

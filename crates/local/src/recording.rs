@@ -13,24 +13,22 @@ use arc_swap::ArcSwap;
 use foldhash::fast::RandomState;
 use pacenfs_os::fs::{Access, Entries, Entry, Family, PathFd, Status};
 use pacenfs_store::FileId;
-use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 use rustix::fs::FileType;
 use smallvec::SmallVec;
 
 use super::clock::Moment;
 use super::id_table::{ABOVE_TOP, IdTable, OwnId, Place, Sighting};
 use super::modes::Modes;
+use super::name_locks::{NameGuard, NameLocks};
 use super::node::Nodes;
 use super::reached::{Dir, Reached, leads_nowhere};
 use super::volume::{Key, Volume};
-
-const NAME_LOCKS: usize = 256;
 
 /// The root's id within the store, if its volume is recorded. The one that clients get is known
 /// only when the table has been read.
 pub(super) const RECORDED_ROOT: FileId = FileId::new(ABOVE_TOP);
 
-pub(super) type NameGuards<'a> = SmallVec<[ReentrantMutexGuard<'a, ()>; 2]>;
+pub(super) type NameGuards<'a> = SmallVec<[NameGuard<'a>; 2]>;
 
 struct Opened {
     table: Arc<IdTable>,
@@ -40,7 +38,7 @@ struct Opened {
 pub(super) struct Recording {
     opened: ArcSwap<Opened>,
     hasher: RandomState,
-    name_locks: Box<[ReentrantMutex<()>]>,
+    name_locks: NameLocks,
 }
 
 impl Opened {
@@ -73,7 +71,7 @@ impl Recording {
         Ok(Self {
             opened: ArcSwap::from_pointee(Opened::new(Arc::new(IdTable::in_memory()), root)?),
             hasher: RandomState::default(),
-            name_locks: (0..NAME_LOCKS).map(|_| ReentrantMutex::new(())).collect(),
+            name_locks: NameLocks::default(),
         })
     }
 
@@ -113,11 +111,10 @@ impl Recording {
     pub(super) fn lock_names(&self, names: &[(Dir<'_>, &[u8])]) -> NameGuards<'_> {
         let Self { hasher, name_locks, .. } = self;
         let recorded = names.iter().filter(|(dir, _)| dir.volume.is_recorded);
-        let mut locks: SmallVec<[_; 2]> = recorded
-            .map(|&(dir, name)| hasher.hash_one(self.place(dir, name)) as usize % NAME_LOCKS)
-            .collect();
+        let mut locks: SmallVec<[_; 2]> =
+            recorded.map(|&(dir, name)| hasher.hash_one(self.place(dir, name))).collect();
         locks.sort_unstable();
-        locks.into_iter().map(|lock| name_locks[lock].lock()).collect()
+        locks.into_iter().map(|lock| name_locks.lock(lock)).collect()
     }
 
     /// Where `file` is, which has `name` in `dir`, and how it looks.

@@ -11,6 +11,7 @@ use pacenfs_store::{Error, FileId, Result};
 use parking_lot::RwLock;
 
 use super::bare_root::BareRoot;
+use super::borders::Borders;
 use super::clock::Moment;
 use super::config::Tuning;
 use super::index::Index;
@@ -95,6 +96,11 @@ impl Tree {
         if id == 0 { Some(self.root.volume) } else { self.nested_volumes.read().get(&id).copied() }
     }
 
+    /// The volumes that have been met since the start.
+    pub(super) fn volumes(&self) -> Vec<Volume> {
+        self.nested_volumes.read().values().copied().chain([self.root.volume]).collect()
+    }
+
     /// How to touch `volume` from a thread that must not block, if there is a way.
     pub(super) fn without_blocking(&self, volume: &Volume) -> Option<IoMode> {
         // tmpfs caches no missing names and refuses RWF_NOWAIT, but has nothing to wait for.
@@ -154,7 +160,7 @@ impl Tree {
         if let Some(node) = self.nodes.remove(key) {
             if self.status(&node.fd).is_ok_and(|status| node.volume.has_removed(&status)) {
                 self.evict(node.id);
-            } else if let Some(route) = self.present_route(&node)
+            } else if let Some(route) = self.present_route(&node.fd)
                 && let Ok(Some(reached)) = self.descend_to(&route, key)
             {
                 return self.confirm(id, reached, trusted_until).map(Some);
@@ -163,9 +169,9 @@ impl Tree {
         Ok(by_index.map(|_| None)?)
     }
 
-    /// The path that the kernel shows for `node`, if that is below the root.
-    pub(super) fn present_route(&self, node: &Node) -> Option<Vec<u8>> {
-        let (root, path) = (self.root.fd.last_path().ok()?, node.fd.last_path().ok()?);
+    /// The path that the kernel shows for `file`, if that is below the root.
+    pub(super) fn present_route(&self, file: &PathFd) -> Option<Vec<u8>> {
+        let (root, path) = (self.root.fd.last_path().ok()?, file.last_path().ok()?);
         let root = root.strip_suffix(b"/").unwrap_or(&root);
         Some(path.strip_prefix(root)?.strip_prefix(b"/")?.to_vec())
     }
@@ -186,7 +192,7 @@ impl Tree {
             match self.opening(|| self.leap(route, key, volume, IoMode::Wait)) {
                 Ok(Some(reached)) => return Ok(Some(reached)),
                 Err(error) if leads_nowhere(&error) => return Ok(None),
-                // The volume may have been mounted again, with a new device number.
+                // There may be a mount on the way.
                 _ => {}
             }
         }
@@ -210,26 +216,41 @@ impl Tree {
         Ok(is_right.then_some(Reached::new(fd, status, volume)))
     }
 
-    /// Like [`descend`](Self::descend), if `route` leads to `key`.
+    /// Like [`descend_toward`](Self::descend_toward), if `route` leads to `key`.
     pub(super) fn descend_to(&self, route: &[u8], key: Key) -> io::Result<Option<Reached>> {
-        Ok(self.descend(route)?.filter(|reached| reached.key() == key))
+        let Some(volume) = self.volume(key.volume) else { return Ok(None) };
+        Ok(self.descend_toward(route, volume.file_system)?.filter(|reached| reached.key() == key))
+    }
+
+    /// Like [`descend`](Self::descend), but stops at a mount that does not lead to `file_system`.
+    pub(super) fn descend_toward(
+        &self,
+        route: &[u8],
+        file_system: u64,
+    ) -> io::Result<Option<Reached>> {
+        self.descend_from(&self.root.fd, route, Some(file_system))
     }
 
     /// Opens `route` one name at a time, and indexes all that it meets.
     pub(super) fn descend(&self, route: &[u8]) -> io::Result<Option<Reached>> {
-        self.descend_from(&self.root.fd, route)
+        self.descend_from(&self.root.fd, route, None)
     }
 
     /// Opens `route` as if nothing were mounted.
     pub(super) fn descend_underneath(&self, route: &[u8]) -> io::Result<Option<Reached>> {
-        self.open_bare_root()?.map_or(Ok(None), |root| self.descend_from(root, route))
+        self.open_bare_root()?.map_or(Ok(None), |root| self.descend_from(root, route, None))
     }
 
     pub(super) fn open_bare_root(&self) -> io::Result<Option<&PathFd>> {
         self.opening(|| self.bare_root.open(&self.root))
     }
 
-    fn descend_from(&self, root: &PathFd, route: &[u8]) -> io::Result<Option<Reached>> {
+    fn descend_from(
+        &self,
+        root: &PathFd,
+        route: &[u8],
+        toward: Option<u64>,
+    ) -> io::Result<Option<Reached>> {
         let fd = self.opening(|| root.again())?;
         let mut at = Reached {
             status: self.status(&fd)?,
@@ -238,6 +259,11 @@ impl Tree {
             known_id: Some(self.root.id),
         };
         for name in route.split(|byte| *byte == b'/').filter(|name| !name.is_empty()) {
+            if let Some(file_system) = toward
+                && self.opening(|| Borders::around(&at.fd))?.bars(&at.fd, name, file_system)
+            {
+                return Ok(None);
+            }
             let next = match self.enter(at.as_dir(), name) {
                 Err(error) if leads_nowhere(&error) => return Ok(None),
                 next => next?,

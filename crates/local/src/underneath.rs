@@ -38,7 +38,7 @@ impl LocalStore {
             let name = name.as_bytes();
             let Some(bare) = tree.bare_directory(&dir)? else {
                 // Only a directory can be mounted on a directory.
-                let is_dir = dir.fd.status_of(name).ok().is_none_or(|top| top.is_dir());
+                let is_dir = dir.fd.cached_status_of(name).ok().is_none_or(|top| top.is_dir());
                 return Ok(Covered::OutOfReach { is_dir });
             };
             let reached = tree.enter(bare.as_dir(), name)?;
@@ -63,7 +63,7 @@ impl Tree {
     /// `dir` once more, with nothing mounted on its entries.
     fn bare_directory(&self, dir: &Node) -> io::Result<Option<Reached>> {
         let indexed = self.index.route(dir.key()).map(|route| route.to_vec());
-        for route in indexed.into_iter().chain(self.present_route(dir)) {
+        for route in indexed.into_iter().chain(self.present_route(&dir.fd)) {
             if let Some(bare) = self.descend_underneath(&route)?.filter(|it| it.key() == dir.key())
             {
                 return Ok(Some(bare));

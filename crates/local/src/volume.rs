@@ -5,6 +5,7 @@
 use std::io;
 
 use pacenfs_os::fs::{Family, FileSystem, HandleKind, KernelHandle, PathFd, Status, Time};
+use pacenfs_os::mounts::MountTable;
 use pacenfs_store::FileId;
 use siphasher::sip::SipHasher13;
 
@@ -37,6 +38,10 @@ pub(super) struct Volume {
     pub family: Family,
     /// Whether its files have their ids from the `id_table`, since its own numbers will not do.
     pub is_recorded: bool,
+    /// What the mount table calls its file system, until that is unmounted. Subvolumes share it.
+    pub file_system: u64,
+    /// The inode number of the directory where it begins.
+    pub top: u64,
     /// The volume at the top of its mount: itself, unless it is a subvolume within one.
     mount: u32,
     device: u64,
@@ -107,7 +112,10 @@ impl Volume {
         let tells_files_apart =
             matches!(generations, Generations::Handle(_)) || family == Family::Apple;
         let is_recorded = !(tells_files_apart && inodes_last(family, status.inode, listed));
-        Ok(Self { id, family, is_recorded, mount: id, device: status.device, generations })
+        let (device, file_system) =
+            (status.device, MountTable::current()?.device_of(top, status.device)?);
+        let top = status.inode;
+        Ok(Self { id, family, is_recorded, file_system, top, mount: id, device, generations })
     }
 
     /// Whether a file that was reached from one of this volume's directories is on it too.
@@ -165,6 +173,11 @@ impl Volume {
         }
     }
 
+    /// Whether its ids are made of the handles that the kernel opens files by.
+    pub(super) fn has_kernel_ids(&self) -> bool {
+        self.generations == Generations::Handle(HandleKind::Exportable) && !self.is_recorded
+    }
+
     /// The id of the entry `name` of `dir` without opening it, if that can be sure to describe the
     /// same file as `status`.
     pub(super) fn identify_entry(
@@ -182,7 +195,7 @@ impl Volume {
 
     fn id_from(&self, status: &Status, handle: Option<&KernelHandle>) -> FileId {
         let generation = match (handle, status.born) {
-            (Some(handle), _) => handle_generation(handle.words()),
+            (Some(handle), _) => handle.folded(),
             (None, Some(born)) if self.generations == Generations::BirthTime => {
                 birth_generation(born)
             }
@@ -201,11 +214,6 @@ fn inodes_last(family: Family, inode: u64, listed: impl FnOnce() -> Option<u64>)
         Family::Overlay => listed().is_none_or(|listed| listed == inode),
         _ => true,
     }
-}
-
-/// For one inode number, different generations fold to different values, in any handle's layout.
-fn handle_generation(words: &[u32]) -> u32 {
-    words.iter().fold(0, |folded, word| folded ^ word)
 }
 
 fn birth_generation((seconds, nanoseconds): Time) -> u32 {
@@ -240,7 +248,6 @@ mod tests {
 
     #[test]
     fn ids_are_derived_as_in_the_first_release() {
-        assert_eq!(handle_generation(&[0x0000_1234, 0xabcd_0001]), 0xabcd_1235);
         assert_eq!(birth_generation((1_700_000_000, 5)), 4_218_787_589);
         assert_eq!(volume_id(7, &[]), 3_475_845_516);
         assert_eq!(volume_id(7, &place_bytes(Key { inode: 2, volume: 0 }, b"disk")), 1_171_120_168);

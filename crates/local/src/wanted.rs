@@ -1,5 +1,6 @@
-//! The calls that wait for a walk of the export, because the index has lost their file.
+//! The calls that wait for a walk of one file system, because the index has lost their file.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
@@ -14,12 +15,12 @@ use super::reached::Found;
 use super::tree::Tree;
 use super::volume::Key;
 
-/// The index's outdated places can form a loop.
-const MAX_DEPTH: usize = 4096;
+/// `None` if the file's volume is not on the file system that was asked.
+pub(super) type Answer = Result<Option<Found>>;
 
 pub(super) struct Waiter {
     pub id: FileId,
-    pub reply: oneshot::Sender<Result<Found>>,
+    pub reply: oneshot::Sender<Answer>,
     /// Whether the present walk began after it came. Only such a walk can rule its file out.
     pub saw_start: bool,
     /// Whether the walk met its file, but that moved on before it could be opened.
@@ -32,12 +33,28 @@ pub(super) struct Queue {
     pub is_walking: bool,
 }
 
+/// The search of each file system that has had one.
+#[derive(Default)]
+pub(super) struct Searches(Mutex<HashMap<u64, Arc<Search>>>);
+
+impl Searches {
+    pub(super) fn of(&self, file_system: u64) -> Arc<Search> {
+        let new = || Arc::new(Search { file_system, ..Search::default() });
+        Arc::clone(self.0.lock().entry(file_system).or_insert_with(new))
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Search {
+    pub file_system: u64,
     pub queue: Mutex<Queue>,
     pub has_arrivals: AtomicBool,
     /// How many walks have begun.
     pub walks: AtomicU64,
+    /// How many directories they have opened.
+    pub steps: AtomicU64,
+    /// The volumes that they have entered.
+    pub entered: Mutex<HashSet<u32>>,
     /// Whether the next walk is to see every file, for the `id_table`.
     pub wants_census: AtomicBool,
 }
@@ -58,14 +75,16 @@ impl Wanted<'_> {
         self.waiters.contains_key(&key)
     }
 
-    /// Whether any is on another volume than the export's own.
-    pub(super) fn has_nested_volume(&self) -> bool {
-        self.waiters.keys().any(|key| key.volume != 0)
+    pub(super) fn volumes(&self) -> HashSet<u32> {
+        self.waiters.keys().map(|key| key.volume).collect()
     }
 
-    /// Whether any is on a volume that has not been met yet.
-    pub(super) fn has_unknown_volume(&self) -> bool {
-        self.waiters.keys().any(|key| self.tree.volume(key.volume).is_none())
+    /// Drops the calls that no longer wait, as when another file system has had their file.
+    pub(super) fn drop_departed(&mut self) {
+        self.waiters.retain(|_, waiters| {
+            waiters.retain(|waiter| !waiter.reply.is_closed());
+            !waiters.is_empty()
+        });
     }
 
     /// Takes on the calls that have come meanwhile, unless the index can answer them by now.
@@ -76,10 +95,18 @@ impl Wanted<'_> {
         self.search.has_arrivals.store(false, SeqCst);
         let arrivals = std::mem::take(&mut self.search.queue.lock().arrivals);
         for waiter in arrivals {
-            match self.tree.locate(waiter.id) {
-                Ok(Some(found)) => drop(waiter.reply.send(Ok(found))),
+            match self.locate(waiter.id) {
+                found @ Ok(Some(_)) => drop(waiter.reply.send(found)),
                 _ => self.waiters.entry(waiter.id.into()).or_default().push(waiter),
             }
+        }
+    }
+
+    /// Asks the index, unless that would lead to another file system.
+    fn locate(&self, id: FileId) -> Answer {
+        match self.tree.volume(id.volume) {
+            Some(volume) if volume.file_system == self.search.file_system => self.tree.locate(id),
+            _ => Ok(None),
         }
     }
 
@@ -92,31 +119,33 @@ impl Wanted<'_> {
         };
         self.tree.index.note_present(found.0.id);
         for Waiter { id, reply, .. } in self.waiters.remove(&key).unwrap_or_default() {
-            drop(reply.send(if id == found.0.id { Ok(found.clone()) } else { Err(Error::Stale) }));
+            let answer = if id == found.0.id { Ok(Some(found.clone())) } else { Err(Error::Stale) };
+            drop(reply.send(answer));
         }
     }
 
     /// Answers with `verdict` those whom a whole walk has not helped.
     pub(super) fn give_up(&mut self, verdict: &Verdict, absence: Duration) {
-        let tree = self.tree;
-        self.waiters.retain(|&key, waiters| {
-            let above = std::iter::successors(Some(key), |key| tree.index.parent(*key));
-            let may_be_inside = above.take(MAX_DEPTH).any(|key| verdict.elusive.contains(&key));
+        let (index, mut all) = (&self.tree.index, std::mem::take(&mut self.waiters));
+        all.retain(|&key, waiters| {
+            let may_be_inside = index.ancestry(key).any(|key| verdict.elusive.contains(&key));
+            let is_elsewhere =
+                verdict.error == Error::Stale && !verdict.met.contains(&{ key.volume });
             for waiter in waiters.extract_if(.., |waiter| waiter.saw_start) {
                 let is_about = waiter.was_sighted || may_be_inside;
-                let answer = match tree.locate(waiter.id) {
-                    Ok(Some(found)) => Ok(found),
+                let answer = match self.locate(waiter.id) {
                     Ok(None) if is_about => Err(Error::TryLater),
-                    Ok(None) => Err(verdict.error),
-                    Err(error) => Err(error),
+                    Ok(None) if !is_elsewhere => Err(verdict.error),
+                    answer => answer,
                 };
                 if verdict.error == Error::Stale && answer.is_err() && !is_about {
-                    tree.index.note_absent(waiter.id, Moment::now().plus(absence));
+                    index.note_absent(waiter.id, Moment::now().plus(absence));
                 }
                 drop(waiter.reply.send(answer));
             }
             !waiters.is_empty()
         });
+        self.waiters = all;
     }
 }
 
@@ -125,4 +154,6 @@ pub(super) struct Verdict {
     pub error: Error,
     /// Directories that moved on each time before they could be opened.
     pub elusive: HashSet<Key>,
+    /// The volumes that it has been through.
+    pub met: HashSet<u32>,
 }

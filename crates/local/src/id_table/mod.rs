@@ -17,6 +17,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Weak};
 
+use foldhash::HashSet;
 use pacenfs_os::fs::Status;
 use pacenfs_store::{FileId, Timestamp};
 use parking_lot::Mutex;
@@ -158,10 +159,10 @@ impl IdTable {
         is_due
     }
 
-    /// To be called when a walk has seen every file.
-    pub(super) fn end_census(&self) {
+    /// To be called when a walk for `census` has seen every file of `volumes`.
+    pub(super) fn end_census(&self, census: u32, volumes: &HashSet<u32>) {
         self.with(|records| {
-            records.end_census();
+            records.end_census(census, volumes);
             self.size_for_census.store(size_for_census(records.len()), SeqCst);
         });
     }

@@ -283,11 +283,19 @@ impl Records {
         self.census += 1;
     }
 
-    /// Drops the files that were not seen, but for those of volumes that are not mounted.
-    pub(super) fn end_census(&mut self) {
-        let is_seen = |record: &Record| record.census == self.census;
-        let mounted: HashSet<u32> =
-            self.files.iter().filter(|(_, it)| is_seen(it)).map(|(key, _)| key.volume).collect();
+    /// The number of the latest census.
+    pub(crate) fn census(&self) -> u32 {
+        self.census
+    }
+
+    /// Drops the files of `volumes` that `census` has not seen, unless a later one has begun.
+    pub(super) fn end_census(&mut self, census: u32, volumes: &HashSet<u32>) {
+        if census != self.census {
+            return;
+        }
+        let is_seen = |record: &Record| record.census == census;
+        let seen = self.files.iter().filter(|(_, it)| is_seen(it)).map(|(key, _)| key.volume);
+        let mounted: HashSet<u32> = seen.filter(|volume| volumes.contains(volume)).collect();
         let is_top = |record: &Record| record.places.iter().any(|place| place.name.is_empty());
         let is_gone = |(key, record): &(&Key, &Record)| {
             !is_seen(record) && !is_top(record) && mounted.contains(&{ key.volume })

@@ -136,7 +136,11 @@ fn a_census_drops_the_files_that_it_does_not_meet() {
         [("f", 7), ("g", 8)].map(|(name, n)| add(&table, name, on_fat(n, n, 1), NEW));
     table.with(Records::begin_census);
     find(&table, "f", on_fat(7, 7, 1));
-    table.end_census();
+    let (census, own) = (table.with(|it| it.census()), HashSet::from_iter([0]));
+    table.end_census(census - 1, &own);
+    table.end_census(census, &HashSet::from_iter([1]));
+    assert!(table.with(|it| it.has(lost.into())), "by an earlier census, or another volume's");
+    table.end_census(census, &own);
     assert_eq!([kept, lost].map(|id| table.with(|it| it.has(id.into()))), [true, false]);
 }
 

@@ -1,5 +1,7 @@
 //! What only the local store has to get right. The shared suite covers the trait's contract.
 
+#[cfg(not(portable))]
+mod by_handle;
 mod confinement;
 mod descriptors;
 mod durability;
@@ -14,6 +16,7 @@ mod pool;
 mod portable;
 mod races;
 mod recorded;
+mod walks;
 
 use std::fs;
 use std::ops::Deref;
@@ -28,6 +31,7 @@ use pacenfs_store::{Attributes, FileId, Result, SetAttributes, Store};
 use tempfile::TempDir;
 
 use super::config::Tuning;
+use super::wanted::Search;
 use super::{LocalConfig, LocalStore};
 
 /// Longer than any test.
@@ -49,9 +53,10 @@ impl Deref for Fixture {
     }
 }
 
-/// The usual settings, with a budget of descriptors that other tests do not share.
+/// The usual settings, with a budget of descriptors that other tests do not share. Root searches as
+/// any other user does.
 fn usual() -> Tuning {
-    Tuning { usage: Box::leak(Box::default()), ..Tuning::default() }
+    Tuning { usage: Box::leak(Box::default()), use_open_by_handle: false, ..Tuning::default() }
 }
 
 /// Every call finds its file from the root.
@@ -153,8 +158,12 @@ impl Fixture {
         String::from_utf8(self.read(id, 0, 4096).await).unwrap()
     }
 
+    fn search(&self) -> Arc<Search> {
+        self.local.backend.searches.of(self.local.tree().root.volume.file_system)
+    }
+
     fn walks(&self) -> u64 {
-        self.local.backend.search.walks.load(SeqCst)
+        self.search().walks.load(SeqCst)
     }
 
     fn forget_descriptors(&self) {

@@ -7,8 +7,7 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use self::table::Mount;
-pub use self::table::{Crossed, MountTable, parse, unescape};
+pub use self::table::{Crossed, Inner, Mount, MountTable, parse, unescape};
 pub use self::watch::MountWatch;
 use super::fs::PathFd;
 
@@ -52,6 +51,14 @@ impl MountTable {
     #[cfg(not(target_os = "linux"))]
     pub fn current() -> io::Result<Arc<Self>> {
         Self::read().map(Arc::new)
+    }
+
+    /// The [`Mount::device`] of `file`. Its own `device` differs from that on btrfs, and stands in
+    /// only for a mount that is not listed, as in a chroot.
+    pub fn device_of(&self, file: &PathFd, device: u64) -> io::Result<u64> {
+        let (major, minor) = (rustix::fs::major(device as _), rustix::fs::minor(device as _));
+        let own = u64::from(major) << 32 | u64::from(minor);
+        Ok(self.get(of(file.on_same_volume())?).map_or(own, |mount| mount.device))
     }
 
     /// Makes [`current`](Self::current) learn the present paths.
@@ -99,7 +106,7 @@ fn list() -> io::Result<Vec<Mount>> {
     // SAFETY: the kernel writes at most `bytes` to `mounts`.
     let count = checked(unsafe { libc::getfsstat(room, bytes, libc::MNT_NOWAIT) })?;
     let all: Vec<_> = mounts.iter().take(count).map(describe).collect();
-    let mount = |(id, point): &(u64, std::path::PathBuf)| {
+    let mount = |((id, point), raw): (&(u64, std::path::PathBuf), &libc::statfs)| {
         let above = all.iter().filter(|(_, other)| other != point && point.starts_with(other));
         let parent = above.max_by_key(|(_, other)| other.as_os_str().len()).map_or(*id, |it| it.0);
         Mount {
@@ -109,9 +116,10 @@ fn list() -> io::Result<Vec<Mount>> {
             root: "/".into(),
             point: point.clone(),
             is_whole: true,
+            kind: String::from_utf8_lossy(&super::c_text(&raw.f_fstypename)).into(),
         }
     };
-    Ok(all.iter().map(mount).collect())
+    Ok(all.iter().zip(&mounts).map(mount).collect())
 }
 
 #[cfg(not(target_os = "linux"))]

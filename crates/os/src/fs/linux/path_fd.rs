@@ -19,7 +19,7 @@ const LARGEST_ATTRIBUTE: usize = 1 << 16;
 /// Holds on to one file of any kind, wherever it moves. Getting one never follows a symbolic link,
 /// blocks on a FIFO or wakes a device.
 #[derive(Debug)]
-pub struct PathFd(OwnedFd);
+pub struct PathFd(pub(super) OwnedFd);
 
 impl PathFd {
     /// Whether a path descriptor stays with its file wherever that moves, and keeps its inode
@@ -74,17 +74,20 @@ impl PathFd {
         self.resolve(name, ResolveFlags::NO_XDEV, io_mode)
     }
 
-    /// What `path`, of any length, leads to below this directory. Needs `openat2`.
+    /// What `path`, of any length, leads to below this directory. It enters a mount only if it may
+    /// not wait, since that mount could hang. Needs `openat2`.
     pub fn beneath(&self, mut path: &[u8], io_mode: IoMode) -> io::Result<Self> {
+        let mut limits = ResolveFlags::BENEATH;
+        limits.set(ResolveFlags::NO_XDEV, io_mode == IoMode::Wait);
         let mut reached = None;
         loop {
             let from = reached.as_ref().unwrap_or(self);
             if path.len() <= LONGEST_PATH {
-                return from.resolve(path, ResolveFlags::BENEATH, io_mode);
+                return from.resolve(path, limits, io_mode);
             }
             let slash = path[..LONGEST_PATH].iter().rposition(|byte| *byte == b'/');
             let slash = slash.ok_or(Errno::NAMETOOLONG)?;
-            reached = Some(from.resolve(&path[..slash], ResolveFlags::BENEATH, io_mode)?);
+            reached = Some(from.resolve(&path[..slash], limits, io_mode)?);
             path = &path[slash + 1..];
         }
     }

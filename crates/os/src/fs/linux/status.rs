@@ -1,5 +1,6 @@
 //! What the kernel says about one file.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 
@@ -60,5 +61,11 @@ impl PathFd {
     /// The handle of this directory's entry `name`, or of the file itself if that is empty.
     pub fn handle_of(&self, name: impl Arg, kind: HandleKind) -> io::Result<KernelHandle> {
         KernelHandle::of(self.as_fd(), name, kind)
+    }
+
+    /// The file that has `handle`, anywhere on the file system of `dir`. Needs
+    /// `CAP_DAC_READ_SEARCH`.
+    pub fn by_handle(dir: &File, handle: &KernelHandle) -> io::Result<Self> {
+        handle.open(dir.as_fd()).map(Self)
     }
 }

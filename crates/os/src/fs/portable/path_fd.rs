@@ -114,6 +114,10 @@ impl PathFd {
         unsupported()
     }
 
+    pub fn by_handle(_: &File, _: &KernelHandle) -> io::Result<Self> {
+        unsupported()
+    }
+
     fn place_of(&self, name: &[u8]) -> io::Result<Place> {
         Ok(Place { dir: Arc::clone(self.as_directory()?), name: name.into() })
     }
