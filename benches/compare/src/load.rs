@@ -55,7 +55,7 @@ fn read_report(report: &Value, measure: Measure, samples: &[Sample]) -> Result<R
             ensure!(entries >= LISTED_ENTRIES.into(), "{entries} entries in {seconds:.0} s");
             entries / seconds
         }
-        Measure::Latency => figure("/procedures/GETATTR/p50_us")?,
+        Measure::Latency(procedure) => figure(&format!("/procedures/{procedure}/p50_us"))?,
     };
     let start = figure("/started")?;
     let used = used_at(samples, start + figure("/seconds")?) - used_at(samples, start);

@@ -3,6 +3,7 @@
 #[allow(dead_code, reason = "only the tests use its quirks")]
 #[path = "../../../tests/support/canned.rs"]
 mod canned;
+mod dd;
 mod load;
 #[path = "../../../crates/server/examples/from_nfsserve/memory_fs.rs"]
 mod memory_fs;
@@ -106,21 +107,30 @@ fn measure(row: &'static Row, options: &Options) -> Result<RowResult> {
 
     let mut field = Vec::new();
     for &kind in row.servers.iter().filter(|kind| is_chosen(kind.name(), &options.servers)) {
+        if kind == Kind::Dd {
+            field.push((None, Entrant::new(kind)));
+            continue;
+        }
         match Running::start(kind, &options.pacenfs, scratch.path())? {
-            Some(server) => field.push((server, Entrant::new(kind))),
+            Some(server) => field.push((Some(server), Entrant::new(kind))),
             None => eprintln!("{} is not on PATH, and is left out", kind.name()),
         }
     }
     for _ in 0..options.rounds {
         for (server, entrant) in field.iter_mut().filter(|(_, entrant)| entrant.failure.is_none()) {
-            match load::run(&options.pacenfs, server, row, &options.duration) {
+            let run = match server {
+                Some(server) => load::run(&options.pacenfs, server, row, &options.duration),
+                None => dd::run(&servers::export_in(scratch.path())),
+            };
+            match run {
                 Ok(run) => entrant.runs.push(run),
                 Err(error) if entrant.kind.is_peer() => {
                     entrant.failure = Some(format!("{error:#}"))
                 }
                 Err(error) => return Err(error.context(entrant.kind.name())),
             }
-            entrant.peak_bytes = server.process.peak_bytes().unwrap_or(entrant.peak_bytes);
+            let peak_bytes = server.as_ref().and_then(|server| server.process.peak_bytes());
+            entrant.peak_bytes = peak_bytes.unwrap_or(entrant.peak_bytes);
         }
         // No server always follows the same one, whose write-back it might have to share.
         field.rotate_left(1);

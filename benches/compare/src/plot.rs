@@ -21,7 +21,7 @@ fn colour(kind: Kind) -> RGBColor {
         Kind::Unfs3 => RGBColor(230, 159, 0),
         Kind::Rclone => RGBColor(0, 158, 115),
         Kind::Nfs3Server => RGBColor(204, 121, 167),
-        Kind::Nfsserve => RGBColor(213, 94, 0),
+        Kind::Nfsserve | Kind::Dd => RGBColor(213, 94, 0),
         _ => RGBColor(0, 114, 178),
     }
 }

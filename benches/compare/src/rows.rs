@@ -5,11 +5,12 @@ use std::io;
 use std::path::Path;
 
 use crate::servers::Kind::{
-    self, Ceiling, Nfs3Server, Nfsserve, Pacenfs, PacenfsAsync, PacenfsMemory, Rclone, Unfs3,
+    self, Ceiling, Dd, Nfs3Server, Nfsserve, Pacenfs, PacenfsAsync, PacenfsMemory, Rclone, Unfs3,
 };
 
 const LISTED_FOLDER: &str = "listed";
 pub const LISTED_ENTRIES: u32 = 100_000;
+pub const STREAM_MEBIBYTES: u32 = 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Place {
@@ -24,7 +25,8 @@ pub enum Measure {
     /// Fair to a server that takes smaller transfers than were asked for.
     Megabytes,
     Entries,
-    Latency,
+    /// Of this procedure.
+    Latency(&'static str),
 }
 
 impl Measure {
@@ -33,13 +35,13 @@ impl Measure {
             Self::Calls => "calls/s",
             Self::Megabytes => "MB/s",
             Self::Entries => "entries/s",
-            Self::Latency => "µs",
+            Self::Latency(_) => "µs",
         }
     }
 
     /// How many times better `ours` is than `theirs`.
     pub fn advantage(self, ours: f64, theirs: f64) -> f64 {
-        if self == Self::Latency { theirs / ours } else { ours / theirs }
+        if matches!(self, Self::Latency(_)) { theirs / ours } else { ours / theirs }
     }
 }
 
@@ -74,6 +76,11 @@ impl Row {
             Measure::Entries => format!(
                 "--existing {LISTED_FOLDER} --entries {LISTED_ENTRIES} --calls 1 --duration 10s"
             ),
+            _ if self.servers.contains(&Dd) => {
+                format!("--file-size {STREAM_MEBIBYTES}MiB --calls {STREAM_MEBIBYTES}")
+            }
+            // A time limit would change the share of the work that the last COMMIT has.
+            _ if self.load.contains("--calls") => String::new(),
             // Canned replies come from the processor's cache.
             _ if server == Ceiling => format!("--duration {duration} --file-size 1MiB"),
             _ => format!("--duration {duration}"),
@@ -100,13 +107,21 @@ const SMALL_WRITE: &str = "--op write --clients 4 --depth 16";
 const DATABASE: &str = "--op database --clients 4 --depth 16";
 const LARGE_READ: &str = "--op read --size 1MiB --clients 4 --depth 4";
 const LARGE_WRITE: &str = "--op write --size 1MiB --clients 4 --depth 4";
+/// Eight times through 256 MiB.
+const REWRITE: &str =
+    "--op write --size 512KiB --clients 4 --depth 4 --file-size 64MiB --calls 4096";
+const CREATE: &str = "--op create --clients 1 --depth 16";
 
-pub const ROWS: [Row; 18] = [
+pub const ROWS: [Row; 22] = [
     Row { servers: WITH_CEILING, ..row("metadata", "GETATTR, LOOKUP, ACCESS", METADATA) },
     Row {
         servers: WITH_CEILING,
-        measure: Measure::Latency,
+        measure: Measure::Latency("GETATTR"),
         ..row("latency", "GETATTR, one at a time", "--op getattr --clients 1 --depth 1")
+    },
+    Row {
+        measure: Measure::Latency("WRITE"),
+        ..row("latency-write", "8 KiB WRITE, one at a time", "--op write --clients 1 --depth 1")
     },
     Row { servers: WITH_CEILING, ..row("read-8k", "8 KiB random READ", SMALL_READ) },
     Row {
@@ -130,13 +145,24 @@ pub const ROWS: [Row; 18] = [
     },
     Row {
         servers: UNFS3_ONLY,
+        measure: Measure::Megabytes,
+        ..row("rewrite", "512 KiB rewrite, with COMMIT", REWRITE)
+    },
+    Row {
+        servers: &[Pacenfs, Dd],
+        measure: Measure::Megabytes,
+        ..row("stream", "new file, with COMMIT", "--op write --size 1MiB --clients 1 --depth 16")
+    },
+    Row {
+        servers: UNFS3_ONLY,
         ..row("stable", "8 KiB stable WRITE", "--op stable-write --clients 1 --depth 16")
     },
     Row {
         // unfs3 does not sync directory changes either.
         servers: &[PacenfsAsync, Unfs3, Rclone, Nfs3Server],
-        ..row("create", "CREATE, not synced", "--op create --clients 1 --depth 16")
+        ..row("create", "CREATE, not synced", CREATE)
     },
+    Row { servers: UNFS3_ONLY, ..row("create-synced", "CREATE, synced by pacenfs", CREATE) },
     Row {
         measure: Measure::Entries,
         ..row("list", "READDIRPLUS, 100,000 entries", "--op readdirplus --clients 1")

@@ -23,10 +23,12 @@ pub enum Kind {
     Nfs3Server,
     Nfsserve,
     Ceiling,
+    /// No server, but `dd` on the same disk.
+    Dd,
 }
 
 impl Kind {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Pacenfs,
         Self::PacenfsAsync,
         Self::PacenfsMemory,
@@ -35,6 +37,7 @@ impl Kind {
         Self::Nfs3Server,
         Self::Nfsserve,
         Self::Ceiling,
+        Self::Dd,
     ];
 
     pub fn name(self) -> &'static str {
@@ -47,6 +50,7 @@ impl Kind {
             Self::Nfs3Server => "nfs3_server",
             Self::Nfsserve => "nfsserve",
             Self::Ceiling => "ceiling",
+            Self::Dd => "dd conv=fsync",
         }
     }
 
@@ -60,7 +64,7 @@ impl Kind {
 
     /// Whether data is on the disk when it says so.
     pub fn syncs(self) -> bool {
-        matches!(self, Self::Pacenfs | Self::Unfs3)
+        matches!(self, Self::Pacenfs | Self::Unfs3 | Self::Dd)
     }
 }
 
@@ -115,6 +119,7 @@ fn command(kind: Kind, pacenfs: &Path, scratch: &Path, port: u16) -> io::Result<
         Kind::Rclone => "rclone".into(),
         Kind::Nfs3Server => "cargo-nfs3-server".into(),
         Kind::Nfsserve | Kind::Ceiling => env::current_exe()?,
+        Kind::Dd => return Err(io::Error::other("dd is no server")),
     });
     if kind.is_ours() {
         command.args(["serve", "--no-root-squash", "--listen", &address]);
@@ -150,11 +155,12 @@ fn command(kind: Kind, pacenfs: &Path, scratch: &Path, port: u16) -> io::Result<
         }
         Kind::Nfsserve => command.args(["nfsserve", &port]),
         Kind::Ceiling => command.args(["ceiling", &port]),
+        Kind::Dd => &mut command,
     };
     let path = match kind {
         Kind::Pacenfs | Kind::PacenfsAsync | Kind::Unfs3 => export.display().to_string(),
         Kind::PacenfsMemory => "/memory".into(),
-        Kind::Rclone | Kind::Nfs3Server | Kind::Nfsserve | Kind::Ceiling => "/".into(),
+        _ => "/".into(),
     };
     Ok((command, path))
 }

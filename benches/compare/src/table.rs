@@ -59,6 +59,9 @@ fn figures(entrant: &Entrant) -> String {
 
 /// Three significant digits, with commas between thousands.
 fn number(value: f64) -> String {
+    if value.is_nan() {
+        return String::new();
+    }
     if !(100.0..f64::INFINITY).contains(&value) {
         return format!("{value:.*}", if value < 10.0 { 2 } else { 1 });
     }
