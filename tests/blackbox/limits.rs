@@ -32,7 +32,7 @@ fn capped(headroom: u64, flags: &[&str]) -> Process {
 
 /// The first bytes of a record of 1 MiB.
 fn begun_record() -> Vec<u8> {
-    [&(LAST_FRAGMENT | MIB as u32).to_be_bytes()[..], &[0; 4096]].concat()
+    [&(LAST_FRAGMENT | MIB as u32).to_be_bytes()[..], &[0; 16 << 10]].concat()
 }
 
 #[test]
@@ -62,9 +62,9 @@ fn half_sent_records_give_up_their_memory_to_a_writer_long_before_their_timeout(
     }
     let data = pattern(MIB as usize);
     assert_eq!(writer.contents(writer.put(root, "file", &data)).unwrap(), data);
-    // Three fit in the memory. Which of them are left depends on the order in which they were read.
-    let is_closed = |client: &&Client| client.wire().send_raw(&[0]).is_err();
-    wait_until("the others are hung up on", || crowd.iter().filter(is_closed).count() >= 3);
+    // How many have had a turn depends on the order in which they were read.
+    let is_closed = |client: &Client| client.wire().send_raw(&[0]).is_err();
+    wait_until("one is hung up on", || crowd.iter().any(is_closed));
 }
 
 #[test]

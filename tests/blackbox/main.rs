@@ -54,6 +54,7 @@ mod rules;
 mod serve;
 mod shortage;
 mod site;
+mod slow_clients;
 mod state;
 mod stopping;
 mod store_timeout;

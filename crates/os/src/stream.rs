@@ -1,9 +1,9 @@
-//! A TCP stream's reads and writes, and options that make it cheaper. Only speed depends on the
-//! options, so a refusal is ignored.
+//! A TCP stream's reads, writes and options. Where only speed depends on one, a refusal is ignored.
 
 use std::io::{self, IoSlice};
 use std::net::IpAddr;
 use std::os::fd::BorrowedFd;
+use std::time::Duration;
 
 use socket2::SockRef;
 use tokio::io::ReadBuf;
@@ -41,6 +41,31 @@ pub fn set_low_watermark(socket: SockRef<'_>, bytes: usize) {
 
 #[cfg(portable)]
 pub fn set_low_watermark(_: SockRef<'_>, _: usize) {}
+
+/// The bytes in the send queue, sent or not, that the peer has yet to acknowledge.
+#[cfg(not(portable))]
+pub fn unacknowledged(socket: SockRef<'_>) -> usize {
+    let (fd, mut bytes) = (std::os::fd::AsRawFd::as_raw_fd(&*socket), 0 as libc::c_int);
+    // SAFETY: the kernel writes one `int`. On a socket this request is SIOCOUTQ.
+    unsafe { libc::ioctl(fd, libc::TIOCOUTQ, &raw mut bytes) };
+    usize::try_from(bytes).unwrap_or(0)
+}
+
+#[cfg(portable)]
+pub fn unacknowledged(_: SockRef<'_>) -> usize {
+    0
+}
+
+/// Has the kernel end a connection, open or closed, whose peer takes no data for this long.
+#[cfg(not(portable))]
+pub fn set_delivery_timeout(socket: SockRef<'_>, timeout: Duration) -> io::Result<()> {
+    socket.set_tcp_user_timeout(Some(timeout.min(Duration::from_millis(i32::MAX as u64))))
+}
+
+#[cfg(portable)]
+pub fn set_delivery_timeout(_: SockRef<'_>, _: Duration) -> io::Result<()> {
+    Ok(())
+}
 
 /// Loopback has no congestion, and a default such as BBR would space its segments with timers.
 #[cfg(not(portable))]

@@ -120,6 +120,10 @@ impl Table {
             .collect()
     }
 
+    pub fn count(&self) -> usize {
+        self.all.len()
+    }
+
     /// How a call on `handle` is scheduled, found without waiting or checking the
     /// handle. `None` if no export at all could serve the client.
     pub fn place(&self, handle: &[u8], client: &Client) -> Result<Option<Placement>, Undecided> {

@@ -17,7 +17,7 @@ use super::program::Access;
 use super::registry::Registry;
 use super::reply::{Fault, Reply};
 use super::trace;
-use crate::export::Exports;
+use crate::export::{ExportKey, Exports};
 use crate::metrics::{CallStats, DrcStats, Meter, Rejection};
 
 /// What a transport is to do with a message.
@@ -150,6 +150,20 @@ impl Dispatcher {
             Seen::Done(served) => Admission::Replay(Reply::new(header.xid, served)),
             Seen::Full => Admission::Later,
         }
+    }
+
+    /// The export that a call is about, told from its first bytes.
+    pub fn export_of(&self, peer: &Peer, head: &[u8]) -> Option<ExportKey> {
+        let header = CallHeader::parse(head).ok()?;
+        let route = self.registry.route(header.target, peer.local.port()).ok()?;
+        let (head, client) = (Bytes::copy_from_slice(head), peer.client());
+        let table = self.exports().table();
+        let request = header.request(&head, peer, &client, &table);
+        self.context.programs[route.program].admit(&request).ok()?.export
+    }
+
+    pub fn export_count(&self) -> usize {
+        self.exports().table().count()
     }
 
     fn unavailable(&self, peer: &Peer, call: &CallHeader, outcome: Outcome) -> Admission {

@@ -51,8 +51,8 @@ pub struct PacingConfig {
     pub tcp_connection_calls: usize,
     /// The same bound in bytes of calls and unsent replies. Default 16 MiB.
     pub tcp_connection_bytes: usize,
-    /// Memory for the calls and unsent replies of all connections, beyond 16 KiB for each. Less
-    /// makes large transfers take turns. Default 256 MiB.
+    /// Memory for the calls and replies of all connections, the kernel's send queues included, beyond
+    /// 48 KiB for each. Less makes large transfers take turns. Default 256 MiB.
     pub tcp_total_bytes: usize,
     /// Open connections. One more closes the oldest that has made no NFS call, or else is closed
     /// itself. Each takes a descriptor, so half of the process's limit applies too. Default 8,192.

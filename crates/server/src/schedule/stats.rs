@@ -50,7 +50,8 @@ pub struct PacingStats {
     pub tcp_bytes: usize,
     /// Connections closed because too many were open.
     pub refused_connections: u64,
-    /// Connections closed because they stood still with a call half sent or a reply unread.
+    /// Connections closed because they stood still with a call half sent or a reply unread, or
+    /// were slow with memory that others needed.
     pub stalled_connections: u64,
 }
 

@@ -2,7 +2,7 @@
 //! calls that [`Reader`] has, and writes what [`Outbox`] holds.
 //!
 //! The memory of all three is charged to one [`Account`]. A connection that has reached its bound
-//! on calls or memory is not read.
+//! on calls, or waits for memory, is not read.
 
 use std::fmt::Display;
 use std::future::poll_fn;
@@ -15,30 +15,53 @@ use std::task::{Context, Poll};
 use tokio::io::AsyncWriteExt;
 
 use super::in_flight::{Answer, InFlight};
-use super::memory::Account;
+use super::ledger::{Export, Refusal};
+use super::memory::{ALLOWANCE, Account, Need, Rivals};
 use super::newcomers::Control;
 use super::outbox::Outbox;
+use super::pace::Pace;
 use super::reader::Reader;
 use super::records::{BadRecord, Records};
 use super::redirects::ConnectionId;
 use super::services::Services;
 use super::stream::Stream;
-use super::timers::{SHORT_TIMEOUT, Timers};
+use super::timers::{SHORT_TIMEOUT, Timers, Wait};
 use crate::rpc::{Admission, Call, Peer};
 
 /// A round ends when its replies reach this size: they are still in the CPU's cache, and other
 /// connections get their turn.
 const ROUND_BYTES: usize = 256 << 10;
 
+/// No reply from the duplicate request cache is longer, nor any refusal.
+const SHORT_REPLY: usize = 512;
+
 /// Why a round took in no more calls.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Pause {
+    /// The client has sent no more.
+    Drained,
     /// Only a reply or the client can change that, and either wakes the task.
     Blocked,
+    /// It waits its turn for memory.
+    Queued,
     /// Others must free something, and do not say when.
     Starved,
     /// It has had its turn.
     Yielded,
+}
+
+impl Pause {
+    /// Whether the next bytes would be read as soon as they came.
+    fn is_reading(self) -> bool {
+        matches!(self, Self::Drained | Self::Yielded)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Room {
+    Found,
+    /// The export is stuck.
+    Never,
 }
 
 pub(super) struct Connection<S> {
@@ -49,6 +72,8 @@ pub(super) struct Connection<S> {
     reader: Reader,
     /// An admitted call that waits for memory.
     next: Option<Call>,
+    /// What was found for the record that is arriving, until its call starts.
+    room: Option<Room>,
     in_flight: InFlight,
     outbox: Outbox,
     account: Account,
@@ -68,9 +93,10 @@ impl<S: Stream> Connection<S> {
             stream: Some(stream),
             reader: Reader::new(peer),
             next: None,
+            room: None,
             in_flight: InFlight::new(services.clone(), id),
             outbox: Outbox::default(),
-            account: Account::new(services.pool.clone()),
+            account: Account::new(services.pool.clone(), peer.remote.ip()),
             timers: Timers::default(),
             is_stopping: false,
             control,
@@ -104,23 +130,29 @@ impl<S: Stream> Connection<S> {
         if self.in_flight.resumed() > resumed {
             self.collect_resumed(cx);
         }
-        let unsent = self.outbox.replies();
-        if let Some(stream) = &mut self.stream
-            && let Err(error) = self.outbox.flush(stream, &mut self.timers.stall, cx)
-        {
-            self.fail(error);
-            // That may have started a call, which is yet to be polled.
-            return Poll::Ready(true);
+        let (unsent, unsent_bytes) = (self.outbox.replies(), self.outbox.held());
+        match self.stream.as_mut().map_or(Ok(0), |stream| self.outbox.flush(stream, cx)) {
+            Ok(delivered) => self.timers.stall.note_delivered(delivered),
+            Err(error) => {
+                self.fail(error);
+                // That may have started a call, which is yet to be polled.
+                return Poll::Ready(true);
+            }
         }
-        self.account.settle(self.held());
+        if self.outbox.is_delivered() && !self.reader.records.is_mid_record() {
+            self.timers.stall.meter.note_rest();
+        }
+        self.account.settle(self.held(), self.in_flight.held(), self.pace());
 
         if !self.reader.is_open() && !self.has_input() && self.in_flight.close() {
             return Poll::Ready(true);
         }
-        if !expects_delivery && self.in_flight.running() == 0 && self.outbox.is_empty() {
+        // The kernel goes on sending after a shutdown. Until then, its memory is answered for.
+        let is_sent = self.outbox.is_delivered() || self.is_stopping && self.outbox.is_written();
+        if !expects_delivery && self.in_flight.running() == 0 && is_sent {
             return Poll::Ready(false);
         }
-        let made_room = self.outbox.replies() < unsent;
+        let made_room = self.outbox.replies() < unsent || self.outbox.held() < unsent_bytes;
         if (made_room || pause == Pause::Yielded) && (self.has_input() || self.is_readable(cx)) {
             return Poll::Ready(true);
         }
@@ -149,9 +181,9 @@ impl<S: Stream> Connection<S> {
             let step = if self.outbox.held() >= held + ROUND_BYTES {
                 Err(Pause::Yielded)
             } else if let Some(call) = self.next.take() {
-                self.start_if_room(call)
+                self.start_if_room(call, cx)
             } else if self.reader.records.front().is_some() {
-                self.admit()
+                self.admit(cx)
             } else if std::mem::replace(&mut has_read, true) {
                 Err(Pause::Yielded)
             } else {
@@ -168,20 +200,26 @@ impl<S: Stream> Connection<S> {
         if !self.reader.is_open() {
             return Err(Pause::Blocked);
         }
-        let held = self.held() + self.reader.records.room_needed();
-        self.find_room(|account, only| account.try_hold_incomplete(held, only))?;
+        self.reader.records.is_memory_scarce = self.services.pool.is_scarce_for(self.pace());
+        self.find_room_for_record(cx)?;
         let stream = self.stream.as_mut().ok_or(Pause::Blocked)?;
-        match self.reader.poll_read(stream, self.services.pool.is_scarce(), cx) {
-            Poll::Pending => return Err(Pause::Blocked),
+        match self.reader.poll_read(stream, cx) {
+            Poll::Pending => return Err(Pause::Drained),
             Poll::Ready(Ok(0)) => self.reader.close(),
-            Poll::Ready(Ok(len)) => self.timers.stall.note_bytes(len),
+            Poll::Ready(Ok(len)) => self.timers.stall.note_received(len),
             Poll::Ready(Err(error)) => self.fail(error),
         }
         Ok(())
     }
 
     /// After a pause, the record is still there, and a later round admits it again.
-    fn admit(&mut self) -> Result<(), Pause> {
+    fn admit(&mut self, cx: &Context<'_>) -> Result<(), Pause> {
+        // It may be answered from here. While few replies wait, the allowance covers that.
+        if self.outbox.held() > ALLOWANCE
+            && self.find_room(self.account.export(), SHORT_REPLY, cx)? == Room::Never
+        {
+            return Err(Pause::Blocked);
+        }
         let message = self.reader.records.front().ok_or(Pause::Blocked)?;
         match self.services.dispatcher.admit(self.reader.peer, message) {
             Admission::Run(call) => self.next = Some(call),
@@ -196,28 +234,54 @@ impl<S: Stream> Connection<S> {
             }
             Admission::Ignore => self.fail(BadRecord::NotACall),
         }
+        self.room = self.room.filter(|_| self.next.is_some());
         self.reader.records.pop();
         self.timers.note_call();
         Ok(())
     }
 
-    fn start_if_room(&mut self, call: Call) -> Result<(), Pause> {
-        let held = self.held() + call.message_len() + call.reply_len();
-        let room = self.find_room(|account, only| account.try_hold(held, only));
-        if room.is_ok() {
-            self.start(call)
-        } else {
-            self.next = Some(call)
+    fn find_room_for_record(&mut self, cx: &Context<'_>) -> Result<(), Pause> {
+        let bytes @ 1.. = self.reader.records.room_needed() else { return Ok(()) };
+        let export = match self.reader.records.head() {
+            _ if self.room == Some(Room::Never) => None,
+            Some(head) => self.services.dispatcher.export_of(&self.reader.peer, head),
+            None => return self.find_room(None, bytes, cx).map(drop),
+        };
+        if self.find_room(export, bytes, cx)? == Room::Never {
+            // It is read only to be put off, since the calls behind it may be for other exports.
+            self.room = Some(Room::Never);
+            self.find_room(None, bytes, cx)?;
         }
-        room
+        self.room.get_or_insert(Room::Found);
+        Ok(())
     }
 
-    fn find_room(&mut self, ask: impl FnOnce(&mut Account, bool) -> bool) -> Result<(), Pause> {
-        let only = self.calls() == 0;
-        match ask(&mut self.account, only) {
-            true => Ok(()),
-            false if only => Err(Pause::Starved),
-            false => Err(Pause::Blocked),
+    fn start_if_room(&mut self, call: Call, cx: &Context<'_>) -> Result<(), Pause> {
+        let room = match self.room.take() {
+            // Only by ending can it give back the memory that it has.
+            Some(room) if call.reply_len() <= SHORT_REPLY => Ok(room),
+            _ => self.find_room(call.export(), call.message_len() + call.reply_len(), cx),
+        };
+        match room {
+            Ok(Room::Found) => self.start(call),
+            Ok(Room::Never) => self.send(self.in_flight.put_off(call)),
+            Err(_) => self.next = Some(call),
+        }
+        room.map(drop)
+    }
+
+    fn find_room(&mut self, export: Export, bytes: usize, cx: &Context<'_>) -> Result<Room, Pause> {
+        let held = self.held();
+        let outside_kernel = held + bytes - self.outbox.in_kernel();
+        if outside_kernel > self.services.config.tcp_connection_bytes && self.calls() > 0 {
+            return Err(Pause::Blocked);
+        }
+        let own = self.outbox.held() + self.in_flight.held().of(export);
+        let need = Need { export, bytes, held, own, pace: self.pace() };
+        match self.account.try_hold(need, cx.waker()) {
+            Ok(()) => Ok(Room::Found),
+            Err(Refusal::Stuck) => Ok(Room::Never),
+            Err(Refusal::Wait) => Err(Pause::Queued),
         }
     }
 
@@ -239,12 +303,16 @@ impl<S: Stream> Connection<S> {
 
     /// Ends a round that has nothing left to do. Ready if a timer calls for another.
     fn poll_timers(&mut self, pause: Pause, cx: &mut Context<'_>) -> Poll<()> {
-        if pause == Pause::Starved && self.timers.is_retry_due(cx) {
+        // The kernel does not say when it has delivered what it holds.
+        let awaits_delivery = self.outbox.in_kernel() > 0
+            && self.pace() > Pace::Slow
+            && (self.account.is_in_ledger() || !self.reader.is_open());
+        if (pause == Pause::Starved || awaits_delivery) && self.timers.is_retry_due(cx) {
             return Poll::Ready(());
         }
-        if self.has_stalled(pause, cx) {
+        if let Some(cause) = self.stall(pause, cx) {
             self.services.stalled.fetch_add(1, Relaxed);
-            self.fail("it stands still");
+            self.fail(cause);
         } else if self.is_idle(cx) {
             self.fail("it is idle");
         } else if self.has_been_left(cx) && self.in_flight.drop_queued() {
@@ -258,17 +326,37 @@ impl<S: Stream> Connection<S> {
         Poll::Ready(())
     }
 
-    fn has_stalled(&mut self, pause: Pause, cx: &mut Context<'_>) -> bool {
-        let waits = !self.outbox.is_empty()
-            || self.reader.records.is_mid_record()
-            || pause == Pause::Starved
-            || self.is_stopping;
-        // While its calls run, the wait may be the store's fault.
-        if !waits || self.in_flight.running() > 0 || self.stream.is_none() {
-            return false;
+    fn waits_for(&self, pause: Pause) -> Option<Wait> {
+        if !self.outbox.is_delivered() {
+            Some(Wait::ClientToRead)
+        } else if self.reader.records.is_mid_record() && pause.is_reading() {
+            Some(Wait::ClientToSend)
+        } else {
+            let waits = matches!(pause, Pause::Queued | Pause::Starved) || self.is_stopping;
+            (waits && self.stream.is_some()).then_some(Wait::Server)
+        }
+    }
+
+    /// Why it must be closed, if it must.
+    fn stall(&mut self, pause: Pause, cx: &mut Context<'_>) -> Option<&'static str> {
+        let Some(wait) = self.waits_for(pause) else {
+            self.timers.stall.reset();
+            return None;
+        };
+        if !self.timers.stall.look(wait, self.is_stopping, cx) {
+            return None;
+        }
+        self.account.change_pace(self.held(), self.in_flight.held(), self.pace());
+        let (stall, rivals) = (&mut self.timers.stall, self.account.rivals());
+        if wait != Wait::Server && stall.meter.is_overdue() && rivals == Rivals::Entitled {
+            return Some("it is slow, and others need its memory");
+        }
+        // A client that cannot send may not read either, and then the wait is the store's fault.
+        if self.in_flight.running() > 0 && !pause.is_reading() {
+            stall.reset();
         }
         let timeout = self.services.config.tcp_stall_timeout;
-        self.timers.stall.has_expired(timeout, self.is_stopping, self.account.rivals(), cx)
+        stall.has_expired(timeout, self.is_stopping, rivals).then_some("it stands still")
     }
 
     /// Whether the client has hung up on calls that may be queued. If it is not being read, no read
@@ -305,7 +393,9 @@ impl<S: Stream> Connection<S> {
 
     fn fail(&mut self, cause: impl Display) {
         tracing::debug!(client = %self.reader.peer.remote, "closing a connection: {cause}");
-        self.stream = None;
+        if let Some(stream) = self.stream.take().filter(|_| !self.outbox.is_delivered()) {
+            stream.abandon();
+        }
         self.reader.close();
         (self.reader.records, self.outbox) = (Records::default(), Outbox::default());
         self.in_flight.unfollow_all();
@@ -323,13 +413,17 @@ impl<S: Stream> Connection<S> {
         self.reader.is_open() && self.stream.as_ref().is_some_and(|s| s.may_be_readable(cx))
     }
 
+    fn pace(&self) -> Pace {
+        self.timers.stall.meter.pace()
+    }
+
     fn calls(&self) -> usize {
         self.in_flight.running() + self.outbox.replies()
     }
 
     fn held(&self) -> usize {
         let next = self.next.as_ref().map_or(0, Call::message_len);
-        self.reader.records.held() + next + self.in_flight.held() + self.outbox.held()
+        self.reader.records.held() + next + self.in_flight.held().sum() + self.outbox.held()
     }
 }
 

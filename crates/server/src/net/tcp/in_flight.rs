@@ -12,6 +12,7 @@ use std::task::{Context, Poll, ready};
 use pacenfs_drc::Fingerprint;
 use tokio::sync::mpsc;
 
+use super::memory::Running;
 use super::redirects::{ConnectionId, Delivery, DeliverySender, Started};
 use super::resumed::Resumed;
 use super::services::Services;
@@ -31,7 +32,7 @@ pub(super) struct InFlight {
     /// With those that have been set aside.
     unended: usize,
     running: usize,
-    running_bytes: usize,
+    running_bytes: Running,
     /// Some call has had to queue since all were last known to have started.
     may_have_queued: bool,
     resumed: Resumed<Option<(Started, Reply)>>,
@@ -49,7 +50,7 @@ impl InFlight {
             id,
             unended: 0,
             running: 0,
-            running_bytes: 0,
+            running_bytes: Running::default(),
             may_have_queued: false,
             resumed,
             sender,
@@ -77,15 +78,16 @@ impl InFlight {
     }
 
     /// The memory of the running calls, and of the replies that they may have.
-    pub fn held(&self) -> usize {
-        self.running_bytes
+    pub fn held(&self) -> &Running {
+        &self.running_bytes
     }
 
     /// Returns the answer if the call ends at once.
     pub fn start(&mut self, call: Call) -> Option<Answer> {
         let (message_len, reply_len) = (call.message_len(), call.reply_len());
+        let export = call.export();
         let started =
-            Started { is_counted: true, call: call.fingerprint(), message_len, reply_len };
+            Started { is_counted: true, call: call.fingerprint(), export, message_len, reply_len };
         let admission = &self.services.admission;
         let unfinished = match admission.try_run(call) {
             Ok(reply) => return Some(self.answer(&started, reply)),
@@ -93,7 +95,7 @@ impl InFlight {
         };
         self.unended += 1;
         self.running += 1;
-        self.running_bytes += message_len + reply_len;
+        self.running_bytes.add(export, message_len + reply_len);
         let sender = self.sender.clone().expect("it outlives the last call's start");
         let recipient = Box::new(Courier { connection: self.id, started, sender });
         if let Unfinished::Running(running) = unfinished {
@@ -129,6 +131,13 @@ impl InFlight {
         // Those that were kept may have been resent on this very connection.
         self.may_have_queued = !dropped.is_empty();
         !dropped.is_empty()
+    }
+
+    /// Tells the client to send the call again later.
+    pub fn put_off(&self, call: Call) -> Answer {
+        let (fingerprint, reply) = (call.fingerprint(), call.put_off());
+        self.services.redirects.forward(fingerprint, self.id, &reply);
+        Answer { reply, estimate: 0 }
     }
 
     /// Asks for the reply to a running call that this connection has sent again. Returns false if
@@ -184,7 +193,7 @@ impl InFlight {
     fn release(&mut self, started: &Started) {
         if started.is_counted {
             self.running -= 1;
-            self.running_bytes -= started.message_len + started.reply_len;
+            self.running_bytes.remove(started.export, started.message_len + started.reply_len);
         }
     }
 

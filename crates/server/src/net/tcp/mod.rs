@@ -2,9 +2,11 @@
 
 mod connection;
 mod in_flight;
+mod ledger;
 mod memory;
 mod newcomers;
 mod outbox;
+mod pace;
 mod quota;
 mod reader;
 mod records;
@@ -18,6 +20,8 @@ mod stream_tests;
 #[cfg(test)]
 mod tests;
 mod timers;
+#[cfg(test)]
+mod trickle_tests;
 
 use std::io;
 use std::net::SocketAddr;
@@ -27,7 +31,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use pacenfs_os::fs::descriptor_limit;
-use pacenfs_os::stream::unpace_on_loopback;
+use pacenfs_os::stream::{set_delivery_timeout, unpace_on_loopback};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
@@ -40,6 +44,7 @@ use self::quota::Quota;
 use self::records::MAX_TRANSFER;
 use self::redirects::ConnectionId;
 use self::services::Services;
+use self::timers::SHORT_TIMEOUT;
 use super::admission::AdmissionControl;
 use crate::rpc::{Dispatcher, Protocol};
 use crate::schedule::{PacingConfig, PacingStats};
@@ -63,9 +68,12 @@ impl Tcp {
         admission: Arc<AdmissionControl>,
         config: &PacingConfig,
     ) -> io::Result<Self> {
-        // Accepted sockets inherit both.
+        // Accepted sockets inherit all three.
         SockRef::from(&listener).set_tcp_nodelay(true)?;
         SockRef::from(&listener).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
+        // For the few replies that a connection does not watch over, and those that outlast it.
+        let timeout = config.tcp_stall_timeout.saturating_add(SHORT_TIMEOUT);
+        set_delivery_timeout(SockRef::from(&listener), timeout)?;
         let listener = TcpListener::from_std(listener)?;
         let services = Arc::new(Services::new(dispatcher, admission, config.clone()));
         let stop = CancellationToken::new();

@@ -1,4 +1,5 @@
-//! The writing side of a connection: the replies that it has yet to send.
+//! The writing side of a connection: the replies that it has yet to send, and those that the
+//! kernel has taken but not delivered.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
@@ -10,7 +11,6 @@ use pacenfs_xdr::record::{self, Encoder};
 use smallvec::SmallVec;
 
 use super::stream::Stream;
-use super::timers::StallTimer;
 use crate::rpc::Reply;
 
 /// Shorter parts cost less to copy than to give an entry of their own in a `writev`.
@@ -22,6 +22,9 @@ const MAX_SLICES: usize = 64;
 /// An empty outbox keeps no larger a buffer.
 const IDLE_CAPACITY: usize = 8 << 10;
 
+/// A shorter send queue is not counted, which spares small replies a system call each.
+const SHORT_SEND_QUEUE: usize = 32 << 10;
+
 #[derive(Default)]
 pub(super) struct Outbox {
     encoder: Encoder<Bytes>,
@@ -29,6 +32,8 @@ pub(super) struct Outbox {
     held: usize,
     /// The stream has taken every reply, but still buffers some of them.
     is_flushing: bool,
+    /// What was undelivered at the last look, and what has been written since.
+    send_queue: usize,
 }
 
 /// A reply in the encoder.
@@ -43,12 +48,23 @@ impl Outbox {
         self.replies.len()
     }
 
-    pub fn is_empty(&self) -> bool {
+    /// Whether the stream has taken everything.
+    pub fn is_written(&self) -> bool {
         self.replies.is_empty() && !self.is_flushing
     }
 
+    /// Whether the client has nothing left to read, or next to nothing.
+    pub fn is_delivered(&self) -> bool {
+        self.is_written() && self.in_kernel() == 0
+    }
+
+    /// The memory that it holds, here and in the kernel.
     pub fn held(&self) -> usize {
-        self.held
+        self.held + self.in_kernel()
+    }
+
+    pub fn in_kernel(&self) -> usize {
+        if self.send_queue >= SHORT_SEND_QUEUE { self.send_queue } else { 0 }
     }
 
     /// `estimate` is what the call could have returned. A payload may be a slice of a buffer of
@@ -77,27 +93,32 @@ impl Outbox {
         self.held += held;
     }
 
-    /// Writes until nothing is left or the stream is full.
-    pub fn flush(
-        &mut self,
-        stream: &mut impl Stream,
-        stall: &mut StallTimer,
-        cx: &mut Context<'_>,
-    ) -> io::Result<()> {
-        while let unsent @ 1.. = self.replies() {
+    /// Writes until nothing is left or the stream is full. Returns how many more bytes are known to
+    /// have reached the client.
+    pub fn flush(&mut self, stream: &mut impl Stream, cx: &mut Context<'_>) -> io::Result<usize> {
+        let before = self.send_queue;
+        while self.replies() > 0 {
             let written = Pin::new(&mut *stream).poll_write_vectored(cx, &self.slices())?;
-            let Poll::Ready(len) = written else { return Ok(()) };
+            let Poll::Ready(len) = written else { break };
             if len == 0 {
                 return Err(io::ErrorKind::WriteZero.into());
             }
             self.advance(len);
-            stall.note_bytes(len);
-            if self.replies() < unsent {
-                stall.note_progress();
-            }
+            self.send_queue += len;
         }
-        self.is_flushing = Pin::new(stream).poll_flush(cx)?.is_pending();
-        Ok(())
+        if self.replies() == 0 {
+            self.is_flushing = Pin::new(&mut *stream).poll_flush(cx)?.is_pending();
+        }
+        if self.is_delivered() {
+            return Ok(0);
+        }
+        let delivered = self.send_queue.saturating_sub(stream.undelivered());
+        if delivered == 0 && self.send_queue == before {
+            // The count stays as it is after a reset.
+            stream.check()?;
+        }
+        self.send_queue -= delivered;
+        Ok(delivered)
     }
 
     /// The first of the unsent bytes.
@@ -117,7 +138,7 @@ impl Outbox {
         if let Some(begun) = self.replies.front_mut() {
             begun.unsent -= len;
         } else if self.encoder.capacity() > IDLE_CAPACITY {
-            *self = Self::default();
+            (self.encoder, self.replies) = Default::default();
         }
     }
 }

@@ -8,13 +8,12 @@ use std::task::{Context, Poll, ready};
 use bytes::BufMut;
 use tokio::io::AsyncReadExt;
 
-use super::records::Records;
+use super::records::{Records, SHORT_READ};
 use super::stream::Stream;
 use crate::rpc::Peer;
 
-/// The most that one read takes, and the most while memory is scarce or a large record is likely.
+/// The most that one read takes.
 const LONG_READ: usize = 128 << 10;
-const SHORT_READ: usize = 2 << 10;
 
 thread_local! {
     /// One for all connections of a thread, so that an idle one holds no read buffer.
@@ -50,13 +49,12 @@ impl Reader {
     pub fn poll_read(
         &mut self,
         stream: &mut impl Stream,
-        is_memory_scarce: bool,
         cx: &mut Context<'_>,
     ) -> Poll<io::Result<usize>> {
         let records = &mut self.records;
         records.make_room();
         let was_mid_record = records.is_mid_record();
-        let max = if records.is_after_large() || is_memory_scarce { SHORT_READ } else { LONG_READ };
+        let max = if records.wants_short_read() { SHORT_READ } else { LONG_READ };
         let in_place = records.in_place().map(|mut rest| pin!(stream.read_buf(&mut rest)).poll(cx));
         let len = ready!(match in_place {
             Some(read) => read.map_ok(|len| records.filled(len).map(|()| len)),

@@ -28,6 +28,17 @@ const MIN_RECORD: usize = 8;
 /// From this size, the rest of a fragment is read in place.
 const LARGE: usize = 32 << 10;
 
+/// So much of a call names its export, whatever its credentials.
+const HEAD: usize = 1 << 10;
+
+/// While memory is scarce, so much must come before the rest gets any. A client that trickles is
+/// known by then. With one more short read, it fits in a connection's allowance.
+const LONG_HEAD: usize = 12 << 10;
+const HEAD_ROOM: usize = LONG_HEAD + SHORT_READ;
+
+/// The most that one read takes while memory is scarce or a large record is likely.
+pub(super) const SHORT_READ: usize = 2 << 10;
+
 /// What a queued record takes besides its bytes.
 const OVERHEAD: usize = 64;
 
@@ -45,13 +56,15 @@ pub(super) struct Records {
     complete: VecDeque<Bytes>,
     complete_bytes: usize,
     after_large: bool,
+    pub is_memory_scarce: bool,
 }
 
 impl Default for Records {
     fn default() -> Self {
         let (partial, complete) = Default::default();
         let decoder = Decoder::new(LIMITS);
-        Self { decoder, partial, complete, complete_bytes: 0, after_large: false }
+        let (complete_bytes, after_large, is_memory_scarce) = Default::default();
+        Self { decoder, partial, complete, complete_bytes, after_large, is_memory_scarce }
     }
 }
 
@@ -65,14 +78,20 @@ impl Records {
         self.decoder.is_mid_record()
     }
 
-    /// Whether the last record was large, so that the next is best not read into a shared buffer.
-    pub fn is_after_large(&self) -> bool {
-        self.after_large && !self.is_mid_record()
+    /// Whether to take little into a shared buffer: it would be held unasked, or be copied for
+    /// nothing if the next record is as large as the last.
+    pub fn wants_short_read(&self) -> bool {
+        self.is_memory_scarce || self.after_large && !self.is_mid_record()
     }
 
     /// How many bytes of a fragment are still to come, if they are many and have room.
     pub fn large_rest(&self) -> Option<usize> {
-        Some(self.decoder.missing()).filter(|&rest| rest >= 2 * LARGE && self.room_needed() == 0)
+        Some(self.decoder.missing()).filter(|&rest| rest >= 2 * LARGE && self.has_room())
+    }
+
+    /// The start of the record that is arriving, once that has come.
+    pub fn head(&self) -> Option<&[u8]> {
+        self.partial.get(..HEAD)
     }
 
     pub fn front(&self) -> Option<&Bytes> {
@@ -91,16 +110,29 @@ impl Records {
         (self.decoder, self.partial) = (Decoder::new(LIMITS), Vec::new());
     }
 
+    fn has_room(&self) -> bool {
+        self.partial.len() + self.decoder.missing() <= self.partial.capacity()
+    }
+
     /// The memory that [`Self::make_room`] would add.
     pub fn room_needed(&self) -> usize {
-        let needed = self.partial.len() + self.decoder.missing();
-        if needed <= self.partial.capacity() {
+        if self.has_room() {
             return 0;
         }
-        // Doubling keeps a record of many fragments from being copied once for each.
-        let is_exact = self.decoder.is_last_fragment() && needed < FULL_RECORD;
-        let ample = if is_exact { needed } else { (2 * needed).min(MAX_RECORD) };
-        ample - self.partial.capacity()
+        let needed = self.partial.len() + self.decoder.missing();
+        let head = if self.is_memory_scarce { LONG_HEAD } else { HEAD };
+        let ample = if self.partial.len() < head {
+            needed.min(HEAD_ROOM)
+        } else if self.decoder.is_last_fragment() && needed < FULL_RECORD {
+            needed
+        } else if self.is_memory_scarce {
+            // Records that each held a part and waited for more could wait for each other.
+            MAX_RECORD
+        } else {
+            // Doubling keeps a record of many fragments from being copied once for each.
+            (2 * needed).min(MAX_RECORD)
+        };
+        ample.saturating_sub(self.partial.capacity())
     }
 
     pub fn make_room(&mut self) {
@@ -115,7 +147,8 @@ impl Records {
     /// Where to read the rest of a large fragment. Report what was read to [`Self::filled`].
     pub fn in_place(&mut self) -> Option<impl BufMut> {
         let missing = self.decoder.missing();
-        (missing >= LARGE).then(|| (&mut self.partial).limit(missing))
+        let least = if self.is_memory_scarce { SHORT_READ } else { LARGE };
+        (missing >= least && self.has_room()).then(|| (&mut self.partial).limit(missing))
     }
 
     pub fn filled(&mut self, len: usize) -> Result<(), BadRecord> {

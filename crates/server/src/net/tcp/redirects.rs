@@ -8,7 +8,7 @@ use pacenfs_drc::Fingerprint;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use crate::rpc::Reply;
+use crate::rpc::{ExportKey, Reply};
 
 /// Later connections have greater ids.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,6 +38,7 @@ pub(super) struct Started {
     /// It counts against the connection's bounds.
     pub is_counted: bool,
     pub call: Fingerprint,
+    pub export: Option<ExportKey>,
     pub message_len: usize,
     pub reply_len: usize,
 }

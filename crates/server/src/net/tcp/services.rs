@@ -26,7 +26,9 @@ impl Services {
         admission: Arc<AdmissionControl>,
         config: PacingConfig,
     ) -> Self {
-        let pool = Arc::new(Pool::new(config.tcp_total_bytes, config.tcp_connection_bytes));
+        let counted = dispatcher.clone();
+        let pool = Pool::new(&config, Box::new(move || counted.export_count()));
+        let pool = Arc::new(pool);
         let (redirects, open, refused, stalled) = Default::default();
         Self { dispatcher, admission, config, pool, redirects, open, refused, stalled }
     }

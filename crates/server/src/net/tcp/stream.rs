@@ -1,7 +1,9 @@
 //! What a connection needs of its byte stream.
 
+use std::io;
 use std::mem::MaybeUninit;
 use std::task::Context;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use socket2::SockRef;
@@ -11,7 +13,8 @@ use tokio::task::unconstrained;
 
 use crate::rpc::Peer;
 
-/// The defaults are right for any stream. A socket overrides them to save wake-ups.
+/// The defaults are right for any stream. A socket overrides them to save wake-ups, and to answer
+/// for what the kernel holds.
 pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin {
     /// Whether a read may find something. If not, `cx` is woken when one would.
     fn may_be_readable(&self, _: &mut Context<'_>) -> bool {
@@ -30,6 +33,19 @@ pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin {
     fn has_hung_up(&self) -> bool {
         false
     }
+
+    /// How many of the bytes that it has taken have not reached the client.
+    fn undelivered(&self) -> usize {
+        0
+    }
+
+    /// Fails if those never will.
+    fn check(&self) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Has them thrown away when the stream is dropped.
+    fn abandon(&self) {}
 
     /// The new peer, if the last read proved who it is, as the end of a handshake does. Every byte
     /// of that read, and of later ones, must come from that peer.
@@ -50,6 +66,18 @@ impl Stream for TcpStream {
 
     fn set_low_watermark(&self, bytes: usize) {
         pacenfs_os::stream::set_low_watermark(self.into(), bytes);
+    }
+
+    fn undelivered(&self) -> usize {
+        pacenfs_os::stream::unacknowledged(self.into())
+    }
+
+    fn check(&self) -> io::Result<()> {
+        SockRef::from(self).take_error()?.map_or(Ok(()), Err)
+    }
+
+    fn abandon(&self) {
+        SockRef::from(self).set_linger(Some(Duration::ZERO)).ok();
     }
 
     fn may_have_unread(&self) -> bool {

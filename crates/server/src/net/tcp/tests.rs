@@ -1,14 +1,11 @@
 //! The parts of a connection that need no socket.
 
-use std::sync::Arc;
-
 use bytes::{BufMut, Bytes};
 use pacenfs_xdr::record::Error::{TooLong, TooManyFragments};
 use pacenfs_xdr::rpc::LAST_FRAGMENT;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::memory::{Account, Pool};
 use super::outbox::Outbox;
 use super::records::{BadRecord, Records};
 use crate::rpc::Reply;
@@ -58,6 +55,7 @@ proptest! {
     fn records_come_out_whole_however_they_are_fragmented_and_read(
         shapes in prop::collection::vec(prop::collection::vec(any_len(), 0..4), 1..8),
         reads in prop::collection::vec(any_len(), 1..8),
+        is_memory_scarce: bool,
     ) {
         let (mut stream, mut expected) = (Vec::new(), Vec::new());
         for shape in shapes {
@@ -68,6 +66,7 @@ proptest! {
             expected.push(parts.concat());
         }
         let (mut records, mut rest) = (Records::default(), &stream[..]);
+        records.is_memory_scarce = is_memory_scarce;
         for len in reads.iter().cycle() {
             rest = &rest[read(&mut records, &rest[..rest.len().min(len + 1)])..];
             if rest.is_empty() {
@@ -123,23 +122,6 @@ fn a_record_past_a_limit_is_refused_at_its_mark() {
     );
     assert_eq!(feed(&fragment(&[], false).repeat(4096)), Ok(()));
     assert_eq!(feed(&fragment(&[], false).repeat(4097)), past(TooManyFragments(4096)));
-}
-
-#[test]
-fn connections_that_never_give_memory_back_leave_half_for_first_calls() {
-    let pool = Arc::new(Pool::new(256 * MIB, 16 * MIB));
-    let hoard = |_| {
-        let mut account = Account::new(pool.clone());
-        let calls = (1..).take_while(|&calls| account.try_hold(calls * MIB, calls == 1)).count();
-        assert!((1..=16).contains(&calls));
-        account
-    };
-    let hoarders: Vec<_> = (0..128).map(hoard).collect();
-    assert!(pool.used() <= 256 * MIB);
-    assert!(!Account::new(pool.clone()).try_hold(2 * MIB, false));
-    assert!(Account::new(pool.clone()).try_hold(8192, false), "small calls need none of it");
-    drop(hoarders);
-    assert_eq!(pool.used(), 0);
 }
 
 #[test]

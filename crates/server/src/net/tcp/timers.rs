@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use tokio::time::{Sleep, sleep};
 
-const PERIOD: Duration = Duration::from_millis(250);
+use super::memory::Rivals;
+use super::pace::{PERIOD, PaceMeter};
 
 /// How long it may stand still with memory that others are asking for, or during a shutdown.
 pub(super) const SHORT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -15,7 +16,7 @@ pub(super) const SHORT_TIMEOUT: Duration = Duration::from_secs(2);
 /// A trickle of fewer bytes than this, that completes no message, is a stall.
 const PROGRESS: usize = 16 << 10;
 
-/// How often to ask again for memory, or for a call to be admitted.
+/// How often to ask again for a call to be admitted, or what the kernel has delivered.
 const RETRY: Duration = Duration::from_millis(10);
 /// A call that is put off again and again waits for a name server, which can take many seconds.
 const SLOWEST_RETRY: Duration = Duration::from_millis(250);
@@ -33,7 +34,7 @@ pub(super) struct Timers {
 impl Timers {
     pub fn note_call(&mut self) {
         self.slowed = None;
-        self.stall.note_progress();
+        self.stall.received = PROGRESS;
         self.idle.reset();
     }
 
@@ -85,50 +86,68 @@ impl SilenceTimer {
     }
 }
 
+/// What a connection waits for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Wait {
+    ClientToRead,
+    ClientToSend,
+    Server,
+}
+
 #[derive(Default)]
 pub(super) struct StallTimer {
     alarm: Alarm,
-    moved: usize,
+    received: usize,
+    delivered: usize,
     still_for: Duration,
-    rivals: Option<u64>,
+    pub meter: PaceMeter,
 }
 
 impl StallTimer {
-    pub fn note_bytes(&mut self, len: usize) {
-        self.moved = self.moved.saturating_add(len);
+    pub fn note_received(&mut self, len: usize) {
+        self.received = self.received.saturating_add(len);
+        self.meter.note_bytes(len);
     }
 
-    pub fn note_progress(&mut self) {
-        self.moved = PROGRESS;
+    pub fn note_delivered(&mut self, len: usize) {
+        self.delivered = self.delivered.saturating_add(len);
+        self.meter.note_bytes(len);
+    }
+
+    /// The connection waits for nothing that could be a stall.
+    pub fn reset(&mut self) {
+        self.still_for = Duration::ZERO;
     }
 
     /// Whether its last look found too little progress.
     pub fn has_seen_pause(&self) -> bool {
-        !self.still_for.is_zero()
+        !self.still_for.is_zero() || self.meter.has_lag()
     }
 
-    /// Whether the connection has stood still too long. `rivals` counts the times that others were
-    /// refused memory, if this connection holds any. When it `is_stopping` all waiting counts, so
-    /// that a slow reader cannot hold up a shutdown.
-    pub fn has_expired(
-        &mut self,
-        timeout: Duration,
-        is_stopping: bool,
-        rivals: Option<u64>,
-        cx: &mut Context<'_>,
-    ) -> bool {
+    /// Returns whether a period of waiting has ended. When it `is_stopping` all waiting counts as
+    /// standing still, so that a slow reader cannot hold up a shutdown.
+    pub fn look(&mut self, wait: Wait, is_stopping: bool, cx: &mut Context<'_>) -> bool {
         if !self.alarm.rings(PERIOD, cx) {
             return false;
         }
-        let before = std::mem::replace(&mut self.rivals, rivals);
-        if self.moved >= PROGRESS && !is_stopping {
-            (self.moved, self.still_for) = Default::default();
-            return false;
+        if wait != Wait::Server {
+            self.meter.end_period();
         }
-        self.still_for += PERIOD;
-        let contested = before.zip(rivals).is_some_and(|(before, now)| now > before);
-        self.still_for
-            >= if contested || is_stopping { timeout.min(SHORT_TIMEOUT) } else { timeout }
+        // More calls are no excuse for leaving replies unread.
+        let received = if wait == Wait::ClientToRead { 0 } else { self.received };
+        if self.delivered.max(received) >= PROGRESS && !is_stopping {
+            (self.received, self.delivered, self.still_for) = Default::default();
+        } else {
+            self.still_for += PERIOD;
+        }
+        true
+    }
+
+    /// Whether the connection has stood still too long.
+    pub fn has_expired(&self, timeout: Duration, is_stopping: bool, rivals: Rivals) -> bool {
+        let is_urgent = is_stopping || rivals != Rivals::None;
+        self.still_for >= if is_urgent { timeout.min(SHORT_TIMEOUT) } else { timeout }
+            && !self.still_for.is_zero()
     }
 }
 

@@ -116,17 +116,24 @@ impl Drain {
     fn admit(&mut self, route: Route, message: Bytes, now: Instant) {
         let Route { remote, local } = route;
         let Some(Ok(xid)) = message.get(..4).map(Xid::from_bytes) else { return };
-        let demand =
-            |reply_len| Demand { from: remote, xid, message_len: message.len(), reply_len };
+        let demand = |export, reply_len| Demand {
+            from: remote,
+            export,
+            xid,
+            message_len: message.len(),
+            reply_len,
+        };
         let peer = self.dispatcher.peer(remote, local, Protocol::Udp, self.endpoint.transfer_size);
         match self.dispatcher.admit(peer, &message) {
             Admission::Run(call) => {
-                if let Some(ticket) = self.senders.admit(demand(call.reply_len()), now) {
+                if let Some(ticket) =
+                    self.senders.admit(demand(call.export(), call.reply_len()), now)
+                {
                     self.senders.start(ticket, (route, call));
                 }
             }
             Admission::Answer(reply) | Admission::Replay(reply) => {
-                if let Some(ticket) = self.senders.admit(demand(reply.head.len()), now) {
+                if let Some(ticket) = self.senders.admit(demand(None, reply.head.len()), now) {
                     self.running += 1;
                     self.finished.push(Finished::Answered(ticket, route, reply));
                 }
@@ -144,6 +151,7 @@ impl Drain {
     fn tick(&mut self, now: Instant) {
         if now >= self.next_tick {
             self.next_tick = now + TICK;
+            self.senders.set_export_count(self.dispatcher.export_count());
             self.senders.observe(self.endpoint.socket_state());
             for (route, message) in std::mem::take(&mut self.retries) {
                 self.admit(route, message, now);

@@ -5,6 +5,7 @@
 //! handed the time and does no I/O.
 
 mod credits;
+mod memory;
 mod senders;
 mod spacing;
 #[cfg(test)]

@@ -5,14 +5,16 @@
 //! eighth. Held replies leave round robin as credit and spacing allow, and always by [`MAX_HOLD`].
 
 use std::collections::VecDeque;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use pacenfs_xdr::rpc::Xid;
 
 use super::credits::{Credit, CreditPool, SocketState, footprint};
+use super::memory::Memory;
 use super::spacing::{History, LARGE_REPLY, Spacing};
+use crate::rpc::ExportKey;
 use crate::schedule::{CALL_OVERHEAD, PacingConfig, PacingMode, cost};
 
 /// No reply is held longer. Clients time out at 40 ms or more.
@@ -32,6 +34,7 @@ const RESTART_WINDOW: usize = 8;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Demand {
     pub from: SocketAddr,
+    pub export: Option<ExportKey>,
     pub xid: Xid,
     pub message_len: usize,
     pub reply_len: usize,
@@ -93,7 +96,7 @@ pub(crate) struct Senders<C, R> {
 /// Everything that a sender's calls and replies touch besides its own entry.
 struct Ledger<C, R> {
     config: PacingConfig,
-    address_bytes: HashMap<IpAddr, usize>,
+    memory: Memory,
     credits: CreditPool,
     credited: Vec<SocketAddr>,
     history: History,
@@ -115,7 +118,7 @@ impl<C, R> Senders<C, R> {
     pub fn new(config: &PacingConfig, capacity: usize, now: Instant) -> Self {
         let ledger = Ledger {
             config: config.clone(),
-            address_bytes: HashMap::default(),
+            memory: Memory::new(config.udp_total_bytes),
             credits: CreditPool::new(capacity),
             credited: Vec::new(),
             history: History::default(),
@@ -141,6 +144,10 @@ impl<C, R> Senders<C, R> {
         self.ledger.counts
     }
 
+    pub fn set_export_count(&mut self, count: usize) {
+        self.ledger.memory.exports = count;
+    }
+
     pub fn observe(&mut self, socket: SocketState) {
         self.ledger.credits.observe(socket);
     }
@@ -157,7 +164,7 @@ impl<C, R> Senders<C, R> {
 
     /// Takes in a call, unless its reply is about to leave or its sender is past a bound.
     pub fn admit(&mut self, demand: Demand, now: Instant) -> Option<Ticket> {
-        let Demand { from, xid, message_len, reply_len } = demand;
+        let Demand { from, xid, message_len, reply_len, .. } = demand;
         if !self.has_entry_for(from, now) {
             self.note_shed();
             return None;
@@ -302,21 +309,16 @@ impl<C, R> Ledger<C, R> {
         }
     }
 
-    /// Counts a call against the bounds, if it fits. What its address and its port hold must
-    /// together fit in the memory that is free. So the longest queues are shed first, and a
-    /// newcomer finds room.
+    /// Counts a call against the bounds, if it fits.
     fn charge(&mut self, sender: &mut Sender<C, R>, ticket: &Ticket) -> bool {
         let (cost, address) = (ticket.cost(), ticket.from().ip());
-        let free = self.config.udp_total_bytes.saturating_sub(self.counts.bytes);
-        let address_bytes = self.address_bytes.get(&address).copied().unwrap_or(0) + cost;
         let is_within_own = sender.calls < self.config.udp_client_calls
             && sender.bytes + cost <= self.config.udp_client_bytes;
-        let fits = is_within_own && address_bytes + sender.bytes <= free;
+        let fits = is_within_own && self.memory.take(ticket.0.export, address, sender.bytes, cost);
         if fits {
             sender.calls += 1;
             sender.bytes += cost;
             self.counts.bytes += cost;
-            self.address_bytes.insert(address, address_bytes);
         } else {
             self.counts.shed += 1;
         }
@@ -333,12 +335,7 @@ impl<C, R> Ledger<C, R> {
         sender.calls -= 1;
         sender.bytes -= cost;
         self.counts.bytes -= cost;
-        if let Some(bytes) = self.address_bytes.get_mut(&address) {
-            *bytes -= cost;
-            if *bytes == 0 {
-                self.address_bytes.remove(&address);
-            }
-        }
+        self.memory.give_back(ticket.0.export, address, cost);
         if sender.calls == 0 {
             // An idle entry must stay small, whatever it once held.
             sender.parked.shrink_to(4);

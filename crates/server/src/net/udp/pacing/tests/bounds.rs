@@ -9,11 +9,12 @@ use proptest::prelude::*;
 
 use super::socket_model::SMALL_BUFFER;
 use crate::net::udp::pacing::{Demand, Senders};
+use crate::rpc::ExportKey;
 use crate::schedule::tests::{KIB, MICROSECOND, MILLISECOND, address, seeded};
 use crate::schedule::{PacingConfig, cost};
 
 fn demand(from: SocketAddr, xid: usize, message_len: usize) -> Demand {
-    Demand { from, xid: Xid(xid as u32), message_len, reply_len: 128 }
+    Demand { from, export: None, xid: Xid(xid as u32), message_len, reply_len: 128 }
 }
 
 #[test]
@@ -40,6 +41,26 @@ fn the_longest_queues_of_an_address_are_shed_and_not_its_newcomer() {
     for xid in 0..16 {
         assert!(senders.admit(demand(address(1, 12), xid, 32 * KIB), now).is_some());
     }
+}
+
+#[test]
+fn exports_that_never_answer_leave_room_for_another() {
+    let (config, now) = (PacingConfig::default(), Instant::now());
+    let mut senders = Senders::<(), ()>::new(&config, SMALL_BUFFER, now);
+    senders.set_export_count(4);
+    let mut xids = 0..;
+    let mut admitted = |export, hosts: usize, ports: usize| {
+        let calls = xids.by_ref().take(20 * hosts * ports).map(|xid| {
+            let from = address(1 + xid % hosts, xid / hosts % ports);
+            Demand { export: Some(export), ..demand(from, xid, 32 * KIB) }
+        });
+        calls.filter_map(|call| senders.admit(call, now)).count()
+    };
+    for _ in 0..3 {
+        admitted(ExportKey::unique(), 100, 2);
+    }
+    assert_eq!(admitted(ExportKey::unique(), 1, 1), 20, "its sender also waits for the others");
+    assert!(senders.bytes() <= config.udp_total_bytes);
 }
 
 #[test]

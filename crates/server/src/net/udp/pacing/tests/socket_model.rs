@@ -243,8 +243,13 @@ impl World {
     /// A resend of a running call is merged with it, as by the duplicate request cache.
     fn admit(&mut self, call: CallId, now: Instant) {
         let Profile { call_len, reply_len, .. } = self.clients[call.0].profile;
-        let demand =
-            Demand { from: address(call.0, 1), xid: Xid(call.1), message_len: call_len, reply_len };
+        let demand = Demand {
+            from: address(call.0, 1),
+            export: None,
+            xid: Xid(call.1),
+            message_len: call_len,
+            reply_len,
+        };
         if self.running.contains(&call) {
             self.senders.note_uncredited();
         } else if let Some(ticket) = self.senders.admit(demand, now) {
