@@ -10,10 +10,9 @@
 #[allow(dead_code, reason = "only a connection asks for the rest")]
 #[path = "../../crates/server/src/net/tcp/records.rs"]
 mod records;
-#[path = "../../crates/server/src/net/tcp/spare.rs"]
-mod spare;
 
 use bytes::BufMut;
+use pacenfs::store;
 use pacenfs_fuzz::{sow, within_memory};
 use pacenfs_xdr::record::{self, Buffer};
 use pacenfs_xdr::rpc::LAST_FRAGMENT;

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use pacenfs_os::fs::{self, Access, IoMode, WriteSync};
-use pacenfs_store::{ByteRange, Caller, Error, FileId, Result, Stability, Written};
+use pacenfs_store::{ByteRange, Caller, Error, FileId, Result, Stability, Written, spare};
 use rustix::fs::FileType;
 use smallvec::SmallVec;
 
@@ -31,7 +31,7 @@ impl LocalStore {
         let node = self.node(id).await?;
         require_regular(&node)?;
         let count = LAST_OFFSET.saturating_sub(offset).min(count.into()) as usize;
-        let mut read = Read { offset, count, data: Vec::new() };
+        let mut read = Read { offset, count, data: spare::take(count) };
         if let Some(io_mode) = self.tree().without_blocking(&node.volume)
             && let Ok(file) = reader(&node, || node.fd.open(Access::Read))
             && read.finish(file, io_mode).is_ok()
@@ -257,10 +257,8 @@ impl Read {
         Ok(())
     }
 
-    fn into_bytes(mut self) -> Bytes {
-        // A reply that waits for a slow client should hold no more than it carries.
-        self.data.shrink_to_fit();
-        self.data.into()
+    fn into_bytes(self) -> Bytes {
+        spare::lend(self.data)
     }
 }
 

@@ -11,6 +11,8 @@ mod name;
 mod nfsserve;
 mod no_commit;
 mod posix;
+#[doc(hidden)]
+pub mod spare;
 #[cfg(any(test, feature = "suite"))]
 pub mod suite;
 mod types;

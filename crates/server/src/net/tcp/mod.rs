@@ -13,7 +13,6 @@ mod records;
 mod redirects;
 mod resumed;
 mod services;
-mod spare;
 mod stream;
 #[cfg(test)]
 mod stream_tests;
@@ -48,6 +47,7 @@ use self::timers::SHORT_TIMEOUT;
 use super::admission::AdmissionControl;
 use crate::rpc::{Dispatcher, Protocol};
 use crate::schedule::{PacingConfig, PacingStats};
+use crate::store::spare;
 
 /// The pause after `accept` fails, as it does while the process has no descriptor to spare.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
@@ -97,6 +97,7 @@ impl Tcp {
 }
 
 async fn listen(listener: TcpListener, services: Arc<Services>, stop: CancellationToken) {
+    let _freeing = AbortOnDropHandle::new(tokio::spawn(spare::free_when_idle()));
     let mut connections = JoinSet::new();
     let mut id = ConnectionId::default();
     let mut newcomers = Newcomers::default();

@@ -8,16 +8,13 @@ use std::collections::VecDeque;
 use bytes::{BufMut, Bytes};
 use pacenfs_xdr::record::{self, Decoder, Limits};
 
-use super::spare;
+use crate::store::spare;
 
 /// The largest READ or WRITE.
 pub(super) const MAX_TRANSFER: u32 = 1 << 20;
 
 /// The largest WRITE, with room for the largest credentials.
 const MAX_RECORD: usize = MAX_TRANSFER as usize + 4096;
-
-/// A record of this size or more gets a spare buffer, which is hardly larger.
-const FULL_RECORD: usize = MAX_TRANSFER as usize;
 
 /// Lets a client send the largest record in fragments of 512 bytes.
 const LIMITS: Limits = Limits { max_len: MAX_RECORD, max_fragments: 4096 };
@@ -123,25 +120,24 @@ impl Records {
         let head = if self.is_memory_scarce { LONG_HEAD } else { HEAD };
         let ample = if self.partial.len() < head {
             needed.min(HEAD_ROOM)
-        } else if self.decoder.is_last_fragment() && needed < FULL_RECORD {
-            needed
+        } else if self.decoder.is_last_fragment() {
+            spare::capacity_for(needed)
         } else if self.is_memory_scarce {
             // Records that each held a part and waited for more could wait for each other.
             MAX_RECORD
         } else {
             // Doubling keeps a record of many fragments from being copied once for each.
-            (2 * needed).min(MAX_RECORD)
+            spare::capacity_for((2 * needed).min(MAX_RECORD))
         };
         ample.saturating_sub(self.partial.capacity())
     }
 
     pub fn make_room(&mut self) {
-        let capacity = self.partial.capacity() + self.room_needed();
-        if capacity == MAX_RECORD && self.partial.capacity() < capacity {
-            let begun = std::mem::replace(&mut self.partial, spare::take(capacity));
+        if let more @ 1.. = self.room_needed() {
+            let larger = spare::take(self.partial.capacity() + more);
+            let begun = std::mem::replace(&mut self.partial, larger);
             self.partial.extend_from_slice(&begun);
         }
-        self.partial.reserve_exact(capacity - self.partial.len());
     }
 
     /// Where to read the rest of a large fragment. Report what was read to [`Self::filled`].
@@ -170,10 +166,7 @@ impl Records {
         if self.partial.len() < MIN_RECORD {
             return Err(BadRecord::NotACall);
         }
-        let record = match std::mem::take(&mut self.partial) {
-            full if full.len() >= FULL_RECORD && full.capacity() == MAX_RECORD => spare::lend(full),
-            record => Bytes::from(record.into_boxed_slice()),
-        };
+        let record = spare::lend(std::mem::take(&mut self.partial));
         self.after_large = record.len() >= 4 * LARGE;
         self.complete_bytes += record.len() + OVERHEAD;
         self.complete.push_back(record);
