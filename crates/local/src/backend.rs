@@ -25,6 +25,7 @@ pub(super) struct Backend {
     pub queries: Pool,
     pub reads: Pool,
     pub writes: Pool,
+    pub stable_writes: Pool,
     pub changes: Pool,
     pub syncs: Pool,
     pub hints: Pool,
@@ -43,6 +44,7 @@ impl Backend {
             queries: Pool::new(THREADS, Length::Long, &acting)?,
             reads: Pool::new(THREADS, Length::Long, &acting)?,
             writes: Pool::new(THREADS, Length::Brief, &acting)?,
+            stable_writes: Pool::new(THREADS, Length::Long, &acting)?,
             changes: Pool::new(THREADS, Length::Brief, &acting)?,
             syncs: Pool::new(THREADS, Length::Long, &acting)?,
             hints: Pool::new(THREADS, Length::Brief, &acting)?,
@@ -55,9 +57,20 @@ impl Backend {
     /// Drops the jobs that have not started. Those that run end in their own time, and the last to
     /// end drops the backend.
     pub(super) fn close(&self) {
-        let Self { queries, reads, writes, changes, syncs, hints, sweeps, walker, .. } = self;
+        let Self {
+            queries,
+            reads,
+            writes,
+            stable_writes,
+            changes,
+            syncs,
+            hints,
+            sweeps,
+            walker,
+            ..
+        } = self;
         self.is_closing.store(true, SeqCst);
-        let pools = [queries, reads, writes, changes, syncs, hints, sweeps, walker];
+        let pools = [queries, reads, writes, stable_writes, changes, syncs, hints, sweeps, walker];
         pools.into_iter().for_each(Pool::close);
     }
 

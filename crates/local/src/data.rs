@@ -12,6 +12,7 @@ use pacenfs_store::{ByteRange, Caller, Error, FileId, Result, Stability, Written
 use rustix::fs::FileType;
 use smallvec::SmallVec;
 
+use super::abandoned::Topic;
 use super::acting;
 use super::backend::Backend;
 use super::modes::is_denial;
@@ -40,7 +41,7 @@ impl LocalStore {
         }
         // If that was more than a cold cache, the kernel reports the fault again.
         let backend = Arc::clone(&self.backend);
-        Box::pin(self.backend.reads.run(None, move || {
+        Box::pin(self.backend.reads.query(Topic::of(id), move || {
             read.finish(backend.tree.reader(&node)?, IoMode::Wait)?;
             Ok(read.into_bytes())
         }))
@@ -82,7 +83,7 @@ impl LocalStore {
                 backend.tree.release_program(&node, writer);
                 written
             };
-            self.backend.syncs.run(identity, write).await?
+            self.backend.stable_writes.run(identity, write).await?
         };
         Ok(Written::new(count, stability))
     }

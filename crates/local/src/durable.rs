@@ -11,6 +11,7 @@ use rustix::fs::FileType;
 use super::backend::Backend;
 use super::create::Creation;
 use super::node::Node;
+use super::pool::Length;
 use super::query::describe;
 use super::store::LocalStore;
 use super::writers::{SyncGuard, Writer};
@@ -69,7 +70,8 @@ impl LocalStore {
     ) -> Result<Changed> {
         let (identity, backend) =
             (self.backend.acting.identity_for(caller)?, Arc::clone(&self.backend));
-        let mut changed = self.backend.syncs.run(identity, move || work(&backend)).await?;
+        let job = move || work(&backend);
+        let mut changed = self.backend.changes.run_for(Length::Long, identity, job).await?;
         changed.synced = changed.synced.and(self.save_ids().await);
         Ok(changed)
     }

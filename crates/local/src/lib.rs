@@ -4,6 +4,7 @@
 //! the `index` remembers (`tree`), else from the kernel (`by_handle`), else by a `search`. What the
 //! kernel's caches can answer is then done on the spot, and the rest on a `pool`.
 
+mod abandoned;
 mod access_cache;
 #[doc(hidden)]
 pub mod acl;

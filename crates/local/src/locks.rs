@@ -12,6 +12,7 @@ use pacenfs_os::record_locks::{self, Hold};
 use pacenfs_store::{ByteRange, Error, FileId, FileLocks, LockKind, Result, async_trait};
 use rustix::fs::FileType;
 
+use super::abandoned::Topic;
 use super::backend::Backend;
 use super::store::LocalStore;
 use super::usage::Counted;
@@ -50,7 +51,7 @@ impl LocalStore {
         // A file that is open for writing cannot be run, and overlayfs would copy it up.
         let access = if strongest == LockKind::Shared { Access::Read } else { Access::ReadWrite };
         let is_native = node.volume.is_native();
-        let opening = self.read_off_thread(move |tree| {
+        let opening = self.read_off_thread(Topic::of(id), move |tree| {
             Ok(Arc::new(tree.opening(|| tree.modes.open(&node.fd, access))?))
         });
         let (file, backend) = (Some(opening.await?), Arc::clone(&self.backend));

@@ -10,6 +10,7 @@ use futures_util::stream::FuturesUnordered;
 use pacenfs_os::fs::Family;
 use pacenfs_store::{Error, FileId, Result};
 
+use super::abandoned::Topic;
 use super::clock::Moment;
 use super::node::Node;
 use super::reached::{Found, worth};
@@ -29,7 +30,8 @@ impl LocalStore {
             return Ok(found);
         }
         // Its volume has not been met since the start, or has been mounted again.
-        let mut others = self.read_off_thread(|tree| Ok(tree.meet_local_volumes()?)).await?;
+        let mut others =
+            self.read_off_thread(Topic::of(id), |tree| Ok(tree.meet_local_volumes()?)).await?;
         if let Some(file_system) = tree.volume(id.volume).map(|volume| volume.file_system)
             && Some(file_system) != last_seen_on
             && let Some(found) = self.search_volume(id, file_system).await?
@@ -49,7 +51,7 @@ impl LocalStore {
             tree.nodes.remove(id.into());
             tree.volume(id.volume).ok_or(Error::Stale)
         };
-        let volume = self.read_off_thread(forget).await?;
+        let volume = self.read_off_thread(Topic::of(id), forget).await?;
         let (node, _) =
             search::find(&self.backend, volume.file_system, id).await?.ok_or(Error::Stale)?;
         Ok(node)
@@ -58,7 +60,8 @@ impl LocalStore {
     async fn search_volume(&self, id: FileId, file_system: u64) -> Answer {
         let has_kernel_ids = self.tree().volume(id.volume).is_some_and(|it| it.has_kernel_ids());
         if has_kernel_ids
-            && let Some(found) = self.read_off_thread(move |tree| tree.open_by_handle(id)).await?
+            && let Some(found) =
+                self.read_off_thread(Topic::of(id), move |tree| tree.open_by_handle(id)).await?
         {
             return Ok(Some(found));
         }

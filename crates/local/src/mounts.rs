@@ -10,6 +10,7 @@ use std::sync::Arc;
 use pacenfs_os::mounts::{self, Crossed, MountTable};
 use pacenfs_store::{Error, FileId, Name, Result};
 
+use super::abandoned::Topic;
 use super::location::Location;
 use super::node::Node;
 use super::reached::Reached;
@@ -32,7 +33,8 @@ impl LocalStore {
     }
 
     pub async fn location(&self, id: FileId) -> Result<Location> {
-        let locate = |node: Arc<Node>| self.read_off_thread(move |_| Ok(node.location()?));
+        let locate =
+            |node: Arc<Node>| self.read_off_thread(Topic::of(id), move |_| Ok(node.location()?));
         let location = locate(self.node(id).await?).await?;
         // That is the path of a file that the kernel has opened by its handle alone.
         if location.path != Path::new("/") || id == self.tree().root_id() {
@@ -54,7 +56,10 @@ impl LocalStore {
                 return Ok(way);
             }
             // Its mount was detached, and another may show it by now.
-            self.read_off_thread(move |tree| Ok(tree.nodes.remove(id.into()).is_some())).await?;
+            self.read_off_thread(Topic::of(id), move |tree| {
+                Ok(tree.nodes.remove(id.into()).is_some())
+            })
+            .await?;
         }
         Err(Error::Stale)
     }
@@ -74,7 +79,7 @@ impl LocalStore {
             return Ok(Vec::new());
         }
         let name = name.clone();
-        self.read_off_thread(move |tree| {
+        self.read_off_thread(Topic::of((dir.id, &name)), move |tree| {
             let entry = tree.opening(|| tree.modes.child(&dir.fd, name.as_bytes()))?;
             table.between(below, mounts::of(entry.on_same_volume())?).ok_or(Error::TryLater)
         })
@@ -85,7 +90,7 @@ impl LocalStore {
     /// was met through a bind mount may have its own place in the export too.
     pub async fn take_shorter_way(&self, id: FileId) -> Result<bool> {
         let node = self.node(id).await?;
-        self.identify_off_thread(move |tree| {
+        self.identify_off_thread(Topic::of(id), move |tree| {
             let until = tree.trust_from_now();
             let shorter = tree.shorter_way(&node)?;
             // Also without one, so that the next lookup of a hard link to it sets the way.
@@ -100,7 +105,7 @@ impl LocalStore {
             return Ok(node.mount()?);
         }
         let node = Arc::clone(node);
-        Box::pin(self.read_off_thread(move |_| Ok(node.mount()?))).await
+        Box::pin(self.read_off_thread(Topic::of(node.id), move |_| Ok(node.mount()?))).await
     }
 }
 

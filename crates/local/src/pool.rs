@@ -8,21 +8,25 @@ pub(super) use pacenfs_pool::Length;
 use pacenfs_pool::{Budget, restore_later};
 use pacenfs_store::{Caller, Error, Result};
 
+use super::abandoned::{Abandoned, Topic};
 use super::acting::Acting;
 
-/// Jobs with a result are bounded by the calls in flight. Nothing bounds hints but this.
+/// Jobs with a result are bounded by the calls in flight, and by [`Abandoned`].
+/// Nothing bounds hints but this.
 const MAX_QUEUED_HINTS: usize = 256;
 
 pub(super) struct Pool {
     budget: Budget,
     length: Length,
     acting: Arc<Acting>,
+    abandoned: Abandoned,
 }
 
 impl Pool {
     /// At most `threads` of its jobs run at a time. `length` is what they usually take.
     pub(super) fn new(threads: usize, length: Length, acting: &Arc<Acting>) -> io::Result<Self> {
-        Ok(Self { budget: Budget::new(threads)?, length, acting: Arc::clone(acting) })
+        let (budget, abandoned) = (Budget::new(threads)?, Abandoned::new(threads));
+        Ok(Self { budget, length, acting: Arc::clone(acting), abandoned })
     }
 
     /// Queues `work` at once, to run as `identity` (`None` is the server) even if nobody waits.
@@ -43,6 +47,20 @@ impl Pool {
     ) -> impl Future<Output = Result<T>> + Send + use<T, F> {
         let result = self.budget.run(length, self.acting_as(identity, work));
         async move { result.ok_or(Error::TryLater)?.await.unwrap_or(Err(Error::Io)) }
+    }
+
+    /// Runs `work` as the server, for a caller that may stop waiting and ask again.
+    pub(super) async fn query<T: Send + 'static>(
+        &self,
+        topic: Topic,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (alive, _waiting) = self.abandoned.admit(topic)?;
+        self.run(None, move || {
+            let _alive = alive;
+            work()
+        })
+        .await
     }
 
     /// Queues `work` for the server's identity, or fails if too much is waiting.

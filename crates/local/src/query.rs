@@ -11,6 +11,7 @@ use pacenfs_store::{
 };
 use rustix::fs::FileType;
 
+use super::abandoned::Topic;
 use super::borders::Borders;
 use super::clock::Moment;
 use super::node::Node;
@@ -44,13 +45,14 @@ impl LocalStore {
         if index.is_absent(id) && index.parent(id.into()).is_none() {
             return Err(Error::Stale);
         }
-        let failure = match self.identify_off_thread(move |tree| tree.locate(id)).await {
-            Ok(Some(found)) => return Ok(found),
-            Ok(None) => Error::Stale,
-            // A directory on the way is closed to the server, but the file may have left it.
-            Err(Error::AccessDenied) => Error::AccessDenied,
-            Err(error) => return Err(error),
-        };
+        let failure =
+            match self.identify_off_thread(Topic::of(id), move |tree| tree.locate(id)).await {
+                Ok(Some(found)) => return Ok(found),
+                Ok(None) => Error::Stale,
+                // A directory on the way is closed to the server, but the file may have left it.
+                Err(Error::AccessDenied) => Error::AccessDenied,
+                Err(error) => return Err(error),
+            };
         if index.is_absent(id) {
             return Err(failure);
         }
@@ -67,7 +69,7 @@ impl LocalStore {
         if node.volume.is_local() {
             return work(self.tree(), &node);
         }
-        Box::pin(self.read_off_thread(move |tree| work(tree, &node))).await
+        Box::pin(self.read_off_thread(Topic::of(node.id), move |tree| work(tree, &node))).await
     }
 
     pub(super) async fn attributes_of(&self, id: FileId) -> Result<Attributes> {
@@ -79,7 +81,7 @@ impl LocalStore {
         let status = match volume.is_recorded {
             true => {
                 let ask = move |tree: &Tree| Ok(node.note_status(tree.recorded_status(&node)?));
-                Box::pin(self.identify_off_thread(ask)).await?
+                Box::pin(self.identify_off_thread(Topic::of(id), ask)).await?
             }
             false => {
                 self.with_node(node, |tree, node| Ok(node.note_status(tree.status(&node.fd)?)))
@@ -94,7 +96,7 @@ impl LocalStore {
     }
 
     async fn evict_off_thread(&self, id: FileId) -> Result<()> {
-        self.read_off_thread(move |tree| {
+        self.read_off_thread(Topic::of(id), move |tree| {
             tree.evict(id);
             Ok(())
         })
@@ -107,7 +109,7 @@ impl LocalStore {
             return answer;
         }
         let name = name.clone();
-        Box::pin(self.identify_off_thread(move |tree| {
+        Box::pin(self.identify_off_thread(Topic::of((dir.id, &name)), move |tree| {
             let reached = tree.enter(dir.as_dir(), name.as_bytes())?;
             let (node, status) = tree.adopt_entry(&dir, name.as_bytes(), reached)?;
             Ok(describe(node.id, &status))
@@ -131,7 +133,10 @@ impl LocalStore {
         match cached.filter(|parent| parent.volume.is_native()) {
             _ if parent == Some(tree.root.key()) => Ok(tree.root.id),
             Some(parent) => Ok(parent.id),
-            None => self.identify_off_thread(move |tree| tree.identify_parent(&node)).await,
+            None => {
+                self.identify_off_thread(Topic::of(dir), move |tree| tree.identify_parent(&node))
+                    .await
+            }
         }
     }
 
@@ -140,7 +145,7 @@ impl LocalStore {
         if dir.kind != FileType::Directory {
             return Err(Error::NotDirectory);
         }
-        self.identify_off_thread(move |tree| tree.list(&dir, listing)).await
+        self.identify_off_thread(Topic::of(dir.id), move |tree| tree.list(&dir, listing)).await
     }
 
     pub(super) async fn link_target(&self, id: FileId) -> Result<Vec<u8>> {
@@ -148,12 +153,13 @@ impl LocalStore {
         if node.kind != FileType::Symlink {
             return Err(Error::Invalid);
         }
-        self.read_off_thread(move |_| Ok(node.fd.link_target()?)).await
+        self.read_off_thread(Topic::of(id), move |_| Ok(node.fd.link_target()?)).await
     }
 
     pub(super) async fn space_around(&self, id: FileId) -> Result<Space> {
         let node = self.node(id).await?;
-        let figures = self.read_off_thread(move |_| Ok(FileSystem::of(&node.fd)?)).await?;
+        let figures =
+            self.read_off_thread(Topic::of(id), move |_| Ok(FileSystem::of(&node.fd)?)).await?;
         let bytes = |blocks: u64| blocks.saturating_mul(figures.block_size);
         let mut space = Space::default();
         space.total_bytes = bytes(figures.blocks);

@@ -9,6 +9,7 @@ use pacenfs_os::fs::{Access, Right};
 use pacenfs_store::{Attributes, Caller, Error, FileKind, Permissions, Result};
 use rustix::fs::FileType;
 
+use super::abandoned::Topic;
 use super::access_cache::{Answer, Version};
 use super::acl;
 use super::backend::Backend;
@@ -73,7 +74,10 @@ impl LocalStore {
         }
         let (backend, node) = (Arc::clone(&self.backend), Arc::clone(node));
         let (caller, file) = (caller.clone(), *file);
-        Box::pin(self.read_off_thread(move |_| backend.judge(&node, &caller, &file, version))).await
+        Box::pin(self.read_off_thread(Topic::of(file.id), move |_| {
+            backend.judge(&node, &caller, &file, version)
+        }))
+        .await
     }
 }
 

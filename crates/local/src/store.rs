@@ -7,6 +7,7 @@ use std::{fmt, io};
 use pacenfs_os::fs::{FileSystem, PathFd};
 use pacenfs_store::{Caller, Capabilities, Error, Name, Result};
 
+use super::abandoned::Topic;
 use super::acting::Acting;
 use super::backend::Backend;
 use super::config::{LocalConfig, Tuning};
@@ -69,18 +70,20 @@ impl LocalStore {
     /// Runs `work` with the server's own rights, on a thread that may block.
     pub(super) async fn read_off_thread<T: Send + 'static>(
         &self,
+        topic: Topic,
         work: impl FnOnce(&Tree) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let backend = Arc::clone(&self.backend);
-        self.backend.queries.run(None, move || work(&backend.tree)).await
+        self.backend.queries.query(topic, move || work(&backend.tree)).await
     }
 
     /// The same, for `work` that gives out ids or learns of changes to their files.
     pub(super) async fn identify_off_thread<T: Send + 'static>(
         &self,
+        topic: Topic,
         work: impl FnOnce(&Tree) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let done = self.read_off_thread(work).await?;
+        let done = self.read_off_thread(topic, work).await?;
         self.save_ids().await.map(|()| done)
     }
 

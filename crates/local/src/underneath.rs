@@ -7,6 +7,7 @@ use std::io;
 
 use pacenfs_store::{Attributes, FileId, Name, Result};
 
+use super::abandoned::Topic;
 use super::node::Node;
 use super::query::describe;
 use super::reached::Reached;
@@ -34,7 +35,7 @@ impl LocalStore {
 
     pub async fn covered(&self, dir: FileId, name: &Name) -> Result<Covered> {
         let (dir, name) = (self.node(dir).await?, name.clone());
-        self.identify_off_thread(move |tree| {
+        self.identify_off_thread(Topic::of((dir.id, &name)), move |tree| {
             let name = name.as_bytes();
             let Some(bare) = tree.bare_directory(&dir)? else {
                 // Only a directory can be mounted on a directory.

@@ -7,6 +7,7 @@ use pacenfs_os::identity;
 use pacenfs_store::{ByteRange, Error, NewFile};
 
 use super::*;
+use crate::abandoned::Topic;
 use crate::tree::Tree;
 
 const NOBODY: u32 = 65_534;
@@ -142,7 +143,7 @@ async fn lent_bits_are_never_seen_and_never_undo_a_clients_change() {
             let open = move |tree: &Tree| {
                 Ok((0..20).try_for_each(|_| tree.modes.open(&node.fd, Access::Read).map(drop))?)
             };
-            it.local.read_off_thread(open).await.unwrap();
+            it.local.read_off_thread(Topic::of(file), open).await.unwrap();
         }
     };
     let watch = async {

@@ -5,11 +5,13 @@ use std::net::{TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
 use std::sync::mpsc;
 
+use futures_util::FutureExt;
 use pacenfs_os::fs::Family;
-use pacenfs_store::{ByteRange, NewFile};
+use pacenfs_store::{ByteRange, Bytes, Error, NewFile, Stability};
 use tokio::sync::oneshot;
 
 use super::*;
+use crate::abandoned::{MAX_PER_TOPIC, Topic};
 use crate::backend::{Backend, THREADS};
 use crate::pool::Pool;
 
@@ -41,6 +43,7 @@ async fn make_and_sync(it: &Fixture, text: &str) {
 async fn hung_reads_and_writes_hold_up_no_other_kind_of_call() {
     let it = Fixture::new(usual());
     let _writes = hang(&it, |backend| &backend.writes, THREADS).await;
+    let _stable_writes = hang(&it, |backend| &backend.stable_writes, THREADS).await;
     let _reads = hang(&it, |backend| &backend.reads, THREADS).await;
     make_and_sync(&it, "new").await;
 }
@@ -88,4 +91,30 @@ async fn a_store_is_dropped_though_its_remote_files_do_not_close() {
     node.reader.get_or_init(|| read);
     tree.nodes.insert(&node);
     in_time(tokio::task::spawn_blocking(|| drop((node, it)))).await.unwrap();
+}
+
+#[tokio::test]
+async fn hung_syncs_hold_up_no_stable_write() {
+    let it = Fixture::new(usual());
+    let (file, data) = (it.planted("f").await, [Bytes::from("data")]);
+    let _syncs = hang(&it, |backend| &backend.syncs, THREADS).await;
+    in_time(it.local.write(&it.caller, file, 0, &data, Stability::File)).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_hung_query_that_is_asked_again_and_again_takes_few_threads() {
+    let it = Fixture::new(usual());
+    let (reads, gate) = (&it.local.backend.reads, Arc::new(tokio::sync::RwLock::new(())));
+    let closed = gate.write().await;
+    let ask = |topic: &str| {
+        let gate = Arc::clone(&gate);
+        reads.query(Topic::of(topic), move || Ok(*gate.blocking_read()))
+    };
+    for _ in 0..MAX_PER_TOPIC {
+        assert_eq!(ask("hung").now_or_never(), None);
+    }
+    assert_eq!(ask("hung").now_or_never(), Some(Err(Error::TryLater)));
+    assert_eq!(in_time(reads.query(Topic::of("other"), || Ok(()))).await, Ok(()));
+    drop(closed);
+    eventually("it is served again", async || ask("hung").await.is_ok()).await;
 }
