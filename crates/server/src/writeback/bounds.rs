@@ -50,6 +50,13 @@ struct Balance {
     pace: Mutex<Pace>,
 }
 
+/// What is dirty in one store. A file counts once for each account that has written to it.
+#[derive(Default)]
+struct StoreBalance {
+    bytes: AtomicU64,
+    files: AtomicU64,
+}
+
 /// The bytes that it counts are those acknowledged but not durable, and those being written.
 pub(super) struct Bounds {
     limit: u64,
@@ -57,7 +64,7 @@ pub(super) struct Bounds {
     bytes: AtomicU64,
     files: AtomicU64,
     balances: Box<[Balance]>,
-    store_bytes: Box<[AtomicU64]>,
+    stores: Box<[StoreBalance]>,
     /// How many writers wait for `room`, which takes a lock to notify.
     blocked: AtomicU64,
     room: Notify,
@@ -72,7 +79,7 @@ impl Bounds {
             bytes: 0.into(),
             files: 0.into(),
             balances: (0..ACCOUNTS).map(|_| Balance::default()).collect(),
-            store_bytes: (0..ACCOUNTS).map(|_| 0.into()).collect(),
+            stores: (0..ACCOUNTS).map(|_| StoreBalance::default()).collect(),
             blocked: 0.into(),
             room: Notify::new(),
             started: Instant::now(),
@@ -94,10 +101,13 @@ impl Bounds {
     /// The used share of the tightest bound on `account`. A store with little dirty data does not
     /// answer for that of the others, whose disks may be slow or stuck.
     pub(super) fn level(&self, account: Account) -> f32 {
-        let (shared, own) = (self.byte_level(account.client), &self.store_bytes[account.store]);
-        let own =
-            own.load(SeqCst) as f32 * OWN_PART as f32 / self.limit.min(self.client_limit) as f32;
-        shared.min(own.max((shared - 1.0) / OVERDRAFT)).max(self.file_level())
+        let level = |shared: f32, own: &AtomicU64, bound: u64| {
+            let own = own.load(SeqCst) as f32 * OWN_PART as f32 / bound as f32;
+            shared.min(own.max((shared - 1.0) / OVERDRAFT))
+        };
+        let (own, byte_bound) = (&self.stores[account.store], self.limit.min(self.client_limit));
+        let of_bytes = level(self.byte_level(account.client), &own.bytes, byte_bound);
+        of_bytes.max(level(self.file_level(), &own.files, MAX_DIRTY_FILES))
     }
 
     fn byte_level(&self, client: usize) -> f32 {
@@ -152,17 +162,26 @@ impl Bounds {
 
     pub(super) fn charge(&self, account: Account, bytes: u64) {
         self.balances[account.client].bytes.fetch_add(bytes, SeqCst);
-        self.store_bytes[account.store].fetch_add(bytes, SeqCst);
+        self.stores[account.store].bytes.fetch_add(bytes, SeqCst);
         self.bytes.fetch_add(bytes, SeqCst);
     }
 
     pub(super) fn release(&self, account: Account, bytes: u64) {
         if bytes > 0 {
             self.balances[account.client].bytes.fetch_sub(bytes, SeqCst);
-            self.store_bytes[account.store].fetch_sub(bytes, SeqCst);
+            self.stores[account.store].bytes.fetch_sub(bytes, SeqCst);
             self.bytes.fetch_sub(bytes, SeqCst);
             self.announce_room();
         }
+    }
+
+    pub(super) fn charge_file(&self, account: Account) {
+        self.stores[account.store].files.fetch_add(1, SeqCst);
+    }
+
+    pub(super) fn release_file(&self, account: Account) {
+        self.stores[account.store].files.fetch_sub(1, SeqCst);
+        self.announce_room();
     }
 
     pub(super) fn set_files(&self, files: usize) {

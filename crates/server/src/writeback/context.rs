@@ -14,7 +14,7 @@ use super::dirty::Flusher;
 use super::file::{File, Place, State};
 use super::stats::{Counters, WriteBackStats};
 use super::tables::Tables;
-use crate::store::Caller;
+use crate::store::{Caller, Error, Store};
 
 /// What all of a server's exports share.
 pub(crate) struct WriteBack {
@@ -42,7 +42,7 @@ impl WriteBack {
             syncs_saved: self.counters.syncs_saved.load(Relaxed),
             writes_gathered: self.counters.writes_gathered.load(Relaxed),
             writes_slowed: self.counters.writes_slowed.load(Relaxed),
-            verifier_changes: self.losses.load(Relaxed),
+            verifier_changes: self.counters.verifier_changes.load(Relaxed),
         }
     }
 
@@ -50,9 +50,26 @@ impl WriteBack {
         self.first_verifier.wrapping_add(self.losses.load(SeqCst))
     }
 
+    /// Has clients send again what they have not committed, after `store` has failed with `error`.
     /// Returns a number that it has not returned before.
-    pub(super) fn change_verifier(&self) -> u64 {
-        self.losses.fetch_add(1, SeqCst)
+    pub(super) fn change_verifier(&self, store: &Arc<dyn Store>, error: Error) -> u64 {
+        if error == Error::TryLater {
+            // A stuck store says this at every retry, and others' transfers would never end.
+            self.give_up_on(|other| Arc::ptr_eq(other, store));
+        } else {
+            // A lost write is reported once, and another store may be a view of the same files.
+            self.losses.fetch_add(1, SeqCst);
+        }
+        self.counters.verifier_changes.fetch_add(1, Relaxed)
+    }
+
+    /// Has the clients of some stores send again what they have not committed. Those of the other
+    /// stores notice nothing.
+    pub(crate) fn give_up_on(&self, is_meant: impl Fn(&Arc<dyn Store>) -> bool) {
+        let all = Vec::from_iter(self.stores.lock().iter().filter_map(Weak::upgrade));
+        for tables in all.iter().filter(|tables| is_meant(&tables.store)) {
+            tables.serial.store(self.stores_opened.fetch_add(1, SeqCst), SeqCst);
+        }
     }
 
     /// Stops counting the dirty data of a file that is gone.

@@ -79,10 +79,14 @@ pub(super) struct Charges(SmallVec<[(Account, u64); 1]>);
 
 impl Charges {
     /// Takes over bytes that `account` has been charged for.
-    pub(super) fn add(&mut self, account: Account, bytes: u64) {
+    pub(super) fn add(&mut self, account: Account, bytes: u64, bounds: &Bounds) {
         match self.0.iter_mut().find(|(other, _)| *other == account) {
             Some((_, owed)) => *owed += bytes,
-            None => self.0.push((account, bytes)),
+            None if bytes == 0 => {}
+            None => {
+                bounds.charge_file(account);
+                self.0.push((account, bytes));
+            }
         }
     }
 
@@ -95,6 +99,9 @@ impl Charges {
             let part = bytes.min(*owed);
             bounds.release(*account, part);
             (bytes, *owed) = (bytes - part, *owed - part);
+            if *owed == 0 {
+                bounds.release_file(*account);
+            }
             *owed > 0
         });
     }

@@ -97,15 +97,6 @@ impl WriteBack {
         }
         stores.into_values().collect()
     }
-
-    /// Has the clients of some stores send again what they have not committed. Those of the other
-    /// stores notice nothing.
-    pub(crate) fn give_up_on(&self, is_meant: impl Fn(&Arc<dyn Store>) -> bool) {
-        let all = Vec::from_iter(self.stores.lock().iter().filter_map(Weak::upgrade));
-        for tables in all.iter().filter(|tables| is_meant(&tables.store)) {
-            tables.serial.store(self.stores_opened.fetch_add(1, SeqCst), SeqCst);
-        }
-    }
 }
 
 /// How much of one store's data is dirty.

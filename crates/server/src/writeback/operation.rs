@@ -20,7 +20,8 @@ impl Operation {
     /// Records that written data may be lost. Whatever was acknowledged or begun before now has an
     /// old verifier, and no later COMMIT does, so clients send it again.
     pub(super) fn record_loss(&self, state: &mut State, error: Error) {
-        state.last_failure = Some(Failure { error, serial: self.write_back.change_verifier() });
+        let serial = self.write_back.change_verifier(&self.file.store, error);
+        state.last_failure = Some(Failure { error, serial });
         let inode = self.file.id.inode;
         tracing::warn!(inode, %error, "data may be lost; clients will resend what is uncommitted");
     }

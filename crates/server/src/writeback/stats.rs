@@ -37,4 +37,5 @@ pub(super) struct Counters {
     pub(super) syncs_saved: AtomicU64,
     pub(super) writes_gathered: AtomicU64,
     pub(super) writes_slowed: AtomicU64,
+    pub(super) verifier_changes: AtomicU64,
 }

@@ -162,7 +162,7 @@ impl Operation {
         match outcome {
             Ok(Written { count, stability: Stability::Unstable, .. }) => {
                 newly_dirty = state.syncs.wrote(ByteRange::at(write.range.start, count as u64));
-                state.charges.add(write.account, newly_dirty);
+                state.charges.add(write.account, newly_dirty, bounds);
                 state.fresh.add(newly_dirty);
                 self.update_place(&mut state, None);
             }

@@ -25,13 +25,7 @@ pub(crate) struct Writer {
 
 impl Writer {
     pub(crate) fn verifier(&self) -> [u8; 8] {
-        self.own(self.write_back.verifier())
-    }
-
-    /// No two stores share a verifier. One may take over another's handles, and its commit does not
-    /// cover what was written to that one.
-    fn own(&self, verifier: u64) -> [u8; 8] {
-        verifier.wrapping_add(self.tables.serial.load(SeqCst) << 32).to_be_bytes()
+        of_store(self.write_back.verifier(), self.tables.serial.load(SeqCst))
     }
 
     /// Writes with at least `stability`, and returns the verifier to send.
@@ -49,12 +43,8 @@ impl Writer {
         }
         let end = offset.checked_add(data.len() as u64).ok_or(Error::TooLarge)?;
         let range = ByteRange { start: offset, end };
-        let write = Write {
-            account: Account::of(client, self.tables.serial.load(SeqCst)),
-            range,
-            data,
-            stability,
-        };
+        let serial = self.tables.serial.load(SeqCst);
+        let write = Write { account: Account::of(client, serial), range, data, stability };
         let (written, verifier) = finish_anyway(self.operation(caller, id).write(write)).await?;
         if self.write_back.config.write_behind && written.stability == Stability::Unstable {
             let Tables { store, writers, files, .. } = &*self.tables;
@@ -64,7 +54,7 @@ impl Writer {
                 }
             });
         }
-        Ok((written, self.own(verifier)))
+        Ok((written, of_store(verifier, serial)))
     }
 
     /// A client's COMMIT. The verifier is from after the sync, so that any loss before it shows.
@@ -126,4 +116,10 @@ impl Writer {
         let file = self.tables.files.get_or_add(id, &self.tables.store);
         Operation { write_back: Arc::clone(&self.write_back), file, caller: caller.clone() }
     }
+}
+
+/// No two stores share a verifier. One may take over another's handles, and its commit does not
+/// cover what was written to that one.
+fn of_store(verifier: u64, serial: u64) -> [u8; 8] {
+    verifier.wrapping_add(serial << 32).to_be_bytes()
 }

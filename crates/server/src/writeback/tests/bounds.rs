@@ -4,7 +4,8 @@ use futures_util::future::join_all;
 use tokio::runtime::Handle;
 use tokio::time::Instant;
 
-use super::super::bounds::MAX_DIRTY_FILES;
+use super::super::bounds::{Account, Bounds, MAX_DIRTY_FILES};
+use super::super::file::Charges;
 use super::*;
 
 const LIMIT: u64 = 64 * MIB;
@@ -161,6 +162,22 @@ async fn records_are_bounded_and_a_dropped_one_is_not_taken_for_clean() {
     }
     t.shared.flush(&t.writer.tables.store).await.unwrap();
     t.assert_nothing_is_dirty();
+}
+
+#[test]
+fn a_store_with_all_the_dirty_files_leaves_another_its_writes() {
+    let (bounds, mut charges) = (Bounds::new(&WriteBackConfig::default()), Vec::new());
+    let [stuck, other] = [0, 1].map(|store| Account::of([192, 0, 2, 1].into(), store));
+    for _ in 0..MAX_DIRTY_FILES {
+        bounds.charge(stuck, 1);
+        charges.push_mut(Charges::default()).add(stuck, 1, &bounds);
+    }
+    bounds.set_files(charges.len());
+    assert_eq!([stuck, other].map(|account| bounds.level(account)), [1.0, 0.0]);
+    charges.iter_mut().for_each(|file| file.release(1, &bounds));
+    assert_eq!(bounds.level(stuck), 0.0);
+    bounds.set_files(charges.len() / 4 * 5);
+    assert_eq!(bounds.level(other), 1.0);
 }
 
 #[test]

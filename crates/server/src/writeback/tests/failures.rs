@@ -29,10 +29,24 @@ async fn a_failed_commit_gives_its_error_and_the_next_a_new_verifier() {
 
 #[tokio::test(start_paused = true)]
 async fn a_write_that_is_in_the_store_across_a_failure_has_the_old_verifier() {
-    let t = Rig::new();
-    t.store.commit_faults.lock().push_back(Fault::Fail(Error::Io));
-    let (_, verifier) = join!(t.commit(ALL), after(9, t.dirty(blocks(0, 1))));
-    assert_ne!(t.commit(ALL).await.unwrap(), verifier);
+    for error in [Error::Io, Error::TryLater] {
+        let t = Rig::new();
+        t.store.commit_faults.lock().push_back(Fault::Fail(error));
+        let (_, verifier) = join!(t.commit(ALL), after(9, t.dirty(blocks(0, 1))));
+        assert_ne!(t.commit(ALL).await.unwrap(), verifier);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_store_that_cannot_commit_just_now_changes_only_its_own_verifier() {
+    let (stuck, store) = (Rig::new(), Arc::new(FakeStore::default()));
+    let other = Rig { writer: stuck.shared.writer(store.clone()), store, ..stuck.clone() };
+    let (own, others) = (stuck.dirty(blocks(0, 1)).await, other.dirty(blocks(0, 1)).await);
+    stuck.store.commit_faults.lock().push_back(Fault::Fail(Error::TryLater));
+    assert_eq!(stuck.commit(ALL).await, Err(Error::TryLater));
+    assert_ne!(stuck.commit(ALL).await.unwrap(), own);
+    assert_eq!(other.commit(ALL).await, Ok(others));
+    assert_eq!(stuck.shared.stats().verifier_changes, 1);
 }
 
 #[tokio::test(start_paused = true)]
