@@ -13,7 +13,7 @@ use pacenfs::store::{
     self, ByteRange, Caller, Capabilities, FileId, MemoryStore, Store, Wrapper, async_trait,
 };
 use pacenfs::{Backlog, Error, Export, WriteBackConfig};
-use pacenfs_xdr::nfs::{CommitArgs, ReadArgs, Stable};
+use pacenfs_xdr::nfs::{CommitArgs, DirOp, ReadArgs, RemoveArgs, Stable};
 use rustix::fs::{CWD, FileType, Mode, OFlags, mknodat};
 use rustix::process::Signal;
 use support::Transport::{Tcp, Udp};
@@ -63,6 +63,22 @@ fn shutdown_gives_up_on_a_stuck_export_and_flushes_the_others() {
         backlog(stopping.join().unwrap()).to_string(),
         "not flushed: 80 bytes in 20 files of /stuck; calls still running: 1 READ"
     );
+}
+
+#[test]
+fn shutdown_answers_a_change_that_outlasts_the_wait_for_a_silent_client() {
+    let slow = spy();
+    let server = TestServer::start(builder().export(export(slow.clone())));
+    let (client, root) = server.mounted(Tcp);
+    client.create(root, "f").unwrap();
+    let removal = slow.hold(Op::Remove);
+    client.start(&RemoveArgs { what: DirOp { dir: root.arg(), name: b"f" } });
+    removal.wait_for(1);
+    let stopping = std::thread::spawn(|| server.try_shutdown());
+    std::thread::sleep(Duration::from_secs(3));
+    removal.release();
+    assert_eq!(client.receive().status(), Ok(()));
+    stopping.join().unwrap().unwrap();
 }
 
 #[test]

@@ -352,7 +352,10 @@ impl<S: Stream> Connection<S> {
             return Some("it is slow, and others need its memory");
         }
         // A client that cannot send may not read either, and then the wait is the store's fault.
-        if self.in_flight.running() > 0 && !pause.is_reading() {
+        // A stop also waits for the calls that were set aside, until its own deadline.
+        let owes_reply =
+            self.in_flight.running() > 0 || self.is_stopping && !self.in_flight.is_empty();
+        if owes_reply && !pause.is_reading() {
             stall.reset();
         }
         let timeout = self.services.config.tcp_stall_timeout;
