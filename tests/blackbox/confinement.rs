@@ -128,3 +128,16 @@ fn users_who_call_at_once_each_own_their_files_and_no_thread_stays_theirs() {
     });
     wait_until("every thread is the server's again", || identities() == at_start);
 }
+
+#[test]
+fn under_landlock_even_an_unsynced_changes_reply_survives_a_kill() {
+    let site = Site::new(Account::current(), &format!("{A}sync = false\n"));
+    let Some(server) = confined(&site) else { return };
+    let nfs = server.client(Tcp);
+    let root = nfs.mount("/a").unwrap();
+    let call = nfs.prepare(&pacenfs_xdr::nfs::MkDirArgs { at: root.at("dir"), attr: mode(0o755) });
+    let (first, source) = (nfs.exchange(&call), nfs.abort());
+    drop(server);
+    let server = confined(&site).unwrap();
+    assert_eq!(Client::connect_from(source, server.addr(), Tcp).exchange(&call), first);
+}

@@ -48,6 +48,11 @@ impl Client {
         Self::connect_from(self.wire.abort(), self.server, self.transport).acting_as(self.user)
     }
 
+    /// Resets the connection, and returns the port that this frees.
+    pub fn abort(self) -> SocketAddr {
+        self.wire.abort()
+    }
+
     /// Sends later calls with another credential.
     #[must_use]
     pub fn acting_as(self, user: User) -> Self {

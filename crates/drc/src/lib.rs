@@ -58,6 +58,7 @@ mod cache;
 mod checksum;
 mod config;
 mod fingerprint;
+pub mod journal;
 mod memory;
 mod record;
 mod state;

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use pacenfs_os::fs::{Family, PathFd, Status};
-use pacenfs_store::{Attributes, Device, Error, NewFile, Result, SetAttributes};
+use pacenfs_store::{
+    Attributes, Caller, Device, Error, FileId, Name, NewFile, Result, SetAttributes,
+};
 use rustix::fs::FileType;
 
 use super::backend::Backend;
@@ -14,6 +16,7 @@ use super::modes::chmod_drops_group_bit;
 use super::node::Node;
 use super::query::describe;
 use super::reached::Reached;
+use super::store::LocalStore;
 
 const SET_GROUP_ID: u32 = 0o2000;
 
@@ -36,6 +39,25 @@ impl From<NewFile<'_>> for Blueprint {
             NewFile::Socket => Self::Special(FileType::Socket, Device::default()),
             NewFile::Fifo => Self::Special(FileType::Fifo, Device::default()),
         }
+    }
+}
+
+impl LocalStore {
+    /// Gives `made` all of `initial` but its size, after a crash in the middle of its creation.
+    #[doc(hidden)]
+    pub async fn finish_create(
+        &self,
+        caller: &Caller,
+        dir: FileId,
+        name: &Name,
+        made: FileId,
+        initial: SetAttributes,
+    ) -> Result<()> {
+        let (dir, name) = (self.node(dir).await?, name.clone());
+        self.change_as(caller, move |backend| {
+            Creation { backend, dir: &dir, name: name.as_bytes(), initial }.finish(made)
+        })
+        .await
     }
 }
 
@@ -71,6 +93,15 @@ impl Creation<'_> {
         }
         let made = describe(node.id, &node.note_status(status));
         Ok((node, made))
+    }
+
+    /// Does what [`run`](Self::run) would have done next for `made`, which has the name already.
+    fn finish(&self, made: FileId) -> Result<()> {
+        let reached = self.backend.tree.enter(self.dir.as_dir(), self.name)?;
+        if reached.id()? != made {
+            return Err(Error::Stale);
+        }
+        self.adjust(reached, None, true).map(drop)
     }
 
     fn mode(&self) -> u32 {

@@ -14,6 +14,7 @@ use super::node::Node;
 use super::pool::Length;
 use super::query::describe;
 use super::store::LocalStore;
+use super::witness::Report;
 use super::writers::{SyncGuard, Writer};
 
 impl LocalStore {
@@ -25,6 +26,7 @@ impl LocalStore {
         let id = change.subject();
         // Elsewhere a change may hang, or must be recorded with the attributes read after it.
         self.tree().volume(id.volume).filter(|it| it.is_native() && !it.is_recorded)?;
+        let report = Report::to(caller);
         Some(match change {
             Change::SetAttributes { change: &change, .. } => Box::pin(async move {
                 let node = self.node(id).await?;
@@ -38,6 +40,7 @@ impl LocalStore {
                 };
                 self.sync_as(caller, move |backend| {
                     backend.set_attributes(&node, writer.as_deref(), &change)?;
+                    report.applied(None);
                     Ok(backend.conclude(&node, writer.zip(guard.as_ref()), None))
                 })
                 .await
@@ -46,7 +49,10 @@ impl LocalStore {
                 let (dir, name, blueprint) = (self.node(id).await?, name.clone(), file.into());
                 self.sync_as(caller, move |backend| {
                     let creation = Creation { backend, dir: &dir, name: name.as_bytes(), initial };
-                    Ok(backend.conclude(&dir, None, Some(creation.run(&blueprint)?)))
+                    report.look(backend, &dir, name.as_bytes());
+                    let (node, made) = creation.run(&blueprint)?;
+                    report.applied(Some(made.id));
+                    Ok(backend.conclude(&dir, None, Some((node, made))))
                 })
                 .await
             }),
@@ -55,6 +61,7 @@ impl LocalStore {
                 let is_directory = matches!(change, Change::RemoveDir { .. });
                 self.sync_as(caller, move |backend| {
                     backend.remove(&dir, name.as_bytes(), is_directory)?;
+                    report.applied(None);
                     Ok(backend.conclude(&dir, None, None))
                 })
                 .await

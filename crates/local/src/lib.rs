@@ -51,6 +51,7 @@ mod volume;
 mod wakeup;
 mod walk;
 mod wanted;
+mod witness;
 mod writers;
 
 use std::any::Any;
@@ -68,6 +69,7 @@ pub use store::LocalStore;
 pub use underneath::Covered;
 
 use self::create::Creation;
+use self::witness::Report;
 
 #[async_trait]
 impl Store for LocalStore {
@@ -170,7 +172,9 @@ impl Store for LocalStore {
     ) -> Result<Attributes> {
         let (dir, name, blueprint, initial) =
             (self.node(dir).await?, name.clone(), file.into(), *initial);
+        let report = Report::to(caller);
         self.change_as(caller, move |backend| {
+            report.look(backend, &dir, name.as_bytes());
             let creation = Creation { backend, dir: &dir, name: name.as_bytes(), initial };
             creation.run(&blueprint).map(|(_, made)| made)
         })
@@ -205,7 +209,12 @@ impl Store for LocalStore {
 
     async fn link(&self, caller: &Caller, id: FileId, dir: FileId, name: &Name) -> Result<()> {
         let (file, dir, name) = (self.node(id).await?, self.node(dir).await?, name.clone());
-        self.change_as(caller, move |backend| backend.link(&file, &dir, name.as_bytes())).await
+        let report = Report::to(caller);
+        self.change_as(caller, move |backend| {
+            report.look(backend, &dir, name.as_bytes());
+            backend.link(&file, &dir, name.as_bytes())
+        })
+        .await
     }
 
     fn change_durably<'a>(

@@ -5,6 +5,7 @@
 #![allow(unsafe_code, reason = "this is the one crate that may use it")]
 #![allow(missing_docs, reason = "only pacenfs uses it, and most names are the kernel's")]
 
+pub mod boot;
 pub mod child;
 mod coarse_clock;
 pub mod datagram;
@@ -14,6 +15,7 @@ pub mod fs;
 pub mod identity;
 #[cfg(feature = "landlock")]
 pub mod landlock;
+pub mod lasting_memory;
 pub mod mounts;
 mod path_watch;
 mod poll_timer;

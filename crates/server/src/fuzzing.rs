@@ -33,7 +33,13 @@ impl Direct {
     /// a default rule believes none on loopback.
     pub fn new(exports: Vec<Export>, drc_entries: usize) -> Result<Self, Error> {
         let write_back = WriteBack::new(WriteBackConfig::default()).map_err(Error::Start)?;
-        let exports = Exports::open(exports, None, write_back, crate::export::Timeouts::DEFAULT)?;
+        let exports = Exports::open(
+            exports,
+            None,
+            drc_entries,
+            write_back,
+            crate::export::Timeouts::DEFAULT,
+        )?;
         let no_callbacks = LockConfig { callback_port: 0, ..LockConfig::default() };
         let (programs, locks) = programs::all(&exports, no_callbacks, DEFAULT_ADDRESS, None);
         let dispatcher = Dispatcher::new(exports, programs, drc_entries);

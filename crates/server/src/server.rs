@@ -128,7 +128,8 @@ impl Builder {
     }
 
     /// How many replies to changes are kept for clients that resend; half as many again are kept for
-    /// writes. Zero turns the cache off, so that a resent call runs twice. Default: 262,144, and at
+    /// writes. Those of an export with a [`state_dir`](Export::state_dir) survive a crash.
+    /// Zero turns the cache off, so that a resent call runs twice. Default: 262,144, and at
     /// most 16,777,216.
     pub fn drc_entries(self, entries: usize) -> Self {
         Self { drc_entries: entries.min(MAX_DRC_ENTRIES), ..self }
@@ -167,8 +168,13 @@ impl Builder {
         };
         let address = sockets.local_addr();
         let write_back = WriteBack::new(self.write_back).map_err(Error::Start)?;
-        let exports =
-            Exports::open(self.exports, self.hook, Arc::clone(&write_back), self.timeouts)?;
+        let exports = Exports::open(
+            self.exports,
+            self.hook,
+            drc_entries,
+            Arc::clone(&write_back),
+            self.timeouts,
+        )?;
         let state = StateKeeper::start(&exports);
         let (programs, locks) =
             programs::all(&exports, self.locks, address, portmap.extra_port(address));

@@ -1,6 +1,9 @@
 //! Who is calling, and what a file's mode lets them do.
 
+use std::sync::{Arc, Weak};
+
 use super::Attributes;
+use super::recall::{Attached, CallId, Note, Witness};
 
 /// The identity that a call acts under, after the export's squashing.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -11,6 +14,7 @@ pub struct Caller {
     /// The primary group.
     pub gid: u32,
     groups: Groups,
+    attached: Attached,
 }
 
 /// Inline up to the 16 that a call can carry, so that no call allocates for them.
@@ -19,7 +23,7 @@ type Groups = smallvec::SmallVec<[u32; 16]>;
 impl Caller {
     /// A user with no further groups.
     pub fn new(uid: u32, gid: u32) -> Self {
-        Self { uid, gid, groups: Groups::new() }
+        Self { uid, gid, groups: Groups::new(), attached: Attached::default() }
     }
 
     /// Replaces the further groups.
@@ -33,6 +37,28 @@ impl Caller {
     /// The groups beside the primary one.
     pub fn groups(&self) -> &[u32] {
         &self.groups
+    }
+
+    /// The same caller, in the course of `call`.
+    #[must_use]
+    pub fn with_call(self, call: CallId) -> Self {
+        Self { attached: Attached(Some(Arc::new(Note::Call(call)))), ..self }
+    }
+
+    /// The id to record with this change, in a store that can [`recall`](super::Store::recall) it.
+    pub fn call(&self) -> Option<CallId> {
+        if let Note::Call(call) = self.attached.0.as_deref()? { Some(*call) } else { None }
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_witness(self, witness: Weak<dyn Witness>) -> Self {
+        Self { attached: Attached(Some(Arc::new(Note::Witness(witness)))), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn witness(&self) -> Option<Weak<dyn Witness>> {
+        if let Note::Witness(it) = self.attached.0.as_deref()? { Some(it.clone()) } else { None }
     }
 
     /// Whether this is the superuser.

@@ -11,6 +11,7 @@ mod name;
 mod nfsserve;
 mod no_commit;
 mod posix;
+mod recall;
 #[doc(hidden)]
 pub mod spare;
 #[cfg(any(test, feature = "suite"))]
@@ -34,6 +35,9 @@ pub use memory::MemoryStore;
 pub use name::Name;
 #[doc(hidden)]
 pub use no_commit::checked_commit;
+#[doc(hidden)]
+pub use recall::Witness;
+pub use recall::{CallId, Recalled};
 pub use types::{
     ByteRange, Capabilities, Cookie, DirEntry, DirPage, Listing, NewFile, Space, Stability, Written,
 };
@@ -248,6 +252,18 @@ pub trait Store: Send + Sync + 'static {
         change: Change<'a>,
     ) -> Option<PendingChange<'a>> {
         None
+    }
+
+    /// For a store that sets [`Capabilities::remembers_calls`]: whether it has made the change that
+    /// `call` asked for. The server asks before each change, and answers a resend from this.
+    ///
+    /// [`set_attributes`](Self::set_attributes), [`create`](Self::create), [`remove`](Self::remove),
+    /// [`remove_dir`](Self::remove_dir), [`rename`](Self::rename), [`link`](Self::link) and
+    /// [`change_durably`](Self::change_durably) find the id in [`Caller::call`]. If they succeed, they
+    /// must record it in the same atomic step as the change, so that a crash keeps both or neither.
+    /// Keep it for six minutes of serving.
+    async fn recall(&self, caller: &Caller, call: CallId) -> Result<Option<Recalled>> {
+        Ok(None)
     }
 
     /// For a store whose files others use too: a new owner of locks on `id`, through which the

@@ -134,6 +134,7 @@ forward! {
             to_name: &'c Name
         ) -> Result<()>;
         fn link<'a, 'b>(caller: &'a Caller, id: FileId, dir: FileId, name: &'b Name) -> Result<()>;
+        fn recall<'a>(caller: &'a Caller, call: CallId) -> Result<Option<Recalled>>;
         fn open_locks<>(id: FileId, strongest: LockKind) -> Result<Option<Box<dyn FileLocks>>>;
         fn idle<>(id: FileId) -> ();
     }

@@ -1,8 +1,5 @@
 # shellcheck shell=bash
 # The server is killed and started again while copies run and files are open. It runs in the guest, on ext4.
-#
-# No NFSv3 server remembers its replies across a restart, so a MKDIR, RENAME or REMOVE that is in flight may fail
-# when it is sent again. The copies therefore only create and write files, which must not notice.
 
 KILLS=3
 

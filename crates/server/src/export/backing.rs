@@ -12,6 +12,7 @@ use super::definition::Export;
 use super::guest::Creators;
 use super::handle::{HandleBytes, Key, Signer};
 use super::idle::Notices;
+use super::journal::{Journal, Journals};
 use super::key_file;
 use super::overlap::{Overlaps, Watch};
 use super::stand_in::StandIns;
@@ -43,6 +44,8 @@ pub(crate) struct Backing {
     pub writer: Writer,
     pub capabilities: Capabilities,
     pub state: Option<Arc<StateFolder>>,
+    /// Where its changes are recorded, if this server holds a state directory for it.
+    pub journal: Option<Arc<Journal>>,
     /// Held from the check of a guarded SETATTR to its change, so that of two, one fails.
     pub guard_lock: tokio::sync::Mutex<()>,
     pub unfinished: Unfinished,
@@ -57,6 +60,7 @@ impl Backing {
     pub(super) fn open(
         export: &Export,
         folders: &StateFolders,
+        journals: &Journals,
         write_back: &Arc<WriteBack>,
         notices: &Notices,
         timed: &TimedStores,
@@ -68,6 +72,10 @@ impl Backing {
             (None, Some(key)) => key,
             (None, None) => key_file::random_key().map_err(Error::Start)?,
         };
+        let signer = Signer::new(&key);
+        let is_journaled = !capabilities.remembers_calls && !capabilities.read_only;
+        let journal = state.as_ref().filter(|folder| is_journaled && folder.is_held());
+        let journal = journal.and_then(|folder| journals.open(folder, &signer));
         let given = Arc::clone(&export.store);
         let store = timed.limit(match capabilities.idle_after {
             Some(idle_after) => notices.watch(&given, idle_after),
@@ -80,9 +88,10 @@ impl Backing {
             given,
             capabilities,
             state,
+            journal,
             guard_lock: tokio::sync::Mutex::default(),
             unfinished: Unfinished::default(),
-            signer: Signer::new(&key),
+            signer,
             creators: Creators::default(),
             stand_ins: StandIns::new(),
             overlaps: Overlaps::new(),
@@ -94,12 +103,21 @@ impl Backing {
         if self.stand_ins.place_of(id).is_some() { &self.stand_ins } else { &*self.store }
     }
 
-    pub(super) fn local(&self) -> Option<&LocalStore> {
+    pub fn local(&self) -> Option<&LocalStore> {
         self.given.as_local()?.downcast_ref()
     }
 
     pub fn handle(&self, id: FileId) -> HandleBytes {
         self.signer.sign(id)
+    }
+
+    /// Whether it is a directory with no wrapper, so that each change is one of the store's own.
+    pub fn is_plain_directory(&self) -> bool {
+        self.given.view() == pacenfs_store::View::Directory
+    }
+
+    pub fn digest(&self, parts: &[&[u8]]) -> [u8; 16] {
+        self.signer.digest(parts)
     }
 
     pub fn fsid(&self, id: FileId) -> u64 {

@@ -1,9 +1,11 @@
 //! File handles. Clients keep them for ever, so the layout is fixed; docs/formats.md describes it.
 
+use std::hash::Hasher;
 use std::ops::Range;
 
 use pacenfs_store::FileId;
 use siphasher::sip::SipHasher24;
+use siphasher::sip128::{self, Hasher128};
 
 const FORMAT_VERSION: u8 = 1;
 /// The version, then seven bytes that name the export.
@@ -61,6 +63,17 @@ impl Signer {
         let mac = self.mac.hash(&handle[..MAC.start]);
         handle[MAC].copy_from_slice(&mac.to_be_bytes());
         handle
+    }
+
+    /// A hash of `parts` that only holders of the key can make. Hashes are stored, so it must not
+    /// change. SipHash's wide form starts from another state, so none gives a handle's MAC away.
+    pub fn digest(&self, parts: &[&[u8]]) -> [u8; 16] {
+        let mut hasher = sip128::SipHasher24::new_with_key(&self.mac.key());
+        for part in parts {
+            hasher.write(&(part.len() as u64).to_be_bytes());
+            hasher.write(part);
+        }
+        hasher.finish128().as_bytes()
     }
 
     /// The file that `handle` names, if this key signed it.

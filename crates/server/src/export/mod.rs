@@ -15,6 +15,7 @@ mod guest;
 pub(crate) mod handle;
 mod hook;
 mod idle;
+pub(crate) mod journal;
 pub(crate) mod key_file;
 mod lookups;
 mod mounting;
@@ -35,7 +36,7 @@ mod timeout;
 mod trust;
 mod unfinished;
 
-pub(crate) use backing::ExportKey;
+pub(crate) use backing::{Backing, ExportKey};
 pub use bypass::find_bypasses;
 pub use clients::Clients;
 pub(crate) use clients::{Account, Client, Undecided};

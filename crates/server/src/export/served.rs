@@ -76,6 +76,10 @@ impl Served {
         })
     }
 
+    pub fn backing(&self) -> Arc<Backing> {
+        Arc::clone(&self.backing)
+    }
+
     pub(super) fn tells_accounts_apart(&self) -> bool {
         self.acts_as.is_none()
             && self.rules.iter().any(|(clients, rule)| rule.tells_accounts_apart(clients))

@@ -17,6 +17,7 @@ use super::backing::Backing;
 use super::definition::Export;
 use super::hook::Hook;
 use super::idle::Notices;
+use super::journal::Journals;
 use super::lookups::Lookups;
 use super::path::MountPath;
 use super::served::{Served, mount_path};
@@ -62,6 +63,7 @@ struct ExportSet {
     changed: watch::Sender<()>,
     notices: Notices,
     folders: Arc<StateFolders>,
+    journals: Arc<Journals>,
     write_back: Arc<WriteBack>,
     stop_timeout: Duration,
     timed: TimedStores,
@@ -99,6 +101,7 @@ impl Exports {
     pub(crate) fn open(
         exports: Vec<Export>,
         hook: Option<Hook>,
+        drc_entries: usize,
         write_back: Arc<WriteBack>,
         timeouts: Timeouts,
     ) -> Result<Self, Error> {
@@ -112,6 +115,7 @@ impl Exports {
             changed: watch::Sender::new(()),
             notices: Notices::default(),
             folders: Arc::default(),
+            journals: Arc::new(Journals::new(drc_entries)),
             write_back,
             stop_timeout: timeouts.stop,
             timed: TimedStores::new(timeouts.store),
@@ -131,6 +135,10 @@ impl Exports {
 
     pub(super) fn downgrade(&self) -> WeakExports {
         WeakExports(Arc::downgrade(&self.0))
+    }
+
+    pub(super) fn journals(&self) -> Arc<Journals> {
+        Arc::clone(&self.0.journals)
     }
 
     pub(super) fn state_folders(&self) -> Arc<StateFolders> {
@@ -302,8 +310,8 @@ impl Exports {
         match old.all.iter().find(|served| Arc::ptr_eq(&served.given, &export.store)) {
             Some(served) => Ok(Arc::clone(&served.backing)),
             None => {
-                let ExportSet { folders, write_back, notices, timed, .. } = &*self.0;
-                Backing::open(export, folders, write_back, notices, timed).map(Arc::new)
+                let ExportSet { folders, journals, write_back, notices, timed, .. } = &*self.0;
+                Backing::open(export, folders, journals, write_back, notices, timed).map(Arc::new)
             }
         }
     }

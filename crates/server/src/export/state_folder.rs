@@ -75,6 +75,10 @@ impl StateFolder {
         &self.path
     }
 
+    pub fn is_held(&self) -> bool {
+        self.held.lock().locked.is_some()
+    }
+
     /// Takes the folder. The first time, it waits for a while if another server has it.
     pub fn claim(&self) -> io::Result<()> {
         loop {

@@ -1,4 +1,5 @@
-//! Puts back the exports' state directories if they are removed under the running server.
+//! Puts back the exports' state directories if they are removed under the running server, and
+//! writes their journals out.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,6 +8,7 @@ use pacenfs_os::PathWatch;
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, spawn_blocking};
 
+use super::journal::Journals;
 use super::set::{Exports, WeakExports};
 use super::state_folder::StateFolders;
 
@@ -18,18 +20,26 @@ pub(crate) struct StateKeeper {
     /// Weak, so that stores can write their last state before the directories are let go.
     exports: WeakExports,
     folders: Arc<StateFolders>,
+    journals: Arc<Journals>,
     task: JoinHandle<Option<()>>,
+    journal_task: JoinHandle<Option<()>>,
 }
 
 impl StateKeeper {
     pub fn start(exports: &Exports) -> Self {
         let task = tokio::spawn(keep(exports.downgrade(), exports.changes()));
-        Self { exports: exports.downgrade(), folders: exports.state_folders(), task }
+        let (folders, journals) = (exports.state_folders(), exports.journals());
+        let journal_task = tokio::spawn(Arc::clone(&journals).keep());
+        Self { exports: exports.downgrade(), folders, journals, task, journal_task }
     }
 
     pub async fn restore_now(&self) {
         if let Some(exports) = self.exports.upgrade() {
-            spawn_blocking(move || restore(&exports)).await.ok();
+            let finish = move || {
+                restore(&exports);
+                exports.journals().maintain(true);
+            };
+            spawn_blocking(finish).await.ok();
         }
     }
 }
@@ -37,6 +47,8 @@ impl StateKeeper {
 impl Drop for StateKeeper {
     fn drop(&mut self) {
         self.task.abort();
+        self.journal_task.abort();
+        self.journals.release();
         self.folders.release();
     }
 }
@@ -71,6 +83,7 @@ fn watch_and_restore(exports: &Exports) -> Option<PathWatch> {
     let folders = table.all().filter_map(|export| Some(export.state.as_ref()?.path().to_owned()));
     let watch = PathWatch::new(&[], &Vec::from_iter(folders));
     let is_restored = restore(exports);
+    exports.journals().wake();
     watch.ok().filter(|_| is_restored)
 }
 

@@ -124,10 +124,15 @@ impl Table {
         self.all.len()
     }
 
+    /// The export that `handle` claims to be of, without checking it.
+    pub fn claimed_by(&self, handle: &[u8]) -> Option<&Served> {
+        self.by_id.get(&ExportId::claimed_by(handle)?).map(|export| &**export)
+    }
+
     /// How a call on `handle` is scheduled, found without waiting or checking the
     /// handle. `None` if no export at all could serve the client.
     pub fn place(&self, handle: &[u8], client: &Client) -> Result<Option<Placement>, Undecided> {
-        if let Some(export) = ExportId::claimed_by(handle).and_then(|id| self.by_id.get(&id))
+        if let Some(export) = self.claimed_by(handle)
             && let Some(rule) = export.rule_for(client, &self.lookups)?
         {
             return Ok(Some(Placement { export: Some(export.key), share: rule.share }));
@@ -252,7 +257,8 @@ mod tests {
         let export = export.allow(Clients::anyone(), Rule::default());
         let write_back = WriteBack::new(crate::WriteBackConfig::default()).unwrap();
         let exports =
-            Exports::open(vec![export], None, write_back, super::super::Timeouts::DEFAULT).unwrap();
+            Exports::open(vec![export], None, 0, write_back, super::super::Timeouts::DEFAULT)
+                .unwrap();
         let failing = Lookups::with(|_| Ok(None), |_| Err(std::io::ErrorKind::TimedOut.into()));
         let table = Table::empty(Arc::new(failing), None).with(exports.table().all.clone());
         let (table, claimed) = (table.unwrap(), Caller::new(8, 8));

@@ -14,9 +14,9 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use pacenfs_store::{
-    Attributes, ByteRange, Bytes, Caller, DirPage, Error, FileId, FileLocks, Listing, LockKind,
-    Name, NewFile, Permissions, Result, SetAttributes, Space, Stability, Store, Wrapper, Written,
-    async_trait,
+    Attributes, ByteRange, Bytes, CallId, Caller, DirPage, Error, FileId, FileLocks, Listing,
+    LockKind, Name, NewFile, Permissions, Recalled, Result, SetAttributes, Space, Stability, Store,
+    Wrapper, Written, async_trait,
 };
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -171,6 +171,10 @@ impl Wrapper for Timed {
 
     async fn space(&self, caller: &Caller, id: FileId) -> Result<Space> {
         self.query(self.inner().space(caller, id)).await
+    }
+
+    async fn recall(&self, caller: &Caller, call: CallId) -> Result<Option<Recalled>> {
+        self.query(self.inner().recall(caller, call)).await
     }
 
     async fn open_locks(&self, id: FileId, kind: LockKind) -> Result<Option<Box<dyn FileLocks>>> {

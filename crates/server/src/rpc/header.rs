@@ -84,10 +84,12 @@ impl CallHeader {
             local: &peer.local,
             protocol: peer.protocol,
             claimed: self.claimed.as_ref(),
+            identity: self.identity(message),
             max_transfer: peer.max_transfer,
             exports,
             message,
             arguments: self.arguments(message),
+            remembered: None,
         }
     }
 }

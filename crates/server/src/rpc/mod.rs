@@ -25,6 +25,6 @@ pub(crate) use self::program::{
 };
 pub(crate) use self::registry::Registry;
 pub(crate) use self::reply::{Fault, Reply, Results};
-pub(crate) use self::request::Request;
+pub(crate) use self::request::{Remembered, Request};
 pub(crate) use self::topic::Topic;
 pub(crate) use crate::export::ExportKey;

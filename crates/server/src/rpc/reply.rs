@@ -56,13 +56,13 @@ impl Results {
         self.buffer.len()
     }
 
-    pub(super) fn from_body(body: &[u8]) -> Self {
+    pub fn from_body(body: &[u8]) -> Self {
         let mut results = Self::empty();
         results.buffer.extend_from_slice(body);
         results
     }
 
-    pub(super) fn body(&self) -> &[u8] {
+    pub fn body(&self) -> &[u8] {
         &self.buffer[HEADER_LEN..]
     }
 

@@ -1,8 +1,11 @@
 //! GETATTR, SETATTR and ACCESS.
 
+use std::borrow::Cow;
+
 use pacenfs_xdr::nfs::{AccessArgs, AccessOk, Attr, GetAttrArgs, SetAttrArgs, Time, Wcc, access};
 
 use super::error::{Error, Outcome};
+use super::intent::{Intent, settable};
 use super::object::{Changing, Object};
 use super::{convert, permission};
 use crate::rpc::{Request, Results};
@@ -32,7 +35,7 @@ pub(super) async fn set(request: &Request<'_>, args: SetAttrArgs<'_>) -> Outcome
 /// The SETATTR after an exclusive CREATE is the rest of an `open`, which does not fail where a new
 /// file cannot be given a mode, as on FAT. Its times must still stop being the verifier.
 async fn finish_create(
-    object: &Object<'_>,
+    object: &Changing<'_>,
     asked: SetAttributes,
     applied: Result<bool, Error>,
 ) -> Result<bool, Error> {
@@ -47,7 +50,7 @@ async fn finish_create(
 }
 
 async fn apply_guarded(
-    object: &Object<'_>,
+    object: &Changing<'_>,
     asked: SetAttributes,
     ctime: Time,
 ) -> Result<bool, Error> {
@@ -61,36 +64,49 @@ async fn apply_guarded(
 
 /// Changes `file`, which is in the export of `via`. False if that left nothing to do.
 pub(super) async fn apply(
-    via: &Object<'_>,
+    via: &Changing<'_>,
     file: &Attributes,
     asked: SetAttributes,
 ) -> Result<bool, Error> {
-    let Some(change) = prepare(via, file, asked).await? else { return Ok(false) };
-    via.store().set_attributes(via.caller(), file.id, &change).await?;
+    let Some((caller, change)) = prepare(via, file, asked).await? else { return Ok(false) };
+    via.store().set_attributes(&caller, file.id, &change).await?;
+    via.applied(None);
     via.grant.export.writer.note_attributes_changed(file.id);
     Ok(true)
 }
 
 /// The same for the call's own file, where nothing but the sync follows if it succeeds.
 async fn apply_last(object: &Changing<'_>, asked: SetAttributes) -> Result<bool, Error> {
-    let Some(change) = prepare(object, &object.attributes, asked).await? else { return Ok(false) };
-    object
-        .change(object.caller(), Change::SetAttributes { id: object.id(), change: &change })
-        .await?;
+    let Some((caller, change)) = prepare(object, &object.attributes, asked).await? else {
+        return Ok(false);
+    };
+    object.change(&caller, Change::SetAttributes { id: object.id(), change: &change }).await?;
+    object.applied(None);
     Ok(true)
 }
 
-/// Checks what is `asked`, does what must come before it, and returns what is left to do.
-async fn prepare(
-    via: &Object<'_>,
+/// Checks what is `asked`, does what must come before it, and returns what is left to do, and as
+/// whom.
+async fn prepare<'a>(
+    via: &'a Changing<'_>,
     file: &Attributes,
     asked: SetAttributes,
-) -> Result<Option<SetAttributes>, Error> {
+) -> Result<Option<(Cow<'a, Caller>, SetAttributes)>, Error> {
     let change = via.permit_change(file, asked).await?;
+    if change == SetAttributes::default() {
+        return Ok(None);
+    }
+    let intent = || Intent::SetAttr {
+        file: file.id,
+        found: settable(file),
+        change,
+        caller: via.caller().clone(),
+    };
+    let caller = via.intend(intent).await;
     if change.size.is_some() && change.mode.is_none() {
         clear_set_ids(via, file).await?;
     }
-    Ok(Some(change).filter(|change| *change != SetAttributes::default()))
+    Ok(Some((caller, change)))
 }
 
 /// Comes before any change of data, so that no one can put their code into a set-id program.

@@ -6,6 +6,7 @@ use pacenfs_xdr::nfs::{
 };
 
 use super::error::{Error, Outcome};
+use super::intent::Intent;
 use super::object::Changing;
 use super::{attributes, convert};
 use crate::rpc::{Request, Results};
@@ -114,10 +115,16 @@ async fn make(dir: &Changing<'_>, name: &[u8], order: Order<'_>) -> Result<Attri
         let initial = dir.permit_initial(order.file.kind(), asked)?;
         let create =
             Change::Create { dir: dir.id(), name: &name, file: order.file, initial: &initial };
-        match dir.change(dir.caller(), create).await {
+        let intent = || {
+            let (at, shape) = (dir.at(&name), order.file.into());
+            Intent::Create { at, shape, initial, caller: dir.caller().clone() }
+        };
+        let caller = dir.intend_to_add(&name, intent).await;
+        match dir.change(&caller, create).await {
             Err(store::Error::Exists) if !matches!(order.if_taken, IfTaken::Fail) => {}
             made => {
                 let made = made?.ok_or(Error::ServerFault)?;
+                dir.applied(Some(made.id));
                 dir.grant.guest.iter().for_each(|guest| guest.note_created(made.id));
                 return Ok(made);
             }

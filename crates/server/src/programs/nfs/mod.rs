@@ -6,9 +6,12 @@ mod create;
 mod data;
 mod error;
 mod filesystem;
+mod intent;
+mod judge;
 mod listing;
 mod namespace;
 mod object;
+mod once;
 mod permission;
 
 use pacenfs_xdr::Encode;
@@ -69,26 +72,26 @@ impl Program for Nfs {
         Ok(match request.procedure()? {
             Procedure::Null => Results::new(&()),
             Procedure::GetAttr => run!(attributes::get),
-            Procedure::SetAttr => run!(boxed attributes::set),
             Procedure::Lookup => run!(namespace::lookup),
             Procedure::Access => run!(attributes::access),
             Procedure::ReadLink => run!(boxed data::read_link),
             Procedure::Read => run!(data::read),
             Procedure::Write => run!(boxed data::write),
-            Procedure::Create => run!(boxed create::file),
-            Procedure::MkDir => run!(boxed create::directory),
-            Procedure::Symlink => run!(boxed create::symlink),
-            Procedure::MkNod => run!(boxed create::node),
-            Procedure::Remove => run!(boxed namespace::remove),
-            Procedure::RmDir => run!(boxed namespace::remove_dir),
-            Procedure::Rename => run!(boxed namespace::rename),
-            Procedure::Link => run!(boxed namespace::link),
             Procedure::ReadDir => run!(boxed listing::plain),
             Procedure::ReadDirPlus => run!(boxed listing::plus),
             Procedure::FsStat => run!(boxed filesystem::space),
             Procedure::FsInfo => run!(boxed filesystem::info),
             Procedure::PathConf => run!(boxed filesystem::path_limits),
             Procedure::Commit => run!(boxed data::commit),
+            change @ (Procedure::SetAttr
+            | Procedure::Create
+            | Procedure::MkDir
+            | Procedure::Symlink
+            | Procedure::MkNod
+            | Procedure::Remove
+            | Procedure::RmDir
+            | Procedure::Rename
+            | Procedure::Link) => Box::pin(once::serve(request, change)).await?,
         })
     }
 

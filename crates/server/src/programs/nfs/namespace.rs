@@ -7,6 +7,7 @@ use pacenfs_xdr::nfs::{
 
 use super::create;
 use super::error::{Error, Failure, Outcome};
+use super::intent::Intent;
 use super::object::{Changing, Object, describe};
 use crate::export::Found;
 use crate::rpc::{Request, Results};
@@ -50,16 +51,15 @@ async fn unlink(request: &Request<'_>, what: DirOp<'_>, wants_dir: bool) -> Outc
             return Err(Error::Access);
         }
         dir.require_unlink(&entry)?;
-        match (wants_dir, entry.is_dir()) {
-            (true, true) => {
-                dir.change(dir.caller(), Change::RemoveDir { dir: dir.id(), name: &name }).await?
-            }
-            (false, false) => {
-                dir.change(dir.caller(), Change::Remove { dir: dir.id(), name: &name }).await?
-            }
+        let change = match (wants_dir, entry.is_dir()) {
+            (true, true) => Change::RemoveDir { dir: dir.id(), name: &name },
+            (false, false) => Change::Remove { dir: dir.id(), name: &name },
             (true, false) => return Err(Error::NotDir),
             (false, true) => return Err(Error::IsDir),
         };
+        let caller = dir.intend(|| Intent::Remove { at: dir.at(&name), file: entry.id }).await;
+        dir.change(&caller, change).await?;
+        dir.applied(None);
         note_unlinked(&dir, &entry);
         dir.sync(&[dir.id()]).await
     };
@@ -118,7 +118,15 @@ async fn move_entry(
         from.require_reparent(&moved).await?;
     }
 
-    from.store().rename(from.caller(), from.id(), &from_name, to.id(), &to_name).await?;
+    let intent = || Intent::Rename {
+        from: from.at(&from_name),
+        to: to.at(&to_name),
+        file: moved.id,
+        replaced: replaced.map(|replaced| replaced.id),
+    };
+    let caller = from.intend(intent).await;
+    from.store().rename(&caller, from.id(), &from_name, to.id(), &to_name).await?;
+    from.applied(None);
     if let Some(replaced) = replaced.filter(|replaced| replaced.id != moved.id) {
         note_unlinked(to, &replaced);
     }
@@ -136,7 +144,10 @@ pub(super) async fn link(request: &Request<'_>, args: LinkArgs<'_>) -> Outcome<L
             return Err(Error::IsDir);
         }
         file.require_link().await?;
-        dir.store().link(dir.caller(), file.id(), dir.id(), &name).await?;
+        let intent = || Intent::Link { at: dir.at(&name), file: file.id() };
+        let caller = dir.intend_to_add(&name, intent).await;
+        dir.store().link(&caller, file.id(), dir.id(), &name).await?;
+        dir.applied(None);
         match file.attributes.kind {
             FileKind::Regular => dir.sync(&[file.id(), dir.id()]).await,
             _ => dir.sync(&[dir.id()]).await,

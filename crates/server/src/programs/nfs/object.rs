@@ -1,13 +1,18 @@
 //! The file behind a handle, and the attributes that ride on replies about it.
 
-use std::sync::OnceLock;
+use std::borrow::Cow;
+use std::sync::{Arc, OnceLock};
 
+use pacenfs_xdr::Encode;
 use pacenfs_xdr::nfs::{Attr, Handle, Wcc};
 
 use super::convert;
 use super::error::{Error, Failure};
+use super::intent::{At, Intent};
+use super::judge;
+use crate::export::journal;
 use crate::export::{Grant, Refusal, Refused, Visitor, Watch};
-use crate::rpc::Request;
+use crate::rpc::{Remembered, Request};
 use crate::store::{self, Attributes, Caller, Change, Changed, FileId, Name, Store};
 
 /// A file that the caller's export rule lets it name, as it was when the call began.
@@ -104,15 +109,71 @@ pub(super) struct Changing<'a> {
     watch: Watch<'a>,
     /// Set if the store has synced the change along with making it.
     changed: OnceLock<Changed>,
+    remembered: Option<&'a Remembered<'a>>,
 }
 
 impl<'a> Changing<'a> {
     pub async fn open(request: &Request<'a>, handle: Handle<'_>) -> Result<Self, Error> {
         let (grant, id) = grant(request, handle).await?;
+        judge::settle_doubts(grant.export).await;
         let watch = grant.export.watch(id);
         let attributes = attributes_of(&grant, id).await?;
         let object = Object { grant, attributes, visitor: request.visitor() };
-        Ok(Self { object, watch, changed: OnceLock::new() })
+        Ok(Self { object, watch, changed: OnceLock::new(), remembered: request.remembered })
+    }
+
+    pub fn at<'n>(&self, name: &'n Name) -> At<'n> {
+        At { dir: self.id(), name: name.as_bytes() }
+    }
+
+    /// Comes just before the store is called, and returns the caller to give it.
+    pub async fn intend<'i>(&self, intent: impl FnOnce() -> Intent<'i>) -> Cow<'_, Caller> {
+        if let Some(change) = self.recorded() {
+            let intent = intent().to_bytes();
+            change.intend(&intent).await;
+        }
+        self.changing_caller()
+    }
+
+    /// The same, for a change that adds `name` here. If that is taken, the store will refuse, and
+    /// after a crash the file must not pass for this call's work.
+    pub async fn intend_to_add<'i>(
+        &self,
+        name: &Name,
+        intent: impl FnOnce() -> Intent<'i>,
+    ) -> Cow<'_, Caller> {
+        if let Some(change) = self.recorded() {
+            let intent = intent().to_bytes();
+            let is_plain = self.grant.export.is_plain_directory();
+            if let Err(intent) = if is_plain { change.defer(intent) } else { Err(intent) } {
+                let found = self.store().lookup(self.caller(), self.id(), name).await;
+                if found == Err(store::Error::NotFound) {
+                    change.intend(&intent).await;
+                }
+            }
+        }
+        self.changing_caller()
+    }
+
+    /// Comes as soon as the store has made the change, and perhaps a new file.
+    pub fn applied(&self, made: Option<FileId>) {
+        self.recorded().into_iter().for_each(|change| change.note_applied(made));
+    }
+
+    fn recorded(&self) -> Option<&'a Arc<journal::Change>> {
+        let Remembered::ByJournal(change) = *self.remembered? else { return None };
+        change.is_recorded().then_some(change)
+    }
+
+    fn changing_caller(&self) -> Cow<'_, Caller> {
+        match (self.remembered, self.recorded()) {
+            (Some(Remembered::ByStore(id)), _) => Cow::Owned(self.caller().clone().with_call(*id)),
+            (_, Some(change)) if self.grant.export.is_plain_directory() => {
+                let witness = Arc::downgrade(change);
+                Cow::Owned(self.caller().clone().with_witness(witness))
+            }
+            _ => Cow::Borrowed(self.caller()),
+        }
     }
 
     /// Makes the call's last change to this file or directory, and returns the file that it made.

@@ -13,8 +13,8 @@ use super::state_dir;
 use crate::config::{ClientRule, Config, ExportConfig, Hosts, Report, Settings, resolve_existing};
 use crate::failure::Failure;
 
-/// Its own descriptors, mounts and sockets, and how many cores it may use.
-const OWN_PROCESS: [&str; 2] = ["/proc/self", "/sys/fs/cgroup"];
+/// Its own descriptors, mounts and sockets, how many cores it may use, and which boot this is.
+const OWN_PROCESS: [&str; 3] = ["/proc/self", "/sys/fs/cgroup", pacenfs_os::boot::BOOT_ID_FILE];
 /// Whole folders, since a rule would not follow a file such as `/etc/group` when it is replaced.
 const NAME_SERVICES: [&str; 5] = ["/etc", "/lib", "/lib64", "/usr", "/var/lib/sss"];
 const CERTIFICATES: [&str; 2] = ["/etc/ssl", "/etc/pki"];

@@ -1,0 +1,279 @@
+//! Which replies outlive their server, and what becomes of the files that hold them.
+
+use std::collections::HashMap;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use pacenfs::store::{self, *};
+use pacenfs_xdr::nfs::*;
+use rustix::process::Signal;
+use support::Transport::{Tcp, Udp};
+use support::*;
+
+use crate::changes::{Change, Files};
+use crate::config_support::Site;
+use crate::site::MEMORY_LIMIT;
+
+const CONFIG: &str =
+    "state_dir = 'state'\n[[export]]\npath = 'a'\nmount_as = '/a'\nsquash = 'none'\n";
+
+/// The same client, from the same port, at whichever server is there now.
+fn follow(nfs: Client, addr: std::net::SocketAddr) -> Client {
+    let (transport, source) = (nfs.transport(), nfs.abort());
+    Client::connect_from(source, addr, transport)
+}
+
+fn connect(server: &Process, transport: Transport) -> (Client, Fh) {
+    let nfs = Client::connect_from(([127, 0, 19, 2], 0).into(), server.addr(), transport);
+    let root = nfs.mount("/a").unwrap();
+    (nfs, root)
+}
+
+fn mkdir(nfs: &Client, root: Fh, name: &str) -> (Call, Reply) {
+    let call = nfs.prepare(&MkDirArgs { at: root.at(name), attr: mode(0o755) });
+    let reply = nfs.exchange(&call);
+    assert_eq!(reply.status(), Ok(()));
+    (call, reply)
+}
+
+fn replies(site: &Site) -> PathBuf {
+    fs::read_dir(site.path("state")).unwrap().next().unwrap().unwrap().path().join("replies")
+}
+
+fn stop(server: &mut Process) {
+    server.signal(Signal::TERM);
+    assert!(server.wait().success());
+}
+
+#[test]
+fn every_change_gets_its_first_reply_after_a_kill_but_a_write_gets_the_new_verifier() {
+    for (transport, flags) in [(Tcp, &[][..]), (Udp, &["--async"])] {
+        let site = Site::new(Account::current(), CONFIG);
+        let server = site.serve(flags);
+        let (nfs, root) = connect(&server, transport);
+        let calls = Change::ALL.map(|change| change.call(&nfs, &Files::new(&nfs, root, change)));
+        let first = calls.each_ref().map(|call| nfs.exchange(call));
+        let refused = nfs.prepare(&RemoveArgs { what: root.at("late") });
+        assert_eq!(nfs.exchange(&refused).status(), Err(Status::NoEnt));
+        nfs.create(root, "late").unwrap();
+
+        drop(server);
+        let server = site.serve(&[flags, &["--drc-entries", "64"]].concat());
+        let nfs = follow(nfs, server.addr());
+        for ((change, call), first) in Change::ALL.into_iter().zip(&calls).zip(first) {
+            let again = nfs.exchange(call);
+            if change == Change::Write {
+                let verifier = |reply: &Reply| reply.results::<WriteArgs<'_>>().unwrap().verifier;
+                assert_ne!(verifier(&again), verifier(&first));
+            } else {
+                assert_eq!(again, first, "{change:?}");
+            }
+        }
+        assert_eq!(nfs.exchange(&refused).status(), Err(Status::NoEnt));
+    }
+}
+
+#[test]
+fn the_file_is_private_and_has_no_data_and_damage_costs_only_the_damaged_replies() {
+    type Damage = fn(&mut Vec<u8>);
+    let damages: [(Damage, [bool; 2]); 5] = [
+        (|_| {}, [true, true]),
+        (|file| file.truncate(file.len() - 3), [true, true]),
+        (|file| *file.iter_mut().nth_back(30).unwrap() ^= 1, [true, true]),
+        (|file| file[24] = b'2', [false, false]),
+        (|file| file[32..].fill(0), [false, false]),
+    ];
+    for (case, (damage, kept)) in damages.into_iter().enumerate() {
+        let site = Site::new(Account::current(), CONFIG);
+        let mut server = site.serve(&[]);
+        let (nfs, root) = connect(&server, Tcp);
+        nfs.put(root, "file", "secret data");
+        nfs.symlink(root, "link", "secret target").unwrap();
+        let exchanges = ["one", "last"].map(|name| mkdir(&nfs, root, name));
+        stop(&mut server);
+
+        let (path, mut bytes) = (replies(&site), fs::read(replies(&site)).unwrap());
+        assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
+        assert!(!bytes.windows(6).any(|window| window == b"secret"));
+        damage(&mut bytes);
+        fs::write(&path, &bytes).unwrap();
+
+        let server = site.serve(&[]);
+        assert_eq!(server.stderr().contains("replies.damaged"), case > 0, "case {case}");
+        assert_eq!(fs::read(path.with_extension("damaged")).ok(), (case > 0).then_some(bytes));
+        let nfs = follow(nfs, server.addr());
+        let again = exchanges.each_ref().map(|(call, _)| nfs.exchange(call));
+        let expected = kept.map(|is_kept| if is_kept { Ok(()) } else { Err(Status::Exist) });
+        assert_eq!(again.each_ref().map(Reply::status), expected, "case {case}");
+        // Without its reply, the last is still known to have been made.
+        assert_eq!([again[0] == exchanges[0].1, again[1] == exchanges[1].1], [kept[0], case == 0]);
+    }
+}
+
+#[test]
+fn replies_come_back_with_a_state_directory_that_was_removed() {
+    let site = Site::new(Account::current(), CONFIG);
+    let mut server = site.serve(&[]);
+    let (nfs, root) = connect(&server, Tcp);
+    let (before, path) = (mkdir(&nfs, root, "before"), replies(&site));
+    wait_until("the reply is in the file", || path.exists());
+    fs::rename(site.path("state"), site.path("gone")).unwrap();
+    let after = mkdir(&nfs, root, "after");
+    stop(&mut server);
+    let server = site.serve(&[]);
+    let nfs = follow(nfs, server.addr());
+    assert_eq!([nfs.exchange(&before.0), nfs.exchange(&after.0)], [before.1, after.1]);
+}
+
+#[test]
+fn a_second_server_leaves_the_first_ones_replies_alone() {
+    let (dir, state) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let serve = || {
+        let store = Keyed(LocalStore::open(&dir).unwrap());
+        TestServer::start(builder().export(export(store).state_dir(state.path())))
+    };
+    let (first, second) = (serve(), serve());
+    let ((nfs, root), (other, _)) = (first.mounted(Tcp), second.mounted(Tcp));
+    let (call, reply) = mkdir(&nfs, root, "first");
+    mkdir(&other, root, "second");
+    second.shutdown();
+    drop(first);
+    let third = serve();
+    assert_eq!(follow(nfs, third.addr()).exchange(&call), reply);
+    third.shutdown();
+    let file = fs::read(state.path().join("replies")).unwrap();
+    assert!(!file.windows(6).any(|window| window == b"second"));
+}
+
+/// Keeps its own handle key, so that a server need not wait for the state directory.
+struct Keyed(LocalStore);
+
+impl Wrapper for Keyed {
+    fn inner(&self) -> &dyn Store {
+        &self.0
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        let mut capabilities = self.inner().capabilities();
+        capabilities.handle_key = Some([7; 16]);
+        capabilities
+    }
+}
+
+#[test]
+fn an_unsynced_change_to_a_store_that_may_lose_it_runs_again() {
+    let (store, state) = (Arc::new(MemoryStore::new(MEMORY_LIMIT)), tempfile::tempdir().unwrap());
+    let serve = || {
+        let rule = pacenfs::Rule::default().sync(false);
+        let export = pacenfs::Export::new(EXPORT, Arc::clone(&store)).state_dir(state.path());
+        TestServer::start(builder().export(export.allow(pacenfs::Clients::local(), rule)))
+    };
+    let server = serve();
+    let (nfs, root) = server.mounted(Tcp);
+    let (call, _) = mkdir(&nfs, root, "lost");
+    nfs.rmdir(root, "lost").unwrap();
+    server.shutdown();
+    let server = serve();
+    let nfs = follow(nfs, server.addr());
+    assert_eq!(nfs.exchange(&call).status(), Ok(()));
+    assert!(nfs.lookup(root, "lost").is_ok());
+}
+
+/// Remembers each call with its change, as a bucket can.
+struct Remembering {
+    files: MemoryStore,
+    calls: Mutex<HashMap<CallId, Recalled>>,
+}
+
+impl Remembering {
+    fn note(&self, caller: &Caller, made: Option<FileId>) {
+        let earlier =
+            self.calls.lock().unwrap().insert(caller.call().unwrap(), Recalled::new(made));
+        assert_eq!(earlier, None, "a call ran twice");
+    }
+}
+
+#[async_trait]
+impl Wrapper for Remembering {
+    fn inner(&self) -> &dyn Store {
+        &self.files
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        let mut capabilities = self.inner().capabilities();
+        capabilities.remembers_calls = true;
+        capabilities
+    }
+
+    async fn recall(&self, _: &Caller, call: CallId) -> store::Result<Option<Recalled>> {
+        Ok(self.calls.lock().unwrap().get(&call).copied())
+    }
+
+    async fn set_attributes(
+        &self,
+        by: &Caller,
+        id: FileId,
+        to: &SetAttributes,
+    ) -> store::Result<()> {
+        self.inner().set_attributes(by, id, to).await.inspect(|_| self.note(by, None))
+    }
+
+    async fn create(
+        &self,
+        by: &Caller,
+        dir: FileId,
+        name: &Name,
+        file: NewFile<'_>,
+        initial: &SetAttributes,
+    ) -> store::Result<Attributes> {
+        let made = self.inner().create(by, dir, name, file, initial).await;
+        made.inspect(|made| self.note(by, Some(made.id)))
+    }
+
+    async fn remove(&self, by: &Caller, dir: FileId, name: &Name) -> store::Result<()> {
+        self.inner().remove(by, dir, name).await.inspect(|_| self.note(by, None))
+    }
+
+    async fn remove_dir(&self, by: &Caller, dir: FileId, name: &Name) -> store::Result<()> {
+        self.inner().remove_dir(by, dir, name).await.inspect(|_| self.note(by, None))
+    }
+
+    async fn rename(
+        &self,
+        by: &Caller,
+        from: FileId,
+        name: &Name,
+        to: FileId,
+        new_name: &Name,
+    ) -> store::Result<()> {
+        self.inner().rename(by, from, name, to, new_name).await.inspect(|_| self.note(by, None))
+    }
+
+    async fn link(&self, by: &Caller, id: FileId, dir: FileId, name: &Name) -> store::Result<()> {
+        self.inner().link(by, id, dir, name).await.inspect(|_| self.note(by, None))
+    }
+}
+
+#[test]
+fn a_store_that_remembers_calls_answers_a_resend_to_another_server() {
+    let store = Remembering { files: MemoryStore::new(MEMORY_LIMIT), calls: Mutex::default() };
+    let store = Arc::new(store);
+    let [first, second] = [(); 2].map(|()| TestServer::of(Arc::clone(&store)));
+    for change in Change::ALL.into_iter().filter(|&change| change != Change::Write) {
+        let (nfs, root) = first.mounted(Tcp);
+        let call = change.call(&nfs, &Files::new(&nfs, root, change));
+        let reply = nfs.exchange(&call);
+        let nfs = follow(nfs, second.addr());
+        let again = nfs.exchange(&call);
+        assert_eq!([reply.status(), again.status()], [Ok(()); 2], "{change:?}");
+        if change.op() == Op::Create {
+            let [one, other] = [&reply, &again].map(|it| it.results::<MkDirArgs<'_>>().unwrap());
+            assert_eq!((one.object, one.attr), (other.object, other.attr), "{change:?}");
+        }
+        if change != Change::SetAttr {
+            assert!(second.client(Tcp).exchange(&call).status().is_err(), "{change:?}");
+        }
+    }
+}
