@@ -3,6 +3,8 @@
 use std::num::NonZero;
 use std::sync::atomic::Ordering::{Release, SeqCst};
 
+use prefetch_index::prefetch_index;
+
 use crate::Fingerprint;
 use crate::memory::AtomicU64;
 use crate::state::{Slot, State};
@@ -71,6 +73,30 @@ impl<'a> Bucket<'a> {
         let tags: [u16; SLOTS] = std::array::from_fn(|index| self.state(Slot(index)).tag());
         let wanted = call.tag();
         Slots((0..SLOTS).fold(0, |bits, index| bits | u16::from(tags[index] == wanted) << index))
+    }
+
+    /// Starts fetching both of its cache lines.
+    #[inline]
+    pub(crate) fn prefetch(self) {
+        prefetch_index(&self.0[..], 0);
+        prefetch_index(&self.0[..], SLOTS - 1);
+    }
+
+    /// A guess at where `call` is, or else will go.
+    #[inline]
+    pub(crate) fn likely_slot(self, call: Fingerprint) -> Slot {
+        // A state with its tag sorts first. Without a branch, since resends come at random.
+        let (wanted, mut best) = (call.tag(), u64::MAX);
+        for (slot, state) in self.slots() {
+            let rank = if state.tag() == wanted { 0 } else { state.0 & !0xf | 0x10 };
+            best = best.min(rank | slot.0 as u64);
+        }
+        Slot((best & 0xf) as usize)
+    }
+
+    /// Frees the slot of a finished call, if it is still as it was `seen`.
+    pub(crate) fn vacate(self, slot: Slot, seen: State) -> bool {
+        self.change(slot, seen, State::FREE).is_ok()
     }
 
     /// Takes `slot` for `call`, if it is still as it was `seen`.

@@ -1,7 +1,7 @@
 //! The cache, and the guard of a running call.
 
 use std::fmt;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::time::Duration;
 
 use crate::arrival::{Arrival, Stop};
@@ -91,6 +91,41 @@ impl Cache {
                 Err(Stop::Raced) => {}
             }
         }
+    }
+
+    /// Starts fetching what [`begin`](Self::begin) and [`Guard::complete`] will need for `calls`.
+    ///
+    /// In a large table each call waits twice for main memory. Given a batch, such as the calls
+    /// of one read, the processor waits for all of them at once. It changes and counts nothing.
+    #[inline]
+    pub fn prefetch(&self, calls: &[Fingerprint]) {
+        calls.iter().for_each(|&call| self.table.bucket(call).prefetch());
+        if self.table.max_reply > 0 {
+            for &call in calls {
+                self.table.record(call, self.table.bucket(call).likely_slot(call)).prefetch();
+            }
+        }
+    }
+
+    /// Forgets a finished call, and returns its reply. Of threads that race to, one gets it.
+    ///
+    /// If the entry is evicted meanwhile, and its successor finishes in the same millisecond as it
+    /// did, that one is forgotten instead with a chance of 2⁻¹⁶.
+    pub fn remove(&self, call: Fingerprint, now: Duration) -> Option<Reply> {
+        let bucket = self.table.bucket(call);
+        bucket.candidates(call).find_map(|slot| {
+            let (state, mut reply) = (bucket.state(slot), Reply::EMPTY);
+            state.age(now.into()).filter(|&age| age < self.table.lifetime)?;
+            let reading = self.table.record(call, slot).open(call).filter(|it| it.has_reply())?;
+            reading.copy_to(&mut reply);
+            (reading.is_intact() && bucket.vacate(slot, state)).then_some(reply)
+        })
+    }
+
+    /// The addresses of its memory, for advice to the kernel. Huge pages make a large table faster,
+    /// but make all of it resident.
+    pub fn addresses(&self) -> impl Iterator<Item = Range<usize>> + use<> {
+        self.table.addresses().into_iter()
     }
 
     /// Whether `call` has a guard now. Unlike [`begin`](Self::begin), it changes and counts nothing.

@@ -9,7 +9,8 @@ use crate::checksum::{BLOCK, Key};
 
 /// The identity of a call: 128 evenly spread bits.
 ///
-/// Make it with a [`Fingerprinter`], or convert the `u128` from a keyed hash of your own.
+/// Make it with a [`Fingerprinter`], or convert the `u128` from a keyed hash of your own. Its
+/// highest bits pick its bucket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Fingerprint {
     /// Picks the bucket.
@@ -29,6 +30,13 @@ impl From<u128> for Fingerprint {
     #[inline]
     fn from(bits: u128) -> Self {
         Self { high: (bits >> u64::BITS) as u64, low: bits as u64 }
+    }
+}
+
+impl From<Fingerprint> for u128 {
+    #[inline]
+    fn from(call: Fingerprint) -> Self {
+        Self::from(call.high) << u64::BITS | Self::from(call.low)
     }
 }
 

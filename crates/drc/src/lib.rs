@@ -25,7 +25,7 @@
 //! A call's [`Fingerprint`] picks one bucket of 16 slots. Buckets share nothing.
 //!
 //! - **One execution.** After [`Begin::New`], the same fingerprint is not `New` again until its
-//!   [`Guard`] is dropped without a reply, or its finished entry expires or is evicted. A running
+//!   [`Guard`] is dropped without a reply, or its finished entry expires, is evicted or is removed. A running
 //!   call neither expires nor is evicted.
 //! - **A race has a winner.** When first arrivals race, and the bucket has room, one is `New`. The
 //!   others are told that it is running, or get its reply.
@@ -43,6 +43,10 @@
 //!
 //! Unfinished calls are told apart by their bucket and 61 further bits. So a call is wrongly told
 //! `Running` with a chance of 2⁻⁶¹ for each call running in its bucket, until that one ends.
+//!
+//! # Crashes
+//!
+//! A cache dies with its process. [`journal`] keeps replies in memory or files that do not.
 //!
 //! # Time
 //!

@@ -26,6 +26,11 @@ impl Rows {
         Self { words, start, width }
     }
 
+    pub(crate) fn addresses(&self) -> std::ops::Range<usize> {
+        let words = self.words.as_ptr_range();
+        words.start.addr()..words.end.addr()
+    }
+
     #[inline]
     pub(crate) fn row(&self, index: usize) -> &[AtomicU64] {
         &self.words[self.start + index * self.width..][..self.width]

@@ -1,5 +1,7 @@
 //! Where a call's bucket and records lie.
 
+use std::ops::Range;
+
 use crate::bucket::{Bucket, SLOTS};
 use crate::memory::Rows;
 use crate::record::Record;
@@ -26,6 +28,10 @@ impl Table {
             lifetime: config.lifetime.into(),
             max_reply: config.max_reply,
         }
+    }
+
+    pub(crate) fn addresses(&self) -> [Range<usize>; 2] {
+        [self.states.addresses(), self.records.addresses()]
     }
 
     #[inline]

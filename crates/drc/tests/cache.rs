@@ -151,3 +151,19 @@ fn asking_whether_a_call_runs_counts_nothing() {
     assert!(!cache.is_running(call));
     assert_eq!(cache.stats(), before);
 }
+
+#[test]
+fn a_removed_call_is_new_again_and_a_prefetched_one_is_as_it_was() {
+    let (cache, now) = (Cache::new(Config::new(16)), Duration::ZERO);
+    let [call, other] = [1, 2].map(pacenfs_drc::Fingerprint::from);
+    let Begin::New(guard) = cache.begin(call, now) else { panic!("not new") };
+    assert!(cache.remove(call, now).is_none() && cache.is_running(call));
+    guard.complete(b"reply", now);
+    let before = cache.stats();
+    cache.prefetch(&[call, other]);
+    assert_eq!(cache.stats(), before);
+    assert!(cache.remove(other, now).is_none());
+    assert!(cache.remove(call, Config::new(16).lifetime).is_none());
+    assert_eq!(&*cache.remove(call, now).unwrap(), b"reply");
+    assert!(matches!(cache.begin(call, now), Begin::New(_)));
+}

@@ -208,3 +208,49 @@ fn a_dropped_guard_does_not_bring_back_the_entry_that_it_evicted() {
         drop(start(&cache, LOOKALIKE));
     });
 }
+
+fn remove(cache: &Arc<Cache>) -> Option<Vec<u8>> {
+    cache.remove(CALL.into(), Duration::ZERO).map(|reply| reply.to_vec())
+}
+
+#[test]
+fn of_two_that_remove_a_reply_one_gets_it() {
+    loom::model(|| {
+        let cache = cache();
+        serve(&cache, CALL, &FIRST);
+        let rival = spawn(&cache, remove);
+        let replies = [remove(&cache), rival.join().unwrap()];
+        assert_eq!(Vec::from_iter(replies.into_iter().flatten()), [FIRST]);
+        occupy(&cache, SLOTS);
+    });
+}
+
+#[test]
+fn a_removal_that_races_an_eviction_frees_no_running_call_and_gives_no_other_reply() {
+    loom::model(|| {
+        let cache = cache();
+        let _held = occupy(&cache, SLOTS - 1);
+        serve(&cache, CALL, &FIRST);
+        let remover = spawn(&cache, remove);
+        let evictor = start(&cache, LOOKALIKE);
+        assert!(matches!(begin(&cache, LOOKALIKE), Begin::Running));
+        evictor.complete(&SECOND, Duration::from_millis(1));
+        assert!(remover.join().unwrap().is_none_or(|reply| reply == FIRST));
+        assert!(matches!(begin(&cache, LOOKALIKE), Begin::Done(reply) if *reply == SECOND));
+    });
+}
+
+#[test]
+fn a_copy_that_races_a_removal_gets_the_whole_reply_or_runs() {
+    loom::model(|| {
+        let cache = cache();
+        serve(&cache, CALL, &FIRST);
+        let remover = spawn(&cache, remove);
+        match begin(&cache, CALL) {
+            Begin::Done(reply) => assert_eq!(*reply, FIRST),
+            Begin::New(guard) => guard.complete(&SECOND, Duration::ZERO),
+            other => panic!("{other:?}"),
+        }
+        assert_eq!(remover.join().unwrap().unwrap(), FIRST);
+    });
+}

@@ -9,9 +9,11 @@ pub mod boot;
 pub mod child;
 mod coarse_clock;
 pub mod datagram;
+pub mod delivery;
 pub mod descriptors;
 pub mod directory;
 pub mod fs;
+mod huge_pages;
 pub mod identity;
 #[cfg(feature = "landlock")]
 pub mod landlock;
@@ -26,6 +28,7 @@ pub mod stream;
 mod waker;
 
 pub use coarse_clock::coarse_milliseconds;
+pub use huge_pages::use_huge_pages;
 pub use path_watch::PathWatch;
 pub use poll_timer::PollTimer;
 pub use waker::Waker;

@@ -1,6 +1,7 @@
 //! For stores that remember which calls they have carried out.
 
 use std::hash::{Hash, Hasher};
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Weak};
 
 use super::FileId;
@@ -52,6 +53,8 @@ impl PartialEq for Attached {
 }
 
 impl Eq for Attached {}
+impl UnwindSafe for Attached {}
+impl RefUnwindSafe for Attached {}
 
 impl Hash for Attached {
     fn hash<H: Hasher>(&self, _: &mut H) {}

@@ -2,12 +2,17 @@
 //!
 //! An entry holds a procedure's results and no RPC header, so each resend gets a header of its own.
 
+use std::hash::BuildHasher;
 use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use pacenfs_drc::{Begin, Cache, Config, Fingerprint, Fingerprinter, Guard};
+use pacenfs_xdr::nfs::{self, Procedure};
+use smallvec::SmallVec;
 
 use super::header::CallHeader;
 use super::peer::Peer;
@@ -27,9 +32,27 @@ const WRITE_ARGUMENTS_HEAD: usize = 56;
 /// A fault is kept as one byte, its place here. Results are whole words, so none looks like that.
 const FAULTS: [Fault; 4] =
     [Fault::GarbageArguments, Fault::ProcedureUnavailable, Fault::SystemError, Fault::TooWeak];
+/// The bits of a fingerprint that pick its bucket. They come from a hash of a few of the message's
+/// bytes, so that the bucket can be fetched before the call is parsed. The other 104 cover it all.
+const PLACE: u128 = !0 << 104;
+/// The most calls whose entries are fetched together. More would push each other out again.
+const BATCH: usize = 32;
+/// About one call in this many looks whether its table has filled.
+const FILL_CHECK_EVERY: u128 = 4096;
+
+/// What calls have in common if they differ only in their source ports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Likeness(pub u128);
+
+impl Likeness {
+    pub(super) fn of(call: Fingerprint, peer: &Peer) -> Self {
+        Self(u128::from(call) & !PLACE ^ u128::from(peer.remote.port()))
+    }
+}
 
 pub(super) struct ReplyCache {
     fingerprinter: Fingerprinter,
+    placer: foldhash::quality::RandomState,
     epoch: Instant,
     tables: Option<Tables>,
 }
@@ -40,6 +63,8 @@ struct Tables {
     writes: Arc<Cache>,
     /// Calls that are safe to repeat: kept only while they run, to merge their copies.
     others: Arc<Cache>,
+    /// Whether `changes` and `writes` have been given huge pages.
+    have_filled: [AtomicBool; 2],
 }
 
 pub(super) enum Seen {
@@ -55,6 +80,12 @@ pub(super) struct Entry {
     keeps_reply: bool,
 }
 
+impl Entry {
+    pub fn keeps_reply(&self) -> bool {
+        self.keeps_reply
+    }
+}
+
 impl ReplyCache {
     pub fn new(entries: usize) -> io::Result<Self> {
         let mut key = [0; 16];
@@ -66,8 +97,10 @@ impl ReplyCache {
             changes: table(entries, LARGEST_CHANGE),
             writes: table(entries / 2, LARGEST_WRITE),
             others: table(RUNNING_ENTRIES, 0),
+            have_filled: Default::default(),
         });
-        Ok(Self { fingerprinter: Fingerprinter::new(key), epoch: Instant::now(), tables })
+        let (fingerprinter, placer) = (Fingerprinter::new(key), Default::default());
+        Ok(Self { fingerprinter, placer, epoch: Instant::now(), tables })
     }
 
     pub fn fingerprint(
@@ -81,9 +114,7 @@ impl ReplyCache {
             IpAddr::V4(address) => address.to_ipv6_mapped(),
             IpAddr::V6(address) => address,
         };
-        let sender = u32::from(peer.remote.port()) << 16
-            | (peer.protocol as u32) << 1
-            | u32::from(is_trusted);
+        let sender = (peer.protocol as u32) << 1 | u32::from(is_trusted);
         let words = [
             sender,
             call.xid.0,
@@ -98,7 +129,34 @@ impl ReplyCache {
         let is_bulky = arguments.len() > LARGEST_PLAIN_ARGUMENTS;
         let (head, bulk) =
             arguments.split_at(if is_bulky { WRITE_ARGUMENTS_HEAD } else { arguments.len() });
-        self.fingerprinter.fingerprint(&[&key, call.identity(message), head], bulk)
+        let whole = self.fingerprinter.fingerprint(&[&key, call.identity(message), head], bulk);
+        (self.place(peer, message) | u128::from(whole) & !PLACE ^ u128::from(peer.remote.port()))
+            .into()
+    }
+
+    /// From the xid, and from the end for clients that use one xid again. No resend changes either.
+    fn place(&self, peer: &Peer, message: &[u8]) -> u128 {
+        let xid = message.first_chunk().copied().map(u32::from_ne_bytes);
+        let end = message.last_chunk().copied().map(u128::from_ne_bytes);
+        let sender = (peer.remote.ip().to_canonical(), peer.remote.port());
+        u128::from(self.placer.hash_one((sender, xid, end))) << u64::BITS & PLACE
+    }
+
+    /// Starts fetching the entries that the first of `messages` will take in the large tables.
+    pub fn prefetch<'a>(&self, peer: &Peer, messages: impl Iterator<Item = &'a [u8]>) {
+        let Some(tables) = &self.tables else { return };
+        let [mut changes, mut writes] = <[SmallVec<[Fingerprint; BATCH]>; 2]>::default();
+        for message in messages.take(BATCH) {
+            let calls = match nfs_procedure(message) {
+                Some(Procedure::Write) => &mut writes,
+                Some(Procedure::SetAttr) => &mut changes,
+                Some(it) if (Procedure::Create..=Procedure::Link).contains(&it) => &mut changes,
+                _ => continue,
+            };
+            calls.push(self.place(peer, message).into());
+        }
+        tables.changes.prefetch(&changes);
+        tables.writes.prefetch(&writes);
     }
 
     pub fn begin(&self, class: Class, call: Fingerprint) -> Seen {
@@ -113,12 +171,14 @@ impl ReplyCache {
         // Only kept replies age, so the other calls need not read the clock.
         let now = if keeps_reply { self.epoch.elapsed() } else { Duration::ZERO };
         match Cache::begin_with(Arc::clone(table), call, now) {
-            Begin::New(guard) => Seen::New(Entry { guard: Some(guard), keeps_reply }),
+            Begin::New(guard) => {
+                if keeps_reply && u128::from(call).is_multiple_of(FILL_CHECK_EVERY) {
+                    self.check_fill(tables);
+                }
+                Seen::New(Entry { guard: Some(guard), keeps_reply })
+            }
             Begin::Running => Seen::Running,
-            Begin::Done(kept) => Seen::Done(match *kept {
-                [fault] => Err(FAULTS[usize::from(fault)]),
-                _ => Ok(Results::from_body(&kept)),
-            }),
+            Begin::Done(kept) => Seen::Done(served(&kept)),
             // It is safe to repeat, so it need not wait for others' calls just to be merged.
             Begin::Full if !keeps_reply => Seen::New(Entry { guard: None, keeps_reply }),
             // Each table is sized for its largest reply. Were one larger, it still must not run again.
@@ -126,8 +186,30 @@ impl ReplyCache {
         }
     }
 
+    /// Gives huge pages to a table that has begun to evict. By then it is mostly resident anyway.
+    #[cold]
+    fn check_fill(&self, tables: &Tables) {
+        for (table, has_filled) in [&tables.changes, &tables.writes].iter().zip(&tables.have_filled)
+        {
+            if !has_filled.load(Relaxed)
+                && table.stats().evictions > 0
+                && !has_filled.swap(true, Relaxed)
+            {
+                let table = Arc::clone(table);
+                let advise = move || table.addresses().for_each(pacenfs_os::use_huge_pages);
+                std::thread::Builder::new().name("pacenfs-pages".into()).spawn(advise).ok();
+            }
+        }
+    }
+
+    /// Forgets a finished call, and returns what it got.
+    pub fn remove(&self, call: Fingerprint) -> Option<Result<Results, Fault>> {
+        let (Tables { changes, writes, .. }, now) = (self.tables.as_ref()?, self.epoch.elapsed());
+        changes.remove(call, now).or_else(|| writes.remove(call, now)).map(|kept| served(&kept))
+    }
+
     pub fn is_running(&self, call: Fingerprint) -> bool {
-        self.tables.as_ref().is_some_and(|Tables { changes, writes, others }| {
+        self.tables.as_ref().is_some_and(|Tables { changes, writes, others, .. }| {
             [changes, writes, others].into_iter().any(|table| table.is_running(call))
         })
     }
@@ -148,6 +230,23 @@ impl ReplyCache {
             others: tables.others.stats(),
         })
     }
+}
+
+fn served(kept: &[u8]) -> Result<Results, Fault> {
+    match *kept {
+        [fault] => Err(FAULTS[usize::from(fault)]),
+        _ => Ok(Results::from_body(kept)),
+    }
+}
+
+/// A guess, from words that nothing has checked yet.
+fn nfs_procedure(message: &[u8]) -> Option<Procedure> {
+    let &[_xid, _type, _rpc_version, program, _version, procedure, ..] = message.as_chunks().0
+    else {
+        return None;
+    };
+    let is_nfs = u32::from_be_bytes(program) == nfs::PROGRAM;
+    Procedure::try_from(u32::from_be_bytes(procedure)).ok().filter(|_| is_nfs)
 }
 
 #[cfg(test)]

@@ -9,8 +9,9 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use pacenfs_drc::Fingerprint;
+use pacenfs_xdr::rpc::Xid;
 
-use super::cache::{Entry, ReplyCache};
+use super::cache::{Entry, Likeness, ReplyCache};
 use super::header::CallHeader;
 use super::peer::Peer;
 use super::program::{Access, Class, Plan, Program};
@@ -59,6 +60,25 @@ pub(crate) struct Call {
 impl Call {
     pub fn fingerprint(&self) -> Fingerprint {
         self.fingerprint
+    }
+
+    pub fn likeness(&self) -> Likeness {
+        Likeness::of(self.fingerprint, &self.peer)
+    }
+
+    pub fn xid(&self) -> Xid {
+        self.header.xid
+    }
+
+    pub fn keeps_reply(&self) -> bool {
+        self.entry.keeps_reply()
+    }
+
+    /// Ends it with the reply that the cache has for `first`, which then counts as never sent.
+    pub fn inherit(self, first: Fingerprint) -> Result<Reply, Box<Self>> {
+        let Some(served) = self.context.cache.remove(first) else { return Err(Box::new(self)) };
+        self.context.cache.finish(self.entry, &served);
+        Ok(Reply::new(self.header.xid, served))
     }
 
     pub fn class(&self) -> Class {

@@ -86,6 +86,11 @@ impl Dispatcher {
         Peer { account: self.accounts.of(&peer, &self.exports().table()), ..peer }
     }
 
+    /// A hint that `messages` are about to be admitted.
+    pub fn prefetch<'a>(&self, peer: &Peer, messages: impl Iterator<Item = &'a [u8]>) {
+        self.context.cache.prefetch(peer, messages);
+    }
+
     /// It never blocks.
     pub fn admit(&self, mut peer: Peer, message: &Bytes) -> Admission {
         let Context { exports, programs, cache, meter } = &*self.context;

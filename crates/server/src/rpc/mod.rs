@@ -17,6 +17,7 @@ mod request;
 mod topic;
 mod trace;
 
+pub(crate) use self::cache::Likeness;
 pub(crate) use self::call::Call;
 pub(crate) use self::dispatcher::{Admission, Dispatcher};
 pub(crate) use self::peer::{Peer, Protocol, canonical};

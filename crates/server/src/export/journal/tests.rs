@@ -225,7 +225,8 @@ async fn a_directory_records_its_intent_only_for_a_free_name_and_its_change_befo
         let change = Arc::new(journal.begin(call(number), [7, 8], SYNCED).await);
         let (is_deferred, witness) =
             (change.defer(b"plan".into()).is_ok(), Arc::downgrade(&change));
-        let caller = Caller::new(0, 0).with_witness(witness);
+        let caller =
+            store.capabilities().acts_as.unwrap_or(Caller::new(0, 0)).with_witness(witness);
         let create = Change::Create { dir, name: &name, file, initial: &initial };
         let applied = match store.change_durably(&caller, create) {
             Some(pending) => {

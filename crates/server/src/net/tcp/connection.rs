@@ -26,6 +26,7 @@ use super::redirects::ConnectionId;
 use super::services::Services;
 use super::stream::Stream;
 use super::timers::{SHORT_TIMEOUT, Timers, Wait};
+use super::unconfirmed::Unconfirmed;
 use crate::rpc::{Admission, Call, Peer};
 
 /// A round ends when its replies reach this size: they are still in the CPU's cache, and other
@@ -67,6 +68,8 @@ enum Room {
 pub(super) struct Connection<S> {
     services: Arc<Services>,
     control: Arc<Control>,
+    /// Dropped before the stream.
+    unconfirmed: Unconfirmed,
     /// Gone once it has failed. The calls already started still run, and still count.
     stream: Option<S>,
     reader: Reader,
@@ -90,6 +93,12 @@ impl<S: Stream> Connection<S> {
         services: Arc<Services>,
     ) -> Self {
         Self {
+            unconfirmed: Unconfirmed::new(
+                services.unconfirmed.clone(),
+                peer.remote,
+                id,
+                stream.probe(),
+            ),
             stream: Some(stream),
             reader: Reader::new(peer),
             next: None,
@@ -117,6 +126,10 @@ impl<S: Stream> Connection<S> {
             // Unlike a plain wake-up, this lets the runtime look for other ready sockets first.
             tokio::task::yield_now().await;
         }
+        if !self.is_stopping {
+            self.unconfirmed.linger().await;
+        }
+        self.unconfirmed.close();
         if let Some(stream) = self.stream.take().filter(|_| self.is_stopping) {
             tokio::time::timeout(SHORT_TIMEOUT, linger(stream)).await.ok();
         }
@@ -209,6 +222,7 @@ impl<S: Stream> Connection<S> {
             Poll::Ready(Ok(len)) => self.timers.stall.note_received(len),
             Poll::Ready(Err(error)) => self.fail(error),
         }
+        self.services.dispatcher.prefetch(&self.reader.peer, self.reader.records.complete());
         Ok(())
     }
 
@@ -221,7 +235,8 @@ impl<S: Stream> Connection<S> {
             return Err(Pause::Blocked);
         }
         let message = self.reader.records.front().ok_or(Pause::Blocked)?;
-        match self.services.dispatcher.admit(self.reader.peer, message) {
+        let dispatcher = &self.services.dispatcher;
+        match self.unconfirmed.screen(dispatcher.admit(self.reader.peer, message), dispatcher) {
             Admission::Run(call) => self.next = Some(call),
             Admission::Answer(reply) | Admission::Replay(reply) => {
                 self.send(Answer { reply, estimate: 0 })
@@ -297,6 +312,7 @@ impl<S: Stream> Connection<S> {
     fn send(&mut self, answer: Answer) {
         if self.stream.is_some() {
             self.timers.silence.note_reply();
+            self.unconfirmed.note_reply(&answer.reply, !self.reader.is_open());
             self.outbox.push(answer.reply, answer.estimate);
         }
     }
@@ -396,6 +412,7 @@ impl<S: Stream> Connection<S> {
 
     fn fail(&mut self, cause: impl Display) {
         tracing::debug!(client = %self.reader.peer.remote, "closing a connection: {cause}");
+        self.unconfirmed.close();
         if let Some(stream) = self.stream.take().filter(|_| !self.outbox.is_delivered()) {
             stream.abandon();
         }

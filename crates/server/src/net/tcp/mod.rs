@@ -21,6 +21,7 @@ mod tests;
 mod timers;
 #[cfg(test)]
 mod trickle_tests;
+mod unconfirmed;
 
 use std::io;
 use std::net::SocketAddr;

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use super::memory::Pool;
 use super::redirects::Redirects;
+use super::unconfirmed::Lists;
 use crate::net::admission::AdmissionControl;
 use crate::rpc::Dispatcher;
 use crate::schedule::PacingConfig;
@@ -15,6 +16,7 @@ pub(super) struct Services {
     pub config: PacingConfig,
     pub pool: Arc<Pool>,
     pub redirects: Redirects,
+    pub unconfirmed: Arc<Lists>,
     pub open: AtomicUsize,
     pub refused: AtomicU64,
     pub stalled: AtomicU64,
@@ -29,7 +31,7 @@ impl Services {
         let counted = dispatcher.clone();
         let pool = Pool::new(&config, Box::new(move || counted.export_count()));
         let pool = Arc::new(pool);
-        let (redirects, open, refused, stalled) = Default::default();
-        Self { dispatcher, admission, config, pool, redirects, open, refused, stalled }
+        let (redirects, unconfirmed, open, refused, stalled) = Default::default();
+        Self { dispatcher, admission, config, pool, redirects, unconfirmed, open, refused, stalled }
     }
 }

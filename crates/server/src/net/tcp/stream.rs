@@ -6,6 +6,7 @@ use std::task::Context;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use pacenfs_os::delivery::Probe;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, Ready};
 use tokio::net::TcpStream;
@@ -47,6 +48,11 @@ pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin {
     /// Has them thrown away when the stream is dropped.
     fn abandon(&self) {}
 
+    /// A way to learn how many of its bytes have arrived, if the kernel counts the same bytes.
+    fn probe(&self) -> Option<Probe> {
+        None
+    }
+
     /// The new peer, if the last read proved who it is, as the end of a handshake does. Every byte
     /// of that read, and of later ones, must come from that peer.
     fn take_identified_peer(&mut self) -> Option<Peer> {
@@ -58,6 +64,10 @@ impl Stream for TcpStream {
     fn has_hung_up(&self) -> bool {
         let ready = unconstrained(self.ready(Interest::READABLE)).now_or_never();
         ready.is_some_and(|ready| ready.is_ok_and(Ready::is_read_closed))
+    }
+
+    fn probe(&self) -> Option<Probe> {
+        Some(Probe::new(self))
     }
 
     fn may_be_readable(&self, cx: &mut Context<'_>) -> bool {

@@ -15,7 +15,13 @@ pub enum Outcome {
     Deferred,
 }
 
+/// The calls that arrive together, as with one read of a socket.
+pub const BATCH: usize = 16;
+
 pub trait Table: Sync {
+    /// Fetches what it can for calls that are about to be served.
+    fn prefetch(&self, _calls: &[u128; BATCH]) {}
+
     /// Handles one arrival of `call`, whose reply is `reply`.
     fn serve(&self, call: u128, now: Duration, reply: &[u8]) -> Outcome;
 }
@@ -32,7 +38,7 @@ pub fn replay(cached: &[u8], expected: &[u8]) -> Outcome {
 #[repr(C)]
 pub struct Stored {
     len: u16,
-    bytes: [u8; MAX_REPLY],
+    pub bytes: [u8; MAX_REPLY],
 }
 
 impl Stored {

@@ -6,8 +6,11 @@
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use prefetch_index::prefetch_index;
 
-use super::table::{MAX_REPLY, Outcome, Padded, Stored, Table, is_live, millis, replay, shard_of};
+use super::table::{
+    BATCH, MAX_REPLY, Outcome, Padded, Stored, Table, is_live, millis, replay, shard_of,
+};
 
 const SLOTS: usize = 16;
 
@@ -38,6 +41,19 @@ impl BucketLocks {
 }
 
 impl Table for BucketLocks {
+    fn prefetch(&self, calls: &[u128; BATCH]) {
+        let indexes = calls.map(|call| shard_of(call, self.0.len()));
+        indexes.iter().for_each(|&index| prefetch_index(&self.0[..], index));
+        for (&call, index) in calls.iter().zip(indexes) {
+            let bucket = self.0[index].0.lock();
+            let oldest = positions(&bucket.stamps, bucket.stamps.into_iter().fold(!0, u32::min));
+            let found = positions(&bucket.tags, call as u16);
+            let slot = if found == 0 { oldest } else { found }.trailing_zeros() as usize;
+            (0..3)
+                .for_each(|line| prefetch_index(&bucket.records[slot].reply.bytes[..], line * 64));
+        }
+    }
+
     fn serve(&self, call: u128, now: Duration, reply: &[u8]) -> Outcome {
         let (lock, now) = (&self.0[shard_of(call, self.0.len())].0, millis(now));
         let (tag, running) = (call as u16, RUNNING | (call >> u16::BITS) as u32);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::load::{Load, Rig};
-use crate::tables::CONTENDERS;
+use crate::tables::{BATCH, CONTENDERS};
 
 const ROUNDS: usize = 5;
 /// Enough for 100 calls beyond the 99.99th percentile, and for many time slices.
@@ -78,11 +78,12 @@ fn take_turns<const N: usize>(rigs: &[Rig; N], case: Case) -> [Figures; N] {
 }
 
 fn print((case, figures): &Row) {
-    println!("{:<36} M calls/s  ours/this  hits %  p99.99 µs    max µs", case.name());
+    println!("\n{}, in batches of {BATCH}; medians of {ROUNDS} rounds", case.name());
+    println!("cache         million calls/s  lock-free is  resends  p99.99 latency  longest");
     for (contender, it) in CONTENDERS.iter().zip(figures) {
         let ratio = figures[0].million_per_second / it.million_per_second;
         println!(
-            "  {:<34} {:>9.2} {ratio:>10.2} {:>7.1} {:>10.1} {:>9.0}",
+            "{:<13} {:>15.1} {ratio:>12.2}x {:>7.0}% {:>12.1} µs {:>5.0} µs",
             contender.name, it.million_per_second, it.hit_percent, it.tail_micros, it.max_micros
         );
     }

@@ -2,7 +2,7 @@
 //!
 //! Each marks a new call as running, stores its reply in a second step, copies the reply out on a
 //! hit, expires entries, and never evicts a running call. None allocates per call. Only the
-//! lock-free one pays for counters.
+//! lock-free one pays for counters. The hash maps have no way to prefetch.
 
 mod bucket_locks;
 mod dash;
@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use pacenfs_drc::{Begin, Cache, Config};
 use table::replay;
-pub use table::{Outcome, Table};
+pub use table::{BATCH, Outcome, Table};
 
 pub struct Contender {
     pub name: &'static str,
@@ -29,6 +29,10 @@ pub const CONTENDERS: [Contender; 5] = [
 ];
 
 impl Table for Cache {
+    fn prefetch(&self, calls: &[u128; BATCH]) {
+        Self::prefetch(self, &calls.map(Into::into));
+    }
+
     fn serve(&self, call: u128, now: Duration, reply: &[u8]) -> Outcome {
         match self.begin(call.into(), now) {
             Begin::New(guard) => {

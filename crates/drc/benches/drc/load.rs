@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
 
-use crate::tables::{Contender, Outcome, Table};
+use crate::tables::{BATCH, Contender, Outcome, Table};
 
 /// The size of a REMOVE's reply.
 const REPLY_LEN: usize = 144;
 /// Virtual time between new calls: short enough that a million entries do not expire.
 const MICROS_PER_CALL: u64 = 100;
 /// Arrivals that a thread takes from the run's total at once.
-const BATCH: u64 = 1024;
+const SHARE: u64 = 1024;
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Load {
@@ -53,7 +53,7 @@ impl Rig {
         self.drive(load, threads, arrivals, || ()).0
     }
 
-    /// The nanoseconds that each of `arrivals` calls took.
+    /// The nanoseconds that each of `arrivals` calls took, and each batch's prefetch.
     pub fn latencies(&self, load: Load, threads: usize, arrivals: u64) -> Histogram<u64> {
         let empty = || Histogram::new_with_max(60_000_000_000, 2).expect("valid bounds");
         self.drive(load, threads, arrivals, empty).1.into_iter().sum()
@@ -71,8 +71,8 @@ impl Rig {
             let (mut watch, mut calls) = (new_watch(), Calls::new(self, load, thread));
             barrier.wait();
             let (start, mut hits) = (Instant::now(), 0);
-            while let batch @ 1.. = arrivals.saturating_sub(taken.fetch_add(BATCH, Relaxed)) {
-                hits += self.serve(&mut calls, batch.min(BATCH), &mut watch);
+            while let left @ 1.. = arrivals.saturating_sub(taken.fetch_add(SHARE, Relaxed)) {
+                hits += self.serve(&mut calls, left.min(SHARE), &mut watch);
             }
             (start..Instant::now(), hits, watch)
         };
@@ -89,12 +89,16 @@ impl Rig {
     /// Serves the next `count` calls, and says how many were hits.
     fn serve(&self, calls: &mut Calls<'_>, count: u64, watch: &mut impl Watch) -> u64 {
         let mut hits = 0;
-        for _ in 0..count {
-            let (number, now) = calls.next();
-            let call = u128::from(scramble(number)) << 64 | u128::from(scramble(!number));
-            let reply = &REPLIES[number as usize % REPLIES.len()];
-            let outcome = watch.time(|| self.table.serve(call, now, reply));
-            hits += u64::from(outcome == Outcome::Replayed);
+        for _ in 0..count.div_ceil(BATCH as u64) {
+            let arrivals: [_; BATCH] = std::array::from_fn(|_| calls.next());
+            let hash = |number| u128::from(scramble(number)) << 64 | u128::from(scramble(!number));
+            let batch = arrivals.map(|(number, _)| hash(number));
+            watch.time(|| self.table.prefetch(&batch));
+            for (call, (number, now)) in batch.into_iter().zip(arrivals) {
+                let reply = &REPLIES[number as usize % REPLIES.len()];
+                let outcome = watch.time(|| self.table.serve(call, now, reply));
+                hits += u64::from(outcome == Outcome::Replayed);
+            }
         }
         hits
     }
@@ -149,19 +153,19 @@ fn scramble(number: u64) -> u64 {
 }
 
 trait Watch: Send {
-    fn time(&mut self, serve: impl FnOnce() -> Outcome) -> Outcome;
+    fn time<T>(&mut self, serve: impl FnOnce() -> T) -> T;
 }
 
 impl Watch for () {
     #[inline]
-    fn time(&mut self, serve: impl FnOnce() -> Outcome) -> Outcome {
+    fn time<T>(&mut self, serve: impl FnOnce() -> T) -> T {
         serve()
     }
 }
 
 impl Watch for Histogram<u64> {
     #[inline]
-    fn time(&mut self, serve: impl FnOnce() -> Outcome) -> Outcome {
+    fn time<T>(&mut self, serve: impl FnOnce() -> T) -> T {
         let start = Instant::now();
         let outcome = serve();
         self.saturating_record(start.elapsed().as_nanos() as u64);

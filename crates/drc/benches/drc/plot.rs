@@ -1,6 +1,7 @@
 //! Draws throughput and tail latency against the number of threads.
 
 use std::error::Error;
+use std::path::Path;
 
 use plotters::coord::Shift;
 use plotters::coord::ranged1d::{AsRangedCoord, ValueFormatter};
@@ -22,7 +23,7 @@ const FONT: (&str, u32) = ("sans-serif", 17);
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 type Drawn = Result<(), Box<dyn Error>>;
 
-pub fn draw(path: &str, rows: &[Row]) -> Drawn {
+pub fn draw(path: &Path, rows: &[Row]) -> Drawn {
     let (first, _) = rows[0];
     let differs = |(case, _): &Row| case.load != first.load || case.entries != first.entries;
     if rows.len() < 2 || rows.iter().any(differs) {
