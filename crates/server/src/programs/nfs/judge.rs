@@ -191,6 +191,11 @@ fn without(change: SetAttributes, shown: SetAttributes) -> SetAttributes {
 /// Whether a file that was as `found` shows any step of `change`, or needed none.
 fn has_begun(found: SetAttributes, change: SetAttributes, now: &Attributes) -> bool {
     let (to_do, shown) = (without(change, found), settable(now));
+    // Finishing it would cut off what has been written since, though no client may want that any more.
+    let is_written = (found.size, found.modified) != (shown.size, shown.modified);
+    if is_written && lacking(change, now).size.is_some() {
+        return false;
+    }
     let is_touched = |asked, found, shown| asked == Some(SetTime::Now) && found != shown;
     let mut before = *now;
     before.mode = found.mode.unwrap_or_default();
@@ -216,10 +221,12 @@ mod tests {
         let none = SetAttributes::default();
         let (truncate, touch) = (none.with_size(0), none.with_modified(SetTime::Now));
         type Step = fn(&mut Attributes);
-        let cases: [(SetAttributes, Step, bool); 9] = [
+        let cases: [(SetAttributes, Step, bool); 11] = [
             (truncate, |_| {}, false),
             (truncate, |file| file.size = 20, false),
             (truncate, |file| file.mode = 0o755, true),
+            (truncate, |file| (file.mode, file.size) = (0o755, 20), false),
+            (touch.with_size(0), |file| file.modified.seconds = 1, false),
             (truncate.with_uid(7), |file| file.size = 0, true),
             (none.with_size(10), |_| {}, true),
             (none.with_size(10), |file| file.size = 20, false),
