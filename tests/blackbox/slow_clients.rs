@@ -36,12 +36,12 @@ fn write_and_read(client: &Client, file: Fh) {
     assert!(client.read(file, 0, MIB as u32).unwrap().0 == data);
 }
 
-/// A client that asks for `count` times 1 MiB, and reads none of it.
+/// A client that asks for `count` replies, and reads none. Each fits in the server's send queue.
 fn not_reading(server: &TestServer, file: Fh, count: usize) -> Client {
     let client = server.client(Tcp);
     client.wire().socket().set_recv_buffer_size(4096).unwrap();
     for _ in 0..count {
-        client.start(&ReadArgs { file: file.arg(), offset: 0, count: MIB as u32 });
+        client.start(&ReadArgs { file: file.arg(), offset: 0, count: 256 << 10 });
     }
     client
 }
@@ -75,7 +75,7 @@ fn slow_senders_keep_out_no_one_at_their_address_or_another() {
 #[test]
 fn clients_that_do_not_read_keep_out_no_one() {
     let (server, file) = serving(Duration::from_secs(3600));
-    let _crowd: Vec<_> = (0..40).map(|_| not_reading(&server, file, 3)).collect();
+    let _crowd: Vec<_> = (0..40).map(|_| not_reading(&server, file, 12)).collect();
     write_and_read(&server.client(Tcp), file);
 }
 
@@ -103,8 +103,8 @@ mod in_the_kernel {
     #[test]
     fn unread_replies_stay_within_the_bound() {
         let (server, file) = serving(Duration::from_secs(3600));
-        let _crowd: Vec<_> = (0..40).map(|_| not_reading(&server, file, 3)).collect();
-        wait_until("a third of them have had a turn", || {
+        let _crowd: Vec<_> = (0..100).map(|_| not_reading(&server, file, 12)).collect();
+        wait_until("some have had their turn", || {
             assert!(send_queues(&server) <= TOTAL);
             server.stats().pacing.stalled_connections >= 13
         });

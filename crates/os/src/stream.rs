@@ -77,3 +77,14 @@ pub fn unpace_on_loopback(socket: SockRef<'_>, remote: IpAddr) {
 
 #[cfg(portable)]
 pub fn unpace_on_loopback(_: SockRef<'_>, _: IpAddr) {}
+
+/// Little need wait unsent on loopback, and a short queue is still in the CPU's cache when read.
+#[cfg(not(portable))]
+pub fn shorten_queue_on_loopback(socket: SockRef<'_>, remote: IpAddr) {
+    if remote.to_canonical().is_loopback() {
+        socket.set_tcp_notsent_lowat(512 << 10).ok();
+    }
+}
+
+#[cfg(portable)]
+pub fn shorten_queue_on_loopback(_: SockRef<'_>, _: IpAddr) {}

@@ -31,7 +31,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use pacenfs_os::fs::descriptor_limit;
-use pacenfs_os::stream::{set_delivery_timeout, unpace_on_loopback};
+use pacenfs_os::stream::{set_delivery_timeout, shorten_queue_on_loopback, unpace_on_loopback};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
@@ -161,6 +161,7 @@ async fn serve(
 ) {
     let Ok(local) = stream.local_addr() else { return };
     unpace_on_loopback(SockRef::from(&stream), remote.ip());
+    shorten_queue_on_loopback(SockRef::from(&stream), remote.ip());
     let peer = services.dispatcher.peer(remote, local, Protocol::Tcp, MAX_TRANSFER);
     Connection::new(stream, peer, id, control, services).serve().await;
 }
