@@ -104,7 +104,7 @@ async fn hung_syncs_hold_up_no_stable_write() {
 #[tokio::test]
 async fn a_hung_query_that_is_asked_again_and_again_takes_few_threads() {
     let it = Fixture::new(usual());
-    let (reads, gate) = (&it.local.backend.reads, Arc::new(tokio::sync::RwLock::new(())));
+    let (reads, gate) = (&it.local.backend.reads, Arc::new(tokio::sync::RwLock::new(7)));
     let closed = gate.write().await;
     let ask = |topic: &str| {
         let gate = Arc::clone(&gate);
