@@ -1,4 +1,4 @@
-//! The server's threads follow its load, not the number of its exports.
+//! The server's threads follow its load, not the number of its exports, and a call stays on one.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use std::{fs, thread};
 use support::Transport::Tcp;
 use support::*;
 
-use crate::config_support::Site;
+use crate::config_support::{Site, serve};
 
 const EXPORTS: usize = 100;
 
@@ -42,4 +42,20 @@ fn many_exports_leave_few_threads_and_none_that_wakes() {
             sleeps(&server) == before
         });
     }
+}
+
+#[test]
+fn calls_that_come_one_at_a_time_wake_one_thread_each() {
+    const CALLS: u64 = 500;
+    let (_site, server) = serve("[[export]]\npath = 'a'\nmount_as = '/a'\n");
+    let client = server.client(Tcp);
+    let file = client.put(client.mount("/a").unwrap(), "f", "data");
+    let before = sleeps(&server);
+    for _ in 0..CALLS {
+        client.write(file, 0, "more").unwrap();
+    }
+    let since = |(thread, count): (String, u64)| count - before.get(&thread).unwrap_or(&0);
+    let slept: u64 = sleeps(&server).into_iter().map(since).sum();
+    // A call that goes to another thread and back takes three or more, as on the fallbacks.
+    assert!(slept < 2 * CALLS || IS_PORTABLE, "{slept} sleeps");
 }

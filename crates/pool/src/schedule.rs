@@ -5,6 +5,8 @@
 //!   hear the poller, and threads are started only by threads that are in no job.
 //! - Work that a thread leaves waiting is covered by the bell, or else by the alarm. The alarm is a
 //!   watchdog: threads that make progress put it off, so under load it wakes nobody.
+//! - A thread stands by, outside the poller, only after finding another at its task. A thread that starts a
+//!   job with none in the poller recalls it.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -17,6 +19,10 @@ pub(crate) const WATCHDOG: Duration = Duration::from_millis(1);
 pub(crate) const KEEP_ALIVE: Duration = Duration::from_secs(2);
 /// How long no thread is started after the system has refused one.
 pub(crate) const GROWTH_PAUSE: Duration = Duration::from_millis(100);
+/// The longest that the poller goes unheard if a task blocks its thread, which none should.
+pub(crate) const STAND_BY: Duration = Duration::from_millis(10);
+/// After this many polls with no job between them, the next poll is not expected to bring one.
+const POLLS_TO_STAND_BY: usize = 16;
 /// While the pool is in use it keeps a thread for a call, and one to take over from that.
 const KEPT_THREADS: usize = 2;
 
@@ -28,13 +34,17 @@ pub(crate) enum Step<T, J> {
     Grow,
     /// Wait in the poller, for at most this long.
     Listen(Option<Duration>),
+    /// Wait outside the poller, for at most this long.
+    StandBy(Duration),
     Exit,
 }
 
-/// What must be done to the poller.
+/// How other threads must be woken.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Signals {
     pub ring_bell: bool,
+    /// Wake a thread that stands by.
+    pub recall: bool,
     pub set_alarm: Option<Instant>,
 }
 
@@ -52,6 +62,10 @@ enum Doing {
     #[default]
     Nothing,
     Polling,
+    /// The sentry has no time to exit at.
+    StandingBy {
+        exits_at: Option<Instant>,
+    },
     Running(Ticket),
     Listening {
         exits_at: Option<Instant>,
@@ -67,6 +81,10 @@ pub(crate) struct Schedule<T, J> {
     threads: usize,
     listening: usize,
     polling: usize,
+    standing_by: usize,
+    polls_since_job: usize,
+    /// One of those that stand by returns to the poller after [`STAND_BY`].
+    has_sentry: bool,
     /// No thread has heard the bell since it was last rung.
     is_ringing: bool,
     alarm: Option<Instant>,
@@ -84,6 +102,9 @@ impl<T, J> Schedule<T, J> {
             threads: 0,
             listening: 0,
             polling: 0,
+            standing_by: 0,
+            polls_since_job: 0,
+            has_sentry: false,
             is_ringing: false,
             alarm: None,
             listened: now,
@@ -120,9 +141,14 @@ impl<T, J> Schedule<T, J> {
 
     /// Ends the last step of `worker`, and gives it another.
     pub fn next(&mut self, worker: &mut Worker, now: Instant) -> (Step<T, J>, Signals) {
+        let was_woken = matches!(worker.doing, Doing::Listening { .. });
         let has_timed_out = self.end_step(worker, now);
         self.jobs.advance(now);
-        let step = self.choose(worker, has_timed_out, now);
+        let step = if was_woken && !has_timed_out && self.is_in_the_way() {
+            self.stand_by(worker, now)
+        } else {
+            self.choose(worker, has_timed_out, now)
+        };
         let wants_thread = match (worker.doing, &step) {
             (_, Step::Exit) => !self.is_in_use() && self.threads > 0,
             (Doing::Polling, _) => {
@@ -135,7 +161,10 @@ impl<T, J> Schedule<T, J> {
             }
             _ => false,
         };
-        (step, self.signals(wants_thread && self.listening > 0, now))
+        let recall = self.listening == 0
+            && self.standing_by > 0
+            && (wants_thread || matches!(step, Step::Run(_)));
+        (step, Signals { recall, ..self.signals(wants_thread && self.listening > 0, now) })
     }
 
     /// Returns whether the thread has waited for as long as it was to be kept.
@@ -143,6 +172,11 @@ impl<T, J> Schedule<T, J> {
         match std::mem::take(&mut worker.doing) {
             Doing::Nothing => {}
             Doing::Polling => self.polling -= 1,
+            Doing::StandingBy { exits_at } => {
+                self.standing_by -= 1;
+                self.has_sentry &= exits_at.is_some();
+                return exits_at.is_some_and(|exits_at| now >= exits_at);
+            }
             Doing::Running(ticket) => self.jobs.end(ticket),
             Doing::Listening { exits_at } => {
                 self.listening -= 1;
@@ -166,13 +200,14 @@ impl<T, J> Schedule<T, J> {
         }
         let queue =
             queue.filter(|&queue| self.tasks.is_empty() || self.goes_on(worker, queue, now));
-        let wanted = if queue.is_some() || self.listening > 0 { KEPT_THREADS } else { self.cores };
-        if free < wanted && may_grow {
+        let wanted = if queue.is_some() || self.listening > 0 { 0 } else { self.cores };
+        if free < wanted.max(KEPT_THREADS) && may_grow {
             self.threads += 1;
             return Step::Grow;
         }
         if let Some((job, ticket)) = queue.and_then(|queue| self.jobs.start(queue, now)) {
             worker.doing = Doing::Running(ticket);
+            self.polls_since_job = 0;
             worker.batch += 1;
             worker.batch_began.get_or_insert(now);
             return Step::Run(job);
@@ -180,6 +215,7 @@ impl<T, J> Schedule<T, J> {
         let Some(task) = self.tasks.pop_front() else { return self.idle(worker, false, now) };
         *worker = Worker { doing: Doing::Polling, ..Worker::default() };
         self.polling += 1;
+        self.polls_since_job = self.polls_since_job.saturating_add(1);
         Step::Poll(task)
     }
 
@@ -192,7 +228,8 @@ impl<T, J> Schedule<T, J> {
 
     fn idle(&mut self, worker: &mut Worker, has_timed_out: bool, now: Instant) -> Step<T, J> {
         *worker = Worker::default();
-        if self.is_in_use() && self.listening < KEPT_THREADS {
+        let idle = self.listening + usize::from(self.has_sentry);
+        if self.is_in_use() && (idle == 0 || idle + self.polling < KEPT_THREADS) {
             self.listen(worker, None, None)
         } else if has_timed_out {
             self.threads -= 1;
@@ -200,6 +237,23 @@ impl<T, J> Schedule<T, J> {
         } else {
             self.listen(worker, Some(KEEP_ALIVE), Some(now + KEEP_ALIVE))
         }
+    }
+
+    /// Whether it would only get in the way in the poller: each call for a task that is being polled
+    /// would wake it, and no job is in sight for which it would have to take over.
+    fn is_in_the_way(&self) -> bool {
+        self.polling > 0
+            && self.polls_since_job >= POLLS_TO_STAND_BY
+            && self.tasks.is_empty()
+            && !self.jobs.has_ready()
+    }
+
+    fn stand_by(&mut self, worker: &mut Worker, now: Instant) -> Step<T, J> {
+        let is_sentry = !std::mem::replace(&mut self.has_sentry, true);
+        let exits_at = (!is_sentry).then(|| now + KEEP_ALIVE);
+        worker.doing = Doing::StandingBy { exits_at };
+        self.standing_by += 1;
+        Step::StandBy(if is_sentry { STAND_BY } else { KEEP_ALIVE })
     }
 
     fn listen(
@@ -227,6 +281,6 @@ impl<T, J> Schedule<T, J> {
             wanted < alarm || Some(wanted) == watchdog && alarm < now + WATCHDOG / 2
         });
         self.alarm = set_alarm.or(self.alarm);
-        Signals { ring_bell, set_alarm }
+        Signals { ring_bell, set_alarm, recall: false }
     }
 }

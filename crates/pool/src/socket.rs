@@ -33,6 +33,11 @@ impl Socket {
     pub fn poll_read_ready(&self, cx: &mut Context<'_>) -> Poll<()> {
         self.readiness.read.poll(cx)
     }
+
+    /// Whether the peer is known to send no more, though bytes may still be unread.
+    pub fn has_ended(&self) -> bool {
+        self.readiness.has_ended()
+    }
 }
 
 impl AsFd for Socket {

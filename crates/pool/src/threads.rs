@@ -8,7 +8,7 @@ use std::{io, ptr, thread};
 
 use async_task::Runnable;
 use pacenfs_os::poller::{Event, Poller};
-use parking_lot::{Mutex, MutexGuard, RwLock};
+use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 use slab::Slab;
 
 use crate::identity;
@@ -28,6 +28,7 @@ thread_local! {
 pub(crate) struct Pool {
     pub schedule: Mutex<Schedule<Runnable, Job>>,
     pub poller: Poller,
+    recall: Condvar,
     /// By their tokens in the poller. A late event for a token's last owner costs one read.
     pub sockets: RwLock<Slab<Arc<Readiness>>>,
 }
@@ -55,7 +56,12 @@ impl Pool {
     pub fn new() -> io::Result<Self> {
         let cores = thread::available_parallelism().map_or(1, usize::from);
         let schedule = Mutex::new(Schedule::new(cores, Instant::now()));
-        Ok(Self { schedule, poller: Poller::new()?, sockets: RwLock::default() })
+        Ok(Self {
+            schedule,
+            poller: Poller::new()?,
+            recall: Condvar::new(),
+            sockets: RwLock::default(),
+        })
     }
 
     /// Starts the first thread, unless there is one. The pool starts the others itself.
@@ -89,6 +95,9 @@ impl Pool {
         if signals.ring_bell {
             self.poller.ring_bell();
         }
+        if signals.recall {
+            self.recall.notify_one();
+        }
     }
 
     fn start_thread(&'static self) -> io::Result<()> {
@@ -106,6 +115,12 @@ impl Pool {
                 schedule.note_bell_heard();
             }
             let (step, signals) = schedule.next(&mut worker, Instant::now());
+            if let Step::StandBy(timeout) = step {
+                // Without letting go of the lock first, so that no recall is missed.
+                signals.set_alarm.inspect(|&time| self.poller.set_alarm(time));
+                self.recall.wait_for(&mut schedule, timeout);
+                continue;
+            }
             self.signal(schedule, signals);
             if !matches!(step, Step::Run(_)) {
                 identity::restore();
@@ -116,6 +131,7 @@ impl Pool {
                     contain_panic(job);
                 }
                 Step::Poll(task) => contain_panic(|| _ = task.run()),
+                Step::StandBy(_) => {}
                 Step::Grow => self.grow(),
                 Step::Listen(timeout) => has_heard_bell = self.listen(timeout, &mut events),
                 Step::Exit => return HOME.set(None),

@@ -4,7 +4,9 @@ use std::time::{Duration, Instant};
 
 use crate::jobs::Length::{self, Brief, Long};
 use crate::jobs::QueueId;
-use crate::schedule::{GROWTH_PAUSE, KEEP_ALIVE, Schedule, Signals, Step, WATCHDOG, Worker};
+use crate::schedule::{
+    GROWTH_PAUSE, KEEP_ALIVE, STAND_BY, Schedule, Signals, Step, WATCHDOG, Worker,
+};
 
 const TICK: Duration = Duration::from_micros(10);
 const FOR_EVER: Duration = Duration::from_secs(3600);
@@ -60,7 +62,11 @@ impl Model {
         model
     }
 
-    fn signal(&mut self, Signals { ring_bell, set_alarm }: Signals) {
+    fn signal(&mut self, Signals { ring_bell, recall, set_alarm }: Signals) {
+        let is_standing_by = |thread: &&mut Thread| matches!(thread.step, Step::StandBy(_));
+        if let Some(thread) = self.threads.iter_mut().find(is_standing_by).filter(|_| recall) {
+            thread.until = self.now;
+        }
         self.signals += usize::from(ring_bell) + usize::from(set_alarm.is_some());
         self.is_ringing |= ring_bell;
         self.alarm = set_alarm.or(self.alarm);
@@ -73,6 +79,7 @@ impl Model {
             Step::Poll(_) | Step::Grow => TICK,
             Step::Run(job) => job.0,
             Step::Listen(timeout) => timeout.unwrap_or(FOR_EVER),
+            Step::StandBy(timeout) => *timeout,
             Step::Exit => return,
         };
         self.threads.push(Thread { worker, step, until: self.now + takes });
@@ -99,7 +106,7 @@ impl Model {
             }
             Step::Grow if self.threads.len() + 1 < self.max_threads => self.ask(Worker::default()),
             Step::Grow => self.schedule.note_failed_growth(self.now),
-            Step::Listen(_) | Step::Exit => self.wakes += 1,
+            Step::Listen(_) | Step::StandBy(_) | Step::Exit => self.wakes += 1,
         }
         self.ask(worker);
     }
@@ -108,6 +115,18 @@ impl Model {
     fn call(&mut self, task: Task) {
         self.schedule.tasks.push_back(task);
         self.end_step(self.listener().expect("a thread listens"));
+    }
+
+    /// Calls that need no job, and then one more that comes while its task is being polled.
+    fn stream(&mut self, last: Task) {
+        for _ in 0..20 {
+            self.call(Task::new());
+            self.pass(2 * TICK);
+        }
+        self.call(last);
+        while let Some(listener) = self.listener() {
+            self.end_step(listener);
+        }
     }
 
     fn pass(&mut self, time: Duration) {
@@ -213,6 +232,31 @@ fn where_threads_run_out_the_last_is_kept_for_tasks_until_more_can_start() {
     model.max_threads = usize::MAX;
     model.pass(GROWTH_PAUSE);
     assert_eq!(model.schedule.jobs.running(), 8);
+}
+
+#[test]
+fn a_thread_that_is_woken_in_vain_stands_by_until_a_job_starts() {
+    let mut model = Model::new();
+    let queue = model.schedule.jobs.add_queue(8);
+    model.stream(vec![(queue, Brief, Job(FOR_EVER, true))]);
+    assert_eq!((model.listener(), model.threads.len()), (None, 2));
+    model.pass(2 * TICK);
+    assert!(model.schedule.jobs.running() == 1 && model.listener().is_some());
+}
+
+#[test]
+fn a_task_that_blocks_gets_the_poller_a_thread_again_and_the_spare_ones_end() {
+    let mut model = Model::new();
+    let queue = model.schedule.jobs.add_queue(8);
+    model.call(vec![(queue, Long, Job(WATCHDOG, false)); 8]);
+    model.pass(3 * WATCHDOG);
+    model.stream(Task::new());
+    let polling = model.threads.iter_mut().find(|thread| matches!(thread.step, Step::Poll(_)));
+    polling.unwrap().until += FOR_EVER;
+    model.pass(STAND_BY);
+    assert!(model.listener().is_some() && model.threads.len() == 9);
+    model.pass(3 * KEEP_ALIVE);
+    assert!(model.listener().is_some() && model.threads.len() == 2);
 }
 
 #[test]

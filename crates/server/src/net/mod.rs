@@ -2,6 +2,7 @@
 
 mod admission;
 mod sockets;
+mod tasks;
 mod tcp;
 mod udp;
 
@@ -10,6 +11,7 @@ use std::sync::Arc;
 
 use self::admission::AdmissionControl;
 pub(crate) use self::sockets::Sockets;
+use self::tasks::Tasks;
 use self::tcp::Tcp;
 use self::udp::Udp;
 use crate::rpc::Dispatcher;
@@ -31,9 +33,10 @@ impl Transport {
         config: &PacingConfig,
         dirty_fraction: impl Fn() -> f32 + Send + Sync + 'static,
     ) -> io::Result<Self> {
+        let (tasks, dirty_fraction) = (Tasks::start()?, Box::new(dirty_fraction));
         let admission =
-            AdmissionControl::start(config, dispatcher.clone(), Box::new(dirty_fraction));
-        let tcp = Tcp::start(sockets.tcp, dispatcher.clone(), admission.clone(), config)?;
+            AdmissionControl::start(config, dispatcher.clone(), tasks.clone(), dirty_fraction);
+        let tcp = Tcp::start(sockets.tcp, dispatcher.clone(), admission.clone(), tasks, config)?;
         let udp = Udp::start(sockets.udp, dispatcher, admission.clone(), config)?;
         Ok(Self { admission, tcp, udp })
     }

@@ -19,6 +19,7 @@ use tokio::sync::watch;
 use tokio::task::unconstrained;
 
 use self::queues::{Queues, Shared};
+use super::tasks::Tasks;
 use crate::rpc::{Call, Class, Dispatcher, ExportKey, Reply, Topic};
 use crate::schedule::{self, Demand, PacingConfig, PacingMode, PacingStats, Rates};
 
@@ -73,10 +74,11 @@ impl AdmissionControl {
     pub fn start(
         config: &PacingConfig,
         dispatcher: Arc<Dispatcher>,
+        tasks: Tasks,
         dirty_fraction: DirtyFraction,
     ) -> Arc<Self> {
         let changes = dispatcher.exports().changes();
-        let shared = Arc::new(Shared::new(config, dispatcher, dirty_fraction));
+        let shared = Arc::new(Shared::new(config, dispatcher, tasks, dirty_fraction));
         let common = Queues::new(shared.clone(), None, None);
         let (exports, retired) = Default::default();
         let admission = Arc::new(Self { shared, exports, common, retired });
@@ -98,7 +100,7 @@ impl AdmissionControl {
         }
     }
 
-    /// Sees the call to its end on the runtime, unless it is withdrawn before it starts.
+    /// Sees the call to its end in a task of its own, unless it is withdrawn before it starts.
     pub fn finish(&self, call: Unfinished, recipient: Box<dyn Recipient>) {
         match call {
             Unfinished::Waiting(call) => self.queues(call.export()).submit(call, recipient),

@@ -13,6 +13,7 @@ use tokio::runtime::Handle;
 use tokio::time::Instant;
 
 use super::{DirtyFraction, Recipient, Running, demand, is_rate_limited, rates, stuck};
+use crate::net::tasks::Tasks;
 use crate::rpc::{Call, Class, Dispatcher, ExportKey, Reply, Topic};
 use crate::schedule::{
     Actions, Bulkhead, CallId, Ended, PacingConfig, PacingMode, PacingStats, Reserve, Stuck,
@@ -35,6 +36,8 @@ pub(super) struct Shared {
     pub reserve: Arc<Reserve>,
     is_throttling: AtomicBool,
     dirty_fraction: DirtyFraction,
+    tasks: Tasks,
+    /// For timers.
     runtime: Handle,
     origin: Instant,
 }
@@ -43,6 +46,7 @@ impl Shared {
     pub fn new(
         config: &PacingConfig,
         dispatcher: Arc<Dispatcher>,
+        tasks: Tasks,
         dirty_fraction: DirtyFraction,
     ) -> Self {
         Self {
@@ -51,6 +55,7 @@ impl Shared {
             reserve: Arc::new(Reserve::new(config.stuck_bytes)),
             is_throttling: AtomicBool::new(true),
             dirty_fraction,
+            tasks,
             runtime: Handle::current(),
             origin: Instant::now(),
         }
@@ -160,7 +165,7 @@ impl Queues {
     pub fn retire(&self) {
         self.is_retired.store(true, SeqCst);
         for (call, waiter) in self.withdraw(|_, _| true) {
-            self.shared.runtime.spawn(async move { waiter.deliver(call.run().await) });
+            self.shared.tasks.spawn(async move { waiter.deliver(call.run().await) });
         }
     }
 
@@ -206,7 +211,7 @@ impl Queues {
 
     fn spawn(self: &Arc<Self>, class: Class, id: CallId, rest: BoxFuture<'static, Reply>) {
         let queues = self.clone();
-        self.shared.runtime.spawn(async move {
+        self.shared.tasks.spawn(async move {
             let reply = rest.await;
             // The slot is free before the reply can bring the client's next call.
             let requester = queues.end(class, id).requester;

@@ -46,6 +46,7 @@ use self::redirects::ConnectionId;
 use self::services::Services;
 use self::timers::SHORT_TIMEOUT;
 use super::admission::AdmissionControl;
+use super::tasks::Tasks;
 use crate::rpc::{Dispatcher, Protocol};
 use crate::schedule::{PacingConfig, PacingStats};
 use crate::store::spare;
@@ -67,6 +68,7 @@ impl Tcp {
         listener: std::net::TcpListener,
         dispatcher: Arc<Dispatcher>,
         admission: Arc<AdmissionControl>,
+        tasks: Tasks,
         config: &PacingConfig,
     ) -> io::Result<Self> {
         // Accepted sockets inherit all three.
@@ -78,7 +80,7 @@ impl Tcp {
         let listener = TcpListener::from_std(listener)?;
         let services = Arc::new(Services::new(dispatcher, admission, config.clone()));
         let stop = CancellationToken::new();
-        let task = tokio::spawn(listen(listener, services.clone(), stop.clone()));
+        let task = tokio::spawn(listen(listener, services.clone(), tasks, stop.clone()));
         Ok(Self { services, stop, listener: AbortOnDropHandle::new(task) })
     }
 
@@ -97,7 +99,12 @@ impl Tcp {
     }
 }
 
-async fn listen(listener: TcpListener, services: Arc<Services>, stop: CancellationToken) {
+async fn listen(
+    listener: TcpListener,
+    services: Arc<Services>,
+    tasks: Tasks,
+    stop: CancellationToken,
+) {
     let _freeing = AbortOnDropHandle::new(tokio::spawn(spare::free_when_idle()));
     let mut connections = JoinSet::new();
     let mut id = ConnectionId::default();
@@ -130,7 +137,8 @@ async fn listen(listener: TcpListener, services: Arc<Services>, stop: Cancellati
                 if !is_full || connections.len() < 2 * limit && newcomers.displace_oldest() {
                     id = id.next();
                     let control = newcomers.add(stop.child_token(), connections.len());
-                    let serving = serve(stream, remote, id, control, services.clone());
+                    let serving =
+                        serve(stream, remote, id, control, services.clone(), tasks.clone());
                     connections.spawn(serving.map(|()| drop(permit)));
                 }
                 if !is_full {
@@ -158,10 +166,19 @@ async fn serve(
     id: ConnectionId,
     control: Arc<Control>,
     services: Arc<Services>,
+    tasks: Tasks,
 ) {
     let Ok(local) = stream.local_addr() else { return };
     unpace_on_loopback(SockRef::from(&stream), remote.ip());
     shorten_queue_on_loopback(SockRef::from(&stream), remote.ip());
     let peer = services.dispatcher.peer(remote, local, Protocol::Tcp, MAX_TRANSFER);
-    Connection::new(stream, peer, id, control, services).serve().await;
+    let Tasks::Pool(pool) = tasks else {
+        return Box::pin(Connection::new(stream, peer, id, control, services).serve()).await;
+    };
+    match stream.into_std().and_then(|stream| pool.executor.watch(stream)) {
+        Ok(socket) => {
+            pool.executor.spawn(Connection::new(socket, peer, id, control, services).serve()).await;
+        }
+        Err(error) => tracing::warn!(client = %remote, "cannot serve a connection: {error}"),
+    }
 }

@@ -2,11 +2,13 @@
 
 use std::io;
 use std::mem::MaybeUninit;
+use std::os::fd::AsFd;
 use std::task::Context;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use pacenfs_os::delivery::Probe;
+use pacenfs_pool::Socket;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, Ready};
 use tokio::net::TcpStream;
@@ -60,10 +62,37 @@ pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin {
     }
 }
 
-impl Stream for TcpStream {
-    fn has_hung_up(&self) -> bool {
+/// A TCP socket, with what its poller has heard of it.
+pub(super) trait Polled: AsFd + AsyncRead + AsyncWrite + Unpin {
+    fn is_readable(&self, cx: &mut Context<'_>) -> bool;
+
+    fn has_ended(&self) -> bool;
+}
+
+impl Polled for Socket {
+    fn is_readable(&self, cx: &mut Context<'_>) -> bool {
+        self.poll_read_ready(cx).is_ready()
+    }
+
+    fn has_ended(&self) -> bool {
+        Socket::has_ended(self)
+    }
+}
+
+impl Polled for TcpStream {
+    fn is_readable(&self, cx: &mut Context<'_>) -> bool {
+        self.poll_read_ready(cx).is_ready()
+    }
+
+    fn has_ended(&self) -> bool {
         let ready = unconstrained(self.ready(Interest::READABLE)).now_or_never();
         ready.is_some_and(|ready| ready.is_ok_and(Ready::is_read_closed))
+    }
+}
+
+impl<S: Polled> Stream for S {
+    fn has_hung_up(&self) -> bool {
+        self.has_ended()
     }
 
     fn probe(&self) -> Option<Probe> {
@@ -71,7 +100,7 @@ impl Stream for TcpStream {
     }
 
     fn may_be_readable(&self, cx: &mut Context<'_>) -> bool {
-        self.poll_read_ready(cx).is_ready()
+        self.is_readable(cx)
     }
 
     fn set_low_watermark(&self, bytes: usize) {

@@ -23,6 +23,7 @@ use super::redirects::ConnectionId;
 use super::services::Services;
 use super::stream::Stream;
 use crate::net::admission::AdmissionControl;
+use crate::net::tasks::Tasks;
 use crate::rpc::{Peer, Protocol};
 use crate::store::MemoryStore;
 use crate::{Clients, Export, PacingConfig, Rule, Server};
@@ -98,7 +99,9 @@ impl Client {
         let builder = Server::builder().listen((Ipv4Addr::LOCALHOST, 0).into());
         let server = builder.export(export).start().await.unwrap();
         let config = PacingConfig::default();
-        let admission = AdmissionControl::start(&config, server.dispatcher(), Box::new(|| 0.0));
+        let tasks = Tasks::Runtime(tokio::runtime::Handle::current());
+        let admission =
+            AdmissionControl::start(&config, server.dispatcher(), tasks, Box::new(|| 0.0));
         let services = Arc::new(Services::new(server.dispatcher(), admission, config));
         let ((pipe, bytes), identified) = (tokio::io::duplex(PIPE_BYTES), Arc::default());
         let stream = Pipe { bytes: BufWriter::new(bytes), identified: Arc::clone(&identified) };

@@ -26,6 +26,7 @@ use super::redirects::ConnectionId;
 use super::services::Services;
 use super::stream::Stream;
 use crate::net::admission::AdmissionControl;
+use crate::net::tasks::Tasks;
 use crate::rpc::Protocol;
 use crate::store::{
     self, Bytes, Caller, FileId, MemoryStore, Stability, Store, Written, async_trait,
@@ -85,7 +86,9 @@ impl Site {
         let usual = PacingConfig::default();
         let (mode, min_running) = (PacingMode::Off, usual.max_running);
         let config = PacingConfig { mode, min_running, tcp_total_bytes: TOTAL, ..usual };
-        let admission = AdmissionControl::start(&config, server.dispatcher(), Box::new(|| 0.0));
+        let tasks = Tasks::Runtime(tokio::runtime::Handle::current());
+        let admission =
+            AdmissionControl::start(&config, server.dispatcher(), tasks, Box::new(|| 0.0));
         let services = Arc::new(Services::new(server.dispatcher(), admission, config));
         Arc::new(Self { server, services })
     }
