@@ -11,10 +11,6 @@ use super::pool::{Length, Pool};
 use super::tree::Tree;
 use super::wanted::Searches;
 
-/// The most threads for one kind of call. It is several times what the server starts for one file,
-/// so that a file which hangs leaves threads for the others.
-pub(super) const THREADS: usize = 128;
-
 pub(super) struct Backend {
     pub tree: Tree,
     pub acting: Arc<Acting>,
@@ -36,18 +32,19 @@ pub(super) struct Backend {
 
 impl Backend {
     pub(super) fn new(tree: Tree, acting: Arc<Acting>, config: &LocalConfig) -> io::Result<Self> {
+        let threads = tree.tuning.threads;
         Ok(Self {
             tree,
             searches: Searches::default(),
             range_sync: config.range_sync.settle()?,
             is_closing: AtomicBool::new(false),
-            queries: Pool::new(THREADS, Length::Long, &acting)?,
-            reads: Pool::new(THREADS, Length::Long, &acting)?,
-            writes: Pool::new(THREADS, Length::Brief, &acting)?,
-            stable_writes: Pool::new(THREADS, Length::Long, &acting)?,
-            changes: Pool::new(THREADS, Length::Brief, &acting)?,
-            syncs: Pool::new(THREADS, Length::Long, &acting)?,
-            hints: Pool::new(THREADS, Length::Brief, &acting)?,
+            queries: Pool::new(threads, Length::Long, &acting)?,
+            reads: Pool::new(threads, Length::Long, &acting)?,
+            writes: Pool::new(threads, Length::Brief, &acting)?,
+            stable_writes: Pool::new(threads, Length::Long, &acting)?,
+            changes: Pool::new(threads, Length::Brief, &acting)?,
+            syncs: Pool::new(threads, Length::Long, &acting)?,
+            hints: Pool::new(threads, Length::Brief, &acting)?,
             sweeps: Pool::new(1, Length::Brief, &acting)?,
             walker: Pool::new(usize::MAX, Length::Long, &acting)?,
             acting,

@@ -57,6 +57,9 @@ pub(super) struct Tuning {
     pub nodes: usize,
     /// How many files may be open for writing.
     pub writers: usize,
+    /// The most threads for one kind of call. The server starts as many calls of a kind by default,
+    /// and a quarter of them for one file, so a file that hangs leaves threads for the others.
+    pub threads: usize,
     pub usage: &'static Usage,
     pub index_bytes: usize,
     /// How long a cached file is believed to be inside the export without looking.
@@ -82,6 +85,7 @@ impl Default for Tuning {
         Self {
             nodes: share.min(8192),
             writers: share.clamp(1, 1024),
+            threads: 512,
             usage: &PROCESS_USAGE,
             index_bytes: 160 << 20,
             trust: Duration::from_millis(500),

@@ -12,8 +12,14 @@ use tokio::sync::oneshot;
 
 use super::*;
 use crate::abandoned::{MAX_PER_TOPIC, Topic};
-use crate::backend::{Backend, THREADS};
+use crate::backend::Backend;
 use crate::pool::Pool;
+
+const THREADS: usize = 4;
+
+fn with_few_threads() -> Fixture {
+    Fixture::new(Tuning { threads: THREADS, ..usual() })
+}
 
 /// Hangs `count` jobs until the result is dropped. Like the store's own, they hold the backend.
 async fn hang(it: &Fixture, pool: fn(&Backend) -> &Pool, count: usize) -> Vec<mpsc::Sender<()>> {
@@ -41,7 +47,7 @@ async fn make_and_sync(it: &Fixture, text: &str) {
 
 #[tokio::test]
 async fn hung_reads_and_writes_hold_up_no_other_kind_of_call() {
-    let it = Fixture::new(usual());
+    let it = with_few_threads();
     let _writes = hang(&it, |backend| &backend.writes, THREADS).await;
     let _stable_writes = hang(&it, |backend| &backend.stable_writes, THREADS).await;
     let _reads = hang(&it, |backend| &backend.reads, THREADS).await;
@@ -50,7 +56,7 @@ async fn hung_reads_and_writes_hold_up_no_other_kind_of_call() {
 
 #[tokio::test]
 async fn hung_changes_hold_up_no_write_and_no_other_store() {
-    let (it, other) = (Fixture::new(usual()), Fixture::new(usual()));
+    let (it, other) = (with_few_threads(), with_few_threads());
     let file = it.planted("f").await;
     let _changes = hang(&it, |backend| &backend.changes, THREADS).await;
     assert_eq!(in_time(it.write(file, 0, b"data")).await, Ok(4));
@@ -95,7 +101,7 @@ async fn a_store_is_dropped_though_its_remote_files_do_not_close() {
 
 #[tokio::test]
 async fn hung_syncs_hold_up_no_stable_write() {
-    let it = Fixture::new(usual());
+    let it = with_few_threads();
     let (file, data) = (it.planted("f").await, [Bytes::from("data")]);
     let _syncs = hang(&it, |backend| &backend.syncs, THREADS).await;
     in_time(it.local.write(&it.caller, file, 0, &data, Stability::File)).await.unwrap();
