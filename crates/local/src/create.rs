@@ -109,6 +109,7 @@ impl Creation<'_> {
     }
 
     fn in_dir<T>(&self, change: impl Fn(&PathFd) -> io::Result<T>) -> io::Result<T> {
+        let _alone = self.dir.adding.lock();
         self.backend.tree.modes.changing(&[&self.dir.fd], || change(&self.dir.fd))
     }
 

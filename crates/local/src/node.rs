@@ -36,6 +36,9 @@ pub(super) struct Node {
     pub access: AccessCache,
     /// Set on a new file that a sync of its directory would cover completely.
     pub is_as_created: AtomicBool,
+    /// Held while a file is made in this directory. The kernel makes them one at a time too, but
+    /// spins while it waits, on a core that the syncs of the earlier ones need.
+    pub adding: std::sync::Mutex<()>,
     /// Unset while its latest attributes show that it is neither immutable nor append-only.
     may_be_protected: AtomicBool,
     /// Unset while its latest attributes show that no one may run it.
@@ -65,6 +68,7 @@ impl Node {
             reader: OnceLock::new(),
             access: AccessCache::default(),
             is_as_created: AtomicBool::new(false),
+            adding: std::sync::Mutex::default(),
             may_be_protected: AtomicBool::new(true),
             may_be_program: AtomicBool::new(true),
             writable_until: SharedMoment::new(Moment::now()),
