@@ -5,6 +5,7 @@ use std::net::{Shutdown, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
 use pacenfs_os::stream;
@@ -24,7 +25,8 @@ pub struct Socket {
 impl Socket {
     pub(crate) fn new(pool: &'static Pool, stream: TcpStream) -> io::Result<Self> {
         let readiness = Arc::<Readiness>::default();
-        let token = pool.sockets.write().insert(Arc::clone(&readiness));
+        let token = pool.next_token.fetch_add(1, Relaxed);
+        pool.sockets.write().insert(token, Arc::clone(&readiness));
         let socket = Self { pool, stream, token, readiness };
         pool.poller.add(socket.as_fd(), token).map(|()| socket)
     }
@@ -108,6 +110,6 @@ impl Drop for Socket {
     fn drop(&mut self) {
         // Closing would not do it while a child process has a copy of the descriptor.
         self.pool.poller.remove(self.as_fd());
-        self.pool.sockets.write().remove(self.token);
+        self.pool.sockets.write().remove(&self.token);
     }
 }

@@ -1,15 +1,16 @@
 //! The threads, which carry out what the [`Schedule`] decides.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
 use std::{io, ptr, thread};
 
 use async_task::Runnable;
 use pacenfs_os::poller::{Event, Poller};
 use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
-use slab::Slab;
 
 use crate::identity;
 use crate::readiness::Readiness;
@@ -29,8 +30,10 @@ pub(crate) struct Pool {
     pub schedule: Mutex<Schedule<Runnable, Job>>,
     pub poller: Poller,
     recall: Condvar,
-    /// By their tokens in the poller. A late event for a token's last owner costs one read.
-    pub sockets: RwLock<Slab<Arc<Readiness>>>,
+    /// By their tokens in the poller.
+    pub sockets: RwLock<BTreeMap<usize, Arc<Readiness>>>,
+    /// No token is used twice, or a late event could tell a new socket that its peer has gone.
+    pub next_token: AtomicUsize,
 }
 
 impl Pool {
@@ -61,6 +64,7 @@ impl Pool {
             poller: Poller::new()?,
             recall: Condvar::new(),
             sockets: RwLock::default(),
+            next_token: AtomicUsize::new(0),
         })
     }
 
@@ -154,7 +158,7 @@ impl Pool {
             match event {
                 Event::Bell => has_heard_bell = true,
                 Event::Socket(token, ready) => {
-                    let socket = self.sockets.read().get(token).cloned();
+                    let socket = self.sockets.read().get(&token).cloned();
                     socket.inspect(|socket| socket.note(ready));
                 }
             }
