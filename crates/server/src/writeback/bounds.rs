@@ -17,7 +17,7 @@ pub(super) const MAX_DIRTY_FILES: u64 = 32_768;
 /// A prime, so that the addresses of a network of fewer hosts all get accounts of their own.
 const ACCOUNTS: usize = 4093;
 /// Timers tick no finer, so a shorter delay is saved up.
-const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
+pub(super) const SHORTEST_SLEEP: Duration = Duration::from_millis(1);
 
 /// A store may keep this part of the tighter bound dirty, though other stores have filled the bounds.
 const OWN_PART: u64 = 8;
@@ -86,8 +86,18 @@ impl Bounds {
         }
     }
 
+    /// The clock that writers are paced by.
+    pub(super) fn now(&self) -> Duration {
+        self.started.elapsed()
+    }
+
     pub(super) fn bytes(&self) -> u64 {
         self.bytes.load(SeqCst)
+    }
+
+    /// The dirty bytes of the store that `account` writes to.
+    pub(super) fn store_bytes(&self, account: Account) -> u64 {
+        self.stores[account.store].bytes.load(SeqCst)
     }
 
     pub(super) fn files(&self) -> u64 {
@@ -136,8 +146,7 @@ impl Bounds {
         if level < SLOW_FROM {
             return false;
         }
-        let now = self.started.elapsed();
-        let delay = self.balances[account.client].pace.lock().delay(now, level, bytes);
+        let delay = self.balances[account.client].pace.lock().delay(self.now(), level, bytes);
         if delay >= SHORTEST_SLEEP {
             tokio::time::sleep(delay).await;
         }

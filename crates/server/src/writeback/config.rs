@@ -11,7 +11,8 @@ pub struct WriteBackConfig {
     /// file, which is the baseline in benchmarks. Default: on.
     pub ranged_commit: bool,
     /// Whether a stream's data starts for the disk as it arrives, so that COMMIT finds little left.
-    /// Handoff it off if most files are removed before they are committed. Default: on.
+    /// While UDP clients write, streams are also synced and paced, so that a COMMIT takes under a
+    /// second. Turn it off if most files are removed before they are committed. Default: on.
     pub write_behind: bool,
     /// Whether adjacent writes that wait for the store reach it as one. Default: on.
     pub gather: bool,

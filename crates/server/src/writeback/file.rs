@@ -11,6 +11,7 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 
 use super::bounds::{Account, Bounds};
+use super::core::checkpoints::Checkpoints;
 use super::core::gather::Writes;
 use super::core::group_commit::Group;
 use super::core::streams::Fresh;
@@ -46,6 +47,8 @@ pub(super) struct State {
     pub(super) place: Option<Place>,
     pub(super) is_being_cleaned: bool,
     pub(super) fresh: Fresh,
+    /// Few files ever have any.
+    pub(super) checkpoints: Option<Box<Checkpoints>>,
     /// Whether the store has left a write for its `commit` to finish.
     pub(super) needs_commit: bool,
     pub(super) last_failure: Option<Failure>,
@@ -54,6 +57,10 @@ pub(super) struct State {
 }
 
 impl State {
+    pub(super) fn is_in_checkpoint(&self) -> bool {
+        self.checkpoints.as_ref().is_some_and(|all| all.is_running())
+    }
+
     pub(super) fn expected_group(&self) -> Option<Group> {
         self.group.filter(|group| group.is_expected(Instant::now().into_std()))
     }

@@ -33,7 +33,11 @@ impl StreamTable {
     ) {
         let slot = &self.slots[self.hasher.hash_one(id) as usize % SLOTS];
         let Some(range) = decide(slot.lock().observe(id, call)) else { return };
-        // A hint promises nothing, so the call that led to it has not failed.
-        drop(catch_unwind(AssertUnwindSafe(|| hint(range))));
+        give(|| hint(range));
     }
+}
+
+/// A hint promises nothing, so if it panics, the call that led to it has not failed.
+pub(super) fn give(hint: impl FnOnce()) {
+    drop(catch_unwind(AssertUnwindSafe(hint)));
 }

@@ -6,6 +6,7 @@
 //! changes the verifier, no data that it may have lost can be committed under the one it was given.
 
 mod bounds;
+mod checkpoint;
 mod config;
 mod context;
 mod core;
@@ -34,7 +35,7 @@ pub use config::WriteBackConfig;
 pub(crate) use context::WriteBack;
 use parking_lot::Mutex;
 pub use stats::WriteBackStats;
-pub(crate) use writer::Writer;
+pub(crate) use writer::{Source, Writer};
 
 use self::bounds::Bounds;
 use self::dirty::Flusher;

@@ -23,7 +23,7 @@ pub struct WriteBackStats {
     pub syncs_saved: u64,
     /// Writes that reached a store as part of another.
     pub writes_gathered: u64,
-    /// Writes that were delayed because a dirty limit was near.
+    /// Writes that were delayed because a dirty limit was near, or to keep a UDP COMMIT short.
     pub writes_slowed: u64,
     /// Times that data may have been lost, so that the verifier told clients to send it again.
     pub verifier_changes: u64,

@@ -38,6 +38,9 @@ impl Operation {
             (Request::Lead(range), _) => Handoff::Lead(range),
             (_, Some(receiver)) => {
                 self.file.requested.notify_waiters();
+                if reason == Reason::Commit {
+                    self.write_ahead_of_commit(range);
+                }
                 Handoff::wait(receiver).await
             }
             (_, None) => Handoff::Done(Ok(())),

@@ -7,6 +7,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::bounds::Account;
+use super::checkpoint::Pacing;
 use super::core::gather::{Run, share_out};
 use super::core::throttle::CLEAN_FROM;
 use super::file::{Failure, State};
@@ -21,6 +22,8 @@ pub(super) struct Write {
     pub(super) range: ByteRange,
     pub(super) data: Bytes,
     pub(super) stability: Stability,
+    /// Whether it may start a checkpoint. One that is running paces it in any case.
+    pub(super) wants_checkpoints: bool,
 }
 
 /// How a write gets to the store.
@@ -35,7 +38,7 @@ enum Route {
 
 impl Operation {
     /// Returns the verifier from before the data was written, so that any loss of it shows.
-    pub(super) async fn write(self, write: Write) -> Result<(Written, u64)> {
+    pub(super) async fn write(self, write: Write) -> Result<(Written, u64, Pacing)> {
         let (bounds, is_stable) = (&self.write_back.bounds, write.stability > Stability::Unstable);
         // A stable write waits for the disk anyway.
         if !is_stable && bounds.admit(write.account, write.range.len()).await {
@@ -52,11 +55,11 @@ impl Operation {
                 Handoff::Done(outcome) => outcome,
             },
         };
-        self.record(&write, outcome);
+        let pacing = self.record(&write, outcome);
         if !is_stable {
-            return Ok((outcome?, verifier));
+            return Ok((outcome?, verifier, pacing));
         }
-        Ok((self.make_stable(&write, outcome, earlier_failure).await?, verifier))
+        Ok((self.make_stable(&write, outcome, earlier_failure).await?, verifier, pacing))
     }
 
     fn begin(&self, write: &Write) -> (Route, Option<Failure>) {
@@ -154,7 +157,7 @@ impl Operation {
     }
 
     /// Marks what was written as dirty, and gives back the rest of what the write was charged.
-    fn record(&self, write: &Write, outcome: Result<Written>) {
+    fn record(&self, write: &Write, outcome: Result<Written>) -> Pacing {
         let (mut state, bounds) = (self.file.state.lock(), &self.write_back.bounds);
         let mut newly_dirty = 0;
         state.needs_commit |=
@@ -176,6 +179,9 @@ impl Operation {
         if !state.is_being_cleaned && bounds.level(write.account) >= CLEAN_FROM {
             self.write_back.flusher.press();
         }
+        let is_unstable = write.stability == Stability::Unstable;
+        let is_paced = write.wants_checkpoints || is_unstable && state.is_in_checkpoint();
+        if is_paced { self.pace(&mut state, write.account, newly_dirty) } else { Pacing::default() }
     }
 
     async fn make_stable(

@@ -2,11 +2,11 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use futures_util::future::join_all;
 
-use super::bounds::Account;
+use super::bounds::{Account, SHORTEST_SLEEP};
 use super::context::WriteBack;
 use super::core::streams::Stream;
 use super::guard::finish_anyway;
@@ -15,6 +15,14 @@ use super::sync::Reason;
 use super::tables::Tables;
 use super::write::Write;
 use crate::store::{ByteRange, Bytes, Caller, Error, FileId, Result, Stability, Written};
+
+/// Where a write comes from.
+#[derive(Clone, Copy)]
+pub(crate) struct Source {
+    pub address: IpAddr,
+    /// Whether it gives a COMMIT only about a second before it resends, as UDP clients do.
+    pub has_short_timeout: bool,
+}
 
 /// The way to change one store.
 #[derive(Clone)]
@@ -32,7 +40,7 @@ impl Writer {
     pub(crate) async fn write(
         &self,
         caller: &Caller,
-        client: IpAddr,
+        source: Source,
         id: FileId,
         offset: u64,
         data: Bytes,
@@ -43,9 +51,14 @@ impl Writer {
         }
         let end = offset.checked_add(data.len() as u64).ok_or(Error::TooLarge)?;
         let range = ByteRange { start: offset, end };
+        let wants_checkpoints = self.write_back.config.write_behind
+            && stability == Stability::Unstable
+            && (source.has_short_timeout || self.tables.urgent_checkpoints.load(Relaxed) > 0);
         let serial = self.tables.serial.load(SeqCst);
-        let write = Write { account: Account::of(client, serial), range, data, stability };
-        let (written, verifier) = finish_anyway(self.operation(caller, id).write(write)).await?;
+        let account = Account::of(source.address, serial);
+        let write = Write { account, range, data, stability, wants_checkpoints };
+        let (written, verifier, pacing) =
+            finish_anyway(self.operation(caller, id).write(write)).await?;
         if self.write_back.config.write_behind && written.stability == Stability::Unstable {
             let Tables { store, writers, files, .. } = &*self.tables;
             writers.observe(id, range, Stream::write_behind, |range| {
@@ -53,6 +66,14 @@ impl Writer {
                     store.write_behind(id, range);
                 }
             });
+        }
+        if pacing.is_checkpoint_due {
+            let tables = Arc::clone(&self.tables);
+            self.operation(caller, id).start_checkpoint(tables, account, source.has_short_timeout);
+        }
+        if pacing.delay >= SHORTEST_SLEEP {
+            self.write_back.counters.writes_slowed.fetch_add(1, Relaxed);
+            tokio::time::sleep(pacing.delay).await;
         }
         Ok((written, of_store(verifier, serial)))
     }

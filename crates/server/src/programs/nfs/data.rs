@@ -8,8 +8,9 @@ use pacenfs_xdr::nfs::{
 use super::error::{Error, Failure, Outcome};
 use super::object::{Changing, Object};
 use super::{attributes, convert};
-use crate::rpc::{Request, Results};
+use crate::rpc::{Protocol, Request, Results};
 use crate::store::{ByteRange, Bytes, FileKind, Stability, Written};
+use crate::writeback::Source;
 
 pub(super) async fn read(request: &Request<'_>, args: ReadArgs<'_>) -> Outcome<Option<Attr>> {
     let file = Object::open(request, args.file).await?;
@@ -69,10 +70,12 @@ pub(super) async fn write(request: &Request<'_>, args: WriteArgs<'_>) -> Outcome
         attributes::clear_set_ids(&file, &file.attributes).await?;
 
         let needed = if file.grant.rule.sync { asked } else { Stability::Unstable };
-        let (client, data) = (request.client.address.ip(), request.message.slice_ref(data));
+        let has_short_timeout = request.protocol == Protocol::Udp && file.grant.rule.sync;
+        let source = Source { address: request.client.address.ip(), has_short_timeout };
+        let data = request.message.slice_ref(data);
         let (written, verifier) = export
             .writer
-            .write(file.caller(), client, file.id(), args.offset, data, needed)
+            .write(file.caller(), source, file.id(), args.offset, data, needed)
             .await?;
         // Only where the rule waives durability is this more than was done.
         Ok((Written::new(written.count, written.stability.max(asked)), verifier))

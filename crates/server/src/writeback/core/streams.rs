@@ -12,6 +12,7 @@ const WAYS: usize = 8;
 /// Long enough that a disk which serves several streams spends its time on data, not seeks.
 const MAX_READ_AHEAD: u64 = 16 << 20;
 const WRITE_BEHIND_STEP: u64 = 4 << 20;
+const FIRST_WRITE_BEHIND_STEP: u64 = 512 << 10;
 
 /// Calls that lie close together in one file.
 #[derive(Clone, Copy)]
@@ -22,6 +23,8 @@ pub(in crate::writeback) struct Stream {
     calls: u32,
     /// Where the last hint ended.
     hinted: u64,
+    /// How many bytes of `covered` had not come by then.
+    missing: u64,
 }
 
 impl Stream {
@@ -39,12 +42,21 @@ impl Stream {
         self.hint(self.hinted.max(head), head.saturating_add(distance).min(file_size))
     }
 
-    /// What to start writing out.
+    /// What to start writing out. The step grows with the stream, so that the disk starts early.
     pub fn write_behind(&mut self) -> Option<ByteRange> {
-        if !self.is_sequential() || self.covered.end - self.hinted < WRITE_BEHIND_STEP {
+        let step = self.hinted - self.covered.start;
+        let step = step.clamp(FIRST_WRITE_BEHIND_STEP, WRITE_BEHIND_STEP);
+        // Each hole in a hint costs the disk two seeks, so late calls are given time to fill them.
+        let missing = self.covered.len().saturating_sub(self.bytes);
+        let step = if missing > self.missing { step + WRITE_BEHIND_STEP } else { step };
+        if !self.is_sequential() || self.covered.end - self.hinted < step {
             return None;
         }
-        self.hint(self.hinted, self.covered.end)
+        self.missing = missing;
+        // The first calls may have been resent too late to count as part of the stream.
+        let is_near_start =
+            self.hinted == self.covered.start && self.hinted <= FIRST_WRITE_BEHIND_STEP;
+        self.hint(if is_near_start { 0 } else { self.hinted }, self.covered.end)
     }
 
     fn hint(&mut self, start: u64, end: u64) -> Option<ByteRange> {
@@ -87,7 +99,14 @@ impl Streams {
             Some(index) => self.0[..=index].rotate_right(1),
             None => {
                 self.0.truncate(WAYS - 1);
-                let new = Stream { file, covered: call, bytes: 0, calls: 0, hinted: call.start };
+                let new = Stream {
+                    file,
+                    covered: call,
+                    bytes: 0,
+                    calls: 0,
+                    hinted: call.start,
+                    missing: 0,
+                };
                 self.0.insert(0, new);
             }
         }
@@ -143,6 +162,17 @@ mod tests {
         let hints = hints(reordered(), Stream::write_behind);
         assert!(hints[0].start == 0 && SIZE - hints[hints.len() - 1].end < WRITE_BEHIND_STEP);
         assert!(is_unbroken(&hints), "{hints:?}");
+        assert!(hints[0].len() < 2 * FIRST_WRITE_BEHIND_STEP && hints.len() < 20, "{hints:?}");
+    }
+
+    #[test]
+    fn write_behind_waits_for_a_hole_to_fill_but_not_for_a_lost_call() {
+        let step = FIRST_WRITE_BEHIND_STEP / BLOCK;
+        let late = (0..step + 8).filter(|&block| block != step - 2).chain([step - 2]);
+        assert_eq!(hints(late, Stream::write_behind), [ByteRange::at(0, (step + 8) * BLOCK)]);
+        let hints = hints((3..BLOCKS).filter(|&block| block != 9), Stream::write_behind);
+        assert!(hints[0].start == 0 && hints[0].len() < 2 * WRITE_BEHIND_STEP, "{hints:?}");
+        assert_eq!(hints[1].len(), WRITE_BEHIND_STEP);
     }
 
     #[test]

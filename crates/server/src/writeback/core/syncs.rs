@@ -103,6 +103,11 @@ impl<W> Syncs<W> {
         self.dirty.first_bytes(bytes)
     }
 
+    /// What covers the part of `range` that no sync has begun on.
+    pub fn dirty_within(&self, range: ByteRange) -> Option<ByteRange> {
+        self.dirty.hull_within(range)
+    }
+
     pub fn is_idle(&self) -> bool {
         self.running.is_none()
     }

@@ -30,6 +30,11 @@ impl Pace {
     pub fn delay(&mut self, now: Duration, level: f32, bytes: u64) -> Duration {
         let depth = ((level - SLOW_FROM) / (1.0 - SLOW_FROM)).clamp(0.0, 1.0);
         let cost = Duration::from_secs_f32(bytes as f32 * (depth * HALVINGS).exp2() / FASTEST);
+        self.book(now, cost)
+    }
+
+    /// The same for a write that takes `cost` at the allowed rate.
+    pub fn book(&mut self, now: Duration, cost: Duration) -> Duration {
         let start = self.next.clamp(now, now + LONGEST_DELAY);
         self.next = start + cost;
         start - now

@@ -1,20 +1,21 @@
 //! The driver, against a store that takes virtual time.
 
 mod bounds;
+mod checkpoints;
 mod failures;
 mod sharing;
 mod turns;
 
 use std::collections::VecDeque;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use proptest::test_runner::{Config, RngSeed};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{WriteBack, WriteBackConfig, Writer};
+use super::{Source, WriteBack, WriteBackConfig, Writer};
 use crate::store::*;
 
 pub(super) fn seeded(cases: u32) -> Config {
@@ -59,6 +60,10 @@ struct FakeStore {
     write_faults: Mutex<VecDeque<Fault>>,
     commit_faults: Mutex<VecDeque<Fault>>,
     head: tokio::sync::Mutex<()>,
+    /// If set, when the disk will have written all that it has been given. Syncs wait for that.
+    busy_until: Mutex<Option<Instant>>,
+    /// The file whose syncs never end.
+    stuck: Option<FileId>,
 }
 
 impl FakeStore {
@@ -116,6 +121,10 @@ impl Store for FakeStore {
         stability: Stability,
     ) -> Result<Written> {
         let count = data.iter().map(Bytes::len).sum();
+        if let Some(until) = &mut *self.busy_until.lock() {
+            *until = Instant::now().max(*until)
+                + Duration::from_micros(count as u64 * 1_000_000 / DISK_RATE);
+        }
         let seen = Seen::Write(ByteRange::at(offset, count as u64), stability);
         let time = if stability == Stability::Unstable { WRITE_TIME } else { SYNC_TIME };
         Ok(match self.call(seen, &self.write_faults, time).await? {
@@ -125,7 +134,14 @@ impl Store for FakeStore {
         })
     }
 
-    async fn commit(&self, _: &Caller, _: FileId, range: ByteRange) -> Result<()> {
+    async fn commit(&self, _: &Caller, id: FileId, range: ByteRange) -> Result<()> {
+        if self.stuck == Some(id) {
+            std::future::pending::<()>().await;
+        }
+        let busy_until = *self.busy_until.lock();
+        if let Some(until) = busy_until {
+            sleep_until(until).await;
+        }
         if range != ALL && range.len() >= MIB / 4 && !self.answers_at_once {
             let _head = self.head.lock().await;
             sleep(Duration::from_micros(range.len() * 1_000_000 / DISK_RATE)).await;
@@ -149,7 +165,7 @@ struct Rig {
     writer: Writer,
     store: Arc<FakeStore>,
     caller: Caller,
-    client: IpAddr,
+    source: Source,
     file: FileId,
 }
 
@@ -161,20 +177,20 @@ impl Rig {
     fn with(config: WriteBackConfig, store: FakeStore) -> Self {
         let (shared, store) = (WriteBack::new(config).unwrap(), Arc::new(store));
         let (writer, caller) = (shared.writer(store.clone()), Caller::new(1, 1));
-        Self { shared, writer, store, caller, client: Ipv4Addr::LOCALHOST.into(), file: FILE }
+        let source = Source { address: Ipv4Addr::LOCALHOST.into(), has_short_timeout: false };
+        Self { shared, writer, store, caller, source, file: FILE }
     }
 
     /// Another client, with a file of its own.
     fn client(&self, number: u32) -> Self {
-        let (client, file) =
-            (Ipv4Addr::from_bits(number).into(), FileId::new(100 + u64::from(number)));
-        Self { client, file, ..self.clone() }
+        let source = Source { address: Ipv4Addr::from_bits(number).into(), ..self.source };
+        Self { source, file: FileId::new(100 + u64::from(number)), ..self.clone() }
     }
 
     async fn write(&self, range: ByteRange, stability: Stability) -> Result<(Written, [u8; 8])> {
         static ZEROS: [u8; MIB as usize] = [0; _];
         let data = Bytes::from_static(&ZEROS[..range.len() as usize]);
-        self.writer.write(&self.caller, self.client, self.file, range.start, data, stability).await
+        self.writer.write(&self.caller, self.source, self.file, range.start, data, stability).await
     }
 
     /// Writes unstably, and returns the verifier.

@@ -88,7 +88,7 @@ figures! { |stats, setup|
     Gauge udp_socket_buffer_wanted_bytes = setup.pacing.wanted_socket_buffer().unwrap_or(0),
         "The receive buffer that was asked for; 0 if none was.";
     Counter udp_socket_drops = stats.pacing.socket_drops, "Datagrams that the kernel dropped.";
-    Gauge udp_transfer_bytes = stats.pacing.udp_transfer_size, "The transfer size advertised on UDP.";
+    Gauge udp_transfer_bytes = stats.pacing.udp_transfer_size, "The size of WRITE advertised on UDP.";
     Gauge udp_held_bytes = stats.pacing.udp_bytes, "Bytes that count against the bound for UDP.";
     Counter udp_shed_calls = stats.pacing.shed_calls, "Calls dropped because their sender was past its bound.";
     Counter udp_held_replies = stats.pacing.held_replies, "Replies held back to slow their client.";
@@ -112,7 +112,7 @@ figures! { |stats, setup|
     Counter syncs_saved = stats.write_back.syncs_saved,
         "Syncs not needed, because the range was clean or another sync served.";
     Counter writes_gathered = stats.write_back.writes_gathered, "Writes that reached a store as part of another.";
-    Counter writes_slowed = stats.write_back.writes_slowed, "Writes delayed because a dirty limit was near.";
+    Counter writes_slowed = stats.write_back.writes_slowed, "Writes delayed by a dirty limit or a checkpoint.";
     Counter verifier_changes = stats.write_back.verifier_changes,
         "Times that data may have been lost, so that clients were told to send it again.";
 

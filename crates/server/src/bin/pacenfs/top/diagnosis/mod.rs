@@ -119,7 +119,8 @@ fn slow_disk(change: &Snapshot) -> Option<String> {
     if change.figures.writes_slowed > 0.0 {
         return Some(
             "The disk is the limit: data arrives faster than it is synced, so writers are being \
-             slowed. A higher --dirty-limit and --client-dirty-limit absorb longer bursts."
+             slowed. Without UDP writers, a higher --dirty-limit and --client-dirty-limit absorb \
+             longer bursts."
                 .into(),
         );
     }
