@@ -171,11 +171,13 @@ fn a_burst_at_a_stalled_store_overflows_the_socket_only_with_pacing_off() {
 }
 
 #[test]
-fn udp_transfers_are_advertised_to_fit_the_socket() {
+fn udp_writes_are_advertised_to_fit_the_socket() {
     let paced = Paced::new(|config| config.socket_buffer = Some(212_992));
-    let largest =
-        |transport| paced.client(2, transport).fsinfo(paced.file).map(|info| info.write_max);
-    assert_eq!((largest(Transport::Udp), largest(Transport::Tcp)), (Ok(8192), Ok(1 << 20)));
+    let largest = |transport| {
+        paced.client(2, transport).fsinfo(paced.file).map(|info| (info.read_max, info.write_max))
+    };
+    assert_eq!(largest(Transport::Udp), Ok((32 << 10, 4096)));
+    assert_eq!(largest(Transport::Tcp), Ok((1 << 20, 1 << 20)));
 }
 
 #[test]

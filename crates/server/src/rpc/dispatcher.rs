@@ -82,7 +82,8 @@ impl Dispatcher {
         protocol: Protocol,
         max_transfer: u32,
     ) -> Peer {
-        let peer = Peer { remote, local, protocol, max_transfer, account: None };
+        let peer =
+            Peer { remote, local, protocol, max_transfer, max_write: max_transfer, account: None };
         Peer { account: self.accounts.of(&peer, &self.exports().table()), ..peer }
     }
 

@@ -86,6 +86,7 @@ impl CallHeader {
             claimed: self.claimed.as_ref(),
             identity: self.identity(message),
             max_transfer: peer.max_transfer,
+            max_write: peer.max_write,
             exports,
             message,
             arguments: self.arguments(message),

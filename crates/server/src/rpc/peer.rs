@@ -17,6 +17,8 @@ pub(crate) struct Peer {
     pub(super) local: SocketAddr,
     pub(super) protocol: Protocol,
     pub(super) max_transfer: u32,
+    /// The size of WRITE that it is asked to keep to.
+    pub max_write: u32,
     /// `None` if that could not be found out, for want of a descriptor.
     pub(super) account: Option<Account>,
 }

@@ -29,6 +29,8 @@ pub(crate) struct Request<'a> {
     pub identity: &'a [u8],
     /// The most data that one reply may carry on this transport.
     pub max_transfer: u32,
+    /// The size of WRITE that the client is asked to keep to.
+    pub max_write: u32,
     pub exports: &'a Table,
     /// The whole call, which write payloads are sliced from.
     pub message: &'a Bytes,

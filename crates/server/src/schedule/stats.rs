@@ -34,7 +34,7 @@ pub struct PacingStats {
     pub socket_buffer: usize,
     /// Datagrams that the kernel dropped, because that buffer was full or they were damaged.
     pub socket_drops: u64,
-    /// The transfer size advertised on UDP.
+    /// The size of WRITE advertised on UDP.
     pub udp_transfer_size: u32,
     /// Bytes that now count against the bound for UDP.
     pub udp_bytes: usize,

@@ -13,7 +13,7 @@ use pacenfs_xdr::rpc::Xid;
 use rustix::event::PollFlags;
 
 use super::completions::{Completions, Courier, Finished, Order};
-use super::endpoint::Endpoint;
+use super::endpoint::{Endpoint, MAX_TRANSFER};
 use super::pacing::{Demand, Senders, Ticket};
 use crate::net::admission::{AdmissionControl, Unfinished};
 use crate::rpc::{Admission, Call, Dispatcher, Protocol, Reply};
@@ -123,7 +123,8 @@ impl Drain {
             message_len: message.len(),
             reply_len,
         };
-        let peer = self.dispatcher.peer(remote, local, Protocol::Udp, self.endpoint.transfer_size);
+        let mut peer = self.dispatcher.peer(remote, local, Protocol::Udp, MAX_TRANSFER);
+        peer.max_write = self.endpoint.transfer_size;
         match self.dispatcher.admit(peer, &message) {
             Admission::Run(call) => {
                 if let Some(ticket) =

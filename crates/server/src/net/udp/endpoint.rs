@@ -7,6 +7,9 @@ use parking_lot::Mutex;
 
 use super::pacing::{Counts, SocketState};
 
+/// The largest transfer that clients make over UDP.
+pub(super) const MAX_TRANSFER: u32 = 32 << 10;
+
 pub(super) struct Endpoint {
     pub socket: UdpSocket,
     /// Of the receive buffer.

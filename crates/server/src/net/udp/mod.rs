@@ -19,13 +19,11 @@ use tokio::sync::oneshot;
 
 use self::completions::{Completions, Order};
 use self::drain::Drain;
-use self::endpoint::Endpoint;
+use self::endpoint::{Endpoint, MAX_TRANSFER};
 use super::admission::AdmissionControl;
 use crate::rpc::Dispatcher;
 use crate::schedule::{PacingConfig, PacingMode, PacingStats};
 
-/// The largest transfer that clients make over UDP.
-const MAX_TRANSFER: u32 = 32 << 10;
 const QUIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct Udp {
@@ -101,7 +99,7 @@ fn transfer_size(capacity: usize, config: &PacingConfig) -> u32 {
         && capacity / 2 < wanted
     {
         tracing::warn!(
-            "UDP transfers are limited to {} KiB by a small socket buffer; \
+            "UDP writes are limited to {} KiB by a small socket buffer; \
              `sysctl -w net.core.rmem_max={wanted}` lifts that (TCP is not affected)",
             size >> 10
         );

@@ -42,17 +42,18 @@ const MAX_RESENDS: u8 = 128;
 /// The ticks in which the budget would grow from nothing to its maximum.
 const RECOVERY_TICKS: usize = 2048;
 
-/// The calls that a client sends before any reply.
-const FIRST_BURST: usize = 16;
+/// The calls that three clients send before any reply. Nothing can pace them, and a client that
+/// loses all of its own is silent for a second, so enough must survive to keep a disk busy.
+const FIRST_BURSTS: usize = 3 * 16;
 
 /// The buffer that a datagram of `len` bytes may take: the kernel counts whole allocations.
 pub(super) fn footprint(len: usize) -> usize {
     2 * len + 1024
 }
 
-/// The largest transfer size of which a client's first burst fits a buffer of `capacity`.
+/// The largest WRITE of which the clients' first bursts fit a buffer of `capacity`.
 pub(crate) fn transfer_size(capacity: usize) -> u32 {
-    let fits = |&size: &u32| FIRST_BURST * footprint(size as usize) <= capacity;
+    let fits = |&size: &u32| FIRST_BURSTS * footprint(size as usize) <= capacity;
     [32 << 10, 16 << 10, 8 << 10].into_iter().find(fits).unwrap_or(4 << 10)
 }
 

@@ -118,7 +118,7 @@ fn ten_thousand_clients_are_all_served_within_the_bounds() {
 }
 
 #[test]
-fn transfers_shrink_until_sixteen_fit_the_socket() {
-    let sizes = [212_992, SMALL_BUFFER, 1 << 20, LARGE_BUFFER].map(transfer_size);
+fn writes_shrink_until_three_first_bursts_fit_the_socket() {
+    let sizes = [SMALL_BUFFER, 1 << 20, 2 << 20, LARGE_BUFFER].map(transfer_size);
     assert_eq!(sizes, [4096, 8192, 16_384, 32_768]);
 }
