@@ -51,12 +51,27 @@ fn the_slow_link_takes_its_time() {
 }
 
 #[test]
+fn stuck_hangs_calls_in_the_store_and_judges_both_neighbours() {
+    let parts = parts_of("stuck --scale 0.02");
+    assert_eq!(parts.len(), 3);
+    for part in parts {
+        assert_eq!(part["marks"].as_array().unwrap().len(), 4);
+        for run in part["runs"].as_array().unwrap() {
+            assert!(run["bystanders"]["stuck"]["sent"].as_u64() > Some(0), "{run}");
+            assert!(run["figures"]["hung_in_store"].is_number(), "{run}");
+            assert!(run["calls"].as_u64() > Some(0) && run["errors"] == 0, "{run}");
+        }
+    }
+    assert_fails("stuck nfs://127.0.0.1:1/export", 2, "cannot go with a URL");
+}
+
+#[test]
 fn every_other_scenario_runs_all_its_parts() {
     for (scenario, parts) in [
         ("database", 2),
         ("writers", 4),
         ("commit", 3),
-        ("fairness --part tcp", 1),
+        ("fairness --part tcp,reads", 2),
         ("flood", 2),
         ("overhead", 4),
     ] {

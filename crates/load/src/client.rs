@@ -38,6 +38,7 @@ pub(crate) struct Client {
     pub(crate) share: Share,
     pub(crate) reading: Reading,
     gives_up: bool,
+    timeout: Duration,
     calls: Calls<Request>,
     checker: Checker,
     stage: Stage,
@@ -74,6 +75,7 @@ impl Client {
             share: Share::default(),
             reading: profile.reading,
             gives_up: profile.gives_up,
+            timeout: route.timeout.saturating_add(profile.extra_timeout),
             calls: Calls::new(profile.depth, is_udp.then_some(profile.retry)),
             checker: Checker::default(),
             stage: Stage::Scripted,
@@ -95,13 +97,12 @@ impl Client {
         self.stage == Stage::Done
     }
 
-    /// For how long it has had calls out and no reply.
-    pub(crate) fn silence(&self, now: Duration) -> Duration {
-        if self.calls.in_flight() == 0 {
-            Duration::ZERO
-        } else {
-            now.saturating_sub(self.last_reply)
+    /// Fails once it has had calls out and no reply for too long.
+    pub(crate) fn check_silence(&self, now: Duration) -> Result<(), Error> {
+        if self.calls.in_flight() > 0 && now.saturating_sub(self.last_reply) > self.timeout {
+            return Err(Error::Silent(self.timeout));
         }
+        Ok(())
     }
 
     pub(crate) fn interest(&self, now: Duration) -> Interest {

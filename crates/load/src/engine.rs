@@ -64,9 +64,7 @@ pub(crate) fn run(
         if now >= next_tick {
             next_tick = now + TICK;
             watch(Event::Tick { elapsed: now, load: &engine.context.tallies[0] })?;
-            if engine.entries.iter().any(|entry| entry.client.silence(now) > route.timeout) {
-                return Err(rpc::Error::Silent(route.timeout).into());
-            }
+            engine.entries.iter().try_for_each(|entry| entry.client.check_silence(now))?;
         }
     }
     let started = SystemTime::now() - engine.start.elapsed();
@@ -106,7 +104,8 @@ impl<'a> Engine<'a> {
         let (poller, mut entries, mut tallies) = (Poller::new()?, Vec::new(), Vec::new());
         for Group { name, is_bystander, clients } in groups {
             for (profile, script) in clients {
-                let route = Route { source: own_address(route, entries.len()), ..route };
+                let source = own_address(route, entries.len()).filter(|_| profile.has_own_address);
+                let route = Route { source, ..route };
                 let client = Client::connect(route, profile, script, tallies.len())?;
                 let interest = client.interest(Duration::ZERO);
                 poller.watch(&client.link, entries.len(), interest)?;
@@ -211,7 +210,6 @@ impl<'a> Engine<'a> {
     }
 }
 
-/// On IPv4 loopback each client calls from its own address, as separate machines would.
 fn own_address(route: Route, index: usize) -> Option<IpAddr> {
     let is_loopback = route.server.is_ipv4() && route.server.ip().is_loopback();
     is_loopback.then(|| Ipv4Addr::from_bits(Ipv4Addr::LOCALHOST.to_bits() + index as u32).into())

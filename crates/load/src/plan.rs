@@ -32,6 +32,10 @@ pub struct Profile {
     /// Whether it abandons its unanswered calls when time is up. Against a server that has
     /// collapsed, waiting for them can take minutes.
     pub gives_up: bool,
+    /// On IPv4 loopback, whether it calls from an address of its own, as a separate machine would.
+    pub has_own_address: bool,
+    /// How much longer than the route's timeout it may go without a reply.
+    pub extra_timeout: Duration,
 }
 
 /// How a client reads its replies.
@@ -54,6 +58,8 @@ impl Profile {
             retry: RetryPolicy::default(),
             reading: Reading::Prompt,
             gives_up: false,
+            has_own_address: true,
+            extra_timeout: Duration::ZERO,
         }
     }
 

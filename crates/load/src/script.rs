@@ -111,7 +111,11 @@ pub fn database(layout: Layout) -> impl Fn(u32) -> Script {
 /// Someone who only wants 500 GETATTRs a second. It has slots to spare and no window, so that one
 /// late reply does not keep the calls after it from being sent and measured.
 pub fn light_client(transport: Transport) -> Group {
-    let steps = [Step::Pace(LIGHT_INTERVAL), Step::Call(Request::GetAttr(FileIndex(0)))];
+    light_client_of(FileIndex(0), transport)
+}
+
+pub fn light_client_of(file: FileIndex, transport: Transport) -> Group {
+    let steps = [Step::Pace(LIGHT_INTERVAL), Step::Call(Request::GetAttr(file))];
     let mut profile = Profile::new(transport, 16);
     profile.retry.has_window = false;
     Group::bystander("light", profile, Box::new(steps.into_iter().cycle()))

@@ -110,6 +110,16 @@ impl Session {
         )
     }
 
+    /// Makes a file in another export of the server, and gives it the next index. It is left there.
+    pub fn add_file_of(&mut self, path: &[u8]) -> Result<(), Error> {
+        let target = Target { path: path.to_vec(), ..self.target.clone() };
+        let mut other = Self::open(target, self.console.clone())?;
+        other.cleans_up = false;
+        other.create_files(1)?;
+        self.folder.files.append(&mut other.folder.files);
+        Ok(())
+    }
+
     /// Works in the export's folder `name` from now on. Tidying up removes only names that calls
     /// have created, so after listings it removes nothing there.
     pub fn move_to_existing(&mut self, name: &str, files: u32) -> Result<(), Error> {

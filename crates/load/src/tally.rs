@@ -153,6 +153,10 @@ impl Measurement {
         &self.groups[0]
     }
 
+    pub fn group(&self, name: &str) -> Option<&Tally> {
+        self.groups.iter().find(|group| group.name == name)
+    }
+
     pub fn per_second(&self, amount: u64) -> f64 {
         amount as f64 / self.elapsed.as_secs_f64()
     }

@@ -17,6 +17,7 @@ use super::model::{Modelled, Timing};
 use super::report::Run;
 
 const EXPORT: &str = "/bench";
+const OTHER_EXPORT: &str = "/other";
 const MEMORY_LIMIT: u64 = 2 << 30;
 
 /// Where a server of our own keeps its files.
@@ -35,13 +36,15 @@ pub(super) struct Setup {
     pub(super) pacing: PacingConfig,
     pub(super) write_back: WriteBackConfig,
     pub(super) has_drc: bool,
+    /// The model behind a second export.
+    pub(super) other_export: Option<Arc<dyn Timing>>,
 }
 
 impl Setup {
     /// Every feature on, as `pacenfs serve` has them.
     pub(super) fn new(storage: Storage) -> Self {
         let (pacing, write_back) = Default::default();
-        Self { storage, pacing, write_back, has_drc: true }
+        Self { storage, pacing, write_back, has_drc: true, other_export: None }
     }
 }
 
@@ -116,32 +119,45 @@ impl Rig {
         self.own.as_ref().map(|own| own.server.stats())
     }
 
+    /// Makes a file in the [other export](Setup::other_export), and gives it the next index.
+    pub(super) fn add_file_of_other_export(&mut self) -> Result<(), Error> {
+        self.session.add_file_of(OTHER_EXPORT.as_bytes())
+    }
+
     /// A run whose every call must succeed.
     pub(super) fn run(&mut self, label: &str, plan: Plan) -> Result<Run, Error> {
         self.run_watching(label, plan, |_| {})
     }
 
-    /// The same, showing `watch` a server of our own ten times a second. If any client uses UDP,
-    /// the figures have the drops of the server's socket, with the opening volley's apart.
+    /// The same, showing `watch` a server of our own ten times a second.
     pub(super) fn run_watching(
         &mut self,
         label: &str,
         plan: Plan,
         mut watch: impl FnMut(&Server),
     ) -> Result<Run, Error> {
+        let run = self.measure(label, plan, |_, server| watch(server))?;
+        run.measurement.first_fault().map_or(Ok(run), |fault| Err(fault.into()))
+    }
+
+    /// A run whose calls may fail. `watch` is also told its age. If any client uses UDP, the
+    /// figures have the drops of the server's socket, with the opening volley's apart.
+    pub(super) fn measure(
+        &mut self,
+        label: &str,
+        plan: Plan,
+        mut watch: impl FnMut(Duration, &Server),
+    ) -> Result<Run, Error> {
         let mut clients = plan.groups.iter().flat_map(|group| &group.clients);
         let uses_udp = clients.any(|(profile, _)| profile.transport == Transport::Udp);
         let drops = || uses_udp.then(|| kernel::socket_drops(self.address)).flatten();
         let own = self.own.as_ref();
-        own.and_then(|own| own.model.as_ref()).inspect(|model| model.engage());
+        own.iter().flat_map(|own| &own.models).for_each(|model| model.engage());
         let (before, mut opened) = (drops(), None);
         let measurement = self.session.run(label, plan, |event| match event {
             Event::Opened => opened = drops(),
-            Event::Tick { .. } => _ = own.inspect(|own| watch(&own.server)),
+            Event::Tick { elapsed, .. } => _ = own.inspect(|own| watch(elapsed, &own.server)),
         })?;
-        if let Some(fault) = measurement.first_fault() {
-            return Err(fault.into());
-        }
         let between = |from: Option<u64>, to: Option<u64>| Some(to?.saturating_sub(from?) as f64);
         Ok(Run::new(label, measurement)
             .with("opening_drops", between(before, opened))
@@ -152,7 +168,7 @@ impl Rig {
 /// Its fields are dropped in order: the server stops, its threads end, and its files go.
 struct OwnServer {
     server: Server,
-    model: Option<Arc<Modelled>>,
+    models: Vec<Arc<Modelled>>,
     _runtime: Runtime,
     _dir: Option<TempDir>,
 }
@@ -161,13 +177,14 @@ impl OwnServer {
     fn start(setup: Setup, site: &Site) -> Result<Self, Error> {
         let runtime = Runtime::new().doing("start a server")?;
         let entered = runtime.enter();
-        let (mut dir, mut model) = (None, None);
+        let (mut dir, mut models) = (None, Vec::new());
+        let mut modelled = |path, timing| {
+            let store = Arc::new(Modelled::new(MemoryStore::new(MEMORY_LIMIT), timing));
+            Export::shared(path, models.push_mut(store).clone() as Arc<dyn Store>)
+        };
         let export = match setup.storage {
             Storage::Memory => Export::new(EXPORT, MemoryStore::new(MEMORY_LIMIT)),
-            Storage::Model(timing) => {
-                let store = Arc::new(Modelled::new(MemoryStore::new(MEMORY_LIMIT), timing));
-                Export::shared(EXPORT, model.insert(store).clone() as Arc<dyn Store>)
-            }
+            Storage::Model(timing) => modelled(EXPORT, timing),
             Storage::Disk => {
                 let action = format!("keep files under {} (see --dir)", site.dir.display());
                 let made = TempDir::with_prefix_in("pacenfs-bench-", &site.dir).doing(&action)?;
@@ -179,12 +196,15 @@ impl OwnServer {
         };
         let builder = Server::builder()
             .listen((Ipv4Addr::LOCALHOST, 0).into())
-            .export(export.allow(Clients::local(), Rule::default().squash(Squash::None)))
             .pacing(setup.pacing)
             .write_back(setup.write_back);
+        let other = setup.other_export.map(|timing| modelled(OTHER_EXPORT, timing));
+        let builder = std::iter::once(export).chain(other).fold(builder, |builder, export| {
+            builder.export(export.allow(Clients::local(), Rule::default().squash(Squash::None)))
+        });
         let builder = if setup.has_drc { builder } else { builder.drc_entries(0) };
         drop(entered);
         let server = runtime.block_on(builder.start()).doing("start a server")?;
-        Ok(Self { server, model, _runtime: runtime, _dir: dir })
+        Ok(Self { server, models, _runtime: runtime, _dir: dir })
     }
 }

@@ -147,7 +147,7 @@ fn median<T>(mut items: Vec<T>, key: impl Fn(&T) -> f64) -> Option<T> {
 }
 
 pub(super) fn light_p99_millis(run: &Run) -> f64 {
-    let light = run.measurement.groups.iter().find(|group| group.name == "light");
+    let light = run.measurement.group("light");
     light.map_or(f64::NAN, |light| light.millis(Procedure::GetAttr, 0.99))
 }
 

@@ -8,6 +8,7 @@ mod flood;
 mod lab;
 mod overhead;
 mod resend;
+mod stuck;
 mod writers;
 
 use std::fmt;
@@ -36,6 +37,8 @@ pub(super) enum Scenario {
     Fairness,
     /// A client that ignores replies takes the server's memory and its store
     Flood,
+    /// Calls that hang in one file hold up other files and other exports
+    Stuck,
     /// What pacing costs when there is no pressure
     Overhead,
 }
@@ -55,6 +58,7 @@ impl Scenario {
             Self::Commit => commit::PARTS,
             Self::Fairness => fairness::PARTS,
             Self::Flood => flood::PARTS,
+            Self::Stuck => stuck::PARTS,
             Self::Overhead => overhead::PARTS,
         }
     }
@@ -111,6 +115,9 @@ impl ScenarioArgs {
         if has_url && (self.strict || !self.variants.is_empty()) {
             let problem = "--variant and --strict need its own server, and cannot go with a URL";
             return Err(Failure::usage(problem));
+        }
+        if has_url && scenario == Scenario::Stuck {
+            return Err(Failure::usage("stuck hangs a store of its own, and cannot go with a URL"));
         }
         let parts = scenario.parts().iter().map(|part| part.0).collect();
         for (kind, given, known) in
