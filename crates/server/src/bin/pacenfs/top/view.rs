@@ -230,6 +230,10 @@ mod tests {
                 "clients": [{
                     "address": "::1", "calls": whole(), "read_bytes": whole(), "written_bytes": whole(),
                 }],
+                "stuck": [{
+                    "export": name, "calls": whole(), "seconds": real(), "file_count": whole(),
+                    "files": [{ "inode": whole(), "calls": whole(), "seconds": real() }],
+                }],
                 "drc": { "changes": {
                     "hits": whole(), "misses": whole(), "merges": whole(), "refusals": whole(),
                     "evictions": whole(), "eviction_age_seconds": real(),
