@@ -28,6 +28,9 @@ const MAX_RESYNC: Duration = Duration::from_millis(30);
 const AFTER_OVERFLOW: Duration = Duration::from_millis(100);
 const WHILE_HELD: Duration = Duration::from_millis(500);
 
+/// A client that has been silent this long begins again with a burst.
+const IDLE: Duration = Duration::from_secs(1);
+
 /// A client whose credit takes no more buffer than this is light, and is never held.
 const LIGHT: usize = 8 << 10;
 
@@ -70,7 +73,7 @@ pub(super) struct Credit {
     calls: usize,
     bytes: usize,
     last_reply: Instant,
-    last_call: Instant,
+    last_call: Option<Instant>,
     newest: Xid,
     /// How many calls in a row were older than that.
     resends: u8,
@@ -88,7 +91,7 @@ impl Credit {
             calls: 0,
             bytes: 0,
             last_reply: now,
-            last_call: now,
+            last_call: None,
             newest: Xid(0),
             resends: MAX_RESENDS,
             is_heavy: false,
@@ -109,6 +112,10 @@ impl Credit {
 
     pub fn is_resyncing(&self) -> bool {
         self.is_resyncing
+    }
+
+    fn silence(&self, now: Instant) -> Duration {
+        self.last_call.map_or(Duration::MAX, |last| now - last)
     }
 }
 
@@ -156,9 +163,19 @@ impl CreditPool {
         self.granted += bytes;
     }
 
+    /// Begins a resync if a call of `bytes` may be the first of a burst that fills a small buffer.
+    /// A reply would then bring one more call, for which there is no room.
+    pub fn await_burst(&self, client: &mut Credit, bytes: usize, now: Instant) -> bool {
+        let is_first = self.max_budget < MAX_BUDGET && bytes > LIGHT && client.silence(now) >= IDLE;
+        if is_first {
+            (client.resync_began, client.is_resyncing) = (now, true);
+        }
+        is_first
+    }
+
     /// A call that takes `bytes` of the buffer has come from `client`.
     pub fn consume(&mut self, client: &mut Credit, xid: Xid, bytes: usize, now: Instant) {
-        client.last_call = now;
+        client.last_call = Some(now);
         client.is_heavy |= bytes > LIGHT;
         self.batch += bytes;
         let is_resend = client.newest.0.wrapping_sub(xid.0) < RESEND_DISTANCE;
@@ -195,7 +212,7 @@ impl CreditPool {
             std::mem::take(&mut client.is_held),
         );
         if client.is_resyncing {
-            let is_quiet = client.is_empty() && since_resync.min(now - client.last_call) >= QUIET;
+            let is_quiet = client.is_empty() && since_resync.min(client.silence(now)) >= QUIET;
             client.is_resyncing = !is_quiet && since_resync < MAX_RESYNC;
         } else if is_heavy && self.overflowed && since_resync >= AFTER_OVERFLOW
             || is_held && since_resync >= WHILE_HELD

@@ -175,6 +175,12 @@ impl<C, R> Senders<C, R> {
             ledger.credits.note_uncredited();
             return None;
         }
+        if ledger.config.mode == PacingMode::Adaptive
+            && ledger.credits.await_burst(&mut sender.credit, footprint(message_len), now)
+        {
+            ledger.list(sender, from);
+            self.resyncing = true;
+        }
         ledger.credits.consume(&mut sender.credit, xid, footprint(message_len), now);
         if reply_len >= LARGE_REPLY
             && let Some(reply) = ledger.history.take_lost(from, xid, now)
@@ -343,6 +349,12 @@ impl<C, R> Ledger<C, R> {
         }
     }
 
+    fn list(&mut self, sender: &mut Sender<C, R>, from: SocketAddr) {
+        if !std::mem::replace(&mut sender.listed, true) {
+            self.credited.push(from);
+        }
+    }
+
     fn review(&mut self, sender: &mut Sender<C, R>, now: Instant) {
         let was_resyncing = sender.credit.is_resyncing();
         self.credits.review(&mut sender.credit, now);
@@ -386,9 +398,8 @@ impl<C, R> Ledger<C, R> {
                 self.history.remember(from, xid, sent);
             }
         }
-        if !sender.listed && !sender.credit.is_empty() {
-            sender.listed = true;
-            self.credited.push(from);
+        if !sender.credit.is_empty() {
+            self.list(sender, from);
         }
         self.counts.held += u64::from(now > since);
         sender.window = if now - since > LONG_HOLD {

@@ -31,6 +31,23 @@ fn a_flood_from_many_ports_leaves_room_for_others() {
 }
 
 #[test]
+fn on_a_small_socket_a_writers_first_call_waits_for_the_rest_of_its_burst() {
+    for (capacity, len, waits) in
+        [(SMALL_BUFFER, 4 * KIB, true), (SMALL_BUFFER, 200, false), (32 << 20, 32 * KIB, false)]
+    {
+        let now = Instant::now();
+        let mut senders = Senders::<(), ()>::new(&PacingConfig::default(), capacity, now);
+        let ticket = senders.admit(demand(address(1, 1), 1, len), now).unwrap();
+        senders.start(ticket, ());
+        let wake = senders.release(now);
+        assert_eq!(senders.next_to_start().is_none(), waits);
+        assert_eq!(wake, waits.then_some(now + 2 * MILLISECOND));
+        senders.release(now + 2 * MILLISECOND);
+        assert_eq!(senders.next_to_start().is_some(), waits);
+    }
+}
+
+#[test]
 fn the_longest_queues_of_an_address_are_shed_and_not_its_newcomer() {
     let now = Instant::now();
     let mut senders = Senders::<(), ()>::new(&PacingConfig::default(), SMALL_BUFFER, now);
