@@ -154,11 +154,12 @@ fn a_burst_at_a_stalled_store_overflows_the_socket_only_with_pacing_off() {
             Paced::new(|config| (config.mode, config.socket_buffer) = (mode, Some(212_992)));
         let (client, data) = (paced.client(2, Transport::Udp), pattern(8 * KIB));
         let gate = paced.spy.hold(Op::Write);
+        let writes_seen = || paced.server.stats().drc.writes.misses;
         for _ in 0..100 {
-            let before = paced.stats().udp_bytes;
+            let before = writes_seen();
             client.start(&paced.file.write(0, &data, Stable::Unstable));
             if mode == PacingMode::Adaptive {
-                wait_until("the server has taken the call in", || paced.stats().udp_bytes > before);
+                wait_until("the server has taken the call in", || writes_seen() > before);
             }
         }
         if mode == PacingMode::Off {
