@@ -79,11 +79,12 @@ fn clients_that_do_not_read_keep_out_no_one() {
     write_and_read(&server.client(Tcp), file);
 }
 
+/// The fallbacks for other systems cannot see a send queue.
 #[cfg(target_os = "linux")]
 mod in_the_kernel {
     use std::net::Shutdown;
 
-    use support::wait_until;
+    use support::{IS_PORTABLE, wait_until};
 
     use super::*;
 
@@ -102,6 +103,9 @@ mod in_the_kernel {
 
     #[test]
     fn unread_replies_stay_within_the_bound() {
+        if IS_PORTABLE {
+            return;
+        }
         let (server, file) = serving(Duration::from_secs(3600));
         let _crowd: Vec<_> = (0..100).map(|_| not_reading(&server, file, 12)).collect();
         wait_until("some have had their turn", || {
@@ -112,6 +116,9 @@ mod in_the_kernel {
 
     #[test]
     fn an_unread_reply_is_thrown_away_at_the_stall_timeout() {
+        if IS_PORTABLE {
+            return;
+        }
         for has_closed_its_side in [false, true] {
             let (server, file) = serving(Duration::from_secs(1));
             let client = not_reading(&server, file, 1);
@@ -126,6 +133,9 @@ mod in_the_kernel {
 
     #[test]
     fn a_client_that_goes_away_with_replies_unread_frees_their_memory() {
+        if IS_PORTABLE {
+            return;
+        }
         let (server, file) = serving(Duration::from_secs(3600));
         let client = not_reading(&server, file, 1);
         client.wire().socket().shutdown(Shutdown::Write).unwrap();
