@@ -22,7 +22,7 @@ use pacenfs_xdr::nfs::{
 
 pub(super) use self::error::ERRORS;
 use self::error::{Error, Failure};
-use crate::export::Undecided;
+use crate::export::{Account, Undecided};
 use crate::rpc::{
     self, Access, Class, Description, Fault, Plan, Program, Request, Results, Subject, Topic,
 };
@@ -69,7 +69,7 @@ impl Program for Nfs {
                 Box::pin($procedure(request, request.decode()?)).await.unwrap_or_else(Results::from)
             };
         }
-        Ok(match request.procedure()? {
+        let mut results = match request.procedure()? {
             Procedure::Null => Results::new(&()),
             Procedure::GetAttr => run!(attributes::get),
             Procedure::Lookup => run!(namespace::lookup),
@@ -92,7 +92,11 @@ impl Program for Nfs {
             | Procedure::RmDir
             | Procedure::Rename
             | Procedure::Link) => Box::pin(once::serve(request, change)).await?,
-        })
+        };
+        // A connection that has ended has no owner. Its resend on a new one must be judged afresh.
+        results.asks_for_retry |= results.status == error::Error::Access as u32
+            && request.client.account == Account::Unknown;
+        Ok(results)
     }
 
     fn try_later(&self, request: &Request<'_>) -> Result<Results, Fault> {
