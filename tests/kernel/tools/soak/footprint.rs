@@ -54,7 +54,9 @@ impl fmt::Display for Footprint {
 pub fn files_and_sockets(pid: u32) -> usize {
     let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).expect("read /proc");
     let targets = descriptors.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
-    targets.filter(|target| target.as_os_str() != "anon_inode:[io_uring]").count()
+    // The server opens these only after it has announced itself, and keeps them.
+    let lasting = ["anon_inode:[io_uring]", "anon_inode:inotify", "mountinfo", "replies"];
+    targets.filter(|target| !lasting.iter().any(|name| target.ends_with(name))).count()
 }
 
 /// A server from its start to its kill: the medians of the middle and the last third.
