@@ -2,6 +2,7 @@
 
 use pacenfs_xdr::Encode;
 use pacenfs_xdr::nfs::Status;
+use pacenfs_xdr::nfs::{Attr, Linked, Procedure, Renamed, Wcc};
 
 use crate::export::{Refusal, Refused};
 use crate::rpc::Results;
@@ -71,6 +72,25 @@ impl<F: Encode> From<Failure<F>> for Results {
         let mut results = Self::error(error as u32, &body);
         results.asks_for_retry = error == Error::Jukebox;
         results
+    }
+}
+
+/// The reply that `procedure` gives for `error`, with no attributes. NULL cannot fail.
+pub(super) fn failure(procedure: Procedure, error: Error) -> Results {
+    use Procedure as P;
+    fn bare<F: Default + Encode>(error: Error) -> Results {
+        Failure::<F>::from(error).into()
+    }
+    match procedure {
+        P::Null => Results::new(&()),
+        P::GetAttr => bare::<()>(error),
+        P::Lookup | P::Access | P::ReadLink | P::Read => bare::<Option<Attr>>(error),
+        P::ReadDir | P::ReadDirPlus => bare::<Option<Attr>>(error),
+        P::FsStat | P::FsInfo | P::PathConf => bare::<Option<Attr>>(error),
+        P::SetAttr | P::Write | P::Commit | P::Remove | P::RmDir => bare::<Wcc>(error),
+        P::Create | P::MkDir | P::Symlink | P::MkNod => bare::<Wcc>(error),
+        P::Rename => bare::<Renamed>(error),
+        P::Link => bare::<Linked>(error),
     }
 }
 

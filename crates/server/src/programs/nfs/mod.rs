@@ -14,14 +14,13 @@ mod object;
 mod once;
 mod permission;
 
-use pacenfs_xdr::Encode;
 use pacenfs_xdr::nfs::{
-    Attr, CommitArgs, DirOp, Handle, Linked, PROGRAM, Procedure, ReadArgs, ReadDirArgs,
-    ReadDirPlusArgs, Renamed, Stable, VERSION, Wcc, WriteArgs,
+    CommitArgs, DirOp, Handle, PROGRAM, Procedure, ReadArgs, ReadDirArgs, ReadDirPlusArgs, Stable,
+    VERSION, WriteArgs,
 };
 
 pub(super) use self::error::ERRORS;
-use self::error::{Error, Failure};
+use self::error::{Error, failure};
 use crate::export::{Account, Undecided};
 use crate::rpc::{
     self, Access, Class, Description, Fault, Plan, Program, Request, Results, Subject, Topic,
@@ -94,27 +93,13 @@ impl Program for Nfs {
             | Procedure::Link) => Box::pin(once::serve(request, change)).await?,
         };
         // A connection that has ended has no owner. Its resend on a new one must be judged afresh.
-        results.asks_for_retry |= results.status == error::Error::Access as u32
-            && request.client.account == Account::Unknown;
+        results.asks_for_retry |=
+            results.status == Error::Access as u32 && request.client.account == Account::Unknown;
         Ok(results)
     }
 
     fn try_later(&self, request: &Request<'_>) -> Result<Results, Fault> {
-        use Procedure as P;
-        fn jukebox<F: Default + Encode>() -> Results {
-            Failure::<F>::from(Error::Jukebox).into()
-        }
-        Ok(match request.procedure()? {
-            P::Null => Results::new(&()),
-            P::GetAttr => jukebox::<()>(),
-            P::Lookup | P::Access | P::ReadLink | P::Read => jukebox::<Option<Attr>>(),
-            P::ReadDir | P::ReadDirPlus => jukebox::<Option<Attr>>(),
-            P::FsStat | P::FsInfo | P::PathConf => jukebox::<Option<Attr>>(),
-            P::SetAttr | P::Write | P::Commit | P::Remove | P::RmDir => jukebox::<Wcc>(),
-            P::Create | P::MkDir | P::Symlink | P::MkNod => jukebox::<Wcc>(),
-            P::Rename => jukebox::<Renamed>(),
-            P::Link => jukebox::<Linked>(),
-        })
+        Ok(failure(request.procedure()?, Error::Jukebox))
     }
 
     fn subject<'a>(&self, request: &Request<'a>) -> Subject<'a> {

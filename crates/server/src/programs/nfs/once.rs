@@ -8,14 +8,14 @@ use std::hash::Hasher;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use pacenfs_xdr::Decode;
 use pacenfs_xdr::nfs::{
     Attr, CreateArgs, CreateHow, Created, DirOp, Handle, LinkArgs, Linked, Procedure, RenameArgs,
     Renamed, Wcc,
 };
-use pacenfs_xdr::{Decode, Encode};
 use siphasher::sip::SipHasher13;
 
-use super::error::{Error, Failure};
+use super::error::{Error, failure};
 use super::object::Object;
 use super::{attributes, create, judge, namespace};
 use crate::export::journal::{CallKey, Lasting, Past};
@@ -124,17 +124,6 @@ fn name_key(at: DirOp<'_>) -> u64 {
         folded.filter(|it| !matches!(it, '.' | ' ')).for_each(|it| hasher.write_u32(it.into()));
     }
     hasher.finish()
-}
-
-fn failure(procedure: Procedure, error: Error) -> Results {
-    fn bare<F: Default + Encode>(error: Error) -> Results {
-        Failure { error, body: F::default() }.into()
-    }
-    match procedure {
-        Procedure::Rename => bare::<Renamed>(error),
-        Procedure::Link => bare::<Linked>(error),
-        _ => bare::<Wcc>(error),
-    }
 }
 
 /// A call that an earlier server has run.
