@@ -21,6 +21,7 @@ mod config;
 mod create;
 mod data;
 mod durable;
+mod elusive;
 mod entrances;
 mod id_table;
 mod index;

@@ -20,6 +20,7 @@ use rustix::fs::FileType;
 use super::backend::Backend;
 use super::borders::Borders;
 use super::clock::has_settled;
+use super::elusive::Elusive;
 use super::entrances::Entrance;
 use super::index::Worth;
 use super::reached::{Reached, leads_nowhere, worth};
@@ -28,9 +29,6 @@ use super::volume::{Key, Volume};
 use super::wanted::{Verdict, Wanted};
 
 const BATCH_BYTES: usize = 64 << 10;
-/// A busy export never holds still. A pass in random order misses what keeps moving about one time
-/// in three, so nothing dodges this many.
-const PASSES: usize = 24;
 /// After the first pass, so that a file that is gone is stale within a minute.
 const TIME_LIMIT: Duration = Duration::from_secs(20);
 const LEAST_PASSES: usize = 4;
@@ -58,9 +56,7 @@ pub(super) struct Walk<'a, 'b> {
     is_underneath: bool,
     /// Whether this pass has found anything changed.
     saw_change: bool,
-    elusive: HashSet<Key>,
-    /// Whether this pass has added to them.
-    was_eluded: bool,
+    elusive: Elusive,
     /// Whether to go on when nobody waits. After a restart, other calls are about to miss too.
     is_filling_index: bool,
     /// Whether to go everywhere, whoever waits.
@@ -101,8 +97,7 @@ impl<'a, 'b> Walk<'a, 'b> {
             sweeps: 0,
             is_underneath: false,
             saw_change: false,
-            elusive: HashSet::default(),
-            was_eluded: false,
+            elusive: Elusive::default(),
             is_filling_index: fill_index,
             trouble: None,
         }
@@ -112,22 +107,22 @@ impl<'a, 'b> Walk<'a, 'b> {
     pub(super) fn run(mut self) -> Verdict {
         self.make_pass();
         self.is_filling_index = false;
-        let (started, mut whole_passes) = (Instant::now(), 0);
+        let started = Instant::now();
+        // A busy export never holds still.
         while self.saw_change
             && !self.is_needless()
-            && whole_passes < PASSES
+            && !self.elusive.is_settled(self.pass)
             && (self.pass < LEAST_PASSES || started.elapsed() < TIME_LIMIT)
         {
             self.make_pass();
-            whole_passes += usize::from(!self.was_eluded);
         }
-        // Those that no longer showed up were removed.
-        self.elusive.retain(|key| whole_passes < PASSES && !self.listed.contains_key(key));
-        let error = self.trouble.or(self.missed_entrance.then_some(Error::TryLater));
+        let elusive = if self.saw_change { self.elusive } else { Elusive::default() };
+        let is_incomplete = self.missed_entrance || elusive.any_moves(self.pass);
+        let error = self.trouble.or(is_incomplete.then_some(Error::TryLater));
         let error = error.unwrap_or(Error::Stale);
         Verdict {
             error: if self.backend.is_closing() { Error::TryLater } else { error },
-            elusive: if self.saw_change { self.elusive } else { HashSet::default() },
+            elusive: elusive.suspects(self.pass),
             met: self.met,
         }
     }
@@ -138,7 +133,7 @@ impl<'a, 'b> Walk<'a, 'b> {
     }
 
     fn make_pass(&mut self) {
-        (self.pass, self.saw_change, self.was_eluded) = (self.pass + 1, false, false);
+        (self.pass, self.saw_change) = (self.pass + 1, false);
         self.wanted.drop_departed();
         self.sweep_mounts();
         if self.is_on_root() && (!self.wanted.is_empty() || self.is_census) {
@@ -265,8 +260,7 @@ impl<'a, 'b> Walk<'a, 'b> {
     fn note_miss(&mut self, child: &Child) {
         self.saw_change = true;
         if !self.listed.contains_key(&child.key) {
-            self.elusive.insert(child.key);
-            self.was_eluded = true;
+            self.elusive.saw(child.key, self.pass);
         }
     }
 
@@ -296,6 +290,7 @@ impl<'a, 'b> Walk<'a, 'b> {
         listed.last_sweep = self.sweeps;
         let mut unvisited = listed.children.clone();
         self.listed.insert(key, listed);
+        self.elusive.caught(key);
         fastrand::shuffle(&mut unvisited);
         // Those that were never read go first, before they can move on.
         unvisited.sort_by_key(|child| !self.listed.contains_key(&child.key));
