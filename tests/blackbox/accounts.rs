@@ -4,9 +4,10 @@ use std::fs;
 use std::net::SocketAddr;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 
-use pacenfs_xdr::nfs::Status;
+use pacenfs_xdr::nfs::{MkDirArgs, Status};
 use pacenfs_xdr::nlm::{self, Lock, LockArgs};
 use pacenfs_xdr::{Opaque, mount};
+use rustix::process::Signal;
 use support::Transport::{Tcp, Udp};
 use support::*;
 
@@ -153,6 +154,31 @@ fn a_refused_port_is_logged_with_the_remedy() {
         let names_remedy = |line: &str| line.contains(refusal) && line.contains("--insecure");
         wait_until("the remedy is logged", || server.stderr().lines().any(names_remedy));
     }
+}
+
+/// Sends a MKDIR from a socket that is closed before the server looks who owns it, and again from
+/// the same port.
+fn resend_of_an_orphan(rules: &str, transport: Transport) -> Result<(), Status> {
+    let (_site, mut server) = serve(&format!("{A}{rules}"));
+    let (other, from) = (server.client(transport), ([127, 0, 19, 4], 0).into());
+    let root = other.mount("/a").unwrap();
+    server.signal(Signal::STOP);
+    let nfs = Client::connect_from(from, server.addr(), transport);
+    let call = nfs.start(&MkDirArgs { at: root.at("dir"), attr: mode(0o755) });
+    let source = nfs.abort();
+    server.signal(Signal::CONT);
+    (0..20).for_each(|_| server.client(transport).null());
+    Client::connect_from(source, server.addr(), transport).exchange(&call).status()
+}
+
+#[test]
+fn a_call_whose_socket_had_gone_does_not_spoil_its_resend() {
+    for transport in Transport::BOTH {
+        assert_eq!(resend_of_an_orphan("allow = '*'", transport), Ok(()), "{transport:?}");
+    }
+    let others_read = "[[export.allow]]\nclients = 'local'\n\
+                       [[export.allow]]\nclients = '*'\nread_only = true";
+    assert_eq!(resend_of_an_orphan(others_read, Tcp), Ok(()));
 }
 
 #[test]

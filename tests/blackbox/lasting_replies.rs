@@ -14,6 +14,7 @@ use support::*;
 
 use crate::changes::{Change, Files};
 use crate::config_support::Site;
+use crate::new_ports::park;
 use crate::site::MEMORY_LIMIT;
 
 const CONFIG: &str =
@@ -148,9 +149,9 @@ fn a_second_server_leaves_the_first_ones_replies_alone() {
 }
 
 /// Keeps its own handle key, so that a server need not wait for the state directory.
-struct Keyed(LocalStore);
+struct Keyed<S>(S);
 
-impl Wrapper for Keyed {
+impl<S: Store> Wrapper for Keyed<S> {
     fn inner(&self) -> &dyn Store {
         &self.0
     }
@@ -163,8 +164,81 @@ impl Wrapper for Keyed {
 }
 
 #[test]
+fn a_reply_that_went_to_a_new_port_stays_with_that_port_after_a_restart() {
+    let [dir, state] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let serve = || {
+        let spy = Spy::new(LocalStore::open(&dir).unwrap());
+        (TestServer::start(builder().export(export(spy.clone()).state_dir(state.path()))), spy)
+    };
+    let (server, spy) = serve();
+    let source = ([127, 0, 19, 3], 0).into();
+    let [nfs, moved] = [(); 2].map(|()| Client::connect_from(source, server.addr(), Tcp));
+    let (root, gate) = (nfs.mount(EXPORT).unwrap(), spy.hold(Op::Create));
+    let call = nfs.start(&MkDirArgs { at: root.at("dir"), attr: mode(0o755) });
+    gate.wait_for(1);
+    let first_port = nfs.abort();
+    park(&server, &moved, &call);
+    gate.release();
+    let reply = moved.reply_to(&call);
+    assert_eq!(reply.status(), Ok(()));
+
+    let moved = moved.abort();
+    server.shutdown();
+    drop(spy);
+    let (server, _) = serve();
+    let resend = |source| Client::connect_from(source, server.addr(), Tcp).exchange(&call);
+    assert_eq!((resend(first_port).status(), resend(moved)), (Err(Status::Exist), reply));
+}
+
+#[test]
+fn a_change_runs_again_in_a_store_that_the_restart_emptied() {
+    let state = tempfile::tempdir().unwrap();
+    let serve = || {
+        let store = Keyed(MemoryStore::new(MEMORY_LIMIT));
+        TestServer::start(builder().export(export(store).state_dir(state.path())))
+    };
+    let server = serve();
+    let (nfs, root) = server.mounted(Tcp);
+    let (call, _) = mkdir(&nfs, root, "lost");
+    server.shutdown();
+    let server = serve();
+    let nfs = follow(nfs, server.addr());
+    assert_eq!(nfs.exchange(&call).status(), Ok(()));
+    assert!(nfs.lookup(root, "lost").is_ok());
+}
+
+#[test]
+fn a_directory_that_was_made_anew_has_no_replies() {
+    let site = Site::new(Account::current(), CONFIG);
+    let mut server = site.serve(&[]);
+    let (nfs, root) = connect(&server, Tcp);
+    let (call, _) = mkdir(&nfs, root, "lost");
+    stop(&mut server);
+    fs::rename(site.path("a"), site.path("former")).unwrap();
+    site.add_directory("a");
+    let server = site.serve(&[]);
+    assert_eq!(follow(nfs, server.addr()).exchange(&call).status(), Err(Status::Stale));
+}
+
+/// Keeps what has been committed, but is not a directory.
+struct Persistent(MemoryStore);
+
+impl Wrapper for Persistent {
+    fn inner(&self) -> &dyn Store {
+        &self.0
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        let mut capabilities = self.inner().capabilities();
+        capabilities.persistent = true;
+        capabilities
+    }
+}
+
+#[test]
 fn an_unsynced_change_to_a_store_that_may_lose_it_runs_again() {
-    let (store, state) = (Arc::new(MemoryStore::new(MEMORY_LIMIT)), tempfile::tempdir().unwrap());
+    let store = Arc::new(Persistent(MemoryStore::new(MEMORY_LIMIT)));
+    let state = tempfile::tempdir().unwrap();
     let serve = || {
         let rule = pacenfs::Rule::default().sync(false);
         let export = pacenfs::Export::new(EXPORT, Arc::clone(&store)).state_dir(state.path());

@@ -39,6 +39,7 @@ mod mount;
 mod mount_hook;
 mod names;
 mod nesting;
+mod new_ports;
 mod nfsserve_adapter;
 mod observe;
 mod observe_logs;

@@ -119,7 +119,7 @@ fn other_procedures_merge_while_running_and_run_afresh_afterwards() {
     });
 }
 
-fn spied_on_tcp() -> (TestServer, Spy) {
+pub fn spied_on_tcp() -> (TestServer, Spy) {
     let spy = Spy::new(MemoryStore::new(MEMORY_LIMIT));
     (TestServer::of(spy.clone()), spy)
 }
@@ -273,102 +273,5 @@ fn without_the_cache_a_resent_remove_fails() {
         let remove = nfs.prepare(&RemoveArgs { what: root.at("file") });
         assert_eq!(nfs.exchange(&remove).status(), Ok(()));
         assert_eq!(nfs.exchange(&remove).status(), Err(Status::NoEnt));
-    }
-}
-
-/// How a client leaves its connection.
-#[derive(Clone, Copy, Debug)]
-enum Leaving {
-    Reset,
-    Close,
-}
-
-impl Leaving {
-    fn leave(self, nfs: Client) -> std::net::SocketAddr {
-        let source = nfs.wire().source();
-        match self {
-            Self::Reset => nfs.abort(),
-            Self::Close => source,
-        }
-    }
-}
-
-#[test]
-fn a_call_whose_reply_had_nowhere_to_go_is_known_from_one_new_port() {
-    // Elsewhere the kernel does not say that a reply was refused.
-    let ways = if support::IS_PORTABLE { &[][..] } else { &[Leaving::Close] };
-    for &leaving in [Leaving::Reset].iter().chain(ways) {
-        let (server, spy) = spied_on_tcp();
-        let root = server.mounted(Tcp).1;
-        for change in Change::ALL {
-            let what = format!("{change:?} after a {leaving:?}");
-            let [nfs, moved, third] = [(); 3].map(|()| server.client(Tcp));
-            let call = change.call(&nfs, &Files::new(&nfs, root, change));
-            spy.take_events();
-            let gate = spy.hold(change.op());
-            nfs.send(&call);
-            gate.wait_for(1);
-            leaving.leave(nfs);
-            let misses = drc(&server).misses;
-            moved.send(&call);
-            wait_until("the resend waits", || drc(&server).misses > misses + 2);
-            gate.release();
-            let first = moved.reply_to(&call);
-            assert_eq!((first.status(), spy.count(change.op())), (Ok(()), 1), "{what}");
-            assert_eq!(moved.exchange(&call), first, "{what}");
-            assert_ne!(third.exchange(&call), first, "{what}");
-        }
-    }
-}
-
-#[test]
-fn clients_at_one_address_that_send_the_same_bytes_get_one_success() {
-    let (server, spy) = spied_on_tcp();
-    let root = server.mounted(Tcp).1;
-    let mkdir = |name: &str| {
-        Call::new(&User::root(), &MkDirArgs { at: root.at(name), attr: support::mode(0o755) })
-    };
-    for leaving in [None, Some(Leaving::Reset), Some(Leaving::Close)] {
-        let (nfs, call) = (server.client(Tcp), mkdir(&format!("{leaving:?}")));
-        // By now it acknowledges replies late.
-        (0..20).for_each(|_| nfs.null());
-        assert_eq!(nfs.exchange(&call).status(), Ok(()));
-        let _stays = match leaving {
-            Some(leaving) => Err(leaving.leave(nfs)),
-            None => Ok(nfs),
-        };
-        assert_eq!(server.client(Tcp).exchange(&call).status(), Err(Status::Exist), "{leaving:?}");
-    }
-
-    let (gate, call) = (spy.hold(Op::Create), mkdir("together"));
-    let [one, other] = [(); 2].map(|()| server.client(Tcp));
-    one.send(&call);
-    gate.wait_for(1);
-    one.wire().socket().shutdown(std::net::Shutdown::Write).unwrap();
-    other.send(&call);
-    gate.release();
-    assert_eq!([one, other].map(|nfs| nfs.reply_to(&call).status()), [Ok(()), Err(Status::Exist)]);
-}
-
-#[test]
-fn a_lost_reply_goes_to_its_own_port_or_to_a_new_one_but_not_to_both() {
-    let (server, spy) = spied_on_tcp();
-    for is_own_first in [true, false] {
-        let (nfs, root) = server.mounted(Tcp);
-        let args = MkDirArgs { at: root.at(["a", "b"][usize::from(is_own_first)]), attr: size(0) };
-        let (gate, moved) = (spy.hold(Op::Create), server.client(Tcp));
-        let call = nfs.start(&args);
-        gate.wait_for(1);
-        let source = nfs.abort();
-        let misses = drc(&server).misses;
-        let own = is_own_first.then(|| Client::connect_from(source, server.addr(), Tcp));
-        own.iter().for_each(Client::null);
-        own.as_ref().unwrap_or(&moved).send(&call);
-        wait_until("it is admitted", || is_own_first || drc(&server).misses > misses + 2);
-        gate.release();
-        assert_eq!(own.as_ref().unwrap_or(&moved).reply_to(&call).status(), Ok(()));
-        let second =
-            if is_own_first { moved } else { Client::connect_from(source, server.addr(), Tcp) };
-        assert_eq!(second.exchange(&call).status(), Err(Status::Exist));
     }
 }

@@ -104,7 +104,12 @@ impl Wire {
     /// Drops the connection with a reset, which frees its port at once, and returns that port.
     pub fn abort(self) -> SocketAddr {
         self.socket.set_linger(Some(Duration::ZERO)).expect("set SO_LINGER");
-        self.source()
+        let source = self.source();
+        if self.transport == Transport::Tcp {
+            // A process that another test is starting may hold a copy, which would delay the reset.
+            rustix::net::connect_unspec(&self.socket).ok();
+        }
+        source
     }
 
     fn receive_datagram(&self) -> io::Result<Vec<u8>> {

@@ -142,6 +142,7 @@ impl Store for BucketStore {
         let mut capabilities = Capabilities::default();
         capabilities.read_only = !self.volume.index.is_writer();
         capabilities.hard_links = true;
+        capabilities.persistent = true;
         capabilities.max_links = MAX_LINKS;
         capabilities.handle_key = Some(self.volume.handle_key);
         capabilities

@@ -51,6 +51,7 @@ impl LocalStore {
         let tree = Tree::open(dir, tuning, acting.only_user().map(|user| user.uid))?;
         let file_system = FileSystem::of(&tree.root.fd)?;
         let mut capabilities = Capabilities::default();
+        capabilities.persistent = true;
         capabilities.hard_links = file_system.max_links() > 1;
         capabilities.symlinks = file_system.has_symlinks();
         capabilities.ignores_case = FileSystem::ignores_case(&tree.root.fd);

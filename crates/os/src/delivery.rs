@@ -1,6 +1,7 @@
 //! Asking the kernel how far a TCP connection's bytes have got.
 
 use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::time::Duration;
 
 /// Lets any thread ask about a socket that another owns. Once that is closed, it must not be used.
 #[derive(Clone, Copy)]
@@ -17,6 +18,10 @@ pub struct Delivery {
     pub timeouts: u8,
     /// It has been reset, or has timed out.
     pub is_broken: bool,
+    /// The peer has closed its end, behind whatever is still unread.
+    pub has_hung_up: bool,
+    /// How long ago the peer was last heard.
+    pub silence: Duration,
 }
 
 impl Probe {
@@ -30,10 +35,14 @@ impl Probe {
         // Offsets in `struct tcp_info` of linux/tcp.h, which the C library knows only in part.
         const STATE: usize = 0;
         const RETRANSMITS: usize = 2;
+        const PROBES: usize = 3;
+        const LAST_DATA_RECV: usize = 52;
+        const LAST_ACK_RECV: usize = 56;
         const BYTES_ACKED: usize = 120;
         const BYTES_SENT: usize = 200;
         const BYTES_RETRANS: usize = 208;
         const TCP_CLOSE: u8 = 7;
+        const TCP_CLOSE_WAIT: u8 = 8;
 
         let mut info = [0u8; BYTES_RETRANS + size_of::<u64>()];
         let (room, mut len) = (info.as_mut_ptr().cast(), info.len() as libc::socklen_t);
@@ -42,12 +51,28 @@ impl Probe {
             unsafe { libc::getsockopt(self.0, libc::IPPROTO_TCP, libc::TCP_INFO, room, &mut len) };
         let info = info.get(..len as usize).filter(|_| result == 0)?;
         let count = |at: usize| Some(u64::from_ne_bytes(*info.get(at..)?.first_chunk()?));
+        let millis = |at: usize| Some(u32::from_ne_bytes(*info.get(at..)?.first_chunk()?));
+        let silence = millis(LAST_DATA_RECV)?.min(millis(LAST_ACK_RECV)?);
         Some(Delivery {
             sent: count(BYTES_SENT)?.saturating_sub(count(BYTES_RETRANS)?),
             acknowledged: count(BYTES_ACKED)?,
-            timeouts: info[RETRANSMITS],
+            // The last probe has had no time to be answered.
+            timeouts: info[RETRANSMITS].max(info[PROBES].saturating_sub(1)),
             is_broken: info[STATE] == TCP_CLOSE,
+            has_hung_up: info[STATE] == TCP_CLOSE_WAIT,
+            silence: Duration::from_millis(silence.into()),
         })
+    }
+
+    /// From now on, a socket with keepalive probes its peer after each second of silence.
+    #[cfg(not(portable))]
+    pub fn ask_peer(self) {
+        let second: libc::c_int = 1;
+        let (value, len) = ((&raw const second).cast(), size_of_val(&second) as libc::socklen_t);
+        for option in [libc::TCP_KEEPINTVL, libc::TCP_KEEPIDLE] {
+            // SAFETY: the kernel reads only `len` bytes.
+            unsafe { libc::setsockopt(self.0, libc::IPPROTO_TCP, option, value, len) };
+        }
     }
 
     /// Resets the connection, so that nothing more of it can arrive. Its owner's next read fails.
@@ -62,6 +87,9 @@ impl Probe {
     pub fn delivery(self) -> Option<Delivery> {
         None
     }
+
+    #[cfg(portable)]
+    pub fn ask_peer(self) {}
 
     #[cfg(portable)]
     pub fn abort(self) {}
@@ -84,11 +112,12 @@ mod tests {
         client.read_exact(&mut [0; 5]).unwrap();
         client.write_all(b"!").unwrap();
         server.read_exact(&mut [0]).unwrap();
-        let alive = Delivery { sent: 5, acknowledged: 5, timeouts: 0, is_broken: false };
-        assert_eq!(probe.delivery(), Some(alive));
+        let delivery = || probe.delivery().map(|it| Delivery { silence: Duration::ZERO, ..it });
+        let alive = Delivery { sent: 5, acknowledged: 5, ..Delivery::default() };
+        assert_eq!(delivery(), Some(alive));
 
         Probe::new(&client).abort();
         assert!(server.read(&mut [0]).is_err());
-        assert_eq!(probe.delivery(), Some(Delivery { is_broken: true, ..alive }));
+        assert_eq!(delivery(), Some(Delivery { is_broken: true, ..alive }));
     }
 }

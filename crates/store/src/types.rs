@@ -42,6 +42,10 @@ pub struct Capabilities {
     pub handle_key: Option<[u8; 16]>,
     /// How long a file must go unused before [`idle`](super::Store::idle) is called. Default: never.
     pub idle_after: Option<Duration>,
+    /// Whether the changes that it has committed outlive the server's process. Only then does the
+    /// server keep replies in the state directory, for calls that are resent after a restart.
+    /// Default: no.
+    pub persistent: bool,
     /// Whether the store records each call with its change, and can [`recall`](super::Store::recall)
     /// it. The server then keeps no replies for it in the state directory. Default: no.
     pub remembers_calls: bool,

@@ -73,7 +73,8 @@ impl Backing {
             (None, None) => key_file::random_key().map_err(Error::Start)?,
         };
         let signer = Signer::new(&key);
-        let is_journaled = !capabilities.remembers_calls && !capabilities.read_only;
+        let is_journaled =
+            capabilities.persistent && !capabilities.remembers_calls && !capabilities.read_only;
         let journal = state.as_ref().filter(|folder| is_journaled && folder.is_held());
         let journal = journal.and_then(|folder| journals.open(folder, &signer));
         let given = Arc::clone(&export.store);

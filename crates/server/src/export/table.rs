@@ -26,6 +26,8 @@ pub(crate) struct Placement {
     /// `None` unless the export is served, and has a rule for the client.
     pub export: Option<ExportKey>,
     pub share: Share,
+    /// That rule accepts the client's port and account.
+    pub is_trusted: bool,
 }
 
 pub(crate) struct Table {
@@ -129,13 +131,19 @@ impl Table {
         self.by_id.get(&ExportId::claimed_by(handle)?).map(|export| &**export)
     }
 
+    /// The rule of `export` for `client`, if that is known without waiting.
+    pub fn rule_of<'a>(&self, export: &'a Served, client: &Client) -> Option<&'a Rule> {
+        export.rule_for(client, &self.lookups).ok()?
+    }
+
     /// How a call on `handle` is scheduled, found without waiting or checking the
     /// handle. `None` if no export at all could serve the client.
     pub fn place(&self, handle: &[u8], client: &Client) -> Result<Option<Placement>, Undecided> {
         if let Some(export) = self.claimed_by(handle)
             && let Some(rule) = export.rule_for(client, &self.lookups)?
         {
-            return Ok(Some(Placement { export: Some(export.key), share: rule.share }));
+            let is_trusted = rule.trust(client, export.acts_as.is_some()).is_ok();
+            return Ok(Some(Placement { export: Some(export.key), share: rule.share, is_trusted }));
         }
         // With no export left, a client is told that its handle is stale, which is the truth.
         let mut otherwise = Ok(self.all.is_empty().then(Placement::default));

@@ -103,10 +103,11 @@ impl ReplyCache {
         Ok(Self { fingerprinter, placer, epoch: Instant::now(), tables })
     }
 
+    /// Calls that differ in `standing` are different calls.
     pub fn fingerprint(
         &self,
         peer: &Peer,
-        is_trusted: bool,
+        standing: bool,
         call: &CallHeader,
         message: &[u8],
     ) -> Fingerprint {
@@ -114,7 +115,7 @@ impl ReplyCache {
             IpAddr::V4(address) => address.to_ipv6_mapped(),
             IpAddr::V6(address) => address,
         };
-        let sender = (peer.protocol as u32) << 1 | u32::from(is_trusted);
+        let sender = (peer.protocol as u32) << 1 | u32::from(standing);
         let words = [
             sender,
             call.xid.0,
@@ -214,8 +215,8 @@ impl ReplyCache {
         })
     }
 
-    pub fn finish(&self, entry: Entry, served: &Result<Results, Fault>) {
-        let Some(guard) = entry.guard.filter(|_| entry.keeps_reply) else { return };
+    pub fn finish(&self, entry: &mut Entry, served: &Result<Results, Fault>) {
+        let Some(guard) = entry.guard.take().filter(|_| entry.keeps_reply) else { return };
         match served {
             Ok(results) if results.asks_for_retry => {}
             Ok(results) => guard.complete(results.body(), self.epoch.elapsed()),
@@ -259,8 +260,8 @@ mod tests {
         let bodies = [&[][..], &[7; 4], &[7; LARGEST_CHANGE]].map(Ok);
         for (number, first) in bodies.into_iter().chain(FAULTS.map(Err)).enumerate() {
             let call = cache.fingerprinter.fingerprint(&[&number.to_ne_bytes()], &[]);
-            let Seen::New(entry) = cache.begin(Class::Change, call) else { panic!("not new") };
-            cache.finish(entry, &first.map(Results::from_body));
+            let Seen::New(mut entry) = cache.begin(Class::Change, call) else { panic!("not new") };
+            cache.finish(&mut entry, &first.map(Results::from_body));
             let Seen::Done(again) = cache.begin(Class::Change, call) else { panic!("not kept") };
             assert_eq!(again.as_ref().map(Results::body).map_err(|fault| *fault), first);
         }

@@ -74,11 +74,18 @@ impl Call {
         self.entry.keeps_reply()
     }
 
-    /// Ends it with the reply that the cache has for `first`, which then counts as never sent.
-    pub fn inherit(self, first: Fingerprint) -> Result<Reply, Box<Self>> {
-        let Some(served) = self.context.cache.remove(first) else { return Err(Box::new(self)) };
-        self.context.cache.finish(self.entry, &served);
-        Ok(Reply::new(self.header.xid, served))
+    /// Ends it with the reply that the cache has for `first`, if any. That came from `port`, and
+    /// then counts as never sent.
+    pub fn inherit(&mut self, first: Fingerprint, port: u16) -> Option<Reply> {
+        let Context { exports, programs, cache, .. } = &*self.context;
+        let served = cache.remove(first)?;
+        if let Ok(results) = &served {
+            let (client, table) = (self.peer.client(), exports.table());
+            let request = self.header.request(&self.message, &self.peer, &client, &table);
+            programs[self.route.program].note_inherited(&request, port, results);
+        }
+        cache.finish(&mut self.entry, &served);
+        Some(Reply::new(self.header.xid, served))
     }
 
     pub fn class(&self) -> Class {
@@ -166,7 +173,7 @@ impl Call {
                 meter.time(self.route.procedure, client.address.ip(), &ended, timing);
                 trace::log_call(program, labels, &request, &ended, timing);
             }
-            cache.finish(self.entry, &served);
+            cache.finish(&mut self.entry, &served);
             Reply::new(self.header.xid, served)
         })
     }

@@ -137,9 +137,11 @@ impl Dispatcher {
             Access::Open | Access::Allowed(_) => {}
         }
 
-        // An account that takes over another's port must not be merged with its MNT.
-        let is_trusted = route.issues_handles && client.account.is_trusted();
-        let fingerprint = cache.fingerprint(&peer, is_trusted, &header, message);
+        // A port can change hands, or show no owner for a moment. A call must then not share the
+        // answer that it would get with other rights.
+        let standing =
+            if route.issues_handles { client.account.is_trusted() } else { plan.is_refused };
+        let fingerprint = cache.fingerprint(&peer, standing, &header, message);
         match cache.begin(plan.class, fingerprint) {
             Seen::New(entry) => Admission::Run(Call {
                 context: Arc::clone(&self.context),

@@ -26,6 +26,10 @@ pub(crate) trait Program: Any + Send + Sync {
         Err(Fault::SystemError)
     }
 
+    /// A call is not run, and gets the `results` that its like from another port had. It must not
+    /// block.
+    fn note_inherited(&self, _request: &Request<'_>, _from_port: u16, _results: &Results) {}
+
     /// What the trace says that a call is about.
     fn subject<'a>(&self, _request: &Request<'a>) -> Subject<'a> {
         Subject::default()
@@ -81,6 +85,8 @@ impl Procedure {
 /// What a program says of a call before it is queued.
 pub(crate) struct Plan {
     pub access: Access,
+    /// It runs, but only to be told that its export does not serve its sender.
+    pub is_refused: bool,
     pub export: Option<ExportKey>,
     /// `None` stands for all calls to the procedure.
     pub topic: Option<Topic>,
@@ -92,13 +98,21 @@ pub(crate) struct Plan {
 impl Plan {
     /// A call that changes nothing and has a short reply.
     pub fn query(access: Access) -> Self {
-        Self { access, export: None, topic: None, class: Class::Query, reply_data: 0 }
+        Self {
+            access,
+            is_refused: false,
+            export: None,
+            topic: None,
+            class: Class::Query,
+            reply_data: 0,
+        }
     }
 
     /// The same for a call on a handle. Without a `placement`, it is denied.
     pub fn placed(placement: Option<Placement>) -> Self {
         let access = placement.map_or(Access::Denied, |it| Access::Allowed(it.share));
-        Self { export: placement.and_then(|it| it.export), ..Self::query(access) }
+        let is_refused = placement.is_none_or(|it| !it.is_trusted);
+        Self { is_refused, export: placement.and_then(|it| it.export), ..Self::query(access) }
     }
 }
 

@@ -20,6 +20,13 @@ pub(crate) struct Lasting {
     pub is_synced: bool,
 }
 
+impl Lasting {
+    /// Whether anything is recorded. It is not if any crash may undo the change.
+    pub(super) fn is_recorded(self) -> bool {
+        self.outlives_process || self.is_synced
+    }
+}
+
 /// A call that changes something. No other may change its names until that has lasted.
 pub(crate) struct Change {
     journal: Arc<Journal>,
@@ -54,9 +61,8 @@ impl Change {
         Self { journal: Arc::clone(journal), call, names, lasting, progress }
     }
 
-    /// Whether anything is recorded. It is not if any crash may undo the change.
     pub fn is_recorded(&self) -> bool {
-        self.lasting.outlives_process || self.lasting.is_synced
+        self.lasting.is_recorded()
     }
 
     /// What an earlier server did with this call. It `may_have_moved` to another port.
@@ -120,9 +126,7 @@ impl Change {
     }
 
     fn append(&self, event: Event<'_>) -> Option<u64> {
-        let is_durable = self.lasting.is_synced && matches!(event, Event::Replied { .. });
-        let only_in_boot = (!is_durable).then_some(self.journal.boot);
-        self.is_recorded().then(|| self.journal.log.append(self.call, only_in_boot, event))?
+        self.journal.append(self.call, self.lasting, event)
     }
 }
 

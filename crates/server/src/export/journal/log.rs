@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::files::Files;
+use super::lag::{Lag, MAX_LAG};
 use super::record::{CallKey, Event, Millis, Record};
 use super::recovery::{self, LIFETIME, Recovery, Remains};
 use crate::export::state_folder::StateFolder;
@@ -21,8 +22,6 @@ use crate::export::state_folder::StateFolder;
 const WRITE_AT: usize = 256 << 10;
 /// What waits for a stuck or full disk. Beyond this, only the ring's entries survive.
 const MAX_UNWRITTEN: usize = 4 << 20;
-/// How long a call waits for the file. After that none does, until a write takes less.
-const DISK_TIMEOUT: Duration = Duration::from_millis(250);
 /// How long the ring stays after the last change, and how long a failure to make one is believed.
 const RING_IDLE: Millis = 2000;
 /// The most by which a restart makes replies younger.
@@ -55,6 +54,7 @@ struct Tail {
     /// Maintenance will come within [`WRITE_EVERY`].
     is_due: bool,
     has_writer: bool,
+    lag: Lag,
     is_disk_slow: bool,
     has_failed: bool,
     is_closed: bool,
@@ -101,10 +101,8 @@ impl Log {
         }
         self.prepare(&mut tail, time);
         tail.push(&self.key, Record { time, only_in_boot, call, event });
-        let must_wait = tail.ring.is_none() && !tail.is_disk_slow;
-        let is_urgent = must_wait || (tail.unwritten.len() >= WRITE_AT && !tail.has_failed);
-        let awaited = must_wait.then_some(tail.sequence);
-        if is_urgent && !std::mem::replace(&mut tail.has_writer, true) {
+        let awaited = tail.is_awaited().then_some(tail.sequence);
+        if tail.is_urgent() && !std::mem::replace(&mut tail.has_writer, true) {
             drop(tail);
             let log = Arc::clone(self);
             tokio::task::spawn_blocking(move || log.write_while_due());
@@ -132,7 +130,7 @@ impl Log {
     pub async fn await_file(&self, sequence: u64) {
         let mut written = self.written.subscribe();
         let written = written.wait_for(|&written| written >= sequence);
-        if tokio::time::timeout(DISK_TIMEOUT, written).await.is_err() {
+        if tokio::time::timeout(MAX_LAG, written).await.is_err() {
             self.tail.lock().is_disk_slow = true;
         }
     }
@@ -214,8 +212,7 @@ impl Log {
         loop {
             self.write(&mut self.files.lock());
             let mut tail = self.tail.lock();
-            let due_at = if tail.ring.is_some() || tail.is_disk_slow { WRITE_AT } else { 1 };
-            if tail.has_failed || tail.unwritten.len() < due_at {
+            if !tail.is_urgent() {
                 tail.has_writer = false;
                 return;
             }
@@ -230,8 +227,8 @@ impl Log {
         if !entries.is_empty() || files.is_lost() {
             let start = Instant::now();
             let result = self.folder.try_claim().and_then(|()| files.append(&entries, self.now()));
-            let mut tail = self.tail.lock();
-            tail.is_disk_slow = result.is_err() || start.elapsed() >= DISK_TIMEOUT;
+            let (took, mut tail) = (start.elapsed(), self.tail.lock());
+            tail.is_disk_slow = tail.lag.note(took, self.opened.0.elapsed()) || result.is_err();
             let is_news = !std::mem::replace(&mut tail.has_failed, result.is_err());
             if let (Err(error), false) = (result, tail.is_closed) {
                 entries.append(&mut tail.unwritten);
@@ -250,12 +247,22 @@ impl Log {
 }
 
 impl Tail {
+    /// Whether a change waits until the file has its entries.
+    fn is_awaited(&self) -> bool {
+        self.ring.is_none() && !self.is_disk_slow
+    }
+
+    /// Whether the entries must be written before the next maintenance.
+    fn is_urgent(&self) -> bool {
+        !self.has_failed && self.unwritten.len() >= if self.ring.is_some() { WRITE_AT } else { 1 }
+    }
+
     fn push(&mut self, key: &Key, record: Record<'_>) {
         if self.unwritten.len() > MAX_UNWRITTEN {
             self.unwritten.clear();
         }
         self.body.clear();
-        record.encode(self.ring.is_some(), &mut self.body);
+        record.encode(!self.is_awaited(), &mut self.body);
         (self.sequence, self.last_entry) = (self.sequence + 1, record.time);
         let start = self.unwritten.len();
         key.seal(self.sequence, &self.body, &mut self.unwritten);

@@ -13,6 +13,7 @@
 
 mod change;
 mod files;
+mod lag;
 mod log;
 mod names;
 mod record;
@@ -180,6 +181,21 @@ impl Journal {
         lasting: Lasting,
     ) -> Change {
         Change::new(self, call, names, lasting, self.names.lock(names).await)
+    }
+
+    /// Gives `call` the reply that was recorded for its like from another port. Nothing waits for
+    /// the file: a crash before that is like one before the resend came.
+    pub fn move_reply(&self, from_port: u16, call: CallKey, lasting: Lasting, results: &[u8]) {
+        let from = CallKey { port: from_port, ..call };
+        self.recalled.lock().forget(from);
+        self.log.append(from, None, Event::Withdrawn);
+        self.append(call, lasting, Event::Replied { made: None, results });
+    }
+
+    fn append(&self, call: CallKey, lasting: Lasting, event: Event<'_>) -> Option<u64> {
+        let is_durable = lasting.is_synced && matches!(event, Event::Replied { .. });
+        let only_in_boot = (!is_durable).then_some(self.boot);
+        lasting.is_recorded().then(|| self.log.append(call, only_in_boot, event))?
     }
 
     pub fn has_doubts(&self) -> bool {

@@ -67,12 +67,12 @@ impl Decode<'_> for StoredId {
 }
 
 impl Record<'_> {
-    /// `has_ring` says that its writer also put entries in shared memory, and so did not wait for
-    /// them to reach the file.
-    pub fn encode(&self, has_ring: bool, sink: &mut impl Sink) {
+    /// `needs_ring` says that its writer did not wait for entries to reach the file. Only a ring can
+    /// then show that none is missing.
+    pub fn encode(&self, needs_ring: bool, sink: &mut impl Sink) {
         self.time.encode(sink);
         self.only_in_boot.encode(sink);
-        has_ring.encode(sink);
+        needs_ring.encode(sink);
         self.call.hash.encode(sink);
         u32::from(self.call.port).encode(sink);
         match self.event {
@@ -97,10 +97,10 @@ impl Record<'_> {
 }
 
 impl<'a> Record<'a> {
-    /// The record, and whether its writer had a ring.
+    /// The record, and whether it needs the ring.
     pub fn decode(body: &'a [u8]) -> Result<(Self, bool), Error> {
         let reader = &mut Reader::new(body);
-        let (time, only_in_boot, has_ring) = (reader.read()?, reader.read()?, reader.read()?);
+        let (time, only_in_boot, needs_ring) = (reader.read()?, reader.read()?, reader.read()?);
         let call = CallKey { hash: reader.read()?, port: reader.read::<u32>()? as u16 };
         let made = |reader: &mut Reader<'_>| {
             reader.read::<Option<StoredId>>().map(|made| made.map(|id| id.0))
@@ -115,6 +115,6 @@ impl<'a> Record<'a> {
             4 => Event::Withdrawn,
             value => return Err(Error::UnknownValue { of: "Event", value }),
         };
-        Ok((Self { time, only_in_boot, call, event }, has_ring))
+        Ok((Self { time, only_in_boot, call, event }, needs_ring))
     }
 }

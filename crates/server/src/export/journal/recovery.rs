@@ -45,6 +45,10 @@ impl Recalled {
         self.unanswered.insert(call.hash, call.port);
     }
 
+    pub fn forget(&mut self, call: CallKey) {
+        self.calls.remove(&call);
+    }
+
     /// What became of `call`, and under which port.
     ///
     /// If it `may_have_moved`, a change that nobody was told of passes to it from any port. Only
@@ -105,25 +109,25 @@ pub(super) fn recover(key: &Key, remains: &Remains<'_>, boot: u64) -> Recovery {
     // Each call's last record with its number, and the number from which none is missing.
     let (mut latest, mut whole_from) = (HashMap::default(), 0);
     for entry in entries {
-        let Ok((record, had_ring)) = Record::decode(entry.body) else { continue };
+        let Ok((record, needs_ring)) = Record::decode(entry.body) else { continue };
         if entry.sequence != recovery.sequence + 1 {
             whole_from = entry.sequence;
         }
         (recovery.sequence, recovery.now) = (entry.sequence, recovery.now.max(record.time));
         if record.event != Event::Tick {
             recovery.last_call = Some(recovery.now);
-            latest.insert(record.call, (entry.sequence, record, had_ring));
+            latest.insert(record.call, (entry.sequence, record, needs_ring));
         }
     }
 
     let mut may_lack_end = false;
-    for (call, (sequence, record, had_ring)) in latest {
+    for (call, (sequence, record, needs_ring)) in latest {
         let Record { time, only_in_boot, event, .. } = record;
         if only_in_boot.is_some_and(|only| only != boot) || time + LIFETIME <= recovery.now {
             continue;
         }
         let has_end =
-            if had_ring { last_in_ring >= Some(sequence) } else { remains.are_files_whole };
+            if needs_ring { last_in_ring >= Some(sequence) } else { remains.are_files_whole };
         let is_last_word = has_end && sequence >= whole_from;
         let Recovery { recalled, interrupted, .. } = &mut recovery;
         match event {

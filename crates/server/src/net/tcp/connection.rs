@@ -21,12 +21,12 @@ use super::newcomers::Control;
 use super::outbox::Outbox;
 use super::pace::Pace;
 use super::reader::Reader;
-use super::records::{BadRecord, Records};
+use super::records::BadRecord;
 use super::redirects::ConnectionId;
 use super::services::Services;
 use super::stream::Stream;
 use super::timers::{SHORT_TIMEOUT, Timers, Wait};
-use super::unconfirmed::Unconfirmed;
+use super::unconfirmed::{Parked, Screened, Unconfirmed};
 use crate::rpc::{Admission, Call, Peer};
 
 /// A round ends when its replies reach this size: they are still in the CPU's cache, and other
@@ -73,6 +73,7 @@ pub(super) struct Connection<S> {
     /// Gone once it has failed. The calls already started still run, and still count.
     stream: Option<S>,
     reader: Reader,
+    parked: Parked,
     /// An admitted call that waits for memory.
     next: Option<Call>,
     /// What was found for the record that is arriving, until its call starts.
@@ -101,6 +102,7 @@ impl<S: Stream> Connection<S> {
             ),
             stream: Some(stream),
             reader: Reader::new(peer),
+            parked: Parked::default(),
             next: None,
             room: None,
             in_flight: InFlight::new(services.clone(), id),
@@ -195,6 +197,9 @@ impl<S: Stream> Connection<S> {
                 Err(Pause::Yielded)
             } else if let Some(call) = self.next.take() {
                 self.start_if_room(call, cx)
+            } else if self.parked.is_due(cx) && self.room.is_none() && self.reader.is_open() {
+                self.parked.release().for_each(|message| self.reader.records.put_back(message));
+                Ok(())
             } else if self.reader.records.front().is_some() {
                 self.admit(cx)
             } else if std::mem::replace(&mut has_read, true) {
@@ -236,8 +241,20 @@ impl<S: Stream> Connection<S> {
         }
         let message = self.reader.records.front().ok_or(Pause::Blocked)?;
         let dispatcher = &self.services.dispatcher;
-        match self.unconfirmed.screen(dispatcher.admit(self.reader.peer, message), dispatcher) {
-            Admission::Run(call) => self.next = Some(call),
+        match dispatcher.admit(self.reader.peer, message) {
+            Admission::Run(mut call) => match self.unconfirmed.screen(&mut call, dispatcher) {
+                Screened::New => self.next = Some(call),
+                Screened::Resend(reply) => self.send(Answer { reply, estimate: 0 }),
+                Screened::Undecided => {
+                    let max_bytes = self.services.config.tcp_connection_bytes / 2;
+                    if self.room == Some(Room::Never)
+                        || !self.parked.push(call.fingerprint(), message, max_bytes)
+                    {
+                        self.send(self.in_flight.put_off(call));
+                    }
+                }
+                Screened::Outdated => self.fail("its client has moved to a newer one"),
+            },
             Admission::Answer(reply) | Admission::Replay(reply) => {
                 self.send(Answer { reply, estimate: 0 })
             }
@@ -412,12 +429,12 @@ impl<S: Stream> Connection<S> {
 
     fn fail(&mut self, cause: impl Display) {
         tracing::debug!(client = %self.reader.peer.remote, "closing a connection: {cause}");
-        self.unconfirmed.close();
+        self.unconfirmed.abandon();
         if let Some(stream) = self.stream.take().filter(|_| !self.outbox.is_delivered()) {
             stream.abandon();
         }
         self.reader.close();
-        (self.reader.records, self.outbox) = (Records::default(), Outbox::default());
+        (self.reader.records, self.parked, self.outbox) = Default::default();
         self.in_flight.unfollow_all();
         self.in_flight.drop_queued();
         if let Some(call) = self.next.take() {
@@ -443,7 +460,8 @@ impl<S: Stream> Connection<S> {
 
     fn held(&self) -> usize {
         let next = self.next.as_ref().map_or(0, Call::message_len);
-        self.reader.records.held() + next + self.in_flight.held().sum() + self.outbox.held()
+        let input = self.reader.records.held() + self.parked.held() + next;
+        input + self.in_flight.held().sum() + self.outbox.held()
     }
 }
 

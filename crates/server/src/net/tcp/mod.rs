@@ -30,6 +30,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use pacenfs_os::delivery::Probe;
 use pacenfs_os::fs::descriptor_limit;
 use pacenfs_os::stream::{set_delivery_timeout, shorten_queue_on_loopback, unpace_on_loopback};
 use socket2::{SockRef, TcpKeepalive};
@@ -172,6 +173,7 @@ async fn serve(
     unpace_on_loopback(SockRef::from(&stream), remote.ip());
     shorten_queue_on_loopback(SockRef::from(&stream), remote.ip());
     let peer = services.dispatcher.peer(remote, local, Protocol::Tcp, MAX_TRANSFER);
+    let peer = peer.unless_orphaned(|| has_ended(&stream));
     let Tasks::Pool(pool) = tasks else {
         return Box::pin(Connection::new(stream, peer, id, control, services).serve()).await;
     };
@@ -181,4 +183,9 @@ async fn serve(
         }
         Err(error) => tracing::warn!(client = %remote, "cannot serve a connection: {error}"),
     }
+}
+
+/// Asks the kernel, since the runtime has not looked at a new socket yet.
+fn has_ended(stream: &TcpStream) -> bool {
+    stream.peer_addr().is_err() || Probe::new(stream).delivery().is_some_and(|it| it.has_hung_up)
 }

@@ -106,6 +106,12 @@ impl Records {
         }
     }
 
+    /// Makes a record that was popped the next.
+    pub fn put_back(&mut self, record: Bytes) {
+        self.complete_bytes += record.len() + OVERHEAD;
+        self.complete.push_front(record);
+    }
+
     /// Forgets a record that will never be completed.
     pub fn abandon_partial(&mut self) {
         (self.decoder, self.partial) = (Decoder::new(LIMITS), Vec::new());

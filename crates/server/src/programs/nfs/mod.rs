@@ -21,7 +21,7 @@ use pacenfs_xdr::nfs::{
 
 pub(super) use self::error::ERRORS;
 use self::error::{Error, failure};
-use crate::export::{Account, Undecided};
+use crate::export::Undecided;
 use crate::rpc::{
     self, Access, Class, Description, Fault, Plan, Program, Request, Results, Subject, Topic,
 };
@@ -68,7 +68,7 @@ impl Program for Nfs {
                 Box::pin($procedure(request, request.decode()?)).await.unwrap_or_else(Results::from)
             };
         }
-        let mut results = match request.procedure()? {
+        Ok(match request.procedure()? {
             Procedure::Null => Results::new(&()),
             Procedure::GetAttr => run!(attributes::get),
             Procedure::Lookup => run!(namespace::lookup),
@@ -91,11 +91,15 @@ impl Program for Nfs {
             | Procedure::RmDir
             | Procedure::Rename
             | Procedure::Link) => Box::pin(once::serve(request, change)).await?,
-        };
-        // A connection that has ended has no owner. Its resend on a new one must be judged afresh.
-        results.asks_for_retry |=
-            results.status == Error::Access as u32 && request.client.account == Account::Unknown;
-        Ok(results)
+        })
+    }
+
+    fn note_inherited(&self, request: &Request<'_>, from_port: u16, results: &Results) {
+        if let Ok(procedure) = request.procedure()
+            && class(procedure, request) == Class::Change
+        {
+            once::note_inherited(request, procedure, from_port, results);
+        }
     }
 
     fn try_later(&self, request: &Request<'_>) -> Result<Results, Fault> {

@@ -19,7 +19,7 @@ use super::error::{Error, failure};
 use super::object::Object;
 use super::{attributes, create, judge, namespace};
 use crate::export::journal::{CallKey, Lasting, Past};
-use crate::export::{Grant, Refusal, Served};
+use crate::export::{Grant, Refusal, Rule, Served};
 use crate::rpc::{Fault, Protocol, Remembered, Request, Results};
 use crate::store::{CallId, FileId, FileKind};
 
@@ -78,8 +78,7 @@ async fn serve_once(request: &Request<'_>, procedure: Procedure) -> Result<Resul
     judge::settle_doubts(export).await;
     // A LINK leaves its file's other names alone.
     let changed = if procedure == Procedure::Link { [subjects[1]; 2] } else { subjects };
-    let lasting =
-        Lasting { outlives_process: export.local().is_some(), is_synced: grant.rule.sync };
+    let lasting = lasting(export, grant.rule);
     let change = Arc::new(journal.begin(call, changed.map(name_key), lasting).await);
     let served = match change.recall(request.protocol == Protocol::Tcp) {
         Some(past) if past.results.is_some() => return Ok(resend.answer(past).await),
@@ -88,6 +87,27 @@ async fn serve_once(request: &Request<'_>, procedure: Procedure) -> Result<Resul
     };
     change.finish(served.as_ref().ok().filter(|it| !it.asks_for_retry).map(Results::body)).await;
     served
+}
+
+/// Moves a lost reply to the port that it has been given to, for a resend after a crash.
+pub(super) fn note_inherited(
+    request: &Request<'_>,
+    procedure: Procedure,
+    from_port: u16,
+    results: &Results,
+) {
+    if let Ok(handle) = request.decode::<Handle<'_>>()
+        && let Some(export) = request.exports.claimed_by(handle.0)
+        && let Some(journal) = &export.journal
+        && let Some(rule) = request.exports.rule_of(export, request.client)
+    {
+        let call = call_key(request, export, procedure);
+        journal.move_reply(from_port, call, lasting(export, rule), results.body());
+    }
+}
+
+fn lasting(export: &Served, rule: &Rule) -> Lasting {
+    Lasting { outlives_process: export.local().is_some(), is_synced: rule.sync }
 }
 
 /// The files that a call's reply describes, each with the name in it that the call changes.
@@ -109,7 +129,10 @@ fn call_key(request: &Request<'_>, export: &Served, procedure: Procedure) -> Cal
     };
     let words = [u32::from(request.protocol == Protocol::Tcp), request.xid.0, procedure as u32];
     let words = words.map(u32::to_be_bytes);
-    let parts = [&address.octets(), words.as_flattened(), request.identity, request.arguments];
+    // A directory that was made anew, as a tmpfs is at each boot, has none of the old one's changes.
+    let root = export.handle(export.store.root());
+    let parts =
+        [&root[..], &address.octets(), words.as_flattened(), request.identity, request.arguments];
     CallKey { hash: export.digest(&parts), port: request.client.address.port() }
 }
 
