@@ -1,7 +1,7 @@
 //! The decoders of every procedure's arguments and results.
 
 use pacenfs_xdr::rpc::{Arguments, Target};
-use pacenfs_xdr::{Decode, Encode, Reader, mount, nfs, nlm, nsm, portmap, rpcbind};
+use pacenfs_xdr::{Decode, Encode, Reader, acl, mount, nfs, nlm, nsm, portmap, rpcbind};
 
 use crate::within_memory;
 
@@ -64,6 +64,8 @@ pub const ALL: &[Procedure] = procedures![
     nfs::RemoveArgs<'_>, nfs::RmDirArgs<'_>, nfs::RenameArgs<'_>, nfs::LinkArgs<'_>,
     nfs::ReadDirArgs<'_>, nfs::ReadDirPlusArgs<'_>, nfs::FsStatArgs<'_>, nfs::FsInfoArgs<'_>,
     nfs::PathConfArgs<'_>, nfs::CommitArgs<'_>,
+
+    acl::NullArgs, acl::GetAclArgs<'_>, acl::SetAclArgs<'_>,
 
     mount::NullArgs, mount::MountArgs<'_>, mount::DumpArgs, mount::UnmountArgs<'_>,
     mount::UnmountAllArgs, mount::ExportArgs,

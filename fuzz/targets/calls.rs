@@ -4,12 +4,14 @@
 
 use std::collections::HashMap;
 
-use pacenfs::store::{Attributes, Caller, Cookie, FileId, Listing, MemoryStore, Name, Store};
+use pacenfs::store::{
+    AclKind, Attributes, Caller, Cookie, FileId, Listing, MemoryStore, Name, Store,
+};
 use pacenfs_fuzz::rig::{MAX_TRANSFER, Rig, Role};
 use pacenfs_fuzz::script::{self, Step};
 use pacenfs_fuzz::{procedures, seeds, sow, within_memory};
 use pacenfs_xdr::rpc::{Body, Header, MessageType, Outcome, ReplyStatus, Target, Xid};
-use pacenfs_xdr::{Reader, nfs, nlm, portmap};
+use pacenfs_xdr::{Reader, acl, nfs, nlm, portmap};
 
 /// What a reply may have beside its data or entries.
 const REPLY_OVERHEAD: usize = 280;
@@ -70,8 +72,9 @@ fn run(rig: &mut Rig, step: &Step) {
 fn is_change(target: Target) -> bool {
     use nfs::Procedure::{Link, SetAttr, Write};
     let procedure = nfs::Procedure::try_from(target.procedure);
-    target.program == nfs::PROGRAM
-        && procedure.is_ok_and(|called| called == SetAttr || (Write..=Link).contains(&called))
+    target == Target::of::<acl::SetAclArgs<'_>>()
+        || target.program == nfs::PROGRAM
+            && procedure.is_ok_and(|called| called == SetAttr || (Write..=Link).contains(&called))
 }
 
 /// The lock manager answers these without reading them.
@@ -144,6 +147,9 @@ async fn audit(store: &MemoryStore) {
             None => Ok(()),
         };
         assert_eq!(removed, Ok(()));
+    }
+    for kind in [AclKind::Access, AclKind::Default] {
+        assert_eq!(store.set_acl(&root, store.root(), kind, None).await, Ok(()));
     }
     let space = store.space(&root, store.root()).await.expect("the space");
     assert_eq!(space.free_bytes, space.total_bytes, "space was lost or gained");

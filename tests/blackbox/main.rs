@@ -4,6 +4,7 @@
 #![cfg(test)]
 
 mod accounts;
+mod acls;
 mod attributes;
 mod bench;
 mod bench_scenarios;

@@ -39,8 +39,15 @@ fn all_that_is_listed_answers_at_the_port_that_is_given() {
     let port = u32::from(site.server.addr().port());
     let listed: Vec<_> =
         site.server.client(Tcp).ask(&portmap::DumpArgs {}, |list| list.iter().collect());
-    let needed =
-        [(100_000, 2), (100_000, 3), (100_000, 4), (100_003, 3), (100_005, 1), (100_005, 3)];
+    let needed = [
+        (100_000, 2),
+        (100_000, 3),
+        (100_000, 4),
+        (100_003, 3),
+        (100_005, 1),
+        (100_005, 3),
+        (100_227, 3),
+    ];
     for (transport, protocol) in [(Tcp, TCP), (Udp, UDP)] {
         let client = site.server.client(transport);
         for (program, version) in needed {

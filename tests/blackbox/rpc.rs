@@ -30,7 +30,8 @@ fn unknown_programs_versions_and_procedures_get_their_errors() {
         for (target, outcome) in [
             (target(nfs::PROGRAM, 3, 0), Outcome::Success),
             (target(mount::PROGRAM, 3, 0), Outcome::Success),
-            (target(NFSACL, 3, 0), Outcome::ProgramUnavailable),
+            (target(NFSACL, 3, 0), Outcome::Success),
+            (target(NFSACL, 2, 0), only_3),
             (target(LOCALIO, 1, 0), Outcome::ProgramUnavailable),
             (target(nfs::PROGRAM, 4, 0), only_3),
             (target(nfs::PROGRAM, 4, 1), only_3),

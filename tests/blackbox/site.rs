@@ -55,6 +55,10 @@ impl Site {
         serve(V4, &self.store, self.home.path(), rule)
     }
 
+    pub fn is_local(&self) -> bool {
+        self.store.as_local().is_some()
+    }
+
     /// A client that says it is root.
     pub fn client(&self) -> Client {
         self.server.client(Tcp)

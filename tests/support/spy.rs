@@ -20,6 +20,8 @@ pub enum Op {
     Read,
     ReadLink,
     Permissions,
+    Acl,
+    SetAcl,
     Space,
     SetAttributes,
     Write,
@@ -219,6 +221,24 @@ impl Wrapper for Spy {
 
     async fn permissions(&self, caller: &Caller, file: &Attributes) -> Result<Permissions> {
         self.enter(Event::new(Op::Permissions, file.id)).await?.permissions(caller, file).await
+    }
+
+    fn has_acls(&self) -> bool {
+        self.inner.has_acls()
+    }
+
+    async fn acl(&self, caller: &Caller, id: FileId, kind: AclKind) -> Result<Option<Acl>> {
+        self.enter(Event::new(Op::Acl, id)).await?.acl(caller, id, kind).await
+    }
+
+    async fn set_acl(
+        &self,
+        by: &Caller,
+        id: FileId,
+        kind: AclKind,
+        to: Option<&Acl>,
+    ) -> Result<()> {
+        self.enter(Event::new(Op::SetAcl, id)).await?.set_acl(by, id, kind, to).await
     }
 
     async fn space(&self, caller: &Caller, id: FileId) -> Result<Space> {

@@ -1,49 +1,61 @@
-//! POSIX access control lists, as acl(5) applies them, for when the kernel cannot be asked: about a
-//! caller whom the server cannot become, or about a program on a `noexec` mount.
+//! Reading and setting POSIX access control lists, and applying them where the kernel cannot be
+//! asked: about a caller whom the server cannot become, or about a program on a `noexec` mount.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use pacenfs_os::fs::PathFd;
-use pacenfs_store::{Attributes, Caller, Error, Permissions, Result};
+use pacenfs_store::{Acl, AclKind, Attributes, Caller, Error, FileId, Permissions, Result};
+use rustix::fs::FileType;
 
-const VERSION: [u8; 4] = 2u32.to_le_bytes();
-const NAMED_USER: u16 = 0x02;
-const OWNING_GROUP: u16 = 0x04;
-const NAMED_GROUP: u16 = 0x08;
+use super::acl_format::{decode, encode};
+use super::clock::Moment;
+use super::store::LocalStore;
+
+impl LocalStore {
+    pub(super) async fn acl_of(&self, id: FileId, kind: AclKind) -> Result<Option<Acl>> {
+        self.with_node(self.node(id).await?, move |_, node| read(&node.fd, kind)).await
+    }
+
+    pub(super) async fn replace_acl(
+        &self,
+        caller: &Caller,
+        id: FileId,
+        kind: AclKind,
+        acl: Option<&Acl>,
+    ) -> Result<()> {
+        let (node, bytes) = (self.node(id).await?, acl.map(encode));
+        if node.kind == FileType::Symlink {
+            return Err(Error::Unsupported);
+        }
+        self.change_as(caller, move |backend| {
+            node.is_as_created.store(false, SeqCst);
+            let set = || node.fd.set_acl(kind == AclKind::Default, bytes.as_deref());
+            let done = backend.tree.modes.set_by(&node.fd, set);
+            // The cache may have another node for the file by now.
+            for node in backend.tree.nodes.get(node.key(), Moment::now()).iter().chain([&node]) {
+                node.access.outdate();
+                node.may_be_program.store(true, Relaxed);
+            }
+            Ok(done?)
+        })
+        .await
+    }
+}
+
+fn read(fd: &PathFd, kind: AclKind) -> Result<Option<Acl>> {
+    let bytes = match kind {
+        AclKind::Access => fd.access_acl()?,
+        AclKind::Default => fd.default_acl()?,
+    };
+    bytes.as_deref().map(decode).transpose()
+}
 
 pub(super) fn permissions(fd: &PathFd, caller: &Caller, file: &Attributes) -> Result<Permissions> {
-    let acl = if may_apply(caller, file) { fd.access_acl()? } else { None };
-    apply(acl.as_deref(), caller, file)
+    let acl = if may_apply(caller, file) { read(fd, AclKind::Access)? } else { None };
+    Ok(acl.map_or_else(|| caller.permissions_by_mode(file), |acl| acl.permissions(caller, file)))
 }
 
 /// Whether a list could change the answer. Like the kernel, this ignores one whose mask is empty.
 fn may_apply(caller: &Caller, file: &Attributes) -> bool {
     !caller.is_root() && caller.uid != file.uid && file.mode & 0o070 != 0
-}
-
-/// When a file has a list, its mode holds the mask in place of the group's rights.
-pub fn apply(acl: Option<&[u8]>, caller: &Caller, file: &Attributes) -> Result<Permissions> {
-    let Some(acl) = acl else { return Ok(caller.permissions_by_mode(file)) };
-    let (entries, _) = acl.strip_prefix(&VERSION).ok_or(Error::Io)?.as_chunks::<8>();
-    let (mut as_user, mut as_member) = (None, None);
-    for &[tag_low, tag_high, rights, _, id @ ..] in entries {
-        let (rights, id) = (u32::from(rights), u32::from_le_bytes(id));
-        match u16::from_le_bytes([tag_low, tag_high]) {
-            NAMED_USER if id == caller.uid => as_user = as_user.or(Some(rights)),
-            OWNING_GROUP if caller.is_in_group(file.gid) => *as_member.get_or_insert(0) |= rights,
-            NAMED_GROUP if caller.is_in_group(id) => *as_member.get_or_insert(0) |= rights,
-            _ => {}
-        }
-    }
-    let masked = as_user.or(as_member).map(|rights| rights & file.mode >> 3);
-    Ok(Permissions::from_bits(masked.unwrap_or(file.mode)))
-}
-
-#[test]
-fn the_first_of_two_entries_for_a_user_counts_as_in_the_kernel() {
-    use pacenfs_store::{FileId, FileKind};
-
-    let mut file = Attributes::new(FileId::new(1), FileKind::Regular);
-    file.mode = 0o670;
-    let entries = [0, 7].map(|rights| [NAMED_USER as u8, 0, rights, 0, 9, 0, 0, 0]);
-    let acl = [&VERSION, entries.as_flattened()].concat();
-    assert_eq!(apply(Some(&acl), &Caller::new(9, 9), &file), Ok(Permissions::from_bits(0)));
 }

@@ -6,8 +6,9 @@
 
 mod abandoned;
 mod access_cache;
+mod acl;
 #[doc(hidden)]
-pub mod acl;
+pub mod acl_format;
 mod acting;
 mod backend;
 mod bare_root;
@@ -62,9 +63,9 @@ use std::sync::Arc;
 
 pub use config::{LocalConfig, RangeSync};
 use pacenfs_store::{
-    Attributes, ByteRange, Bytes, Caller, Capabilities, Change, DirPage, FileId, FileLocks,
-    Listing, LockKind, Name, NewFile, PendingChange, Permissions, Result, SetAttributes, Space,
-    Stability, Store, View, Written, async_trait,
+    Acl, AclKind, Attributes, ByteRange, Bytes, Caller, Capabilities, Change, DirPage, FileId,
+    FileLocks, Listing, LockKind, Name, NewFile, PendingChange, Permissions, Result, SetAttributes,
+    Space, Stability, Store, View, Written, async_trait,
 };
 pub use store::LocalStore;
 pub use underneath::Covered;
@@ -80,6 +81,10 @@ impl Store for LocalStore {
 
     fn capabilities(&self) -> Capabilities {
         self.capabilities.clone()
+    }
+
+    fn has_acls(&self) -> bool {
+        pacenfs_os::fs::PathFd::HAS_ACLS
     }
 
     fn as_local(&self) -> Option<&dyn Any> {
@@ -125,6 +130,20 @@ impl Store for LocalStore {
 
     async fn access_limit(&self, caller: &Caller, file: &Attributes) -> Result<Permissions> {
         self.access_limit_on(caller, file).await
+    }
+
+    async fn acl(&self, _: &Caller, id: FileId, kind: AclKind) -> Result<Option<Acl>> {
+        self.acl_of(id, kind).await
+    }
+
+    async fn set_acl(
+        &self,
+        by: &Caller,
+        id: FileId,
+        kind: AclKind,
+        to: Option<&Acl>,
+    ) -> Result<()> {
+        self.replace_acl(by, id, kind, to).await
     }
 
     async fn space(&self, _: &Caller, id: FileId) -> Result<Space> {

@@ -101,10 +101,17 @@ impl Modes {
 
     /// Really changes the mode of `file`, for a client.
     pub(super) fn set(&self, file: &PathFd, mode: u32) -> io::Result<()> {
-        let Some(_no_loans) = self.owner.map(|_| self.loan_lock.lock()) else {
-            return file.set_mode(mode);
-        };
-        file.set_mode(mode)?;
+        self.set_by(file, || file.set_mode(mode))
+    }
+
+    /// The same, through any `change` that sets the mode.
+    pub(super) fn set_by(
+        &self,
+        file: &PathFd,
+        change: impl Fn() -> io::Result<()>,
+    ) -> io::Result<()> {
+        let Some(_no_loans) = self.owner.map(|_| self.loan_lock.lock()) else { return change() };
+        change()?;
         file.status().iter().for_each(|status| self.note_given(status));
         Ok(())
     }

@@ -65,7 +65,7 @@ impl LocalStore {
         let ignores_writes = !node.volume.is_local()
             || file.kind == FileKind::Regular
                 && self.tree().writers.peek(node.id).is_some_and(is_writing);
-        let version = Version::of(file, ignores_writes);
+        let version = node.access.version(file, ignores_writes);
         if let Some(may) = node.access.get(caller, version) {
             return Ok(may);
         }

@@ -103,4 +103,9 @@ impl Permissions {
     pub const fn from_bits(bits: u32) -> Self {
         Self { read: bits & 0o4 != 0, write: bits & 0o2 != 0, execute: bits & 0o1 != 0 }
     }
+
+    /// As the lowest `rwx` bits of a mode.
+    pub const fn bits(self) -> u32 {
+        (self.read as u32) << 2 | (self.write as u32) << 1 | self.execute as u32
+    }
 }

@@ -1,5 +1,6 @@
 //! The [`Store`] trait of pacenfs, and a store in memory. Use it as `pacenfs::store`.
 
+mod acl;
 mod attributes;
 mod caller;
 mod change;
@@ -24,6 +25,7 @@ use std::any::Any;
 use std::io;
 use std::path::Path;
 
+pub use acl::{Acl, AclKind, AclTag};
 pub use async_trait::async_trait;
 pub use attributes::{Attributes, Device, FileId, FileKind, SetAttributes, SetTime, Timestamp};
 pub use bytes::Bytes;
@@ -86,6 +88,12 @@ pub trait Store: Send + Sync + 'static {
         Capabilities::default()
     }
 
+    /// Whether clients are offered [`acl`](Self::acl) and [`set_acl`](Self::set_acl). A
+    /// [`Wrapper`] must say so itself.
+    fn has_acls(&self) -> bool {
+        false
+    }
+
     /// The `LocalStore` whose ids this one uses, as a [`Wrapper`] of one does. The server asks
     /// it which mounts a file lies behind, to hide them and to find
     /// exports inside this one. A wrapper that makes ids of its own must answer `None`.
@@ -143,6 +151,31 @@ pub trait Store: Send + Sync + 'static {
     /// immutable file. The store's other methods must enforce it. The default is no limit.
     async fn access_limit(&self, caller: &Caller, file: &Attributes) -> Result<Permissions> {
         Ok(Permissions::from_bits(0o7))
+    }
+
+    /// One of a file's access control lists. The access list is `None` if the mode says it all, and
+    /// only a directory is asked for a default list.
+    async fn acl(&self, caller: &Caller, id: FileId, kind: AclKind) -> Result<Option<Acl>> {
+        Ok(None)
+    }
+
+    /// Replaces or removes one of a file's lists. It is not asked of a symbolic link.
+    ///
+    /// A new access list sets the nine permission bits to its [`mode`](Acl::mode), and a later
+    /// change of mode [changes the list](Acl::with_mode). [`permissions`](Self::permissions) must
+    /// [apply](Acl::permissions) it from now on.
+    ///
+    /// A file that is made in a directory with a default list gets only the permission bits that
+    /// the list's mode has too, and that list as its access list. A new directory also gets it as
+    /// its default list.
+    async fn set_acl(
+        &self,
+        caller: &Caller,
+        id: FileId,
+        kind: AclKind,
+        acl: Option<&Acl>,
+    ) -> Result<()> {
+        Err(Error::Unsupported)
     }
 
     /// The size and use of the file system that holds `id`. The default is all zeros, which does

@@ -46,6 +46,12 @@ macro_rules! forward {
             /// The store that calls are passed on to.
             fn inner(&self) -> &dyn Store;
 
+            /// No, unless you override it: [`Store::set_acl`] changes modes too, and so would get
+            /// round your `set_attributes`. Answer as the inner store does once you have seen to that.
+            fn has_acls(&self) -> bool {
+                false
+            }
+
             $(#[doc = concat!("Passes on [`Store::", stringify!($plain), "`].")]
             fn $plain(&self, $($plain_arg: $plain_type),*) $(-> $value)? {
                 self.inner().$plain($($plain_arg),*)
@@ -60,6 +66,10 @@ macro_rules! forward {
         }
 
         impl<W: Wrapper> Store for W {
+            fn has_acls(&self) -> bool {
+                Wrapper::has_acls(self)
+            }
+
             $(fn $plain(&self, $($plain_arg: $plain_type),*) $(-> $value)? {
                 Wrapper::$plain(self, $($plain_arg),*)
             })*
@@ -74,6 +84,10 @@ macro_rules! forward {
         impl<S: Store + ?Sized> Store for Arc<S> {
             fn view(&self) -> view::View {
                 S::view(self)
+            }
+
+            fn has_acls(&self) -> bool {
+                S::has_acls(self)
             }
 
             fn change_durably<'a>(&'a self, caller: &'a Caller, change: Change<'a>)
@@ -115,6 +129,10 @@ forward! {
         fn read_link<'a>(caller: &'a Caller, id: FileId) -> Result<Vec<u8>>;
         fn permissions<'a, 'b>(caller: &'a Caller, file: &'b Attributes) -> Result<Permissions>;
         fn access_limit<'a, 'b>(caller: &'a Caller, file: &'b Attributes) -> Result<Permissions>;
+        fn acl<'a>(caller: &'a Caller, id: FileId, kind: AclKind) -> Result<Option<Acl>>;
+        fn set_acl<'a, 'b>(
+            caller: &'a Caller, id: FileId, kind: AclKind, acl: Option<&'b Acl>
+        ) -> Result<()>;
         fn space<'a>(caller: &'a Caller, id: FileId) -> Result<Space>;
         fn set_attributes<'a, 'b>(
             caller: &'a Caller, id: FileId, change: &'b SetAttributes
@@ -153,7 +171,7 @@ mod tests {
             .take_while(|&line| line != "}")
             .filter_map(|line| line.strip_prefix("    fn ").or(line.strip_prefix("    async fn ")))
             .filter_map(|signature| signature.split(['(', '<']).next())
-            .filter(|&name| !matches!(name, "view" | "change_durably"))
+            .filter(|&name| !matches!(name, "view" | "change_durably" | "has_acls"))
             .collect();
         assert_eq!(declared, super::FORWARDED.iter().copied().collect());
     }

@@ -1,5 +1,5 @@
 //! Zero-copy XDR (RFC 4506), with the wire types of ONC RPC, the portmapper, NFSv3, MOUNT v3,
-//! the lock manager and the status monitor.
+//! NFSACL, the lock manager and the status monitor.
 //!
 //! Every type is described once and can be both encoded and decoded. Decoding borrows from the
 //! input: it never allocates, never reads past the end and never panics.
@@ -18,6 +18,7 @@
 
 #[macro_use]
 mod describe;
+pub mod acl;
 mod decode;
 mod encode;
 pub mod mount;

@@ -1,5 +1,6 @@
 //! Proper calls, for the fuzzer to start from.
 
+mod acls;
 mod locks;
 mod ports;
 
@@ -43,7 +44,7 @@ pub fn setup() -> [Step; 5] {
 
 /// Scripts that between them call every procedure.
 pub fn scripts() -> Vec<Vec<Step>> {
-    [queries(), changes(), mounts(), ports::scripts(), locks::scripts()].concat()
+    [queries(), changes(), mounts(), acls::scripts(), ports::scripts(), locks::scripts()].concat()
 }
 
 fn queries() -> Vec<Vec<Step>> {

@@ -2,7 +2,7 @@
 
 use pacenfs::store::{Attributes, Caller, FileId, FileKind, Permissions};
 use pacenfs_fuzz::within_memory;
-use pacenfs_local::acl;
+use pacenfs_local::acl_format::{decode, encode};
 
 use crate::Format;
 
@@ -18,17 +18,17 @@ fn check(input: &[u8]) {
     let Some((mode, list)) = input.split_first_chunk() else { return };
     let mut file = Attributes::new(FileId::new(1), FileKind::Regular);
     (file.mode, file.gid) = (u32::from(u16::from_le_bytes(*mode)) & 0o7777, FILE_GID);
+    let Ok(acl) = within_memory(4096 + 16 * list.len(), || decode(list)) else { return };
+    assert_eq!(decode(&encode(&acl)).as_ref(), Ok(&acl));
+    // Linux leaves these to the mode.
+    if acl.is_minimal() || file.mode & 0o070 == 0 {
+        return;
+    }
     for caller in [Caller::new(1, 3), Caller::new(2, 4).with_groups([3, FILE_GID])] {
-        let expected = list.strip_prefix(&VERSION).map(|entries| {
-            let [read, write, execute] =
-                [4, 2, 1].map(|it| grants(entries, &caller, file.mode, it));
-            Permissions { read, write, execute }
-        });
-        assert_eq!(
-            within_memory(0, || acl::apply(Some(list), &caller, &file).ok()),
-            expected,
-            "{caller:?}"
-        );
+        let [read, write, execute] =
+            [4, 2, 1].map(|it| grants(&list[VERSION.len()..], &caller, file.mode, it));
+        let expected = Permissions { read, write, execute };
+        assert_eq!(acl.permissions(&caller, &file), expected, "{caller:?}");
     }
 }
 
@@ -52,8 +52,15 @@ fn grants(entries: &[u8], caller: &Caller, mode: u32, right: u8) -> bool {
 }
 
 fn seeds() -> Vec<Vec<u8>> {
-    let entries =
-        [(NAMED_USER, 6, 1), (NAMED_USER, 1, 7), (OWNING_GROUP, 4, 0), (NAMED_GROUP, 2, 3)];
+    let entries = [
+        (NAMED_USER, 6, 1),
+        (NAMED_USER, 1, 7),
+        (OWNING_GROUP, 4, 0),
+        (NAMED_GROUP, 2, 3),
+        (1, 6, 0),
+        (0x10, 7, 0),
+        (0x20, 1, 0),
+    ];
     let entries = entries.map(|(tag, rights, id)| [tag as u8, 0, rights, 0, id, 0, 0, 0]);
     vec![[&0o671u16.to_le_bytes()[..], &VERSION, entries.as_flattened()].concat()]
 }

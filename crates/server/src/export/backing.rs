@@ -104,6 +104,10 @@ impl Backing {
         if self.stand_ins.place_of(id).is_some() { &self.stand_ins } else { &*self.store }
     }
 
+    pub fn has_acls(&self) -> bool {
+        self.given.has_acls()
+    }
+
     pub fn local(&self) -> Option<&LocalStore> {
         self.given.as_local()?.downcast_ref()
     }

@@ -59,6 +59,7 @@ impl Rule {
                 rule.read_only,
                 rule.mounts.are_hidden,
                 rule.look_up_groups,
+                !rule.acls,
                 rule.ports != Ports::Any,
                 rule.ports == Ports::Privileged,
                 rule.squash != Squash::None,
@@ -138,6 +139,7 @@ mod tests {
             Rule::default().privileged_port(true),
             Rule::default().look_up_groups(true),
             Rule::default().hide_mounts(true),
+            Rule::default().acls(false),
         ] {
             let strict = vec![(Clients::anyone(), strict)];
             assert_eq!(bypassed(&[("/a", &loose), ("/a/b", &strict)], &[]), [(0, 1)]);

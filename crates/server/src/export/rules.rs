@@ -67,6 +67,8 @@ pub struct Rule {
     pub(crate) read_only: bool,
     #[default(true)]
     pub(crate) sync: bool,
+    #[default(true)]
+    pub(crate) acls: bool,
     pub(super) ports: Ports,
     pub(super) look_up_groups: bool,
     pub(super) owned_by_caller: bool,
@@ -141,6 +143,12 @@ impl Rule {
     /// that check who owns a file, such as `git` and `ssh`, need that when the uids differ.
     pub fn owned_by_caller(self, owned_by_caller: bool) -> Self {
         Self { owned_by_caller, ..self }
+    }
+
+    /// With `false`, clients can neither read nor set access control lists, like `no_acl` in an
+    /// exports file. The lists that files have still apply.
+    pub fn acls(self, acls: bool) -> Self {
+        Self { acls, ..self }
     }
 
     /// Hides whatever is mounted inside the directory, now or later. Clients find the files that a

@@ -14,9 +14,9 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use pacenfs_store::{
-    Attributes, ByteRange, Bytes, CallId, Caller, DirPage, Error, FileId, FileLocks, Listing,
-    LockKind, Name, NewFile, Permissions, Recalled, Result, SetAttributes, Space, Stability, Store,
-    Wrapper, Written, async_trait,
+    Acl, AclKind, Attributes, ByteRange, Bytes, CallId, Caller, DirPage, Error, FileId, FileLocks,
+    Listing, LockKind, Name, NewFile, Permissions, Recalled, Result, SetAttributes, Space,
+    Stability, Store, Wrapper, Written, async_trait,
 };
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -167,6 +167,22 @@ impl Wrapper for Timed {
 
     async fn access_limit(&self, caller: &Caller, file: &Attributes) -> Result<Permissions> {
         self.query(self.inner().access_limit(caller, file)).await
+    }
+
+    async fn acl(&self, caller: &Caller, id: FileId, kind: AclKind) -> Result<Option<Acl>> {
+        self.query(self.inner().acl(caller, id, kind)).await
+    }
+
+    async fn set_acl(
+        &self,
+        by: &Caller,
+        id: FileId,
+        kind: AclKind,
+        to: Option<&Acl>,
+    ) -> Result<()> {
+        let ((store, caller), to) = (self.owned(by), to.cloned());
+        let call = async move { store.set_acl(&caller, id, kind, to.as_ref()).await };
+        self.change([id; 2], Error::Io, call).await
     }
 
     async fn space(&self, caller: &Caller, id: FileId) -> Result<Space> {

@@ -34,6 +34,7 @@ pub(crate) fn all(
         .with(Arc::clone(&portmapper))
         .with(Arc::new(lock::Nlm(locks.manager())))
         .with(Arc::new(lock::Nsm(locks.manager())))
+        .with(Arc::new(nfs::NfsAcl))
         // A firewall that opens port 111 does not mean to open the files.
         .dedicate(portmap_port, pacenfs_xdr::portmap::PROGRAM);
     portmapper.advertise(&registry.ids(), address, portmap_port);

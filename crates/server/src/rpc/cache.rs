@@ -30,8 +30,13 @@ const LARGEST_PLAIN_ARGUMENTS: usize = 1024;
 /// WRITE's handle, offset, count, stability and length.
 const WRITE_ARGUMENTS_HEAD: usize = 56;
 /// A fault is kept as one byte, its place here. Results are whole words, so none looks like that.
-const FAULTS: [Fault; 4] =
-    [Fault::GarbageArguments, Fault::ProcedureUnavailable, Fault::SystemError, Fault::TooWeak];
+const FAULTS: [Fault; 5] = [
+    Fault::GarbageArguments,
+    Fault::ProcedureUnavailable,
+    Fault::SystemError,
+    Fault::TooWeak,
+    Fault::ProgramUnavailable,
+];
 /// The bits of a fingerprint that pick its bucket. They come from a hash of a few of the message's
 /// bytes, so that the bucket can be fetched before the call is parsed. The other 104 cover it all.
 const PLACE: u128 = !0 << 104;

@@ -81,6 +81,8 @@ pub(crate) enum Fault {
     SystemError,
     /// The caller has not proved enough about itself.
     TooWeak,
+    /// The export does not offer the program.
+    ProgramUnavailable,
 }
 
 /// On the wire: `head`, `payload`, and the padding that the payload needs.
@@ -103,6 +105,7 @@ impl Reply {
             Err(Fault::ProcedureUnavailable) => {
                 Header::accepted(xid, Outcome::ProcedureUnavailable)
             }
+            Err(Fault::ProgramUnavailable) => Header::accepted(xid, Outcome::ProgramUnavailable),
             Err(Fault::SystemError) => Header::accepted(xid, Outcome::SystemError),
             Err(Fault::TooWeak) => Header::denied(xid, Denial::Auth { error: AuthError::TooWeak }),
         };

@@ -27,7 +27,7 @@ pub(super) fn labels(procedure: &Procedure, errors: &[(u32, &'static str)]) -> L
 pub(super) fn ended(labels: &Labels, served: &Result<Results, Fault>) -> Ended {
     let (status, bytes_read, bytes_written) = match served {
         Ok(results) => (results.status, results.payload.len() as u64, results.bytes_written.into()),
-        Err(Fault::TooWeak) => (0, 0, 0),
+        Err(Fault::TooWeak | Fault::ProgramUnavailable) => (0, 0, 0),
         Err(Fault::GarbageArguments) => (GARBAGE_ARGS, 0, 0),
         Err(Fault::ProcedureUnavailable | Fault::SystemError) => (SYSTEM_ERR, 0, 0),
     };

@@ -1,5 +1,6 @@
 //! A store that keeps its files in memory.
 
+mod acls;
 mod budget;
 mod data;
 mod directory;
@@ -15,8 +16,9 @@ use rustix::process::{getegid, geteuid};
 use self::node::NODE_COST;
 use self::tree::{MAX_LINKS, ROOT, Removal, Tree};
 use super::{
-    Attributes, ByteRange, Bytes, Caller, Capabilities, DirPage, Error, FileId, Listing, Name,
-    NewFile, Result, SetAttributes, Space, Stability, Store, Written, async_trait,
+    Acl, AclKind, Attributes, ByteRange, Bytes, Caller, Capabilities, DirPage, Error, FileId,
+    Listing, Name, NewFile, Permissions, Result, SetAttributes, Space, Stability, Store, Written,
+    async_trait,
 };
 
 /// Files in memory, with all that a local file system has but access times that follow reads.
@@ -64,6 +66,10 @@ impl Store for MemoryStore {
         }
     }
 
+    fn has_acls(&self) -> bool {
+        true
+    }
+
     async fn attributes(&self, _: &Caller, id: FileId) -> Result<Attributes> {
         self.tree.attributes(id)
     }
@@ -92,6 +98,20 @@ impl Store for MemoryStore {
 
     async fn read_link(&self, _: &Caller, id: FileId) -> Result<Vec<u8>> {
         self.tree.view(id, |node| node.target())
+    }
+
+    async fn permissions(&self, caller: &Caller, file: &Attributes) -> Result<Permissions> {
+        // A wrapper may ask about a file of its own.
+        let by_list = self.tree.view(file.id, |node| Ok(node.acls.permissions(caller, file)));
+        Ok(by_list.ok().flatten().unwrap_or_else(|| caller.permissions_by_mode(file)))
+    }
+
+    async fn acl(&self, _: &Caller, id: FileId, kind: AclKind) -> Result<Option<Acl>> {
+        self.tree.view(id, |node| Ok(node.acls.get(&node.attributes, kind)))
+    }
+
+    async fn set_acl(&self, _: &Caller, id: FileId, kind: AclKind, to: Option<&Acl>) -> Result<()> {
+        self.tree.edit(id, |node| node.acls.set(&mut node.attributes, kind, to, &self.tree.budget))
     }
 
     async fn space(&self, _: &Caller, _: FileId) -> Result<Space> {

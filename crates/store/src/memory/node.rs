@@ -1,5 +1,6 @@
 //! One file of any kind.
 
+use super::acls::Acls;
 use super::budget::Budget;
 use super::data::Data;
 use super::directory::Directory;
@@ -11,6 +12,7 @@ const MAX_FILE_SIZE: u64 = i64::MAX as u64;
 
 pub(super) struct Node {
     pub(super) attributes: Attributes,
+    pub(super) acls: Acls,
     contents: Contents,
 }
 
@@ -30,29 +32,27 @@ impl Node {
             NewFile::Symlink(target) => Contents::Target(target.into()),
             _ => Contents::Nothing,
         };
-        Self { attributes: Attributes::made_by(caller, id, file), contents }
+        Self { attributes: Attributes::made_by(caller, id, file), acls: Acls::default(), contents }
     }
 
-    /// Gives a new file its first attributes, and what a set-group-id `parent` hands down.
-    pub(super) fn initialize(
-        &mut self,
-        initial: &SetAttributes,
-        parent: &Attributes,
-    ) -> Result<()> {
+    /// Gives a new file its first attributes, and what `parent` hands down.
+    pub(super) fn initialize(&mut self, initial: &SetAttributes, parent: &Self) -> Result<()> {
         if let (Some(size), Contents::Data(_)) = (initial.size, &self.contents) {
             self.attributes.size = checked_size(Some(size))?;
         }
-        self.attributes.initialize(initial, parent);
+        self.attributes.initialize(initial, &parent.attributes);
+        self.acls = parent.acls.hand_down(&mut self.attributes);
         Ok(())
     }
 
     /// What it has taken from the budget, without the names in it.
     pub(super) fn cost(&self) -> u64 {
-        match &self.contents {
-            Contents::Data(data) => NODE_COST + data.cost(),
-            Contents::Target(target) => NODE_COST + target.len() as u64,
-            Contents::Entries(_) | Contents::Nothing => NODE_COST,
-        }
+        let contents = match &self.contents {
+            Contents::Data(data) => data.cost(),
+            Contents::Target(target) => target.len() as u64,
+            Contents::Entries(_) | Contents::Nothing => 0,
+        };
+        NODE_COST + self.acls.cost() + contents
     }
 
     pub(super) fn entries(&self) -> Result<&Directory> {

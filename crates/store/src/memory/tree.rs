@@ -82,7 +82,7 @@ impl Tree {
             return Err(Error::Exists);
         }
         let mut node = Node::new(FileId::new(*last_inode + 1), file, caller, dir);
-        node.initialize(initial, &self.attributes(dir)?)?;
+        self.view(dir, |parent| node.initialize(initial, parent))?;
         self.budget.take(node.cost() + name_cost(name))?;
         *last_inode += 1;
         let created = node.attributes;

@@ -16,6 +16,8 @@
 //! so give a writable store a scratch place. They write some tens of megabytes, and one byte at an
 //! offset of 20 GiB unless [`max_file_size`](super::Capabilities::max_file_size) is less.
 //!
+//! The cases for access control lists run only if the store [has them](Store::has_acls).
+//!
 //! A case is skipped when a change that it needs, that directory included, gets
 //! [`Error::Unsupported`](super::Error::Unsupported)
 //! or [`Error::ReadOnly`](super::Error::ReadOnly). No case cuts the power, so none can tell whether
@@ -23,6 +25,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a case fails by panicking")]
 
+mod acls;
 mod attributes;
 mod browsing;
 mod case;

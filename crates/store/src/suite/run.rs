@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 
 use super::case::{Case, Report};
 use super::partial::{Skipped, Skipping, is_lacking};
-use super::{Subject, attributes, browsing, data, listing, names, skip};
+use super::{Subject, acls, attributes, browsing, data, listing, names, skip};
 use crate::{FileKind, NewFile, Store};
 
 const TIMEOUT: Duration = Duration::from_secs(300);
@@ -25,7 +25,8 @@ pub(super) async fn all(store: Arc<dyn Store>, left_out: &[&str]) -> (Report, Ve
     for case in browsing::CASES {
         tally.run(case, (case.run)(&top)).await;
     }
-    for case in CHANGING.into_iter().flatten() {
+    let of_acls = top.store.has_acls().then_some(acls::CASES);
+    for case in CHANGING.into_iter().chain(of_acls).flatten() {
         tally.run(case, run_in_empty_directory(case, &top)).await;
     }
     (tally.report, tally.failures)

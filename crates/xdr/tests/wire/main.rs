@@ -3,6 +3,7 @@
 
 #[macro_use]
 mod properties;
+mod acl;
 mod edges;
 mod mount;
 mod nfs;

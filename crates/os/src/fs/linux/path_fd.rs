@@ -15,6 +15,8 @@ use crate::fs::{Access, IoMode, TimeChange};
 const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 const LONGEST_PATH: usize = libc::PATH_MAX as usize - 1;
 const LARGEST_ATTRIBUTE: usize = 1 << 16;
+const ACCESS_ACL: &CStr = c"system.posix_acl_access";
+const DEFAULT_ACL: &CStr = c"system.posix_acl_default";
 
 /// Holds on to one file of any kind, wherever it moves. Getting one never follows a symbolic link,
 /// blocks on a FIFO or wakes a device.
@@ -25,6 +27,8 @@ impl PathFd {
     /// Whether a path descriptor stays with its file wherever that moves, and keeps its inode
     /// number from being reused.
     pub const FOLLOWS_FILE: bool = true;
+    /// Whether the system has POSIX access control lists.
+    pub const HAS_ACLS: bool = true;
     /// The owner's bits that a directory needs for its names to be used.
     pub const BITS_TO_SEARCH: u32 = 0o100;
 
@@ -117,12 +121,32 @@ impl PathFd {
 
     /// The POSIX access control list, as the kernel encodes it.
     pub fn access_acl(&self) -> io::Result<Option<Vec<u8>>> {
-        self.attribute(c"system.posix_acl_access")
+        self.attribute(ACCESS_ACL)
     }
 
     /// Whether new files in this directory inherit an access control list.
     pub fn has_default_acl(&self) -> io::Result<bool> {
-        Ok(self.attribute(c"system.posix_acl_default")?.is_some())
+        Ok(self.default_acl()?.is_some())
+    }
+
+    /// The list that they inherit.
+    pub fn default_acl(&self) -> io::Result<Option<Vec<u8>>> {
+        self.attribute(DEFAULT_ACL)
+    }
+
+    /// Replaces or removes the access or the default list. Not for a symbolic link.
+    pub fn set_acl(&self, is_default: bool, acl: Option<&[u8]>) -> io::Result<()> {
+        let (link, name) = (MagicLink::to(self), if is_default { DEFAULT_ACL } else { ACCESS_ACL });
+        let done = match acl {
+            Some(acl) => fs::setxattr(link.path(), name, acl, fs::XattrFlags::empty()),
+            None => fs::removexattr(link.path(), name),
+        };
+        match done {
+            Err(Errno::NODATA) if acl.is_none() => Ok(()),
+            // How some file systems say that they have no room for so many entries.
+            Err(Errno::TOOBIG | Errno::RANGE) => Err(Errno::NOSPC.into()),
+            done => Ok(done?),
+        }
     }
 
     fn attribute(&self, name: &CStr) -> io::Result<Option<Vec<u8>>> {

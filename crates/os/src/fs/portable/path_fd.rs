@@ -64,6 +64,7 @@ impl PathFd {
     /// Whether a path descriptor stays with its file wherever that moves, and keeps its inode
     /// number from being reused.
     pub const FOLLOWS_FILE: bool = false;
+    pub const HAS_ACLS: bool = false;
     /// The owner's bits that a directory needs for its names to be used. It has to be opened.
     pub const BITS_TO_SEARCH: u32 = 0o500;
 
@@ -252,6 +253,14 @@ impl PathFd {
 
     pub fn has_default_acl(&self) -> io::Result<bool> {
         Ok(false)
+    }
+
+    pub fn default_acl(&self) -> io::Result<Option<Vec<u8>>> {
+        Ok(None)
+    }
+
+    pub fn set_acl(&self, _is_default: bool, _acl: Option<&[u8]>) -> io::Result<()> {
+        super::unsupported()
     }
 
     /// Changes the mode. Not for a symbolic link.

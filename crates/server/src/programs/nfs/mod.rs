@@ -1,5 +1,6 @@
 //! NFS version 3 (RFC 1813). Export rules, names and permissions are enforced here, for all stores.
 
+mod acl;
 mod attributes;
 mod convert;
 mod create;
@@ -19,6 +20,7 @@ use pacenfs_xdr::nfs::{
     VERSION, WriteArgs,
 };
 
+pub(super) use self::acl::NfsAcl;
 pub(super) use self::error::ERRORS;
 use self::error::{Error, failure};
 use crate::export::Undecided;

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use pacenfs_client::Error;
 use pacenfs_xdr::nlm::PROGRAM as NLM;
 use pacenfs_xdr::nsm::PROGRAM as NSM;
-use pacenfs_xdr::{mount, nfs};
+use pacenfs_xdr::{acl, mount, nfs};
 
 use super::binding::Binding;
 use crate::rpc::ProgramId;
@@ -13,7 +13,7 @@ use crate::rpc::ProgramId;
 /// Programs that are registered together or not at all, and only if those before them are: else
 /// a client would take one server's handles to another, or tell of its reboot where it has no lock.
 const GROUPS: [(&str, &[u32]); 3] = [
-    ("NFS", &[nfs::PROGRAM, mount::PROGRAM]),
+    ("NFS", &[nfs::PROGRAM, mount::PROGRAM, acl::PROGRAM]),
     ("the lock manager", &[NLM]),
     ("the status monitor", &[NSM]),
 ];

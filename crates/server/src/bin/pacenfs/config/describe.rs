@@ -110,6 +110,7 @@ fn describe_options(options: &Options) -> Vec<String> {
         (options.ports == Ports::Privileged).then(|| "only from ports below 1024".into()),
         options.look_up_groups.then(|| "groups are looked up on the server".into()),
         options.owned_by_caller.then(|| "files appear to be the caller's".into()),
+        (!options.acls).then(|| "ACLs cannot be read or set".into()),
         options.hide_mounts.then(|| "mounts inside it are hidden".into()),
         options.nohide.then(|| "shown in the export above it".into()),
         (options.weight.get() > 1).then(|| format!("weight {}", options.weight)),

@@ -144,6 +144,8 @@ pub(crate) struct Options {
     pub ports: Ports,
     pub look_up_groups: bool,
     pub owned_by_caller: bool,
+    #[default(true)]
+    pub acls: bool,
     pub hide_mounts: bool,
     pub nohide: bool,
     pub cross_mounts_like_linux: bool,
@@ -168,6 +170,7 @@ impl Options {
             .sync(self.sync)
             .look_up_groups(self.look_up_groups)
             .owned_by_caller(self.owned_by_caller)
+            .acls(self.acls)
             .hide_mounts(self.hide_mounts)
             .nohide(self.nohide)
             .cross_mounts_like_linux(self.cross_mounts_like_linux)

@@ -32,6 +32,18 @@ pub(crate) struct Overrides {
     #[arg(long, hide_short_help = true)]
     hide_mounts: bool,
 
+    /// Do not let clients read or set access control lists
+    #[arg(long, hide_short_help = true)]
+    no_acl: bool,
+
+    /// Take a caller's groups from this machine's user database, not from the call
+    #[arg(long, hide_short_help = true)]
+    look_up_groups: bool,
+
+    /// Without root, show this user's files as each caller's own
+    #[arg(long, hide_short_help = true)]
+    owned_by_caller: bool,
+
     /// Reply before changes are durable: faster, but a power cut loses data
     #[arg(long = "async", hide_short_help = true)]
     is_async: bool,
@@ -59,6 +71,9 @@ impl Overrides {
         for ClientRule { options, .. } in &mut export.rules {
             options.read_only |= self.read_only;
             options.sync &= !self.is_async;
+            options.acls &= !self.no_acl;
+            options.look_up_groups |= self.look_up_groups;
+            options.owned_by_caller |= self.owned_by_caller;
             options.hide_mounts |= self.hide_mounts;
             options.nohide &= !self.hide_mounts;
             if self.insecure {

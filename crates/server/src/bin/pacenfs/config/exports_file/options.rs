@@ -12,6 +12,7 @@ pub(in crate::config) const HONOURED: &[&str] = &[
     "ro", "rw", "sync", "async", "secure", "insecure", "root_squash", "no_root_squash",
     "all_squash", "no_all_squash", "anonuid", "anongid", "mountpoint", "mp", "sec", "xprtsec",
     "crossmnt", "nocrossmnt", "nohide", "hide", "sign_fh", "no_pnfs", "secure_locks", "auth_nlm",
+    "acl", "no_acl",
 ];
 
 /// Those whose absence lets no one do more, with the reason that they have no effect.
@@ -20,7 +21,6 @@ pub(in crate::config) const HARMLESS: &[(&[&str], &str)] = &[
     (&["wdelay", "no_wdelay"], "writes that wait are gathered, and none is made to wait"),
     (&["fsid"], "handles last without it, and NFSv3 has no root export"),
     (&["insecure_locks", "no_auth_nlm"], "it is for clients that lock without credentials"),
-    (&["acl", "no_acl"], "clients cannot read or set ACLs"),
     (&["nordirplus"], "READDIRPLUS is always offered"),
     (&["pnfs", "refer", "replicas", "security_label"], "it is for NFSv4"),
     (&["reexport"], "it is for the kernel's server"),
@@ -96,6 +96,7 @@ impl InForce {
             }
             ("mountpoint" | "mp", _) => return Err(format!("`{option}` needs an absolute path")),
             ("crossmnt" | "nocrossmnt", None) => self.options.hide_mounts = name != "crossmnt",
+            ("acl" | "no_acl", None) => self.options.acls = name == "acl",
             ("hide" | "nohide", None) => self.options.nohide = name == "nohide",
             ("sign_fh" | "no_pnfs" | "secure_locks" | "auth_nlm", None) => {}
             ("sec", Some(flavors)) => return check_flavors(option, flavors),
