@@ -239,12 +239,12 @@ impl<T, J> Schedule<T, J> {
         }
     }
 
-    /// Whether it would only get in the way in the poller: each call for a task that is being polled
-    /// would wake it, and no job is in sight for which it would have to take over.
+    /// Whether it would only get in the way in the poller: it would be woken for tasks that are being
+    /// polled or that have no core, and no job is in sight for which it would have to take over.
     fn is_in_the_way(&self) -> bool {
         self.polling > 0
             && self.polls_since_job >= POLLS_TO_STAND_BY
-            && self.tasks.is_empty()
+            && (self.tasks.is_empty() || self.polling >= self.cores)
             && !self.jobs.has_ready()
     }
 

@@ -245,6 +245,24 @@ fn a_thread_that_is_woken_in_vain_stands_by_until_a_job_starts() {
 }
 
 #[test]
+fn no_more_threads_poll_than_there_are_cores() {
+    let mut model = Model::new();
+    let queue = model.schedule.jobs.add_queue(8);
+    model.call(vec![(queue, Long, Job(WATCHDOG, false)); 8]);
+    model.pass(3 * WATCHDOG);
+    for _ in 0..20 {
+        model.call(Task::new());
+        model.pass(2 * TICK);
+    }
+    let polls = model.polls;
+    (0..6).for_each(|_| model.call(Task::new()));
+    let polling = model.threads.iter().filter(|thread| matches!(thread.step, Step::Poll(_)));
+    assert_eq!(polling.count(), 2);
+    model.pass(4 * TICK);
+    assert_eq!(model.polls, polls + 6);
+}
+
+#[test]
 fn a_task_that_blocks_gets_the_poller_a_thread_again_and_the_spare_ones_end() {
     let mut model = Model::new();
     let queue = model.schedule.jobs.add_queue(8);

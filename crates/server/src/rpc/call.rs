@@ -29,9 +29,9 @@ pub(super) struct Context {
     pub meter: Meter,
 }
 
-/// [`Call::run_on`] for one program. It boxes the call and its procedure together, where a `dyn`
-/// method that returned a future would cost each call a second allocation.
-pub(super) type Run = fn(Call) -> BoxFuture<'static, Reply>;
+/// [`Call::run_on`] for one program. It boxes the procedure's future with its own, where a `dyn`
+/// method that returned a future would cost each call another allocation.
+pub(super) type Run = fn(Box<Call>) -> BoxFuture<'static, Reply>;
 
 /// The procedure that a call names.
 #[derive(Clone, Copy)]
@@ -44,6 +44,8 @@ pub(super) struct Route {
 }
 
 /// A new call. Its copies are merged with it until it has run or is dropped.
+///
+/// It is large, and so travels in a box.
 pub(crate) struct Call {
     pub(super) context: Arc<Context>,
     pub(super) peer: Peer,
@@ -53,7 +55,7 @@ pub(crate) struct Call {
     pub(super) plan: Plan,
     pub(super) fingerprint: Fingerprint,
     pub(super) entry: Entry,
-    /// Boxed, since few calls are timed and all are moved.
+    /// Boxed, since few calls are timed.
     pub(super) timing: Option<Box<Timing>>,
 }
 
@@ -143,11 +145,11 @@ impl Call {
     }
 
     /// Ready at the first poll, unless the store has to wait. A store that panics fails this call.
-    pub fn run(self) -> BoxFuture<'static, Reply> {
+    pub fn run(self: Box<Self>) -> BoxFuture<'static, Reply> {
         (self.route.run)(self)
     }
 
-    pub(super) fn run_on<P: Program>(mut self) -> BoxFuture<'static, Reply> {
+    pub(super) fn run_on<P: Program>(mut self: Box<Self>) -> BoxFuture<'static, Reply> {
         Box::pin(async move {
             let Context { exports, programs, cache, meter } = &*self.context;
             let program: &dyn Any = &*programs[self.route.program];

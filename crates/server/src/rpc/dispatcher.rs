@@ -21,10 +21,9 @@ use crate::export::{ExportKey, Exports};
 use crate::metrics::{CallStats, DrcStats, Meter, Rejection};
 
 /// What a transport is to do with a message.
-#[expect(clippy::large_enum_variant, reason = "nearly every message is a call to run")]
 pub(crate) enum Admission {
     /// Run it or queue it. Dropping it frees its place in the cache.
-    Run(Call),
+    Run(Box<Call>),
     /// Send this RPC-level error.
     Answer(Reply),
     /// The call was finished before, with this reply.
@@ -143,7 +142,7 @@ impl Dispatcher {
             if route.issues_handles { client.account.is_trusted() } else { plan.is_refused };
         let fingerprint = cache.fingerprint(&peer, standing, &header, message);
         match cache.begin(plan.class, fingerprint) {
-            Seen::New(entry) => Admission::Run(Call {
+            Seen::New(entry) => Admission::Run(Box::new(Call {
                 context: Arc::clone(&self.context),
                 peer,
                 message: message.clone(),
@@ -153,7 +152,7 @@ impl Dispatcher {
                 fingerprint,
                 entry,
                 timing: meter.arrive(route.procedure, trace::is_enabled()),
-            }),
+            })),
             Seen::Running => Admission::Merged(fingerprint),
             Seen::Done(served) => Admission::Replay(Reply::new(header.xid, served)),
             Seen::Full => Admission::Later,

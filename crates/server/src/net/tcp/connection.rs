@@ -75,7 +75,7 @@ pub(super) struct Connection<S> {
     reader: Reader,
     parked: Parked,
     /// An admitted call that waits for memory.
-    next: Option<Call>,
+    next: Option<Box<Call>>,
     /// What was found for the record that is arriving, until its call starts.
     room: Option<Room>,
     in_flight: InFlight,
@@ -288,7 +288,7 @@ impl<S: Stream> Connection<S> {
         Ok(())
     }
 
-    fn start_if_room(&mut self, call: Call, cx: &Context<'_>) -> Result<(), Pause> {
+    fn start_if_room(&mut self, call: Box<Call>, cx: &Context<'_>) -> Result<(), Pause> {
         let room = match self.room.take() {
             // Only by ending can it give back the memory that it has.
             Some(room) if call.reply_len() <= SHORT_REPLY => Ok(room),
@@ -317,7 +317,7 @@ impl<S: Stream> Connection<S> {
         }
     }
 
-    fn start(&mut self, call: Call) {
+    fn start(&mut self, call: Box<Call>) {
         if call.is_from_allowed_client() {
             self.control.note_allowed_call();
         }
@@ -459,7 +459,7 @@ impl<S: Stream> Connection<S> {
     }
 
     fn held(&self) -> usize {
-        let next = self.next.as_ref().map_or(0, Call::message_len);
+        let next = self.next.as_deref().map_or(0, Call::message_len);
         let input = self.reader.records.held() + self.parked.held() + next;
         input + self.in_flight.held().sum() + self.outbox.held()
     }

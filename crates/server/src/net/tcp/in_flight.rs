@@ -83,7 +83,7 @@ impl InFlight {
     }
 
     /// Returns the answer if the call ends at once.
-    pub fn start(&mut self, call: Call) -> Option<Answer> {
+    pub fn start(&mut self, call: Box<Call>) -> Option<Answer> {
         let (message_len, reply_len) = (call.message_len(), call.reply_len());
         let export = call.export();
         let started =
@@ -109,7 +109,7 @@ impl InFlight {
     }
 
     /// Drops `next`, unless a resend on a newer connection has merged with it.
-    pub fn start_if_resent(&mut self, next: Call) {
+    pub fn start_if_resent(&mut self, next: Box<Call>) {
         let resent =
             |is_followed: &dyn Fn(_) -> bool| is_followed(next.fingerprint()).then_some(next);
         if let Some(call) = self.services.redirects.while_frozen(resent) {
@@ -134,7 +134,7 @@ impl InFlight {
     }
 
     /// Tells the client to send the call again later.
-    pub fn put_off(&self, call: Call) -> Answer {
+    pub fn put_off(&self, call: Box<Call>) -> Answer {
         let (fingerprint, reply) = (call.fingerprint(), call.put_off());
         self.services.redirects.forward(fingerprint, self.id, &reply);
         Answer { reply, estimate: 0 }

@@ -33,7 +33,7 @@ pub(super) struct Drain {
     dispatcher: Arc<Dispatcher>,
     admission: Arc<AdmissionControl>,
     inbox: Inbox,
-    senders: Senders<(Route, Call), (Route, Reply)>,
+    senders: Senders<(Route, Box<Call>), (Route, Reply)>,
     /// With pacing off, the socket is read only while fewer calls than this are running.
     workers: usize,
     running: usize,
@@ -191,9 +191,9 @@ impl Drain {
         }
     }
 
-    fn start(&mut self, ticket: Ticket, route: Route, call: Call, now: Instant) {
+    fn start(&mut self, ticket: Ticket, route: Route, call: Box<Call>, now: Instant) {
         let outcome = if self.backlogged {
-            Err(Unfinished::Waiting(Box::new(call)))
+            Err(Unfinished::Waiting(call))
         } else {
             self.admission.try_run(call)
         };

@@ -125,9 +125,11 @@ pub(super) async fn clear_set_ids(via: &Object<'_>, file: &Attributes) -> Result
 
 pub(super) async fn access(request: &Request<'_>, args: AccessArgs<'_>) -> Outcome<Option<Attr>> {
     let object = Object::open(request, args.object).await?;
-    let mut may = object.permissions().await.map_err(|error| object.fail(error))?;
-    let limit = object.store().access_limit(object.caller(), &object.attributes).await;
-    let limit = limit.map_err(|error| object.fail(error))?;
+    let asked = async {
+        let may = object.permissions().await?;
+        Ok((may, object.store().access_limit(object.caller(), &object.attributes).await?))
+    };
+    let (mut may, limit) = asked.await.map_err(|error: Error| object.fail(error))?;
     may.read &= limit.read;
     may.write &= limit.write;
     may.execute &= limit.execute;
