@@ -6,6 +6,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::runtime::Handle;
@@ -108,6 +109,24 @@ async fn a_task_has_its_runtime_even_while_it_is_dropped() {
     in_time(has_slept).await.unwrap();
     drop(task);
     assert_eq!(in_time(reported).await, Ok(true));
+}
+
+#[test]
+fn a_runtime_that_ends_lets_a_poll_finish_and_then_drops_the_task() {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let executor = Executor::within(pool(), runtime.handle().clone()).unwrap();
+    let (report, reports) = mpsc::channel();
+    let task = async move {
+        report.send("polling").unwrap();
+        std::thread::sleep(Duration::from_millis(50));
+        assert!(tokio::time::sleep(Duration::from_secs(60)).now_or_never().is_none());
+        report.send("used a timer").unwrap();
+        std::future::pending::<()>().await;
+    };
+    executor.spawn(task).detach();
+    assert_eq!(reports.recv(), Ok("polling"));
+    drop(runtime);
+    assert_eq!(Vec::from_iter(reports), ["used a timer"]);
 }
 
 #[tokio::test]

@@ -174,12 +174,12 @@ async fn serve(
     shorten_queue_on_loopback(SockRef::from(&stream), remote.ip());
     let peer = services.dispatcher.peer(remote, local, Protocol::Tcp, MAX_TRANSFER);
     let peer = peer.unless_orphaned(|| has_ended(&stream));
-    let Tasks::Pool(pool) = tasks else {
+    let Tasks::Pool(executor) = tasks else {
         return Box::pin(Connection::new(stream, peer, id, control, services).serve()).await;
     };
-    match stream.into_std().and_then(|stream| pool.executor.watch(stream)) {
+    match stream.into_std().and_then(|stream| executor.watch(stream)) {
         Ok(socket) => {
-            pool.executor.spawn(Connection::new(socket, peer, id, control, services).serve()).await;
+            executor.spawn(Connection::new(socket, peer, id, control, services).serve()).await;
         }
         Err(error) => tracing::warn!(client = %remote, "cannot serve a connection: {error}"),
     }
