@@ -79,6 +79,8 @@ fn clients_at_one_address_that_send_the_same_bytes_get_one_success() {
         // By now it acknowledges replies late.
         (0..20).for_each(|_| nfs.null());
         assert_eq!(nfs.exchange(&call).status(), Ok(()));
+        // Before the port is free, or it might get that one.
+        let other = server.client(Tcp);
         let _stays = match leaving {
             Some(leaving) => {
                 leaving.leave(nfs);
@@ -86,7 +88,7 @@ fn clients_at_one_address_that_send_the_same_bytes_get_one_success() {
             }
             None => Some(nfs),
         };
-        assert_eq!(server.client(Tcp).exchange(&call).status(), Err(Status::Exist), "{leaving:?}");
+        assert_eq!(other.exchange(&call).status(), Err(Status::Exist), "{leaving:?}");
     }
 
     let (gate, call) = (spy.hold(Op::Create), mkdir(root, "together"));

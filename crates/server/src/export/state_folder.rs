@@ -36,7 +36,10 @@ impl StateFolders {
     pub fn release(&self) {
         let all: Vec<_> = self.0.lock().values().filter_map(Weak::upgrade).collect();
         for folder in all {
-            *folder.held.lock() = Held { is_released: true, ..Held::default() };
+            let mut held = folder.held.lock();
+            // Closing would not do it while a child process has a copy of the descriptor.
+            held.locked.as_ref().map(File::unlock);
+            *held = Held { is_released: true, ..Held::default() };
         }
     }
 }
