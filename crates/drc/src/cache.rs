@@ -30,6 +30,8 @@ pub enum Begin<C: Deref<Target = Cache>> {
 }
 
 /// A duplicate request cache of fixed size. See the [crate's guarantees](crate#guarantees).
+// Aligned, so that an `Arc`'s count, which each guard changes, shares no cache line with it.
+#[repr(align(128))]
 pub struct Cache {
     table: Table,
     counters: Counters,

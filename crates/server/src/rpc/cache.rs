@@ -148,21 +148,24 @@ impl ReplyCache {
         u128::from(self.placer.hash_one((sender, xid, end))) << u64::BITS & PLACE
     }
 
-    /// Starts fetching the entries that the first of `messages` will take in the large tables.
+    /// Starts fetching the entries that the first of `messages` will take. Even those of the small
+    /// table are often in another core's cache.
     pub fn prefetch<'a>(&self, peer: &Peer, messages: impl Iterator<Item = &'a [u8]>) {
         let Some(tables) = &self.tables else { return };
-        let [mut changes, mut writes] = <[SmallVec<[Fingerprint; BATCH]>; 2]>::default();
+        let [mut changes, mut writes, mut others] =
+            <[SmallVec<[Fingerprint; BATCH]>; 3]>::default();
         for message in messages.take(BATCH) {
             let calls = match nfs_procedure(message) {
                 Some(Procedure::Write) => &mut writes,
                 Some(Procedure::SetAttr) => &mut changes,
                 Some(it) if (Procedure::Create..=Procedure::Link).contains(&it) => &mut changes,
-                _ => continue,
+                _ => &mut others,
             };
             calls.push(self.place(peer, message).into());
         }
         tables.changes.prefetch(&changes);
         tables.writes.prefetch(&writes);
+        tables.others.prefetch(&others);
     }
 
     pub fn begin(&self, class: Class, call: Fingerprint) -> Seen {

@@ -124,7 +124,8 @@ pub(super) struct Unconfirmed {
     own: Arc<Sender>,
     /// Those of the first calls that have left the list.
     first: Vec<(Likeness, u64)>,
-    unanswered: usize,
+    /// The xids of the listed calls that have no reply. Other replies then need not look at the list.
+    unanswered: Vec<[u8; 4]>,
     stream_len: u64,
     listed: u64,
     is_closed: bool,
@@ -154,16 +155,15 @@ impl Unconfirmed {
     pub fn note_reply(&mut self, reply: &Reply, follows_hangup: bool) {
         let payload = reply.payload.len().next_multiple_of(size_of::<u32>());
         self.stream_len += (size_of::<u32>() + reply.head.len() + payload) as u64;
-        if self.unanswered == 0 {
+        let Some(at) = self.unanswered.iter().position(|xid| reply.head.starts_with(xid)) else {
             return;
-        }
-        let is_its_call =
-            |it: &&mut Listed| it.progress.end.is_none() && reply.head.starts_with(&it.xid);
+        };
+        let xid = self.unanswered.swap_remove(at);
+        let is_its_call = |it: &&mut Listed| it.progress.end.is_none() && it.xid == xid;
         let mut own = self.own.list.lock();
         let follows_hangup = follows_hangup || own.has_hung_up;
         if let Some(listed) = own.calls.iter_mut().rev().find(is_its_call) {
             listed.progress = Progress { end: Some(self.stream_len), follows_hangup };
-            self.unanswered -= 1;
         }
     }
 
@@ -236,7 +236,8 @@ impl Unconfirmed {
         drop(own);
         drop(entry.insert((Arc::clone(&self.own), number)));
 
-        (self.listed, self.unanswered) = (number + 1, self.unanswered + 1);
+        self.unanswered.push(xid);
+        self.listed += 1;
         if self.listed.is_multiple_of(PRUNE_EVERY) {
             self.prune();
         }
