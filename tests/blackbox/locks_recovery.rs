@@ -2,9 +2,10 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use pacenfs::store::LocalStore;
+use pacenfs::store::{self, Bytes, LocalStore, Store, Wrapper, async_trait};
 use pacenfs::{Export, Rule};
 use pacenfs_xdr::nlm::Status;
 use pacenfs_xdr::nsm::NotifyArgs;
@@ -44,9 +45,13 @@ impl Disk {
     }
 
     fn serve(&self, grace: Duration) -> (TestServer, [Locker; 2]) {
+        self.serve_export(self.export(open_rule()), grace)
+    }
+
+    fn serve_export(&self, export: Export, grace: Duration) -> (TestServer, [Locker; 2]) {
         let mut config = config(self.port);
         config.grace = grace;
-        let server = TestServer::start(builder().locks(config).export(self.export(open_rule())));
+        let server = TestServer::start(builder().locks(config).export(export));
         let (nfs, root) = server.mounted(Tcp);
         let file = nfs.lookup(root, "file").unwrap();
         let lockers = self.machines.each_ref().map(|at| Locker::new(at, server.addr(), Tcp, file));
@@ -86,7 +91,7 @@ fn a_restarted_client_loses_only_what_it_had_before() {
 fn where_locking_takes_a_low_port_so_does_freeing() {
     let disk = Disk::new();
     let (server, [a, _]) = disk.serve(LONG);
-    let store = std::sync::Arc::new(LocalStore::open(disk.dir.path().join("files")).unwrap());
+    let store = Arc::new(LocalStore::open(disk.dir.path().join("files")).unwrap());
     let export = |rule| {
         let export = Export::shared(EXPORT, store.clone()).state_dir(disk.dir.path().join("state"));
         vec![export.allow(loopback(), rule)]
@@ -204,4 +209,41 @@ fn a_killed_server_has_its_clients_reclaim() {
     let locker = Locker::new(&machine, server.addr(), Tcp, file);
     assert_eq!(locker.lock(Write, ALL), Status::DeniedGracePeriod);
     assert_eq!(locker.reclaim(Write, ALL), Status::Granted);
+}
+
+/// Keeps its lock holders itself, as a bucket does.
+struct Keeper(LocalStore, Arc<Mutex<Bytes>>);
+
+#[async_trait]
+impl Wrapper for Keeper {
+    fn inner(&self) -> &dyn Store {
+        &self.0
+    }
+
+    fn lock_holders(&self, _: u64) -> Option<Bytes> {
+        Some(self.1.lock().unwrap().clone())
+    }
+
+    async fn keep_lock_holders(&self, _: u64, list: Bytes) -> store::Result<()> {
+        *self.1.lock().unwrap() = list;
+        Ok(())
+    }
+}
+
+#[test]
+fn a_store_that_keeps_its_lock_holders_takes_the_list_over_from_the_state_directory() {
+    let (disk, list) = (Disk::new(), Arc::default());
+    let (server, [a, _]) = disk.serve(LONG);
+    a.take(Write, ALL);
+    drop(server);
+    for _ in 0..2 {
+        let files = LocalStore::open(disk.dir.path().join("files")).unwrap();
+        let export = Export::new(EXPORT, Keeper(files, Arc::clone(&list)));
+        let export = export.state_dir(disk.dir.path().join("state")).allow(loopback(), open_rule());
+        let (server, [a, b]) = disk.serve_export(export, LONG);
+        assert_eq!(b.lock(Write, ALL), Status::DeniedGracePeriod);
+        assert_eq!(a.reclaim(Write, ALL), Status::Granted);
+        drop(server);
+        fs::remove_file(disk.list()).ok();
+    }
 }

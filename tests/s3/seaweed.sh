@@ -73,21 +73,5 @@ data_objects() {
 serve_bucket() {
     local state
     state=$(mktemp -d -p "$WORK" state.XXXXXX)
-    start_bucket_server "$PACENFS" serve "$BUCKET" --listen "127.0.0.1:${PORT:-0}" --state-dir "$state" --no-root-squash "$@"
-}
-
-# As start_server. Under a start's racing writes SeaweedFS now and then closes its own connection to its filer, and
-# answers 500 until its locks lapse. The server rightly refuses to start on that, so it gets two more tries.
-start_bucket_server() {
-    for _ in 1 2 3; do
-        launch_server "$@"
-        wait_until has_started_or_ended
-        [[ ! -s $WORK/server.out && $(tail -n 20 "$WORK/server.log") == *'use the service: 500'* ]] || break
-        say "SeaweedFS answered the start with 500"
-    done
-    wait_until server_is_ready
-}
-
-has_started_or_ended() {
-    [[ -s $WORK/server.out || ! -d /proc/$SERVER_PID ]]
+    start_server "$PACENFS" serve "$BUCKET" --listen "127.0.0.1:${PORT:-0}" --state-dir "$state" --no-root-squash "$@"
 }

@@ -1,65 +1,109 @@
 //! Decides whether a prefix can be served, before anything in it is changed.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use bytes::Bytes;
 use futures_util::{TryStreamExt, future};
 use object_store::path::Path;
-use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, PutResult, UpdateVersion};
+use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion};
+use tokio::time::{Instant, timeout_at};
 
 use super::BucketError;
+use super::backoff::Backoff;
 use super::layout::{DATA_FOLDER, HandleKey, INDEX_FOLDER, MARKER, Marker, PROBE_FOLDER};
-use super::redacted::cause_of;
+use super::location::Location;
+use super::redacted::{Failures, Redacted, cause_of};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_MARKER_LEN: u64 = 4096;
-const PROBES: u32 = 8;
-const RACERS: u32 = 2;
 const IF_ABSENT: &str = "If-None-Match";
 const IF_UNCHANGED: &str = "If-Match";
 
 pub(super) struct Admission<'a> {
-    pub bucket: &'a dyn ObjectStore,
-    pub prefix: &'a Path,
+    location: &'a Location,
+    bucket: Redacted<Arc<dyn ObjectStore>>,
+    deadline: Instant,
 }
 
-impl Admission<'_> {
-    /// Returns the handle key. For a writer, it marks an empty prefix as a file system.
-    pub async fn admit(&self, is_writer: bool) -> Result<HandleKey, BucketError> {
-        let checks = async {
-            let key = self.inspect().await?;
-            if !is_writer {
-                return key.ok_or(BucketError::Empty);
-            }
-            if !self.holds(self.path(INDEX_FOLDER).join("manifest")).await? {
-                self.require_no_data().await?;
-            }
-            self.probe().await?;
-            match key {
-                Some(key) => Ok(key),
-                None => self.mark().await,
-            }
-        };
-        let silence = |_| BucketError::Unavailable(format!("no answer in {} s", TIMEOUT.as_secs()));
-        tokio::time::timeout(TIMEOUT, checks).await.map_err(silence)?
+impl<'a> Admission<'a> {
+    pub fn new(location: &'a Location) -> Self {
+        let bucket = Redacted(Arc::clone(&location.service), Failures::Returned);
+        Self { location, bucket, deadline: Instant::now() + TIMEOUT }
     }
 
-    fn path(&self, name: &str) -> Path {
-        self.prefix.clone().join(name)
+    pub async fn admit_follower(&self) -> Result<HandleKey, BucketError> {
+        self.inspect().await?.ok_or(BucketError::Empty)
+    }
+
+    /// Marks an empty prefix as a file system.
+    pub async fn admit_writer(&self) -> Result<HandleKey, BucketError> {
+        let key = self.inspect().await?;
+        if !self.holds(self.location.path(INDEX_FOLDER).join("manifest")).await? {
+            self.require_no_data().await?;
+        }
+        self.probe().await?;
+        match key {
+            Some(key) => Ok(key),
+            None => self.mark().await,
+        }
+    }
+
+    /// Shuts out the releases that know only layout 1, before anything of layout 2 is written. All
+    /// that layout 1 holds is valid in layout 2.
+    pub async fn upgrade(&self, key: HandleKey) -> Result<(), BucketError> {
+        match self.read_marker().await? {
+            Some(Marker::Current(found)) if found == key => Ok(()),
+            Some(Marker::Earlier(found)) if found == key => {
+                let path = self.location.path(MARKER);
+                self.try_put(&path, &Marker::encode(key), PutMode::Overwrite).await.map(drop)
+            }
+            other => {
+                self.key_of(other)?;
+                Err(BucketError::Index("the prefix was emptied or replaced since the start".into()))
+            }
+        }
+    }
+
+    /// Repeats a request that fails in a way that may pass, until the time is up.
+    async fn insist<T, F>(&self, request: impl Fn() -> F) -> Result<T, BucketError>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let (mut backoff, mut last) = (Backoff::default(), None);
+        let attempts = async {
+            loop {
+                match request().await.map_err(explain) {
+                    Err(BucketError::Unavailable(cause)) if may_pass(&cause) => {
+                        if last.is_none() {
+                            tracing::warn!(?cause, "a request to the bucket failed; trying again");
+                        }
+                        last = Some(cause);
+                    }
+                    outcome => return outcome,
+                }
+                backoff.pause().await;
+            }
+        };
+        timeout_at(self.deadline, attempts).await.unwrap_or_else(|_| {
+            let silence = || format!("no answer in {} s", TIMEOUT.as_secs());
+            Err(BucketError::Unavailable(last.unwrap_or_else(silence)))
+        })
     }
 
     /// `None` if the prefix is empty.
     async fn inspect(&self) -> Result<Option<HandleKey>, BucketError> {
         // Listed first: a server that starts beside this one makes the marker before all else.
-        let probes = self.path(PROBE_FOLDER);
-        let mut others = self.bucket.list(Some(self.prefix)).try_filter(|object| {
-            // Consoles make an object to stand for a folder.
-            future::ready(
-                object.location != *self.prefix && !object.location.prefix_matches(&probes),
-            )
-        });
-        let other = others.try_next().await.map_err(explain)?;
-        match (self.read_marker().await?, other) {
+        let (prefix, probes) = (&self.location.prefix, &self.location.path(PROBE_FOLDER));
+        let find_other = || async {
+            let mut others = self.bucket.list(Some(prefix)).try_filter(|object| {
+                // Consoles make an object to stand for a folder.
+                future::ready(object.location != *prefix && !object.location.prefix_matches(probes))
+            });
+            others.try_next().await
+        };
+        let other = self.insist(find_other).await?;
+        match (self.key_of(self.read_marker().await?)?, other) {
             (None, Some(other)) => Err(BucketError::Occupied(other.location.into())),
             (key, _) => Ok(key),
         }
@@ -67,99 +111,98 @@ impl Admission<'_> {
 
     /// For an index that is new. It would name none of the data, which would all be collected.
     pub async fn require_no_data(&self) -> Result<(), BucketError> {
-        if self.holds(self.path(DATA_FOLDER)).await? {
+        if self.holds(self.location.path(DATA_FOLDER)).await? {
             return Err(BucketError::Index("it is missing, yet there are data objects".into()));
         }
         Ok(())
     }
 
     async fn holds(&self, folder: Path) -> Result<bool, BucketError> {
-        Ok(self.bucket.list(Some(&folder)).try_next().await.map_err(explain)?.is_some())
+        let first = self.insist(|| async { self.bucket.list(Some(&folder)).try_next().await });
+        Ok(first.await?.is_some())
     }
 
-    async fn read_marker(&self) -> Result<Option<HandleKey>, BucketError> {
-        let path = self.path(MARKER);
-        let marker = match self.bucket.get(&path).await {
-            Err(error @ Error::NotFound { .. }) if !is_no_bucket(&error) => return Ok(None),
-            Err(error) => return Err(explain(error)),
-            Ok(found) if found.meta.size > MAX_MARKER_LEN => Marker::Foreign,
-            Ok(found) => Marker::decode(&found.bytes().await.map_err(explain)?),
+    /// One that is too long to be ours comes back empty.
+    async fn get(&self, path: &Path) -> Result<Option<(Bytes, UpdateVersion)>, BucketError> {
+        let get = || async {
+            let found = match self.bucket.get(path).await {
+                Err(error @ Error::NotFound { .. }) if !is_no_bucket(&error) => return Ok(None),
+                found => found?,
+            };
+            let (e_tag, version) = (found.meta.e_tag.clone(), found.meta.version.clone());
+            let is_short = found.meta.size <= MAX_MARKER_LEN;
+            let bytes = if is_short { found.bytes().await? } else { Bytes::new() };
+            Ok(Some((bytes, UpdateVersion { e_tag, version })))
         };
+        self.insist(get).await
+    }
+
+    async fn read_marker(&self) -> Result<Option<Marker>, BucketError> {
+        Ok(self.get(&self.location.path(MARKER)).await?.map(|(bytes, _)| Marker::decode(&bytes)))
+    }
+
+    fn key_of(&self, marker: Option<Marker>) -> Result<Option<HandleKey>, BucketError> {
         match marker {
-            Marker::Known(key) => Ok(Some(key)),
-            Marker::OtherVersion(version) => Err(BucketError::UnknownLayout(version)),
-            Marker::Foreign => Err(BucketError::Occupied(path.into())),
+            None => Ok(None),
+            Some(Marker::Current(key) | Marker::Earlier(key)) => Ok(Some(key)),
+            Some(Marker::OtherVersion(version)) => Err(BucketError::UnknownLayout(version)),
+            Some(Marker::Foreign) => Err(BucketError::Occupied(self.location.path(MARKER).into())),
         }
     }
 
     async fn mark(&self) -> Result<HandleKey, BucketError> {
-        self.try_put(&self.path(MARKER), Marker::encode(random()?), PutMode::Create).await?;
+        let marker = Marker::encode(random()?.to_be_bytes());
+        self.try_put(&self.location.path(MARKER), &marker, PutMode::Create).await?;
         // Another server's key may have come first.
-        let vanished =
-            || BucketError::Unavailable("an object that was written cannot be read".into());
-        self.read_marker().await?.ok_or_else(vanished)
+        self.key_of(self.read_marker().await?)?.ok_or_else(vanished)
     }
 
-    /// Fencing rests on conditional writes, and some services accept the headers and do less.
+    /// Fencing rests on conditional writes, and some services accept the headers and do less. The
+    /// writes go one at a time, since some services fail or throttle those that race.
     async fn probe(&self) -> Result<(), BucketError> {
-        let run = u128::from_be_bytes(random()?);
-        let probe = |race| async move {
-            let path = self.path(PROBE_FOLDER).join(format!("{run:032x}-{race}"));
-            let outcome = async {
-                let made = self.race(&path, PutMode::Create, IF_ABSENT).await?;
-                let unchanged = PutMode::Update(UpdateVersion::from(made));
-                self.race(&path, unchanged, IF_UNCHANGED).await
-            };
-            let outcome = outcome.await;
-            // A probe that stays behind is a few bytes, which nothing reads.
-            let _ = self.bucket.delete(&path).await;
-            outcome.map(drop)
+        let path = &self.location.path(PROBE_FOLDER).join(format!("{:032x}", random()?));
+        let require = |holds: bool, header| {
+            holds.then_some(()).ok_or(BucketError::NoConditionalWrites(header))
         };
-        // Side by side, since SeaweedFS keeps the loser of each race waiting for a second.
-        join_all((0..PROBES).map(probe)).await.into_iter().collect()
+        let outcome = async {
+            // A write that was repeated may be refused though it took effect, so each is read back.
+            self.try_put(path, "made", PutMode::Create).await?;
+            let unchanged = PutMode::Update(self.get(path).await?.ok_or_else(vanished)?.1);
+            require(!self.try_put(path, "late", PutMode::Create).await?, IF_ABSENT)?;
+            self.try_put(path, "changed", unchanged.clone()).await?;
+            require(!self.try_put(path, "stale", unchanged).await?, IF_UNCHANGED)?;
+            require(self.get(path).await?.ok_or_else(vanished)?.0 == "changed", IF_UNCHANGED)
+        };
+        let outcome = outcome.await;
+        // A probe that stays behind is a few bytes, which nothing reads.
+        let _ = timeout_at(self.deadline, self.bucket.delete(path)).await;
+        outcome
     }
 
-    /// Of writes on one condition, one must win, and a latecomer must lose.
-    async fn race(
-        &self,
-        path: &Path,
-        mode: PutMode,
-        header: &'static str,
-    ) -> Result<PutResult, BucketError> {
-        let put = |racer| self.try_put(path, format!("{header} {racer}"), mode.clone());
-        let results: Result<Vec<_>, _> = join_all((0..RACERS).map(put)).await.into_iter().collect();
-        let mut winners = results?.into_iter().flatten();
-        match (winners.next(), winners.next(), put(RACERS).await?) {
-            (Some(winner), None, None) => Ok(winner),
-            (Some(_), Some(_), None) => Err(BucketError::RacyConditionalWrites(header)),
-            _ => Err(BucketError::NoConditionalWrites(header)),
-        }
-    }
-
-    /// `None` if the condition did not hold.
-    async fn try_put(
-        &self,
-        path: &Path,
-        text: String,
-        mode: PutMode,
-    ) -> Result<Option<PutResult>, BucketError> {
+    /// Whether the condition held.
+    async fn try_put(&self, path: &Path, text: &str, mode: PutMode) -> Result<bool, BucketError> {
         let header = if mode == PutMode::Create { IF_ABSENT } else { IF_UNCHANGED };
-        match self.bucket.put_opts(path, text.into(), mode.into()).await {
-            Ok(result) => Ok(Some(result)),
-            Err(Error::AlreadyExists { .. } | Error::Precondition { .. }) => Ok(None),
-            Err(error) if is_not_implemented(&error) => {
-                Err(BucketError::NoConditionalWrites(header))
+        let put = || async {
+            match self.bucket.put_opts(path, text.to_owned().into(), mode.clone().into()).await {
+                Ok(_) => Ok(Some(true)),
+                Err(Error::AlreadyExists { .. } | Error::Precondition { .. }) => Ok(Some(false)),
+                Err(error) if is_not_implemented(&error) => Ok(None),
+                Err(error) => Err(error),
             }
-            Err(error) => Err(explain(error)),
-        }
+        };
+        self.insist(put).await?.ok_or(BucketError::NoConditionalWrites(header))
     }
 }
 
-fn random() -> Result<[u8; 16], BucketError> {
+pub(super) fn random() -> Result<u128, BucketError> {
     let mut bytes = [0; 16];
     getrandom::fill(&mut bytes)
         .map_err(|error| BucketError::Invalid(format!("no randomness: {error}")))?;
-    Ok(bytes)
+    Ok(u128::from_be_bytes(bytes))
+}
+
+fn vanished() -> BucketError {
+    BucketError::Unavailable("an object that was written cannot be read".into())
 }
 
 fn is_no_bucket(error: &Error) -> bool {
@@ -169,6 +212,12 @@ fn is_no_bucket(error: &Error) -> bool {
 fn is_not_implemented(error: &Error) -> bool {
     matches!(error, Error::NotImplemented { .. } | Error::NotSupported { .. })
         || cause_of(error).starts_with("501")
+}
+
+/// A redirection, or a complaint about the request, would only come again.
+fn may_pass(cause: &str) -> bool {
+    let is_busy = ["408", "409", "429"].iter().any(|status| cause.starts_with(status));
+    is_busy || !(cause.starts_with(['3', '4']) || cause.contains("redirect"))
 }
 
 /// A listing's errors are all of one kind, so this goes by the status.

@@ -1,28 +1,61 @@
 //! Written data that the index does not name yet. It decides what is uploaded when, and does no I/O.
 //!
 //! A chunk has at most two buffers: one that takes writes, and an older one that is being uploaded.
+//! An upload that has ended is *staged* until a commit puts it in the index.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::{Range, RangeInclusive};
 
 use bytes::Bytes;
-use pacenfs_store::{Attributes, Timestamp};
+use pacenfs_store::{Attributes, ByteRange, Timestamp};
 use tokio::sync::{OwnedSemaphorePermit, watch};
 
-use super::chunk::{CHUNK_LEN, ChunkId};
+use super::chunk::{CHUNK_LEN, ChunkId, ObjectId};
 use super::layout::Node;
+use super::overlay::Overlay;
 use super::spans::Spans;
 
-/// Closes when its buffer's data is in the index, or is no longer part of the file.
+/// Closes when its buffer's data is staged, or is no longer part of the file.
 pub(super) type Receipt = watch::Receiver<()>;
 
+/// Orders the buffers by when they were opened.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Mark(u64);
+
+/// What an upload begins with.
+pub(super) struct Taken {
+    pub data: Spans<Bytes>,
+    /// The chunk's earlier uploads.
+    pub staged: Overlay,
+    /// Whether a commit waits for it.
+    pub is_wanted: bool,
+}
+
+/// A chunk's oldest staged uploads.
+#[derive(Default)]
+pub(super) struct Ready {
+    pub count: usize,
+    pub contents: Overlay,
+    /// With those that were overwritten or cut off since.
+    pub objects: Vec<ObjectId>,
+}
+
+struct Staged {
+    mark: Mark,
+    written: u64,
+    object: Option<ObjectId>,
+    contents: Overlay,
+}
+
 struct Buffer {
+    mark: Mark,
     data: Spans<Bytes>,
     /// With what was overwritten or cut since.
     written: u64,
     room: Option<OwnedSemaphorePermit>,
-    /// Its place among the buffers that wait for more, until it is due for upload.
-    resting: Option<u64>,
+    /// It waits for more, and is not yet due for upload.
+    is_resting: bool,
+    is_wanted: bool,
     /// How much of the chunk has stayed in the file since its upload began.
     kept: u32,
     done: watch::Sender<()>,
@@ -36,6 +69,8 @@ impl Buffer {
 
 #[derive(Default)]
 struct Slot {
+    /// Oldest first.
+    staged: Vec<Staged>,
     leaving: Option<Buffer>,
     filling: Option<Buffer>,
 }
@@ -45,12 +80,23 @@ impl Slot {
     fn buffers(&self) -> impl Iterator<Item = &Buffer> {
         self.leaving.iter().chain(&self.filling)
     }
+
+    fn staged_through(&self, mark: Mark) -> Ready {
+        let mut ready = Ready::default();
+        for staged in self.staged.iter().take_while(|staged| staged.mark <= mark) {
+            ready.count += 1;
+            ready.contents = ready.contents.covered_with(staged.contents.clone());
+            ready.objects.extend(staged.object);
+        }
+        ready
+    }
 }
 
 /// A file that has buffers.
 struct File {
     /// As clients see it.
     node: Node,
+    /// With its staged uploads.
     buffers: u32,
     written: u64,
 }
@@ -61,10 +107,10 @@ pub(super) struct Buffers {
     slots: BTreeMap<ChunkId, Slot>,
     written: u64,
     /// Oldest first.
-    resting: BTreeMap<u64, ChunkId>,
+    resting: BTreeMap<Mark, ChunkId>,
     resting_room: usize,
     max_resting_room: usize,
-    last_place: u64,
+    last_mark: Mark,
     to_upload: Vec<ChunkId>,
 }
 
@@ -74,13 +120,17 @@ impl Buffers {
         Self { max_resting_room: room / 2, ..Self::default() }
     }
 
-    /// The chunks that each need a task to [`take`](Self::take) and [`finish`](Self::finish) them.
+    /// The chunks that each need a task to [`take`](Self::take) and [`stage`](Self::stage) them.
     pub fn uploads_to_start(&mut self) -> Vec<ChunkId> {
         std::mem::take(&mut self.to_upload)
     }
 
     pub fn written(&self) -> u64 {
         self.written
+    }
+
+    pub fn files(&self) -> Vec<u64> {
+        self.files.keys().copied().collect()
     }
 
     pub fn node(&self, inode: u64) -> Option<Node> {
@@ -95,12 +145,11 @@ impl Buffers {
         Some(file)
     }
 
-    pub fn read(&self, chunk: ChunkId, range: Range<u32>) -> Spans<Bytes> {
-        let mut data = Spans::default();
-        for buffer in self.slots.get(&chunk).into_iter().flat_map(Slot::buffers) {
-            data.cover_with(buffer.data.within(range.clone()));
-        }
-        data
+    pub fn read(&self, chunk: ChunkId, range: Range<u32>) -> Overlay {
+        let Some(slot) = self.slots.get(&chunk) else { return Overlay::default() };
+        let staged = slot.staged.iter().map(|staged| staged.contents.within(range.clone()));
+        let buffered = slot.buffers().map(|buffer| buffer.data.within(range.clone()).into());
+        staged.chain(buffered).fold(Overlay::default(), Overlay::covered_with)
     }
 
     /// `node` is the file as it is after the write.
@@ -120,7 +169,7 @@ impl Buffers {
             Some(held) => held.merge(room),
             none => *none = Some(room),
         }
-        let (is_resting, is_full) = (buffer.resting.is_some(), buffer.written >= CHUNK_LEN.into());
+        let (is_resting, is_full) = (buffer.is_resting, buffer.written >= CHUNK_LEN.into());
         self.written += length;
         self.resting_room += if is_resting { new_room } else { 0 };
         if is_full {
@@ -133,9 +182,9 @@ impl Buffers {
         }
     }
 
-    /// Has an upload look at `chunk`, though nothing was written to it.
+    /// Has an upload look at `chunk`, though nothing was written to it. A commit must follow.
     pub fn revisit(&mut self, node: Node, chunk: ChunkId) {
-        self.open(node, chunk);
+        self.open(node, chunk).1.is_wanted = true;
         self.hurry(chunk);
     }
 
@@ -145,36 +194,42 @@ impl Buffers {
         file.node = node;
         let buffer = self.slots.entry(chunk).or_default().filling.get_or_insert_with(|| {
             file.buffers += 1;
-            self.last_place += 1;
-            self.resting.insert(self.last_place, chunk);
-            let (resting, done) = (Some(self.last_place), watch::Sender::new(()));
+            self.last_mark.0 += 1;
+            self.resting.insert(self.last_mark, chunk);
             Buffer {
+                mark: self.last_mark,
                 data: Spans::default(),
                 written: 0,
                 room: None,
-                resting,
+                is_resting: true,
+                is_wanted: false,
                 kept: CHUNK_LEN,
-                done,
+                done: watch::Sender::new(()),
             }
         });
         (file, buffer)
     }
 
     fn hurry(&mut self, chunk: ChunkId) {
-        if let Some(Slot { leaving, filling: Some(buffer) }) = self.slots.get_mut(&chunk)
-            && let Some(place) = buffer.resting.take()
+        if let Some(Slot { leaving, filling: Some(buffer), .. }) = self.slots.get_mut(&chunk)
+            && std::mem::take(&mut buffer.is_resting)
         {
-            self.resting.remove(&place);
+            self.resting.remove(&buffer.mark);
             self.resting_room -= buffer.room();
             self.to_upload.extend(leaving.is_none().then_some(chunk));
         }
     }
 
-    /// Makes all that `chunks` hold due for upload.
-    pub fn flush(&mut self, chunks: RangeInclusive<ChunkId>) -> Vec<Receipt> {
+    /// Makes all that `chunks` hold due for upload. `None` if they hold nothing.
+    pub fn flush(&mut self, chunks: RangeInclusive<ChunkId>) -> Option<(Mark, Vec<Receipt>)> {
+        self.slots.range(chunks.clone()).next()?;
         self.chunks_in(chunks.clone()).into_iter().for_each(|chunk| self.hurry(chunk));
-        let buffers = self.slots.range(chunks).flat_map(|(_, slot)| slot.buffers());
-        buffers.map(|buffer| buffer.done.subscribe()).collect()
+        let mut receipts = Vec::new();
+        for (_, slot) in self.slots.range_mut(chunks) {
+            slot.filling.iter_mut().for_each(|buffer| buffer.is_wanted = true);
+            receipts.extend(slot.buffers().map(|buffer| buffer.done.subscribe()));
+        }
+        Some((self.last_mark, receipts))
     }
 
     fn chunks_in(&self, chunks: RangeInclusive<ChunkId>) -> Vec<ChunkId> {
@@ -182,29 +237,50 @@ impl Buffers {
     }
 
     /// Begins an upload. `None` if the file is gone.
-    pub fn take(&mut self, chunk: ChunkId) -> Option<Spans<Bytes>> {
+    pub fn take(&mut self, chunk: ChunkId) -> Option<Taken> {
         let slot = self.slots.get_mut(&chunk)?;
+        let staged = slot.staged_through(self.last_mark).contents;
         let buffer = slot.leaving.insert(Buffer { kept: CHUNK_LEN, ..slot.filling.take()? });
-        Some(buffer.data.clone())
+        Some(Taken { data: buffer.data.clone(), staged, is_wanted: buffer.is_wanted })
     }
 
-    /// How much of a chunk that is being uploaded is still wanted. `None` if the file is gone.
-    pub fn kept(&self, chunk: ChunkId) -> Option<u32> {
-        Some(self.slots.get(&chunk)?.leaving.as_ref()?.kept)
+    /// Ends an upload. `None` if the file is gone.
+    pub fn stage(
+        &mut self,
+        chunk: ChunkId,
+        object: Option<ObjectId>,
+        mut contents: Overlay,
+    ) -> Option<()> {
+        let slot = self.slots.get_mut(&chunk)?;
+        let Buffer { mark, written, kept, .. } = slot.leaving.take()?;
+        contents.cut(kept);
+        slot.staged.push(Staged { mark, written, object, contents });
+        self.to_upload.extend(slot.filling.as_ref().filter(|next| !next.is_resting).map(|_| chunk));
+        Some(())
     }
 
-    /// Ends an upload, which the index names by now.
-    pub fn finish(&mut self, chunk: ChunkId) {
+    /// What a commit that began at `mark` covers. Later buffers could have holes before them.
+    pub fn ready(&self, chunks: RangeInclusive<ChunkId>, mark: Mark) -> Vec<(ChunkId, Ready)> {
+        let all = self.slots.range(chunks).map(|(&chunk, slot)| (chunk, slot.staged_through(mark)));
+        all.filter(|(_, ready)| ready.count > 0).collect()
+    }
+
+    pub fn staged_objects(&self, inode: u64) -> Vec<ObjectId> {
+        let slots = self.slots.range(ChunkId::covering(inode, ByteRange::ALL));
+        slots.flat_map(|(_, slot)| &slot.staged).filter_map(|staged| staged.object).collect()
+    }
+
+    /// Forgets a chunk's oldest staged uploads, which the index names by now.
+    pub fn finish(&mut self, chunk: ChunkId, count: usize) {
         let Some(slot) = self.slots.get_mut(&chunk) else { return };
-        let Some(buffer) = slot.leaving.take() else { return };
-        match &slot.filling {
-            Some(next) => self.to_upload.extend(next.resting.is_none().then_some(chunk)),
-            None => drop(self.slots.remove(&chunk)),
+        let written: u64 = slot.staged.drain(..count).map(|staged| staged.written).sum();
+        if slot.staged.is_empty() && slot.buffers().next().is_none() {
+            self.slots.remove(&chunk);
         }
-        self.written -= buffer.written;
+        self.written -= written;
         let Some(file) = self.files.get_mut(&chunk.inode) else { return };
-        file.written -= buffer.written;
-        file.buffers -= 1;
+        file.written -= written;
+        file.buffers -= count as u32;
         if file.buffers == 0 {
             self.files.remove(&chunk.inode);
         }
@@ -212,21 +288,22 @@ impl Buffers {
 
     /// Takes a changed file's node, and drops what lies past its end. Returns the node to store.
     ///
-    /// Its change time is a nanosecond early for each buffer that stays. So each upload moves the
+    /// Its change time is a nanosecond early for each buffer that stays. So each commit moves the
     /// stored time, as the clients of read-only servers need, and the time seen here stands still.
-    pub fn update(&mut self, mut node: Node, ends_an_upload: bool) -> Node {
+    pub fn update(&mut self, mut node: Node, published: u32) -> Node {
         let (inode, size) = (node.inode(), node.attributes.size);
         let Some(file) = self.files.get_mut(&inode) else { return node };
         if size < std::mem::replace(&mut file.node, node.clone()).attributes.size {
             let past_the_end = ChunkId::holding(inode, size).0..=ChunkId { inode, index: u64::MAX };
             for (chunk, slot) in self.slots.range_mut(past_the_end) {
+                slot.staged.iter_mut().for_each(|it| it.contents.cut(chunk.length_before(size)));
                 for buffer in slot.leaving.iter_mut().chain(&mut slot.filling) {
                     buffer.kept = buffer.kept.min(chunk.length_before(size));
                     buffer.data.cut(chunk.length_before(size));
                 }
             }
         }
-        let staying = file.buffers - u32::from(ends_an_upload);
+        let staying = file.buffers - published;
         node.attributes.changed = earlier(node.attributes.changed, staying);
         node
     }
@@ -238,8 +315,8 @@ impl Buffers {
             self.chunks_in(ChunkId { inode, index: 0 }..=ChunkId { inode, index: u64::MAX })
         {
             let filling = self.slots.remove(&chunk).and_then(|slot| slot.filling);
-            if let Some(buffer @ Buffer { resting: Some(place), .. }) = &filling {
-                self.resting.remove(place);
+            if let Some(buffer) = filling.filter(|buffer| buffer.is_resting) {
+                self.resting.remove(&buffer.mark);
                 self.resting_room -= buffer.room();
             }
         }

@@ -10,12 +10,13 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
+use super::checksums::CHECKED_LEN;
 use super::chunk::{Extent, ObjectId};
 use super::objects::Objects;
 use super::spans::Spans;
 
 /// The most that a client reads at once, so that a stream's replies are whole blocks and no copies.
-const BLOCK_LEN: u32 = 1 << 20;
+const BLOCK_LEN: u32 = 16 * CHECKED_LEN;
 /// What a block takes beside its bytes.
 const BLOCK_OVERHEAD: u64 = 1024;
 const MAX_REQUESTS: usize = 64;
@@ -121,14 +122,12 @@ impl Cache {
         let range = request.start..request.end().min(extent.object_len);
         tokio::spawn(self.ended.clone().run_until_cancelled_owned(async move {
             let _turns = (turn, requests.acquire().await);
-            let receive = |bytes| {
-                request.blocks.pop_front().map(|block| block.send_replace(Some(bytes)));
+            let mut is_damaged = false;
+            let receive = |bytes: Option<Bytes>| match (request.blocks.pop_front(), bytes) {
+                (Some(block), Some(bytes)) => drop(block.send_replace(Some(bytes))),
+                _ => is_damaged = true,
             };
-            if objects
-                .get((extent.object, extent.object_len), range, BLOCK_LEN, receive)
-                .await
-                .is_err()
-            {
+            if objects.get(extent, range, BLOCK_LEN, receive).await.is_err() || is_damaged {
                 tracing::warn!(
                     object = extent.object.name(),
                     "a data object is missing or damaged"

@@ -3,24 +3,24 @@
 use std::sync::Arc;
 
 use pacenfs_store::{Error, Result};
-use slatedb::WriteBatch;
+use slatedb::{KeyValue, WriteBatch};
 use tokio::sync::OwnedMutexGuard;
 
-use super::chunk::{ChunkId, Extents, ObjectId};
+use super::chunk::{ChunkId, Extents, Form, ObjectId};
 use super::layout::{Key, Node, Record, Summary};
 use super::ledger::Ledger;
 use super::volume::Volume;
 
 /// Nothing of it shows until it is applied.
 pub(super) struct Change {
-    volume: Arc<Volume>,
+    pub volume: Arc<Volume>,
     ledger: OwnedMutexGuard<Ledger>,
     pub summary: Summary,
     batch: WriteBatch,
     nodes: Vec<Node>,
     removed: Option<u64>,
-    /// The chunk whose upload it ends.
-    pub uploaded: Option<ChunkId>,
+    /// The chunks of its one node whose staged uploads it names, with how many of them.
+    pub published: Vec<(ChunkId, usize)>,
     /// A chunk of its first node that is to be rewritten afterwards.
     pub wasteful: Option<ChunkId>,
 }
@@ -36,7 +36,7 @@ impl Volume {
             batch: WriteBatch::new(),
             nodes: Vec::new(),
             removed: None,
-            uploaded: None,
+            published: Vec::new(),
             wasteful: None,
         })
     }
@@ -51,6 +51,10 @@ impl Change {
         self.batch.delete(key.encode());
     }
 
+    pub fn delete_row(&mut self, row: &KeyValue) {
+        self.batch.delete(&row.key);
+    }
+
     pub fn put_node(&mut self, node: Node) {
         self.nodes.push(node);
     }
@@ -61,6 +65,8 @@ impl Change {
         if node.attributes.used > 0 {
             self.put(Key::Removed(node.inode()), &());
         }
+        let staged = self.volume.buffers.lock().staged_objects(node.inode());
+        staged.into_iter().for_each(|object| self.discard(object));
         self.summary.bytes -= node.attributes.used;
         self.removed = Some(node.inode());
     }
@@ -79,8 +85,13 @@ impl Change {
             self.put(Key::Chunk(chunk), new);
         }
         let needed = new.objects();
-        for object in old.objects().into_keys().filter(|object| !needed.contains_key(object)) {
-            self.discard(object);
+        for (object, extent) in old.objects() {
+            match extent.form {
+                _ if needed.contains_key(&object) => {}
+                // Whoever reads an index without the extent has no need of it.
+                Form::Inline => self.delete(Key::Inline(object)),
+                _ => self.discard(object),
+            }
         }
     }
 
@@ -92,24 +103,24 @@ impl Change {
 
     /// In a task of its own, so that a caller who goes away cannot leave half of it done.
     pub async fn apply(self) -> Result<()> {
+        if self.batch.is_empty() && self.nodes.is_empty() && self.summary == self.ledger.summary {
+            return Ok(());
+        }
         tokio::spawn(self.write()).await.unwrap_or(Err(Error::Io))
     }
 
     async fn write(mut self) -> Result<()> {
         let volume = Arc::clone(&self.volume);
         let nodes = std::mem::take(&mut self.nodes);
+        let published = self.published.iter().map(|&(_, count)| count as u32).sum();
         // Readers learn of a smaller size before the extents go, so that they never see zeros.
         for node in &nodes {
-            let stored = volume
-                .edit_buffers(|buffers| buffers.update(node.clone(), self.uploaded.is_some()));
+            let stored = volume.edit_buffers(|buffers| buffers.update(node.clone(), published));
             self.put(Key::Node(node.inode()), &stored);
         }
         let summary = self.summary;
         if summary != self.ledger.summary {
             self.put(Key::Summary, &summary);
-        }
-        if self.batch.is_empty() {
-            return Ok(());
         }
         let Ok(batch) = volume.index.write(self.batch).await else {
             // The buffers are ahead of the index now, and nothing may be built on that.
@@ -120,21 +131,22 @@ impl Change {
         let ledger = &mut *self.ledger;
         (ledger.summary, ledger.last) = (summary, batch);
         ledger.forget_up_to(volume.index.durable());
-        match self.uploaded {
-            Some(chunk) => drop(ledger.chunks.insert(chunk, batch)),
-            None => {
-                let inodes = nodes.iter().map(Node::inode).chain(self.removed);
-                ledger.files.extend(inodes.map(|inode| (inode, batch)));
-            }
+        if self.published.is_empty() {
+            let inodes = nodes.iter().map(Node::inode).chain(self.removed);
+            ledger.files.extend(inodes.map(|inode| (inode, batch)));
         }
+        ledger.chunks.extend(self.published.iter().map(|&(chunk, _)| (chunk, batch)));
         volume.edit_buffers(|buffers| {
-            self.uploaded.into_iter().for_each(|chunk| buffers.finish(chunk));
+            self.published.iter().for_each(|&(chunk, count)| buffers.finish(chunk, count));
             self.removed.into_iter().for_each(|inode| buffers.forget(inode));
             nodes
                 .into_iter()
                 .zip(self.wasteful)
                 .for_each(|(node, chunk)| buffers.revisit(node, chunk));
         });
+        if let Some(chunk) = self.wasteful {
+            volume.publish_soon(chunk);
+        }
         Ok(())
     }
 }

@@ -54,9 +54,22 @@ pub struct ObjectId {
     pub serial: u64,
 }
 
+/// How an object holds its bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// As they are. Only layout 1 wrote these.
+    Unchecked,
+    /// In blocks with checksums.
+    Checked,
+    /// As a value of the index, which has checksums of its own.
+    Inline,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Extent {
     pub object: ObjectId,
+    pub form: Form,
+    /// Without its checksums.
     pub object_len: u32,
     /// Where it starts in the object.
     pub offset: u32,
@@ -77,25 +90,31 @@ pub type Extents = Spans<Extent>;
 
 impl Extents {
     /// Where `data` will be, once its spans are joined into `object`.
-    pub fn of(data: &Spans<Bytes>, object: ObjectId) -> Self {
+    pub fn of(data: &Spans<Bytes>, object: ObjectId, form: Form) -> Self {
         let (mut extents, mut offset, object_len) = (Self::default(), 0, data.bytes() as u32);
         for run in data.runs() {
             let len = run.end - run.start;
-            extents.insert(run.start, Extent { object, object_len, offset, len });
+            extents.insert(run.start, Extent { object, form, object_len, offset, len });
             offset += len;
         }
         extents
     }
 
-    /// With their lengths.
-    pub fn objects(&self) -> BTreeMap<ObjectId, u32> {
-        self.iter().map(|(_, extent)| (extent.object, extent.object_len)).collect()
+    /// Each with one of its extents.
+    pub fn objects(&self) -> BTreeMap<ObjectId, Extent> {
+        self.iter().map(|(_, extent)| (extent.object, *extent)).collect()
     }
 
-    /// Whether the chunk is in too many pieces, or most of what its objects hold is dead.
+    pub fn has_unchecked(&self) -> bool {
+        self.iter().any(|(_, extent)| extent.form == Form::Unchecked)
+    }
+
+    /// Whether the chunk is in too many pieces, lacks checksums, or is mostly dead bytes.
     pub fn needs_rewriting(&self) -> bool {
-        let stored: u64 = self.objects().into_values().map(u64::from).sum();
-        self.iter().len() > MAX_EXTENTS || stored > 2 * self.bytes() + TOLERATED_WASTE
+        let stored: u64 = self.objects().values().map(|it| u64::from(it.object_len)).sum();
+        self.iter().len() > MAX_EXTENTS
+            || self.has_unchecked()
+            || stored > 2 * self.bytes() + TOLERATED_WASTE
     }
 }
 

@@ -1,6 +1,8 @@
 //! How to reach a bucket, and how much memory to spend on it.
 
 use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// The settings of a [`BucketStore`](super::BucketStore).
@@ -25,6 +27,11 @@ pub struct BucketConfig {
     /// How long an object that no file needs is kept for read-only servers, which lag. It goes
     /// within about twice this time. Default: 10 minutes.
     pub keep_deleted: Duration,
+    /// A folder that is this writer's alone. A process that finds it as a dead writer left it need
+    /// not wait for that one's lease to run out. Default: none.
+    pub state_dir: Option<PathBuf>,
+    /// Data that ends within this many bytes of a file's start goes in the index.
+    pub(crate) small_file_len: u32,
 }
 
 impl Default for BucketConfig {
@@ -38,6 +45,8 @@ impl Default for BucketConfig {
             buffer_bytes: 256 << 20,
             cache_bytes: 256 << 20,
             keep_deleted: Duration::from_secs(600),
+            state_dir: None,
+            small_file_len: 32 << 10,
         }
     }
 }
@@ -46,7 +55,8 @@ impl Default for BucketConfig {
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum BucketCredentials {
-    /// `AWS_ACCESS_KEY_ID` and its kin, or the variables of a web identity or a container's role.
+    /// `AWS_ACCESS_KEY_ID` and its kin, the variables of a web identity or a container's role, or
+    /// else the profile in `~/.aws`. Keys that expire are renewed.
     Environment,
     /// The same, or else the role of this cloud machine, from its metadata service.
     InstanceRole,
@@ -59,7 +69,30 @@ pub enum BucketCredentials {
         /// The session token of temporary keys.
         token: Option<String>,
     },
+    /// Those that a function returns, at the start and then once a minute.
+    Source(KeySource),
 }
+
+/// A function that returns [`BucketCredentials::Keys`], or says why it cannot. It may block.
+#[derive(Clone)]
+pub struct KeySource(pub(crate) Arc<dyn Fn() -> Result<BucketCredentials, String> + Send + Sync>);
+
+impl KeySource {
+    /// If `read` fails after the start, that is logged, and the last keys stay in use.
+    pub fn new(
+        read: impl Fn() -> Result<BucketCredentials, String> + Send + Sync + 'static,
+    ) -> Self {
+        Self(Arc::new(read))
+    }
+}
+
+impl PartialEq for KeySource {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for KeySource {}
 
 impl fmt::Debug for BucketCredentials {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -67,6 +100,7 @@ impl fmt::Debug for BucketCredentials {
             Self::Environment => "Environment",
             Self::InstanceRole => "InstanceRole",
             Self::Keys { .. } => "Keys { .. }",
+            Self::Source(_) => "Source(..)",
         })
     }
 }

@@ -8,7 +8,9 @@ pub enum BucketError {
     #[error("{0}")]
     Invalid(String),
     /// No credentials were given.
-    #[error("there are no credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")]
+    #[error(
+        "there are no credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY or AWS_PROFILE"
+    )]
     NoCredentials,
     /// The key is wrong, or may not do enough.
     #[error("the service refused the credentials: {0}; check the keys and what they may do")]
@@ -31,7 +33,7 @@ pub enum BucketError {
     /// The service ignores or rejects conditional writes.
     #[error("the service lacks conditional writes ({0}), which keep two servers from both writing")]
     NoConditionalWrites(&'static str),
-    /// The service let two racing conditional writes succeed.
+    /// The service let two racing conditional writes succeed. A start does not test for this.
     #[error("the service's conditional writes ({0}) are not atomic: two that raced both succeeded")]
     RacyConditionalWrites(&'static str),
     /// Another writer has opened the bucket.

@@ -1,37 +1,25 @@
-//! The ordered, durable keys that describe the files: SlateDB, set up for this use.
+//! The ordered, durable keys that describe the files.
 
+use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
-use object_store::ObjectStore;
-use object_store::path::Path;
 use pacenfs_store::{Error, Result};
-use slatedb::config::{
-    CompactionWorkerOptions, CompactorOptions, DbReaderOptions, FlushOptions, FlushType,
-    GarbageCollectorOptions, ScanOptions,
-};
-use slatedb::db_cache::moka::{MokaCache, MokaCacheOptions};
-use slatedb::{
-    Db, DbReader, DbReaderMode, DbStatus, ErrorKind, IterationOrder, Settings, WriteBatch,
-};
-use slatedb_common::clock::SystemClock;
+use slatedb::config::{FlushOptions, FlushType, ScanOptions};
+use slatedb::{Db, DbReader, DbStatus, ErrorKind, IterationOrder, KeyValue, WriteBatch};
 use tokio::sync::{Mutex, watch};
+use tokio::time::Instant;
 
 use super::BucketError;
-use super::layout::{Key, KeyRange, Record};
+use super::clock::IndexClock;
+use super::engine::{self, TABLES_TO_COMPACT};
+use super::layout::{INDEX_FOLDER, Key, KeyRange, Record};
+use super::location::Location;
 use super::log_reader::LogReader;
 
-/// How far a read-only server lags at most, beside the time that a look takes.
-pub(super) const FOLLOW_INTERVAL: Duration = Duration::from_secs(30);
-/// How soon a writer that has nothing to write learns that it is fenced.
-const FENCE_CHECK_INTERVAL: Duration = Duration::from_secs(60);
-const COMPACTION_CHECK_INTERVAL: Duration = Duration::from_secs(180);
-/// For changes that nobody waits for. It costs nothing while there are none.
-const LOG_INTERVAL: Duration = Duration::from_secs(1);
-const CACHE_BYTES: u64 = 64 << 20;
-const TABLE_BYTES: usize = 8 << 20;
-/// Room for the tables that pile up between two rare checks for compaction.
-const MAX_NEW_TABLES: usize = 32;
+/// A successor reads each write of the log back, while clients wait.
+const LONG_LOG: u32 = 256;
+const LONGEST_GATHERING: Duration = Duration::from_millis(5);
 
 /// Orders the batches. When one is durable, so are all before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,75 +27,58 @@ pub(super) struct Sequence(u64);
 
 enum Engine {
     Writer(Box<Db>),
-    Follower(Box<DbReader>),
+    Follower(Box<DbReader>, Arc<LogReader>),
 }
 
 pub(super) struct Index {
     engine: Engine,
+    clock: Arc<IndexClock>,
     status: watch::Receiver<DbStatus>,
-    /// SlateDB makes a request for each flush, so callers wait here and share the next.
-    flushing: Mutex<()>,
-}
-
-fn settings() -> Settings {
-    let worker = CompactionWorkerOptions {
-        compactions_poll_interval: COMPACTION_CHECK_INTERVAL,
-        max_concurrent_compactions: 2,
-        max_subcompactions: 1,
-        max_fetch_tasks: 2,
-        max_sst_size: 4 * TABLE_BYTES,
-        ..Default::default()
-    };
-    Settings {
-        flush_interval: Some(LOG_INTERVAL),
-        manifest_poll_interval: FENCE_CHECK_INTERVAL,
-        l0_sst_size_bytes: TABLE_BYTES,
-        max_unflushed_bytes: 4 * TABLE_BYTES,
-        l0_max_ssts: MAX_NEW_TABLES,
-        l0_max_ssts_per_key: MAX_NEW_TABLES,
-        min_filter_keys: 100,
-        compactor_options: Some(CompactorOptions {
-            poll_interval: COMPACTION_CHECK_INTERVAL,
-            commit_compacted_interval: Duration::from_secs(10),
-            max_concurrent_compactions: 2,
-            worker: Some(worker),
-            ..Default::default()
-        }),
-        // Fences stay for ever, since a writer can be suspended for any length of time.
-        garbage_collector_options: Some(GarbageCollectorOptions {
-            wal_fence_options: None,
-            detach_options: None,
-            ..Default::default()
-        }),
-        ..Settings::default()
-    }
+    /// SlateDB makes a request for each flush, so callers wait here and share the next. It holds
+    /// the time that the last one took.
+    flushing: Mutex<Duration>,
+    /// Since the log was last shortened.
+    flushes: watch::Sender<u32>,
 }
 
 impl Index {
-    /// A writer fences the one before it. A follower writes nothing, not even a checkpoint.
-    pub async fn open(
-        bucket: Arc<dyn ObjectStore>,
-        path: Path,
-        is_writer: bool,
-        clock: Arc<dyn SystemClock>,
-    ) -> Result<Self, BucketError> {
-        let options = MokaCacheOptions { max_capacity: CACHE_BYTES, ..Default::default() };
-        let cache = Arc::new(MokaCache::new_with_opts(options));
+    /// A writer fences the one before it.
+    pub async fn open(location: &Location, is_writer: bool) -> Result<Self, BucketError> {
+        let (bucket, path) = (location.logged(), location.path(INDEX_FOLDER));
+        let clock = Arc::new(IndexClock::new((location.wall)()));
         let (status, engine) = if is_writer {
-            let builder = Db::builder(path, bucket).with_settings(settings());
-            let db = builder.with_db_cache(cache, 0).with_system_clock(clock).build().await?;
+            let db = Box::pin(engine::open_writer(bucket, path, Arc::clone(&clock))).await?;
             (db.subscribe(), Engine::Writer(db.into()))
         } else {
-            let options =
-                DbReaderOptions { manifest_poll_interval: FOLLOW_INTERVAL, ..Default::default() };
             let log = Arc::new(LogReader::new(Arc::clone(&bucket), &path)?);
-            let builder =
-                DbReader::builder(path, bucket).with_options(options).with_wal_reader(log);
-            let builder = builder.with_reader_mode(DbReaderMode::FollowLatest);
-            let db = builder.with_db_cache(cache, 0).with_system_clock(clock).build().await?;
-            (db.subscribe(), Engine::Follower(db.into()))
+            let opening = engine::open_follower(bucket, path, Arc::clone(&log), Arc::clone(&clock));
+            let db = Box::pin(opening).await?;
+            (db.subscribe(), Engine::Follower(db.into(), log))
         };
-        Ok(Self { engine, status, flushing: Mutex::default() })
+        Ok(Self {
+            engine,
+            clock,
+            status,
+            flushing: Mutex::default(),
+            flushes: watch::Sender::new(0),
+        })
+    }
+
+    /// Keeps the compactor looking for work while there are new tables, and lets it rest otherwise.
+    pub async fn follow_load(&self) {
+        let mut status = self.status.clone();
+        loop {
+            let tables = status.borrow_and_update().current_manifest.l0().len();
+            self.clock.set_busy(tables >= TABLES_TO_COMPACT);
+            if status.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// Whether this is a follower that has missed a look at the bucket.
+    pub fn is_lagging(&self) -> bool {
+        matches!(&self.engine, Engine::Follower(_, log) if log.is_overdue())
     }
 
     pub fn is_writer(&self) -> bool {
@@ -129,26 +100,39 @@ impl Index {
         // Boxed, or every call's future would be as large as these are.
         match &self.engine {
             Engine::Writer(db) => Box::pin(db.get(key)).await,
-            Engine::Follower(db) => Box::pin(db.get(key)).await,
+            Engine::Follower(db, _) => Box::pin(db.get(key)).await,
         }
     }
 
     /// The first `limit` records, each with the number that its key ends in.
     pub async fn first<T: Record>(&self, keys: KeyRange, limit: usize) -> Result<Vec<(u64, T)>> {
-        Box::pin(self.scan(keys, limit, IterationOrder::Ascending)).await
+        decode_all(self.rows(keys, limit).await?)
     }
 
     /// The same from the other end.
     pub async fn last<T: Record>(&self, keys: KeyRange, limit: usize) -> Result<Vec<(u64, T)>> {
-        Box::pin(self.scan(keys, limit, IterationOrder::Descending)).await
+        decode_all(Box::pin(self.scan(keys, limit, IterationOrder::Descending)).await?)
     }
 
-    async fn scan<T: Record>(
+    pub async fn rows(&self, keys: KeyRange, limit: usize) -> Result<Vec<KeyValue>> {
+        Box::pin(self.scan(keys, limit, IterationOrder::Ascending)).await
+    }
+
+    /// Moves the start of `keys` past the rows that it returns.
+    pub async fn next_rows(&self, keys: &mut KeyRange, limit: usize) -> Result<Vec<KeyValue>> {
+        let rows = self.rows(keys.clone(), limit).await?;
+        if let Some(last) = rows.last() {
+            keys.0 = Bound::Excluded(last.key.to_vec());
+        }
+        Ok(rows)
+    }
+
+    async fn scan(
         &self,
         keys: KeyRange,
         limit: usize,
         order: IterationOrder,
-    ) -> Result<Vec<(u64, T)>> {
+    ) -> Result<Vec<KeyValue>> {
         let how = ScanOptions {
             order,
             cache_blocks: true,
@@ -157,14 +141,13 @@ impl Index {
         };
         let rows = match &self.engine {
             Engine::Writer(db) => db.scan_with_options(keys, &how).await,
-            Engine::Follower(db) => db.scan_with_options(keys, &how).await,
+            Engine::Follower(db, _) => db.scan_with_options(keys, &how).await,
         };
         let (mut rows, mut found) = (rows.map_err(failed)?, Vec::new());
         while found.len() < limit
             && let Some(row) = rows.next().await.map_err(failed)?
         {
-            let record = Key::last_number(&row.key).zip(T::decode(&row.value));
-            found.push(record.ok_or_else(|| damaged(&row.key))?);
+            found.push(row);
         }
         Ok(found)
     }
@@ -183,15 +166,32 @@ impl Index {
         if self.durable() >= batch {
             return Ok(());
         }
-        let _turn = self.flushing.lock().await;
+        let (mut took, has_waited) = match self.flushing.try_lock() {
+            Ok(turn) => (turn, false),
+            Err(_) => (self.flushing.lock().await, true),
+        };
         if self.durable() >= batch {
             return Ok(());
         }
-        self.writer()?.flush().await.map_err(failed)
+        if has_waited {
+            // Those whom the last flush released are about to be back. Without them, callers would
+            // settle into two groups that each wait for the other.
+            tokio::time::sleep(LONGEST_GATHERING.min(*took / 8)).await;
+        }
+        let began = Instant::now();
+        self.writer()?.flush().await.map_err(failed)?;
+        *took = began.elapsed();
+        self.flushes.send_modify(|count| *count = count.saturating_add(1));
+        Ok(())
+    }
+
+    pub async fn log_is_long(&self) {
+        let _ = self.flushes.subscribe().wait_for(|&count| count >= LONG_LOG).await;
     }
 
     /// Turns the log into a table, so that a successor or a follower has little to replay.
     pub async fn shorten_log(&self) -> Result<()> {
+        self.flushes.send_replace(0);
         let options = FlushOptions { flush_type: FlushType::MemTable };
         self.writer()?.flush_with_options(options).await.map_err(failed)
     }
@@ -210,9 +210,14 @@ impl Index {
     pub async fn close(&self) -> Result<(), BucketError> {
         match &self.engine {
             Engine::Writer(db) => Ok(db.close().await?),
-            Engine::Follower(db) => Ok(db.close().await?),
+            Engine::Follower(db, _) => Ok(db.close().await?),
         }
     }
+}
+
+fn decode_all<T: Record>(rows: Vec<KeyValue>) -> Result<Vec<(u64, T)>> {
+    let decode = |row: &KeyValue| Key::last_number(&row.key).zip(T::decode(&row.value));
+    rows.iter().map(|row| decode(row).ok_or_else(|| damaged(&row.key))).collect()
 }
 
 /// A client that is told to try later may find a successor at this address.

@@ -1,4 +1,5 @@
-//! Version 1 of what a bucket holds. It must open for ever; docs/formats.md describes it.
+//! Version 2 of what a bucket holds, which only adds to version 1. Both must open for ever;
+//! docs/formats.md describes them.
 //!
 //! Numbers are big-endian, so that keys sort as their numbers do.
 
@@ -6,18 +7,26 @@ use std::ops::Bound;
 
 use bytes::{BufMut, Bytes};
 use hex::FromHex;
-use pacenfs_store::{Attributes, Cookie, Device, FileId, FileKind, Name, Timestamp};
+use pacenfs_store::{
+    Attributes, CallId, Cookie, Device, FileId, FileKind, Name, Recalled, Timestamp,
+};
 
-use super::chunk::{CHUNK_LEN, ChunkId, Extent, Extents, ObjectId};
+use super::chunk::{CHUNK_LEN, ChunkId, Extent, Extents, Form, ObjectId};
 
 pub(super) const MARKER: &str = "pacenfs";
+pub(super) const LEASE: &str = "lease";
 pub(super) const INDEX_FOLDER: &str = "index";
 pub(super) const DATA_FOLDER: &str = "data";
 pub(super) const PROBE_FOLDER: &str = "probe";
 pub(super) const ROOT: FileId = FileId::new(1);
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const MARKER_START: &str = "pacenfs layout ";
+const LEASE_START: &str = "pacenfs lease 1";
+/// A form is stored as its place in this list, in the byte above an object's length. The six higher
+/// bits of that byte are kept to name a compression and a cipher.
+const FORMS: [Form; 3] = [Form::Unchecked, Form::Checked, Form::Inline];
+const FORM_SHIFT: u32 = 24;
 /// A kind is stored as its place in this list.
 const KINDS: [FileKind; 7] = [
     FileKind::Regular,
@@ -33,7 +42,9 @@ pub type HandleKey = [u8; 16];
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Marker {
-    Known(HandleKey),
+    Current(HandleKey),
+    /// Of layout 1.
+    Earlier(HandleKey),
     OtherVersion(u32),
     Foreign,
 }
@@ -48,12 +59,54 @@ impl Marker {
         let mut lines = text.lines();
         let mut field = |label| lines.next()?.strip_prefix(label);
         match field(MARKER_START).and_then(|version| version.parse().ok()) {
-            Some(VERSION) => field("handle key ")
-                .and_then(|digits| FromHex::from_hex(digits).ok())
-                .map_or(Self::Foreign, Self::Known),
+            Some(version @ 1..=VERSION) => {
+                field("handle key ").and_then(|digits| FromHex::from_hex(digits).ok()).map_or(
+                    Self::Foreign,
+                    if version == VERSION { Self::Current } else { Self::Earlier },
+                )
+            }
             Some(other) => Self::OtherVersion(other),
             None => Self::Foreign,
         }
+    }
+}
+
+/// What the lease says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Holder {
+    /// Drawn each time that a server asks for the lease. `None` if it is free.
+    pub run: Option<u128>,
+    /// What that server's next process will know it by.
+    pub seat: Option<u128>,
+    /// A run that was told to go, and may still be answering calls.
+    pub replaces: Option<u128>,
+    /// How often the lease has been written.
+    pub count: u64,
+}
+
+impl Holder {
+    /// Stands for a lease that cannot be read, and so must be waited out.
+    pub const UNKNOWN: Self = Self { run: Some(0), seat: None, replaces: None, count: 0 };
+
+    pub fn encode(&self) -> String {
+        let [run, seat, replaces] = [self.run, self.seat, self.replaces]
+            .map(|id| id.map_or("-".into(), |id| format!("{id:032x}")));
+        format!(
+            "{LEASE_START}\nrun {run}\nseat {seat}\nreplaces {replaces}\ncount {}\n",
+            self.count
+        )
+    }
+
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let mut lines = str::from_utf8(bytes).ok()?.lines();
+        lines.next().filter(|&first| first == LEASE_START)?;
+        let mut field = |label| lines.next()?.strip_prefix(label);
+        let mut id = |label| match field(label)? {
+            "-" => Some(None),
+            digits => u128::from_str_radix(digits, 16).ok().map(Some),
+        };
+        let (run, seat, replaces) = (id("run ")?, id("seat ")?, id("replaces ")?);
+        Some(Self { run, seat, replaces, count: field("count ")?.parse().ok()? })
     }
 }
 
@@ -91,6 +144,16 @@ pub enum Key<'a> {
     Removed(u64),
     /// A place in the queue of objects to delete. Holds an [`ObjectId`].
     Garbage(u64),
+    /// Holds the bytes of an object of [`Form::Inline`].
+    Inline(ObjectId),
+    /// A period and a call that was carried out in it. Holds a [`Recalled`].
+    Call(u64, CallId),
+    /// Holds the number of the present period.
+    Period,
+    /// An export's id. Holds its list of lock holders.
+    LockHolders(u64),
+    /// Holds the inode below which the data of layout 1 has been rewritten.
+    Migrated,
 }
 
 impl Key<'_> {
@@ -105,11 +168,21 @@ impl Key<'_> {
             Self::Chunk(chunk) => join(b'c', chunk.inode, &chunk.index.to_be_bytes()),
             Self::Removed(inode) => join(b'r', inode, &[]),
             Self::Garbage(place) => join(b'g', place, &[]),
+            Self::Inline(object) => [b"d", &object.encode()[..]].concat(),
+            Self::Call(period, call) => join(b'a', period, &call.0),
+            Self::Period => vec![b'p'],
+            Self::LockHolders(export) => join(b'h', export, &[]),
+            Self::Migrated => vec![b'm'],
         }
     }
 
     pub fn through(self, last: Self) -> KeyRange {
         (Bound::Included(self.encode()), Bound::Included(last.encode()))
+    }
+
+    /// The number that follows an encoded key's letter.
+    pub fn first_number(key: &[u8]) -> Option<u64> {
+        key.get(1..)?.first_chunk().copied().map(u64::from_be_bytes)
     }
 
     /// The number that an encoded key ends with.
@@ -167,6 +240,42 @@ impl Record for () {
 
     fn read(_: &mut Fields<'_>) -> Option<Self> {
         Some(())
+    }
+}
+
+impl Record for u64 {
+    fn write(&self, to: &mut Vec<u8>) {
+        to.put_u64(*self);
+    }
+
+    fn read(from: &mut Fields<'_>) -> Option<Self> {
+        from.u64()
+    }
+}
+
+impl Record for Bytes {
+    fn write(&self, to: &mut Vec<u8>) {
+        to.put_slice(self);
+    }
+
+    fn read(from: &mut Fields<'_>) -> Option<Self> {
+        Some(Self::copy_from_slice(from.rest()))
+    }
+}
+
+impl Record for Recalled {
+    fn write(&self, to: &mut Vec<u8>) {
+        if let Some(made) = self.made {
+            to.put_u64(made.inode);
+            to.put_u32(made.generation);
+        }
+    }
+
+    fn read(from: &mut Fields<'_>) -> Option<Self> {
+        if from.0.is_empty() {
+            return Some(Self::new(None));
+        }
+        Some(Self::new(Some(FileId { volume: 0, inode: from.u64()?, generation: from.u32()? })))
     }
 }
 
@@ -327,7 +436,10 @@ impl Record for Extents {
     fn write(&self, to: &mut Vec<u8>) {
         for (place, extent) in self.iter() {
             extent.object.write(to);
-            for number in [extent.object_len, extent.offset, extent.len, place.start] {
+            let form = FORMS.iter().take_while(|&&form| form != extent.form).count() as u32;
+            for number in
+                [form << FORM_SHIFT | extent.object_len, extent.offset, extent.len, place.start]
+            {
                 to.put_u32(number);
             }
         }
@@ -337,13 +449,14 @@ impl Record for Extents {
         let mut extents = Self::default();
         while !from.0.is_empty() {
             let object = ObjectId::read(from)?;
-            let [object_len, offset, len, start] =
-                [from.u32()?, from.u32()?, from.u32()?, from.u32()?];
+            let [both, offset, len, start] = [from.u32()?, from.u32()?, from.u32()?, from.u32()?];
+            let form = *FORMS.get((both >> FORM_SHIFT) as usize)?;
+            let object_len = both % (1 << FORM_SHIFT);
             let ends = [start.checked_add(len)?, object_len];
             if offset.checked_add(len)? > object_len || ends.iter().any(|&end| end > CHUNK_LEN) {
                 return None;
             }
-            extents.insert(start, Extent { object, object_len, offset, len });
+            extents.insert(start, Extent { object, form, object_len, offset, len });
         }
         Some(extents)
     }

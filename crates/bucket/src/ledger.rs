@@ -13,7 +13,7 @@ use super::layout::Summary;
 pub(super) struct Ledger {
     pub summary: Summary,
     pub last: Sequence,
-    /// The last batch that changed each file, and each chunk by an upload, unless it is durable.
+    /// The last batch that changed each file, and each chunk by a commit, unless it is durable.
     pub files: BTreeMap<u64, Sequence>,
     pub chunks: BTreeMap<ChunkId, Sequence>,
     durable: Sequence,

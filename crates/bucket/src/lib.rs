@@ -1,28 +1,43 @@
 //! A store that keeps a whole file system in a bucket. docs/buckets.md is its manual.
 //!
 //! Inodes, names and extents are keys of an index, and each operation is one batch of it. Data is
-//! buffered by chunk, and uploaded as an immutable object before the batch that names it.
+//! buffered by chunk, and uploaded as an immutable object before the commit that names it.
 
 mod admission;
+mod backoff;
 mod buffers;
 mod cache;
+mod calls;
 mod change;
+mod checksums;
 #[allow(missing_docs, reason = "public only as `formats`")]
 mod chunk;
+mod clock;
+mod commit;
 mod config;
+mod damage;
+mod engine;
 mod error;
 mod index;
+mod keys;
 #[allow(missing_docs, reason = "public only as `formats`")]
 mod layout;
+mod lease;
 mod ledger;
+mod location;
 mod log_reader;
+mod migration;
 mod names;
 mod objects;
+mod overlay;
+mod profile_host;
 mod read;
 mod reclaim;
 mod redacted;
 mod s3;
+mod seat;
 mod spans;
+mod standby;
 #[cfg(test)]
 mod tests;
 mod upload;
@@ -33,7 +48,7 @@ mod write;
 #[doc(hidden)]
 pub mod formats {
     pub use crate::chunk::{Extents, ObjectId};
-    pub use crate::layout::{Entry, Listed, Marker, Node, Record, Summary};
+    pub use crate::layout::{Entry, Holder, Listed, Marker, Node, Record, Summary};
     pub use crate::redacted::summarize;
     pub use crate::s3::parse_url;
 }
@@ -41,17 +56,20 @@ pub mod formats {
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use config::{BucketConfig, BucketCredentials};
+pub use config::{BucketConfig, BucketCredentials, KeySource};
 pub use error::BucketError;
 use pacenfs_store::{
-    Attributes, ByteRange, Bytes, Caller, Capabilities, DirPage, Error, FileId, FileKind, Listing,
-    Name, NewFile, Result, SetAttributes, Space, Stability, Store, Written, async_trait,
+    Attributes, ByteRange, Bytes, CallId, Caller, Capabilities, DirPage, Error, FileId, FileKind,
+    Listing, Name, NewFile, Recalled, Result, SetAttributes, Space, Stability, Store, Written,
+    async_trait,
 };
-use slatedb_common::clock::DefaultSystemClock;
+pub use standby::BucketStandby;
 use tokio::time::Instant;
 
-use self::index::FOLLOW_INTERVAL;
-use self::layout::ROOT;
+use self::admission::Admission;
+use self::engine::FOLLOW_INTERVAL;
+use self::layout::{HandleKey, ROOT};
+use self::location::Location;
 use self::names::{MAX_LINKS, Removal};
 use self::volume::Volume;
 
@@ -68,11 +86,26 @@ pub struct BucketStore {
 impl BucketStore {
     /// Opens `s3://BUCKET/PREFIX`, and makes a file system there if the prefix is empty.
     ///
-    /// Unless it is read-only, this fences any other server that writes there.
+    /// Unless it is read-only, this [takes over](BucketStandby::take_over) from any other server
+    /// that writes there. A [`BucketStandby`] can leave that one alone.
     pub async fn open(url: &str, config: &BucketConfig) -> Result<Self, BucketError> {
-        let (bucket, prefix) = s3::parse_url(url)?;
-        let (bucket, clock) = (s3::connect(bucket, config)?, Arc::new(DefaultSystemClock::new()));
-        Ok(Self { volume: Box::pin(Volume::open(bucket, &prefix, config, clock)).await? })
+        Self::at(Location::connect(url, config).await?).await
+    }
+
+    async fn at(location: Location) -> Result<Self, BucketError> {
+        if !location.config.read_only {
+            return BucketStandby::at(location).await?.take_over().await;
+        }
+        let handle_key = Box::pin(Admission::new(&location).admit_follower()).await?;
+        Ok(Self { volume: Box::pin(Volume::open(&location, handle_key, None)).await? })
+    }
+
+    /// Whether the service has been answering. It makes no request.
+    pub fn is_reachable(&self) -> bool {
+        let Volume { lease, objects, index, .. } = &*self.volume;
+        lease.as_ref().is_none_or(|lease| lease.is_valid())
+            && !objects.are_uploads_failing()
+            && !index.is_lagging()
     }
 
     /// Whether `url` is well formed.
@@ -90,7 +123,7 @@ impl BucketStore {
     pub async fn close(&self) -> Result<(), BucketError> {
         let volume = &self.volume;
         let flush = async {
-            volume.upload_everything().await;
+            volume.publish_everything().await?;
             volume.make_all_durable().await
         };
         if self.run(flush).await.is_err() {
@@ -98,11 +131,19 @@ impl BucketStore {
             return Err(self.ended().await);
         }
         volume.end(BucketError::Closed);
-        volume.index.close().await
+        volume.close().await
     }
 
     async fn run<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
-        let ended = &self.volume.ended;
+        let Volume { ended, lease, .. } = &*self.volume;
+        let call = async {
+            let outcome = call.await;
+            // Afterwards: if no other server has answered by now, none had when this was read.
+            if let Some(lease) = lease {
+                lease.valid().await;
+            }
+            outcome
+        };
         let outcome = ended.run_until_cancelled(call).await.filter(|_| !ended.is_cancelled());
         outcome.unwrap_or(Err(Error::TryLater))
     }
@@ -126,9 +167,16 @@ impl BucketStore {
 impl Drop for BucketStore {
     fn drop(&mut self) {
         self.volume.end(BucketError::Closed);
-        let volume = Arc::clone(&self.volume);
-        self.volume.runtime.spawn(async move { volume.index.close().await });
     }
+}
+
+fn capabilities(handle_key: HandleKey) -> Capabilities {
+    let mut capabilities = Capabilities::default();
+    capabilities.hard_links = true;
+    capabilities.persistent = true;
+    capabilities.max_links = MAX_LINKS;
+    capabilities.handle_key = Some(handle_key);
+    capabilities
 }
 
 /// There is no `write_behind`: a chunk leaves as soon as it is full, and sooner would split it.
@@ -139,13 +187,23 @@ impl Store for BucketStore {
     }
 
     fn capabilities(&self) -> Capabilities {
-        let mut capabilities = Capabilities::default();
+        let mut capabilities = capabilities(self.volume.handle_key);
         capabilities.read_only = !self.volume.index.is_writer();
-        capabilities.hard_links = true;
-        capabilities.persistent = true;
-        capabilities.max_links = MAX_LINKS;
-        capabilities.handle_key = Some(self.volume.handle_key);
+        capabilities.remembers_calls = self.volume.index.is_writer();
         capabilities
+    }
+
+    fn lock_holders(&self, export: u64) -> Option<Bytes> {
+        let list = self.volume.lock_holders.lock().get(&export).cloned();
+        self.volume.index.is_writer().then(|| list.unwrap_or_default())
+    }
+
+    async fn keep_lock_holders(&self, export: u64, list: Bytes) -> Result<()> {
+        self.run(self.volume.keep_lock_holders(export, list)).await
+    }
+
+    async fn recall(&self, _: &Caller, call: CallId) -> Result<Option<Recalled>> {
+        self.run(self.volume.recall(call)).await
     }
 
     async fn attributes(&self, _: &Caller, id: FileId) -> Result<Attributes> {
@@ -165,7 +223,11 @@ impl Store for BucketStore {
     }
 
     async fn read(&self, _: &Caller, id: FileId, offset: u64, count: u32) -> Result<Bytes> {
-        self.query(|| self.volume.read(id, offset, count)).await
+        let data = self.query(|| self.volume.read(id, offset, count)).await;
+        if data == Err(Error::Io) {
+            self.volume.report_damage(id, offset);
+        }
+        data
     }
 
     async fn read_link(&self, _: &Caller, id: FileId) -> Result<Vec<u8>> {
@@ -215,27 +277,27 @@ impl Store for BucketStore {
         self.run(self.volume.create(caller, (dir, name), file, initial)).await
     }
 
-    async fn remove(&self, _: &Caller, dir: FileId, name: &Name) -> Result<()> {
-        self.run(self.volume.remove(dir, name, Removal::File)).await
+    async fn remove(&self, caller: &Caller, dir: FileId, name: &Name) -> Result<()> {
+        self.run(self.volume.remove(caller, dir, name, Removal::File)).await
     }
 
-    async fn remove_dir(&self, _: &Caller, dir: FileId, name: &Name) -> Result<()> {
-        self.run(self.volume.remove(dir, name, Removal::Directory)).await
+    async fn remove_dir(&self, caller: &Caller, dir: FileId, name: &Name) -> Result<()> {
+        self.run(self.volume.remove(caller, dir, name, Removal::Directory)).await
     }
 
     async fn rename(
         &self,
-        _: &Caller,
+        caller: &Caller,
         from_dir: FileId,
         from_name: &Name,
         to_dir: FileId,
         to_name: &Name,
     ) -> Result<()> {
-        self.run(self.volume.rename((from_dir, from_name), (to_dir, to_name))).await
+        self.run(self.volume.rename(caller, (from_dir, from_name), (to_dir, to_name))).await
     }
 
-    async fn link(&self, _: &Caller, id: FileId, dir: FileId, name: &Name) -> Result<()> {
-        self.run(self.volume.link(id, dir, name)).await
+    async fn link(&self, caller: &Caller, id: FileId, dir: FileId, name: &Name) -> Result<()> {
+        self.run(self.volume.link(caller, id, dir, name)).await
     }
 
     fn read_ahead(&self, id: FileId, range: ByteRange) {

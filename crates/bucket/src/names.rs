@@ -120,10 +120,17 @@ impl Volume {
         change.enter(&mut parent, name, &node, None)?;
         change.put_node(parent);
         change.put_node(node);
+        change.record(caller, Some(id));
         change.apply().await.map(|()| made)
     }
 
-    pub(super) async fn link(self: &Arc<Self>, id: FileId, dir: FileId, name: &Name) -> Result<()> {
+    pub(super) async fn link(
+        self: &Arc<Self>,
+        caller: &Caller,
+        id: FileId,
+        dir: FileId,
+        name: &Name,
+    ) -> Result<()> {
         let (mut change, mut parent) = self.begin_naming(dir, name).await?;
         let mut file = self.node(id).await?;
         if file.attributes.is_dir() {
@@ -136,6 +143,7 @@ impl Volume {
         change.enter(&mut parent, name, &file, None)?;
         change.put_node(parent);
         change.put_node(file);
+        change.record(caller, None);
         change.apply().await
     }
 
@@ -154,6 +162,7 @@ impl Volume {
 
     pub(super) async fn remove(
         self: &Arc<Self>,
+        caller: &Caller,
         dir: FileId,
         name: &Name,
         removal: Removal,
@@ -165,11 +174,13 @@ impl Volume {
         change.strike(&mut parent, name, cookie, &file);
         change.put_node(parent);
         change.unlink(file);
+        change.record(caller, None);
         change.apply().await
     }
 
     pub(super) async fn rename(
         self: &Arc<Self>,
+        caller: &Caller,
         from: (FileId, &Name),
         to: (FileId, &Name),
     ) -> Result<()> {
@@ -210,6 +221,7 @@ impl Volume {
         file.attributes.mark_changed();
         change.put_node(target);
         change.put_node(file);
+        change.record(caller, None);
         change.apply().await
     }
 

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
@@ -11,49 +10,62 @@ use object_store::path::Path;
 use object_store::{GetOptions, ObjectStore, ObjectStoreExt, PutPayload};
 use pacenfs_store::{Error, Result};
 
-use super::chunk::ObjectId;
+use super::backoff::Backoff;
+use super::checksums::{seal, stored_len, unseal};
+use super::chunk::{Extent, Form, ObjectId};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-
-/// Spaces the attempts at a request, which go on for as long as an outage does.
-struct Backoff(Duration);
-
-impl Backoff {
-    async fn pause(&mut self) {
-        tokio::time::sleep(self.0.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-        self.0 = LONGEST_PAUSE.min(self.0 * 2);
-    }
-}
+/// Failures in a row that are more than a hiccup.
+const FAILURES_OF_AN_OUTAGE: u32 = 3;
 
 pub(super) struct Objects {
-    pub bucket: Arc<dyn ObjectStore>,
-    pub folder: Path,
+    bucket: Arc<dyn ObjectStore>,
+    folder: Path,
+    /// Each upload that keeps failing holds a clone.
+    failing: Arc<()>,
 }
 
 impl Objects {
+    pub fn new(bucket: Arc<dyn ObjectStore>, folder: Path) -> Self {
+        Self { bucket, folder, failing: Arc::default() }
+    }
+
+    pub fn are_uploads_failing(&self) -> bool {
+        Arc::strong_count(&self.failing) > 1
+    }
+
     fn path(&self, id: ObjectId) -> Path {
         self.folder.clone().join(id.name())
     }
 
     /// Returns when the bucket has it. An attempt whose reply was lost wrote the same bytes.
-    pub async fn put(&self, id: ObjectId, data: PutPayload) {
-        let (path, mut backoff) = (self.path(id), Backoff(FIRST_PAUSE));
+    pub async fn put(&self, id: ObjectId, data: impl Iterator<Item = Bytes>) {
+        let (path, data) = (self.path(id), PutPayload::from_iter(seal(id, data)));
+        let (mut backoff, mut failures, mut _failing) = (Backoff::default(), 0, None);
         while self.bucket.put(&path, data.clone()).await.is_err() {
+            failures += 1;
+            _failing = (failures >= FAILURES_OF_AN_OUTAGE).then(|| Arc::clone(&self.failing));
             backoff.pause().await;
         }
     }
 
-    /// Gives `range` to `receive` in blocks of `block_len`, each as soon as it is whole. Fails only
-    /// if the object is gone or is not `object_len` long.
+    /// Gives `range` of an extent's object to `receive` in blocks of `block_len`, each as soon as it
+    /// is whole, or `None` for one that is damaged. Fails if the object is gone or has another length.
     pub async fn get(
         &self,
-        (id, object_len): (ObjectId, u32),
-        mut range: Range<u32>,
+        Extent { object, form, object_len, .. }: Extent,
+        range: Range<u32>,
         block_len: u32,
-        mut receive: impl FnMut(Bytes),
+        mut receive: impl FnMut(Option<Bytes>),
     ) -> Result<()> {
-        let (path, mut backoff) = (self.path(id), Backoff(FIRST_PAUSE));
+        let stored = |length| if form == Form::Checked { stored_len(length) } else { length };
+        let (object_len, block_len) = (stored(object_len), stored(block_len));
+        let mut range = stored(range.start)..stored(range.end);
+        let mut receive = |start, block| {
+            let data =
+                if form == Form::Checked { unseal(object, start, block) } else { Some(block) };
+            receive(data.map(Bytes::from));
+        };
+        let (path, mut backoff) = (self.path(object), Backoff::default());
         loop {
             let wanted = u64::from(range.start)..range.end.into();
             match self.bucket.get_opts(&path, GetOptions::new().with_range(Some(wanted))).await {
@@ -101,7 +113,7 @@ async fn split(
     mut body: BoxStream<'static, object_store::Result<Bytes>>,
     range: &mut Range<u32>,
     block_len: u32,
-    receive: &mut impl FnMut(Bytes),
+    receive: &mut impl FnMut(u32, Vec<u8>),
 ) {
     let mut block = Vec::new();
     while let Some(Ok(mut piece)) = body.next().await {
@@ -110,8 +122,8 @@ async fn split(
             block.reserve_exact(wanted - block.len());
             block.extend_from_slice(&piece.split_to(piece.len().min(wanted - block.len())));
             if block.len() == wanted {
+                receive(range.start, std::mem::take(&mut block));
                 range.start += wanted as u32;
-                receive(std::mem::take(&mut block).into());
             }
         }
     }

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use pacenfs_store::{ByteRange, Error, FileId, FileKind, Result};
 
-use super::chunk::{CHUNK_LEN, ChunkId, Extents};
+use super::chunk::{CHUNK_LEN, ChunkId, Extents, Form};
 use super::layout::{Key, Node};
+use super::overlay::Overlay;
 use super::spans::Spans;
 use super::volume::Volume;
 
@@ -18,38 +19,62 @@ const HINT_STRETCH: u64 = 5;
 struct View {
     /// Cut to the file's size.
     range: Range<u32>,
-    stored: Extents,
-    buffered: Spans<Bytes>,
+    contents: Overlay,
 }
 
 impl Volume {
     pub(super) async fn read(&self, id: FileId, offset: u64, count: u32) -> Result<Bytes> {
         let (chunk, start) = ChunkId::holding(id.inode, offset);
         let end = start + count.min(CHUNK_LEN);
-        let first = self.read_chunk(id, chunk, start..end.min(CHUNK_LEN));
         if end <= CHUNK_LEN {
-            return first.await;
+            return self.read_chunk(id, chunk, start..end).await;
         }
         let next = ChunkId { index: chunk.index + 1, ..chunk };
-        let (first, rest) = tokio::try_join!(first, self.read_chunk(id, next, 0..end - CHUNK_LEN))?;
-        let is_whole = first.len() == (start..CHUNK_LEN).len();
-        Ok(if is_whole { [first, rest].concat().into() } else { first })
+        loop {
+            let before = self.node(id).await?;
+            let (first, rest) = tokio::try_join!(
+                self.read_chunk(id, chunk, start..CHUNK_LEN),
+                self.read_chunk(id, next, 0..end - CHUNK_LEN)
+            )?;
+            // A follower's halves must be of one commit.
+            if self.index.is_writer() || self.node(id).await? == before {
+                let is_whole = first.len() == (start..CHUNK_LEN).len();
+                return Ok(if is_whole { [first, rest].concat().into() } else { first });
+            }
+        }
     }
 
     async fn read_chunk(&self, id: FileId, chunk: ChunkId, range: Range<u32>) -> Result<Bytes> {
         let mut tried = None;
         loop {
-            let View { range, stored, buffered } = self.view(id, chunk, range.clone()).await?;
-            if tried.as_ref() == Some(&stored) {
+            let View { range, contents } = self.view(id, chunk, range.clone()).await?;
+            if tried.replace(contents.extents.clone()).as_ref() == Some(&contents.extents) {
                 return Err(Error::Io);
             }
-            // A read that an outage held up may find its object replaced and deleted since.
-            if let Ok(mut data) = self.cache.read(&stored).await {
-                data.cover_with(buffered);
+            // Its object may have been replaced and deleted since the view.
+            if let Ok(data) = self.fetch(contents).await {
                 return Ok(data.flatten(range));
             }
-            tried = Some(stored);
         }
+    }
+
+    /// The bytes of `contents`, in their places.
+    pub(super) async fn fetch(&self, contents: Overlay) -> Result<Spans<Bytes>> {
+        let Overlay { extents, mut data } = contents;
+        let mut in_objects = Extents::default();
+        for (place, extent) in Vec::from_iter(extents.iter().map(|(place, &it)| (place, it))) {
+            if extent.form != Form::Inline {
+                in_objects.insert(place.start, extent);
+                continue;
+            }
+            let whole = self.index.get::<Bytes>(Key::Inline(extent.object)).await?;
+            let whole =
+                whole.filter(|it| it.len() == extent.object_len as usize).ok_or(Error::Io)?;
+            let start = extent.offset as usize;
+            data.insert(place.start, whole.slice(start..start + place.len()));
+        }
+        data.cover_with(self.cache.read(&in_objects).await?);
+        Ok(data)
     }
 
     /// Takes no turn. It looks at the buffers before the index, because data moves that way, and
@@ -69,11 +94,11 @@ impl Volume {
                 (file.size, buffers.read(chunk, range.clone()))
             };
             let range = range.start..chunk.length_before(size).clamp(range.start, range.end);
-            let mut stored = self.extents(chunk).await?.within(range.clone());
-            buffered.iter().for_each(|(newer, _)| stored.remove(newer));
+            let contents = Overlay::from(self.extents(chunk).await?).covered_with(buffered);
+            let contents = contents.within(range.clone());
             let after = stored_node().await?;
             if after == before {
-                return Ok(View { range, stored, buffered });
+                return Ok(View { range, contents });
             }
             before = after;
         }
@@ -99,7 +124,8 @@ impl Volume {
         for chunk in (first.index..=last.index).map(|index| ChunkId { inode, index }) {
             let wanted = chunk.length_before(range.start)..chunk.length_before(range.end);
             let extents = self.extents(chunk).await?.within(wanted);
-            for extent in Vec::from_iter(extents.iter().map(|(_, &extent)| extent)) {
+            let extents = extents.iter().map(|(_, &extent)| extent);
+            for extent in Vec::from_iter(extents.filter(|extent| extent.form != Form::Inline)) {
                 self.cache.fetch_ahead(extent).await;
             }
         }

@@ -1,34 +1,38 @@
 //! An open file system: its parts, its start and its end.
 
+use std::collections::HashMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
-use object_store::ObjectStore;
-use object_store::path::Path;
+use futures_util::future::OptionFuture;
 use pacenfs_store::{Attributes, Caller, Error, FileId, NewFile, Result, Space};
 use parking_lot::Mutex;
 use rustix::process::{getegid, geteuid};
-use slatedb_common::clock::SystemClock;
-use tokio::sync::Semaphore;
+use tokio::sync::{OnceCell, Semaphore};
 use tokio_util::sync::CancellationToken;
 
+use super::BucketError;
 use super::admission::Admission;
 use super::buffers::Buffers;
 use super::cache::Cache;
 use super::chunk::{CHUNK_LEN, ChunkId, Extents};
 use super::index::Index;
-use super::layout::{DATA_FOLDER, HandleKey, INDEX_FOLDER, Key, Node, ROOT, Summary};
+use super::layout::{DATA_FOLDER, HandleKey, Key, Node, ROOT, Summary};
+use super::lease::Lease;
 use super::ledger::Ledger;
+use super::location::Location;
+use super::migration::ALL_FILES;
 use super::objects::Objects;
-use super::redacted::{Failures, Redacted};
-use super::{BucketConfig, BucketError};
 
 const MAX_UPLOADS: usize = 16;
 /// Each holds a chunk in memory that the buffers do not count.
 const MAX_REWRITES: usize = 4;
 const MAX_HINTS: usize = 32;
+const MAX_REPORTS: usize = 16;
+/// How long a writer that has failed or was replaced keeps its successor waiting for its last writes.
+const FAREWELL: Duration = Duration::from_secs(2);
 const LOG_LIFE: Duration = Duration::from_secs(60);
 /// What a name and its file count towards the size limit.
 pub(super) const NAME_COST: u64 = 1024;
@@ -41,7 +45,14 @@ pub(super) struct Volume {
     pub cache: Cache,
     pub handle_key: HandleKey,
     pub size_limit: Option<u64>,
+    pub small_file_len: u32,
+    /// A follower has none.
+    pub lease: Option<Arc<Lease>>,
     pub epoch: u32,
+    /// Under which calls are being recorded.
+    pub period: AtomicU64,
+    /// By export, as the index has them.
+    pub lock_holders: Mutex<HashMap<u64, Bytes>>,
     pub last_serial: AtomicU64,
     pub ledger: Arc<tokio::sync::Mutex<Ledger>>,
     /// Their contents change only in the ledger's turn.
@@ -51,38 +62,56 @@ pub(super) struct Volume {
     pub uploads: Semaphore,
     pub rewrites: Semaphore,
     pub hints: Arc<Semaphore>,
+    pub reports: Arc<Semaphore>,
+    /// An inode and its path.
+    pub last_damaged: tokio::sync::Mutex<Option<(u64, Vec<u8>)>>,
     pub ended: CancellationToken,
     ending: OnceLock<BucketError>,
-    pub runtime: tokio::runtime::Handle,
+    closed: OnceCell<Result<(), BucketError>>,
+    runtime: tokio::runtime::Handle,
+}
+
+/// What a server reads from the index at its start.
+struct Stored {
+    summary: Option<Summary>,
+    period: u64,
+    lock_holders: HashMap<u64, Bytes>,
+}
+
+impl Stored {
+    async fn read(index: &Index) -> Result<Self> {
+        let exports = Key::LockHolders(0).through(Key::LockHolders(u64::MAX));
+        let (summary, period, lists) = tokio::try_join!(
+            index.get(Key::Summary),
+            index.get(Key::Period),
+            index.first(exports, usize::MAX)
+        )?;
+        Ok(Self { summary, period: period.unwrap_or(0), lock_holders: HashMap::from_iter(lists) })
+    }
 }
 
 impl Volume {
+    /// With the lease it is the writer, and otherwise a follower.
     pub async fn open(
-        bucket: Arc<dyn ObjectStore>,
-        prefix: &Path,
-        config: &BucketConfig,
-        clock: Arc<dyn SystemClock>,
+        location: &Location,
+        handle_key: HandleKey,
+        lease: Option<Arc<Lease>>,
     ) -> Result<Arc<Self>, BucketError> {
-        let is_writer = !config.read_only;
-        let quiet = Redacted(Arc::clone(&bucket), Failures::Returned);
-        let admission = Admission { bucket: &quiet, prefix };
-        let handle_key = admission.admit(is_writer).await?;
-
-        let bucket: Arc<dyn ObjectStore> = Arc::new(Redacted(bucket, Failures::Logged));
-        let path = prefix.clone().join(INDEX_FOLDER);
-        let index = Index::open(Arc::clone(&bucket), path, is_writer, clock).await?;
-        let summary = match index.get::<Summary>(Key::Summary).await {
-            Ok(None) if !is_writer => Err(BucketError::Empty),
-            Ok(None) => admission.require_no_data().await.map(|()| Summary::default()),
-            Ok(Some(summary)) => Ok(summary),
+        let (config, is_writer) = (&location.config, lease.is_some());
+        let index = Index::open(location, is_writer).await?;
+        let stored = match Stored::read(&index).await {
+            Ok(stored) if stored.summary.is_some() => Ok(stored),
+            Ok(_) if !is_writer => Err(BucketError::Empty),
+            Ok(stored) => Admission::new(location).require_no_data().await.map(|()| stored),
             Err(_) => Err(why_failed(&index).await),
         };
-        if summary.is_err() {
+        if stored.is_err() {
             let _ = index.close().await;
         }
-        let summary = summary?;
+        let Stored { summary, period, lock_holders } = stored?;
+        let summary = summary.unwrap_or_default();
 
-        let objects = Arc::new(Objects { bucket, folder: prefix.clone().join(DATA_FOLDER) });
+        let objects = Arc::new(Objects::new(location.logged(), location.path(DATA_FOLDER)));
         let room =
             config.buffer_bytes.clamp(4 * u64::from(CHUNK_LEN), Semaphore::MAX_PERMITS as u64)
                 as usize;
@@ -93,7 +122,11 @@ impl Volume {
             objects,
             handle_key,
             size_limit: config.size_limit,
+            small_file_len: config.small_file_len,
+            lease,
             epoch: summary.epoch + 1,
+            period: period.into(),
+            lock_holders: lock_holders.into(),
             last_serial: 0.into(),
             ledger: Arc::new(Ledger::new(summary).into()),
             buffers: Mutex::new(Buffers::new(room)),
@@ -101,21 +134,64 @@ impl Volume {
             uploads: Semaphore::new(MAX_UPLOADS),
             rewrites: Semaphore::new(MAX_REWRITES),
             hints: Arc::new(Semaphore::new(MAX_HINTS)),
+            reports: Arc::new(Semaphore::new(MAX_REPORTS)),
+            last_damaged: tokio::sync::Mutex::default(),
             ended,
             ending: OnceLock::new(),
+            closed: OnceCell::new(),
             runtime: tokio::runtime::Handle::current(),
         });
-        if is_writer {
+        volume.spawn(|volume| async move { volume.end(volume.index.stopped().await) });
+        tokio::spawn(Arc::clone(&volume).close_at_the_end());
+        if let Some(lease) = &volume.lease {
+            let lost = lease.lost.clone();
+            volume.spawn(|volume| async move {
+                lost.cancelled().await;
+                volume.end(BucketError::Fenced);
+            });
+            volume.spawn(|volume| async move { volume.index.follow_load().await });
+            // The caller may give up on the wait.
+            let unless_started = volume.ended.clone().drop_guard();
             if volume.begin_epoch().await.is_err() {
                 volume.fail().await;
-                let _ = volume.index.close().await;
                 return Err(volume.ending().await);
             }
+            unless_started.disarm();
             volume.spawn(|volume| volume.reclaim_for_ever(config.keep_deleted));
             volume.spawn(Self::keep_log_short);
+            volume.spawn(Self::forget_calls_for_ever);
+            volume.spawn(Self::migrate);
         }
-        volume.spawn(|volume| async move { volume.end(volume.index.stopped().await) });
         Ok(volume)
+    }
+
+    async fn close_at_the_end(self: Arc<Self>) {
+        let is_orderly = self.ending().await == BucketError::Closed;
+        let volume = Arc::clone(&self);
+        let closing = tokio::spawn(async move { volume.close().await });
+        if let Some(lease) = self.lease.as_ref().filter(|_| !is_orderly) {
+            let _ = tokio::time::timeout(FAREWELL, closing).await;
+            lease.release().await;
+        }
+    }
+
+    /// Closes the index of a store that has ended, and lets the next writer in.
+    pub async fn close(&self) -> Result<(), BucketError> {
+        let close = async || {
+            let closed = self.index.close().await;
+            OptionFuture::from(self.lease.as_deref().map(Lease::release)).await;
+            closed
+        };
+        self.closed.get_or_init(close).await.clone()
+    }
+
+    /// Returns when the list is durable.
+    pub async fn keep_lock_holders(self: &Arc<Self>, export: u64, list: Bytes) -> Result<()> {
+        let mut change = self.begin().await?;
+        change.put(Key::LockHolders(export), &list);
+        self.lock_holders.lock().insert(export, list);
+        change.apply().await?;
+        self.make_all_durable().await.map(drop)
     }
 
     /// Durable before any upload, so that no two writers give an object the same name.
@@ -128,6 +204,7 @@ impl Volume {
             root.mode = 0o1777;
             change.put_node(Node::new(root, ROOT.inode, Bytes::new()));
             change.summary.last_inode = ROOT.inode;
+            change.put(Key::Migrated, &ALL_FILES);
         }
         change.apply().await?;
         self.make_all_durable().await.map(drop)
@@ -144,9 +221,9 @@ impl Volume {
     async fn keep_log_short(self: Arc<Self>) {
         let mut shortened = None;
         loop {
-            tokio::time::sleep(LOG_LIFE).await;
+            let is_long = tokio::time::timeout(LOG_LIFE, self.index.log_is_long()).await.is_ok();
             let last = Some(self.ledger.lock().await.last);
-            if last != shortened && self.index.shorten_log().await.is_ok() {
+            if (is_long || last != shortened) && self.index.shorten_log().await.is_ok() {
                 shortened = last;
             }
         }

@@ -1,11 +1,10 @@
-//! Changes a file's data and attributes, and makes them durable.
+//! Changes a file's data and attributes.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use pacenfs_store::{ByteRange, Caller, Error, FileId, FileKind, Result, SetAttributes};
 
-use super::buffers::Receipt;
 use super::change::Change;
 use super::chunk::{CHUNK_LEN, ChunkId, Extents};
 use super::layout::{Key, Node};
@@ -15,8 +14,6 @@ use super::volume::Volume;
 const LEAST_ROOM: u32 = 4096;
 /// The most keys that one batch walks through.
 pub(super) const MAX_BATCH: usize = 1000;
-const ALL_CHUNKS: [ChunkId; 2] =
-    [ChunkId { inode: 0, index: 0 }, ChunkId { inode: u64::MAX, index: u64::MAX }];
 
 pub(super) fn checked_size(size: Option<u64>) -> Result<u64> {
     size.filter(|&size| i64::try_from(size).is_ok()).ok_or(Error::TooLarge)
@@ -64,9 +61,9 @@ impl Volume {
         bytes: &[u8],
     ) -> Result<usize> {
         match self.buffer(caller, id, offset, bytes).await {
-            // Buffered bytes count in full until their upload shows how many replace others.
+            // Buffered bytes count in full until their commit shows how many replace others.
             Err(Error::NoSpace) => {
-                self.upload_everything().await;
+                self.publish_everything().await?;
                 self.buffer(caller, id, offset, bytes).await
             }
             outcome => outcome,
@@ -101,25 +98,6 @@ impl Volume {
         Ok(count as usize)
     }
 
-    pub(super) async fn commit(self: &Arc<Self>, id: FileId, range: ByteRange) -> Result<()> {
-        if self.index.is_writer() {
-            wait_for(
-                self.edit_buffers(|buffers| buffers.flush(ChunkId::covering(id.inode, range))),
-            )
-            .await;
-        }
-        // In turn: data may have left the buffers through a cut or removal that is still under way.
-        let ledger = self.ledger.lock().await;
-        let (exists, batch) = (self.attributes(id).await, ledger.needed_for(id.inode, range));
-        drop(ledger);
-        self.index.make_durable(batch).await?;
-        exists.map(drop)
-    }
-
-    pub(super) async fn upload_everything(self: &Arc<Self>) {
-        wait_for(self.edit_buffers(|buffers| buffers.flush(ALL_CHUNKS[0]..=ALL_CHUNKS[1]))).await;
-    }
-
     pub(super) async fn set_attributes(
         self: &Arc<Self>,
         caller: &Caller,
@@ -138,6 +116,9 @@ impl Volume {
             };
             node.attributes.change(caller, new);
             change.put_node(node);
+            if is_done {
+                change.record(caller, None);
+            }
             change.apply().await?;
             if is_done {
                 return Ok(());
@@ -167,12 +148,5 @@ impl Volume {
         }
         (node.attributes.size, node.settled_size) = (size, size);
         Ok(is_done)
-    }
-}
-
-async fn wait_for(receipts: Vec<Receipt>) {
-    for mut receipt in receipts {
-        // Nothing is ever sent.
-        let _ = receipt.changed().await;
     }
 }

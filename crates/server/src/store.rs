@@ -20,7 +20,7 @@
 #[cfg(feature = "s3")]
 pub use pacenfs_bucket::BucketStore;
 #[cfg(feature = "s3")]
-pub use pacenfs_bucket::{BucketConfig, BucketCredentials, BucketError};
+pub use pacenfs_bucket::{BucketConfig, BucketCredentials, BucketError, BucketStandby, KeySource};
 pub use pacenfs_local::{LocalConfig, LocalStore, RangeSync};
 /// ```
 /// use nfsserve::vfs::NFSFileSystem;

@@ -299,6 +299,20 @@ pub trait Store: Send + Sync + 'static {
         Ok(None)
     }
 
+    /// For a store that another machine can take over: what [`keep_lock_holders`](Self::keep_lock_holders)
+    /// was last given for `export`, or no bytes. It must return at once.
+    ///
+    /// With the default, `None`, the server lists the clients that hold locks in its state directory.
+    fn lock_holders(&self, export: u64) -> Option<Bytes> {
+        None
+    }
+
+    /// Durably replaces the list of clients that hold locks through the export whose handles have
+    /// the id `export`. The next server lets them reclaim their locks.
+    async fn keep_lock_holders(&self, export: u64, list: Bytes) -> Result<()> {
+        Err(Error::Unsupported)
+    }
+
     /// For a store whose files others use too: a new owner of locks on `id`, through which the
     /// server takes every lock that a client has there, none of them above `strongest`.
     ///

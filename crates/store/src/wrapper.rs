@@ -117,6 +117,7 @@ forward! {
         fn capabilities() -> Capabilities;
         fn as_local() -> Option<&dyn Any>;
         fn open_state(dir: &Path) -> io::Result<()>;
+        fn lock_holders(export: u64) -> Option<Bytes>;
         fn read_ahead(id: FileId, range: ByteRange);
         fn write_behind(id: FileId, range: ByteRange);
     }
@@ -153,6 +154,7 @@ forward! {
         ) -> Result<()>;
         fn link<'a, 'b>(caller: &'a Caller, id: FileId, dir: FileId, name: &'b Name) -> Result<()>;
         fn recall<'a>(caller: &'a Caller, call: CallId) -> Result<Option<Recalled>>;
+        fn keep_lock_holders<>(export: u64, list: Bytes) -> Result<()>;
         fn open_locks<>(id: FileId, strongest: LockKind) -> Result<Option<Box<dyn FileLocks>>>;
         fn idle<>(id: FileId) -> ();
     }

@@ -1,7 +1,9 @@
-//! What a bucket holds: its marker, the names of its objects, and the values of its index.
+//! What a bucket holds: its marker and lease, the names of its objects, and the values of its index.
 
 use pacenfs::store::Bytes;
-use pacenfs_bucket::formats::{Entry, Extents, Listed, Marker, Node, ObjectId, Record, Summary};
+use pacenfs_bucket::formats::{
+    Entry, Extents, Holder, Listed, Marker, Node, ObjectId, Record, Summary,
+};
 use pacenfs_fuzz::within_memory;
 
 use crate::{Format, texts};
@@ -14,6 +16,10 @@ pub const MARKER: Format = Format {
     check: check_marker,
     seeds: || texts(&["pacenfs layout 1\nhandle key 00112233445566778899aabbccddeeff\n"]),
 };
+pub const LEASE: Format = Format {
+    check: check_lease,
+    seeds: || texts(&["pacenfs lease 1\nrun 2a\nseat -\nreplaces ff\ncount 7\n"]),
+};
 pub const OBJECT_NAME: Format =
     Format { check: check_object_name, seeds: || texts(&["000000000000002a-0000000003-1-ff"]) };
 pub const INDEX_VALUE: Format = Format { check: check_index_value, seeds: index_values };
@@ -25,7 +31,9 @@ fn rewrite<R: Record>(value: &[u8]) -> Option<Bytes> {
 }
 
 fn rewrite_marker(contents: &[u8]) -> Option<String> {
-    let Marker::Known(key) = Marker::decode(contents) else { return None };
+    let (Marker::Current(key) | Marker::Earlier(key)) = Marker::decode(contents) else {
+        return None;
+    };
     Some(Marker::encode(key))
 }
 
@@ -43,6 +51,11 @@ fn check_marker(contents: &[u8]) {
     let read = String::from_utf8_lossy(contents).to_ascii_lowercase();
     assert_eq!(read.lines().nth(1), written.lines().nth(1));
     assert_eq!(rewrite_marker(written.as_bytes()).as_ref(), Some(&written));
+}
+
+fn check_lease(contents: &[u8]) {
+    let Some(holder) = Holder::decode(contents) else { return };
+    assert_eq!(Holder::decode(holder.encode().as_bytes()), Some(holder));
 }
 
 /// An object has one name, so that no stranger's object is taken for garbage and deleted.
@@ -80,6 +93,7 @@ fn index_values() -> Vec<Vec<u8>> {
 
 struct Extent<'a> {
     object: &'a [u8],
+    /// With the object's form in its highest byte.
     object_len: u64,
     offset: u64,
     start: u64,
@@ -107,8 +121,10 @@ fn check_extents(list: &[u8]) {
     let (read, written) =
         (extents(list), within_memory(4096 + 16 * list.len(), || rewrite::<Extents>(list)));
     let fits = |extent: &Extent<'_>| {
-        extent.offset + extent.end - extent.start <= extent.object_len
-            && extent.end.max(extent.object_len) <= CHUNK_LEN
+        let (form, object_len) = (extent.object_len >> 24, extent.object_len % (1 << 24));
+        form <= 2
+            && extent.offset + extent.end - extent.start <= object_len
+            && extent.end.max(object_len) <= CHUNK_LEN
     };
     assert_eq!(written.is_some(), list.len().is_multiple_of(EXTENT_LEN) && read.iter().all(fits));
     let Some(written) = written else { return };

@@ -42,6 +42,7 @@ const FORMATS: &[Format] = &[
     sockets::DIAG_REPLY,
     #[cfg(target_os = "linux")]
     sockets::PCB_LIST,
+    bucket_layout::LEASE,
 ];
 
 libfuzzer_sys::fuzz_target!(init: sow("formats", seeds()), |input| {

@@ -1,11 +1,12 @@
 # shellcheck shell=bash
 # While the guest copies, the server is killed and replaced by one with an empty state directory, and then the bucket
-# stands still for 30 s. The copies must be whole, and the open files must work.
+# stands still for 20 s, which is longer than the lease.
+# The copies must be whole, and the open files must work.
 
 # shellcheck source=tests/s3/seaweed.sh
 source "$CASES/../seaweed.sh"
 
-PAUSE=30
+PAUSE=20
 
 variants() { echo tcp; }
 

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What starts and what is refused, fencing, and read-only servers. It needs no guest: the client is libnfs.
+# What starts and what is refused, standbys, and read-only servers. It needs no guest: the client is libnfs.
 
 # shellcheck source=tests/s3/seaweed.sh
 source "$CASES/../seaweed.sh"
@@ -12,7 +12,7 @@ host() {
     refuse_bad_starts
     serve_from_a_file
     follow_with_keys_that_only_read
-    fence_the_first_writer
+    take_turns_as_the_writer
     ! grep -e "$KEY_ID" -e "$SECRET" -e "$READER_ID" -e "$READER_SECRET" -e wrongkey server.log || die "a key is in the log"
 }
 
@@ -46,8 +46,8 @@ serve_from_a_file() {
     printf '%s\n' '[default]' "aws_access_key_id = $KEY_ID" "aws_secret_access_key = $SECRET" >keys
     printf '%s\n' 'listen = "127.0.0.1:0"' 'state_dir = "state"' 'log_level = "trace"' 's3_credentials = "keys"' \
         's3_size_limit = "10MiB"' '[[export]]' "path = \"$BUCKET\"" >config.toml
-    "$PACENFS" check config.toml | grep "^/export: $BUCKET, taking over" >/dev/null
-    AWS_SECRET_ACCESS_KEY=wrongkey start_bucket_server "$PACENFS" serve --config config.toml
+    "$PACENFS" check config.toml | grep "^/export: $BUCKET, as its writer" >/dev/null
+    AWS_SECRET_ACCESS_KEY=wrongkey start_server "$PACENFS" serve --config config.toml
     kill -HUP "$SERVER_PID"
     wait_until grep -q reloaded server.log
     nfs-cp random "$(url first)" >/dev/null
@@ -65,20 +65,42 @@ follow_with_keys_that_only_read() {
     say "a read-only server needs no right to write"
 }
 
-fence_the_first_writer() {
-    serve_bucket
-    local first=$SERVER_PID first_url status=0
-    expect_refusal 'stop the program that has this port' "$BUCKET"
+# has_health PORT STATUS_AND_TEXT
+has_health() {
+    [[ $(curl --silent --write-out '%{http_code}\n' "http://127.0.0.1:$1/health" | tac | paste -s -d ' ') == "$2" ]]
+}
+
+is_closed() {
+    ! (: <"/dev/tcp/127.0.0.1/$1") 2>/dev/null
+}
+
+take_turns_as_the_writer() {
+    local base first
+    base=$(free_ports)
+    PORT=$base serve_bucket --metrics "127.0.0.1:$((base + 1))"
+    first=$SERVER_PID PORT=$base
+    expect_refusal 'stop the program that has this port' "$BUCKET" --take-over
+
+    launch_server "$PACENFS" serve "$BUCKET" --state-dir standby --listen "127.0.0.1:$((base + 2))" \
+        --metrics "127.0.0.1:$((base + 3))"
+    wait_until has_health $((base + 3)) "503 standby for $BUCKET"
+    is_closed $((base + 2)) || die "a standby accepts connections"
     nfs-cp random "$(url second)" >/dev/null
-    first_url=$(url late)
+    wait_until has_health $((base + 1)) "200 ok"
+    stop_server
+    say "a second writer stands by"
 
     PORT=0
-    serve_bucket
-    ! timeout 5 nfs-cp random "$first_url&autoreconnect=0" &>/dev/null || die "a fenced server took a file"
-    wait "$first" || status=$?
-    expect_equal "the fenced server's status" "$status" 1
-    grep -q "^pacenfs: $BUCKET: another server has taken over" server.log
+    serve_bucket --take-over
+    wait_until has_health $((base + 1)) "503 standby for $BUCKET"
+    wait_until is_closed "$base"
     nfs-cat "$(url second)" | cmp random
+    nfs-cp random "$(url third)" >/dev/null
     stop_server
-    say "a second writer fences the first, unless it cannot get its port"
+
+    SERVER_PID=$first PORT=$base
+    wait_until has_health $((base + 1)) "200 ok"
+    nfs-cat "$(url third)" | cmp random
+    stop_server
+    say "--take-over replaces the writer, which stands by and returns"
 }

@@ -21,7 +21,7 @@ async fn a_prefix_that_holds_something_else_is_left_alone() {
     for (path, text, error) in [
         ("prefix/photo.jpg", "", BucketError::Occupied("prefix/photo.jpg".into())),
         ("prefix/pacenfs", "a program", BucketError::Occupied("prefix/pacenfs".into())),
-        ("prefix/pacenfs", "pacenfs layout 2\n", BucketError::UnknownLayout(2)),
+        ("prefix/pacenfs", "pacenfs layout 3\n", BucketError::UnknownLayout(3)),
     ] {
         let bucket = holding(path, text).await;
         assert_eq!(refusal(&bucket, None).await, Some(error));
@@ -33,10 +33,9 @@ async fn a_prefix_that_holds_something_else_is_left_alone() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_service_without_atomic_conditional_writes_is_refused() {
+async fn a_service_without_conditional_writes_is_refused() {
     for (fault, error) in [
         (Fault::IgnoreCondition, BucketError::NoConditionalWrites("If-None-Match")),
-        (Fault::CheckEarly, BucketError::RacyConditionalWrites("If-None-Match")),
         (Fault::Refuse, BucketError::Unavailable("an injected fault".into())),
         (Fault::Hold, BucketError::Unavailable("no answer in 60 s".into())),
     ] {
@@ -44,6 +43,45 @@ async fn a_service_without_atomic_conditional_writes_is_refused() {
         assert_eq!(refusal(&bucket, Some(fault)).await, Some(error));
         assert_eq!(bucket.list("").await, []);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_start_rides_out_failures_and_a_limit_of_one_write_a_second_to_a_key() {
+    for seed in 0..4 {
+        let (bucket, mut random) = (Bucket::new(), fastrand::Rng::with_seed(seed));
+        let (link, mut written) = (Link::new(&bucket.objects), BTreeMap::new());
+        link.spoil(move |request| {
+            let now = tokio::time::Instant::now();
+            if request.verb == Verb::Put {
+                let last = written.entry(request.path.clone()).or_insert(now - MINUTE);
+                if now - *last < Duration::from_secs(1) {
+                    return Some(Fault::Refuse);
+                }
+                *last = now;
+            }
+            [Fault::Refuse, Fault::LoseReply].get(random.usize(..8)).copied()
+        });
+        let store = bucket.open(&link, &BucketConfig::default()).await.unwrap();
+        Server::new(store, link).save("f", b"data").await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_start_makes_no_racing_writes_to_a_key() {
+    let (bucket, has_raced) = (Bucket::new(), Arc::new(AtomicU64::new(0)));
+    let (link, mut written, raced) =
+        (Link::new(&bucket.objects), BTreeMap::new(), has_raced.clone());
+    link.spoil(move |request| {
+        let now = tokio::time::Instant::now();
+        if request.verb == Verb::Put
+            && let Some(last) = written.insert(request.path.clone(), now)
+        {
+            raced.fetch_add((now - last < super::service::LATENCY).into(), SeqCst);
+        }
+        None
+    });
+    bucket.open(&link, &BucketConfig::default()).await.unwrap();
+    assert_eq!(has_raced.load(SeqCst), 0);
 }
 
 #[tokio::test(start_paused = true)]

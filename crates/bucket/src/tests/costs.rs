@@ -18,7 +18,7 @@ async fn an_idle_server_makes_a_few_requests_a_minute() {
     sleep(60 * MINUTE).await;
     let counts = servers.map(|server| server.link.requests().len());
     println!("requests in an hour, of a writer and a follower: {counts:?}");
-    assert!(counts.iter().all(|&count| count <= 8 * 60), "{counts:?}");
+    assert!(counts[0] <= 20 * 60 && counts[1] <= 8 * 60, "{counts:?}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -34,7 +34,7 @@ async fn a_stream_takes_one_request_for_each_chunk_each_way() {
     let requests = server.link.requests();
     assert_eq!(requests.iter().filter(|request| request.is(Verb::Put, "data")).count(), 4);
     server.commit(id).await.unwrap();
-    assert_eq!(server.link.requests().len(), 0, "all was durable before the commit");
+    assert_eq!((server.link.count(Verb::Put, "data"), server.link.count(Verb::Put, "wal")), (0, 1));
 
     let started = Instant::now();
     server.store.read_ahead(id, ByteRange::at(0, CHUNK));
@@ -81,4 +81,37 @@ async fn concurrent_changes_share_a_write_of_the_log() {
         |index: u32| async move { server.commit(server.file(&index.to_string()).await).await };
     assert!(join_all((0..100).map(create)).await.iter().all(Result::is_ok));
     assert!(server.link.count(Verb::Put, "wal") <= 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn sixteen_clients_unpack_small_files_with_under_half_a_put_each() {
+    const FILES: u64 = 20;
+    let bucket = Bucket::with_small_files();
+    let server = &bucket.serve().await;
+    server.link.requests();
+    let unpack = |client: u64| async move {
+        // As tar through Linux's client: CREATE, a stable WRITE, and two SETATTRs.
+        let reply = || sleep(Duration::from_millis(1));
+        sleep(Duration::from_millis(client * 3)).await;
+        for number in 0..FILES {
+            let id = server.file(&format!("{client}-{number}")).await;
+            server.commit(id).await.unwrap();
+            reply().await;
+            server.write(id, 0, &pattern(5000, 0)).await.unwrap();
+            for _ in 0..2 {
+                server.commit(id).await.unwrap();
+                reply().await;
+                let mode = pacenfs_store::SetAttributes::default().with_mode(0o640);
+                server.store.set_attributes(&server.caller, id, &mode).await.unwrap();
+            }
+            server.commit(id).await.unwrap();
+            reply().await;
+        }
+    };
+    let began = Instant::now();
+    join_all((0..16).map(unpack)).await;
+    let puts = server.link.requests().iter().filter(|request| request.verb == Verb::Put).count();
+    println!("PUTs for {} small files: {puts}, in {:?}", 16 * FILES, began.elapsed());
+    assert!((puts as u64) < 16 * FILES / 2, "{puts}");
+    assert_eq!(bucket.list("data").await, []);
 }

@@ -10,9 +10,13 @@ use crate::write::MAX_BATCH;
 
 #[tokio::test(start_paused = true)]
 async fn random_changes_amid_uploads_agree_with_a_vector() {
-    // All within a window around the end of the first chunk.
-    let (base, window) = (CHUNK - 100_000, 200_000);
-    let (bucket, mut random) = (Bucket::new(), fastrand::Rng::with_seed(7));
+    // Around the end of the first chunk, and around the most that the index takes.
+    random_changes(Bucket::new(), CHUNK - 100_000, 200_000).await;
+    random_changes(Bucket::with_small_files(), 0, 33_000).await;
+}
+
+async fn random_changes(bucket: Bucket, base: u64, window: usize) {
+    let mut random = fastrand::Rng::with_seed(7);
     let mut server = bucket.serve().await;
     let (id, mut model) = (server.file("f").await, Vec::new());
     server.resize(id, base).await;
@@ -138,4 +142,58 @@ async fn a_missing_or_short_object_is_an_error_and_never_zeros() {
     for (id, offset) in [(missing, 0), (short, 0), (short, MIB as u64)] {
         assert_eq!(server.store.read(&server.caller, id, offset, 2).await, Err(Error::Io));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flipped_byte_or_a_swapped_object_is_an_error_and_the_rest_can_be_read() {
+    let bucket = Bucket::new();
+    let mut server = bucket.serve().await;
+    let bytes = pattern(2 * MIB + 5, 0);
+    let ids = [server.save("a", &bytes).await, server.save("b", &pattern(bytes.len(), 1)).await];
+    let objects = bucket.list("data").await;
+    let whole = bucket.objects.get(&objects[0].location).await.unwrap().bytes().await.unwrap();
+    // Data, a checksum, the middle of a request, and the short last block.
+    for (at, bad) in [(5000, 0), (65_537, 0), (MIB + 9999, 1), (whole.len() - 5, 2)] {
+        let mut damaged = whole.to_vec();
+        damaged[at] ^= 1;
+        bucket.objects.put(&objects[0].location, damaged.into()).await.unwrap();
+        server = bucket.replace(server).await;
+        server.store.read_ahead(ids[0], ByteRange::at(0, CHUNK));
+        for (index, block) in bytes.chunks(MIB).enumerate() {
+            let read = server.store.read(&server.caller, ids[0], (index * MIB) as u64, MIB as u32);
+            let expected = if index == bad { Err(Error::Io) } else { Ok(block.to_vec().into()) };
+            assert!(read.await == expected, "block {index}, with damage at {at}");
+        }
+    }
+    bucket.objects.put(&objects[1].location, whole.into()).await.unwrap();
+    assert_eq!(server.store.read(&server.caller, ids[1], 0, 9).await, Err(Error::Io));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_damaged_file_is_found_by_its_path() {
+    let bucket = Bucket::new();
+    let server = bucket.serve().await;
+    let outer = server.make(ROOT, "outer", NewFile::Directory).await.unwrap();
+    let inner = server.make(outer, "inner", NewFile::Directory).await.unwrap();
+    let id = server.save("f", b"data").await;
+    server.rename((ROOT, "f"), (inner, "g")).await.unwrap();
+    bucket.objects.delete(&bucket.list("data").await[0].location).await.unwrap();
+    assert_eq!(server.store.read(&server.caller, id, 0, 4).await, Err(Error::Io));
+    sleep(MINUTE).await;
+    let reported = server.bucket_store.volume.last_damaged.lock().await.clone();
+    assert_eq!(reported, Some((id.inode, b"/outer/inner/g".into())));
+}
+
+#[tokio::test(start_paused = true)]
+async fn uploads_that_keep_failing_count_as_an_outage() {
+    let bucket = Bucket::new();
+    let server = bucket.serve().await;
+    let id = server.file("f").await;
+    server.link.spoil(|request| request.is(Verb::Put, "data").then_some(Fault::Refuse));
+    server.write(id, 0, b"data").await.unwrap();
+    assert_waits(server.commit(id)).await;
+    assert!(!server.bucket_store.is_reachable());
+    server.link.mend();
+    server.commit(id).await.unwrap();
+    assert!(server.bucket_store.is_reachable());
 }

@@ -71,7 +71,7 @@ async fn work(server: &Server, id: FileId, acknowledged: &mut Acknowledged) {
 #[tokio::test(start_paused = true)]
 async fn a_crash_at_any_write_keeps_what_was_acknowledged_and_leaks_nothing() {
     for survived in 0.. {
-        let bucket = Bucket::new();
+        let bucket = Bucket::with_small_files();
         let server = bucket.serve().await;
         let id = server.file("f").await;
         for place in PLACES {
@@ -195,8 +195,8 @@ async fn a_fenced_writer_acknowledges_nothing_more() {
     let bucket = Bucket::new();
     let first = bucket.serve().await;
     let id = first.save("f", b"before").await;
-    let second = bucket.serve().await;
     first.write(id, 0, b"zombie").await.unwrap();
+    let second = bucket.serve().await;
     assert_eq!(first.commit(id).await, Err(Error::TryLater));
     assert_eq!(first.bucket_store.ended().await, BucketError::Fenced);
     assert_eq!(first.named("f").await, Err(Error::TryLater));
@@ -206,16 +206,6 @@ async fn a_fenced_writer_acknowledges_nothing_more() {
     assert_eq!(second.contents(id).await, b"before");
     bucket.assert_tidy(&second).await;
     assert_eq!(bucket.replace(second).await.contents(id).await, b"before");
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_idle_writer_learns_within_a_minute_that_it_is_fenced() {
-    let bucket = Bucket::new();
-    let first = bucket.serve().await;
-    sleep(5 * MINUTE).await;
-    let _second = bucket.serve().await;
-    let ending = timeout(MINUTE + Duration::from_secs(1), first.bucket_store.ended());
-    assert_eq!(ending.await, Ok(BucketError::Fenced));
 }
 
 #[tokio::test(start_paused = true)]
@@ -231,8 +221,9 @@ async fn a_writer_that_was_cut_off_for_hours_is_still_fenced() {
         second.save(&round.to_string(), b"new").await;
         sleep(10 * MINUTE).await;
     }
-    // It learns nothing from the manifests, so only the conditions on its writes can stop it.
-    first.link.spoil(|request| request.path.contains("manifest").then_some(Fault::Hold));
+    // It learns nothing from the manifests or the lease, so only the conditions on its writes can stop it.
+    let tells = |path: &str| path.contains("manifest") || path.contains("lease");
+    first.link.spoil(move |request| tells(&request.path).then_some(Fault::Hold));
     assert_eq!(first.commit(id).await, Err(Error::TryLater));
     sleep(RECLAIMED).await;
     assert_eq!(second.contents(id).await, b"before");

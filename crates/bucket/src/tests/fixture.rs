@@ -1,16 +1,18 @@
-//! A bucket as layout 1 wrote it. Every release must serve it; its files never change.
+//! A bucket as each layout wrote it. Every release must serve them; their files never change.
 
 use std::fs;
 use std::path::PathBuf;
 
 use object_store::ObjectStoreExt;
 use pacenfs_store::{
-    Caller, Cookie, Device, FileKind, Listing, NewFile, SetAttributes, SetTime, Timestamp,
+    CallId, Caller, Cookie, Device, FileKind, Listing, NewFile, Recalled, SetAttributes, SetTime,
+    Timestamp,
 };
 
 use super::*;
 
 const TIME: Timestamp = Timestamp { seconds: 1_000_000_000, nanoseconds: 123 };
+const CALL: CallId = CallId([9; 16]);
 const DEVICE: Device = Device { major: 8, minor: 300 };
 const KINDS: [NewFile<'_>; 7] = [
     NewFile::Regular,
@@ -22,12 +24,9 @@ const KINDS: [NewFile<'_>; 7] = [
     NewFile::Fifo,
 ];
 
-fn folder() -> PathBuf {
-    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("src/tests/layout-1")
-}
-
-async fn load() -> Bucket {
-    let bucket = Bucket::new();
+async fn load(layout: &str) -> Bucket {
+    let folder = || PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("src/tests").join(layout);
+    let bucket = Bucket::with_small_files();
     let pattern = format!("{}/**/*", glob::Pattern::escape(folder().to_str().unwrap()));
     for file in glob::glob(&pattern).unwrap().map(Result::unwrap).filter(|path| path.is_file()) {
         let path = format!("{PREFIX}/{}", file.strip_prefix(folder()).unwrap().display());
@@ -58,8 +57,11 @@ async fn fill(bucket: &Bucket) {
         server.write(id, offset, bytes).await.unwrap();
         server.commit(id).await.unwrap();
     }
+    let caller = server.caller.clone().with_call(CALL);
+    server.store.set_attributes(&caller, id, &SetAttributes::default()).await.unwrap();
+    server.store.keep_lock_holders(7, "holders".into()).await.unwrap();
     server.link.hold(Verb::Put, "wal");
-    server.write(id, 0, b"orphan").await.unwrap();
+    server.write(id, CHUNK, b"orphan").await.unwrap();
     assert!(timeout(MINUTE / 10, server.commit(id)).await.is_err());
     server.link.cut();
 }
@@ -100,7 +102,7 @@ async fn check(server: &Server) {
 
 #[tokio::test(start_paused = true)]
 async fn a_bucket_of_layout_1_opens_whole() {
-    let bucket = load().await;
+    let bucket = load("layout-1").await;
     check(&bucket.follow().await).await;
     let server = bucket.serve().await;
     assert_eq!(
@@ -113,11 +115,52 @@ async fn a_bucket_of_layout_1_opens_whole() {
     check(&server).await;
 }
 
-/// With `PACENFS_KEEP_BUCKET=DIR` it leaves the bucket there, as the fixture of a new layout. Set
-/// the clock far back for that: SlateDB does not write to an index from the future.
+#[tokio::test(start_paused = true)]
+async fn the_move_from_layout_1_survives_a_kill_at_any_write() {
+    for survived in 0.. {
+        let bucket = load("layout-1").await;
+        let (link, puts) = (Link::new(&bucket.objects), Arc::new(AtomicU64::new(0)));
+        let count = Arc::clone(&puts);
+        link.spoil(move |request| {
+            let is_counted = request.verb == Verb::Put && !request.is(Verb::Put, "lease");
+            (count.fetch_add(is_counted.into(), SeqCst) >= survived).then_some(Fault::Hold)
+        });
+        let store = timeout(MINUTE / 10, bucket.open(&link, &BucketConfig::default())).await;
+        sleep(MINUTE / 10).await;
+        link.cut();
+        drop(store);
+
+        check(&bucket.follow().await).await;
+        let server = bucket.serve().await;
+        check(&server).await;
+        let marker = bucket.objects.get(&"prefix/pacenfs".into()).await.unwrap().bytes().await;
+        assert_eq!(
+            marker.unwrap(),
+            "pacenfs layout 2\nhandle key fd1c52e0aeed7844903ca676d4d16af5\n"
+        );
+        bucket.assert_tidy(&server).await;
+        check(&server).await;
+        if puts.load(SeqCst) < survived {
+            return assert!(survived > 10, "only {survived} points were tried");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bucket_of_layout_2_opens_whole() {
+    let bucket = load("layout-2").await;
+    check(&bucket.follow().await).await;
+    let server = bucket.serve().await;
+    assert_eq!(server.store.recall(&server.caller, CALL).await, Ok(Some(Recalled::new(None))));
+    assert_eq!(server.store.lock_holders(7), Some("holders".into()));
+    bucket.assert_tidy(&server).await;
+    check(&server).await;
+}
+
+/// With `PACENFS_KEEP_BUCKET=DIR` it leaves the bucket there, as the fixture of a new layout.
 #[tokio::test(start_paused = true)]
 async fn a_new_bucket_holds_what_the_fixture_does() {
-    let bucket = Bucket::new();
+    let bucket = Bucket::with_small_files();
     fill(&bucket).await;
     if let Some(folder) = std::env::var_os("PACENFS_KEEP_BUCKET") {
         for object in bucket.list("").await {

@@ -5,7 +5,7 @@ use std::pin::pin;
 use pacenfs_store::NewFile;
 
 use super::*;
-use crate::index::FOLLOW_INTERVAL;
+use crate::engine::FOLLOW_INTERVAL;
 
 const LAG: Duration = FOLLOW_INTERVAL.saturating_add(Duration::from_secs(1));
 
@@ -24,6 +24,7 @@ async fn followers_keep_up_through_a_failover_and_write_nothing() {
         sleep(LAG).await;
         for follower in &followers {
             assert_eq!(follower.contents(id).await, [round]);
+            assert!(follower.bucket_store.is_reachable());
         }
         sleep(MINUTE).await;
     }
@@ -65,6 +66,7 @@ async fn a_follower_that_was_cut_off_for_hours_catches_up_without_an_error() {
     follower.link.spoil(|_| Some(Fault::Refuse));
     let mut read = pin!(follower.read(id, 0, 3));
     assert_waits(&mut read).await;
+    assert!(!follower.bucket_store.is_reachable());
     for _ in 0..20 {
         writer.write(id, 0, b"new").await.unwrap();
         writer.commit(id).await.unwrap();
@@ -76,7 +78,7 @@ async fn a_follower_that_was_cut_off_for_hours_catches_up_without_an_error() {
 
 /// Its clients would otherwise keep the zeros that they read from the hole.
 #[tokio::test(start_paused = true)]
-async fn each_upload_moves_the_change_time_that_followers_see_but_not_the_writers() {
+async fn each_commit_moves_the_change_time_that_followers_see_but_not_the_writers() {
     let bucket = Bucket::new();
     let writer = bucket.serve().await;
     let (id, follower) = (writer.save("f", b"").await, bucket.follow().await);
@@ -90,4 +92,36 @@ async fn each_upload_moves_the_change_time_that_followers_see_but_not_the_writer
         seen.push(follower.stat(id).await.changed);
     }
     assert!(seen[0] < seen[1] && seen[1] == changed, "{seen:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_sees_a_file_only_as_of_a_commit() {
+    let bucket = Bucket::new();
+    let writer = bucket.serve().await;
+    let (old, new) = (pattern(MIB, 0), pattern(2 * CHUNK as usize, 1));
+    let (id, follower) = (writer.save("f", &old).await, bucket.follow().await);
+    // The second chunk fills and leaves, while the first stays in memory.
+    writer.write(id, 5, &new[5..]).await.unwrap();
+    writer.rename((ROOT, "f"), (ROOT, "g")).await.unwrap();
+    sleep(LAG + MINUTE).await;
+    assert_eq!(writer.link.count(Verb::Put, "data"), 2);
+    assert!(follower.contents(id).await == old);
+    let written = [&old[..5], &new[5..]].concat();
+    assert!(writer.contents(id).await == written);
+
+    // A chunk that fills while the commit waits is not part of it.
+    let mut is_first = true;
+    writer.link.spoil(move |request| {
+        is_first &= !request.path.contains("-0000000003-");
+        (is_first && request.is(Verb::Put, "data")).then_some(Fault::Hold)
+    });
+    let mut commit = pin!(writer.commit(id));
+    assert_waits(&mut commit).await;
+    writer.write(id, 3 * CHUNK, &new[..CHUNK as usize]).await.unwrap();
+    commit.await.unwrap();
+    sleep(LAG).await;
+    assert!(follower.contents(id).await == written);
+
+    writer.remove(ROOT, "g").await.unwrap();
+    bucket.assert_tidy(&writer).await;
 }

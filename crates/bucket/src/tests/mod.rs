@@ -4,15 +4,20 @@ mod admission;
 mod costs;
 mod data;
 mod durability;
+mod failover;
 mod fixture;
 mod followers;
+mod index;
 mod reclaiming;
 mod service;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Included};
 use std::ops::Deref;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, SystemTime};
 
 use futures_util::TryStreamExt;
 use object_store::ObjectStore;
@@ -20,14 +25,13 @@ use object_store::memory::InMemory;
 use object_store::path::Path;
 use pacenfs_store::suite::{self, Subject, name};
 use pacenfs_store::{ByteRange, Error, FileId, Result};
-use slatedb_common::clock::DefaultSystemClock;
 use tokio::time::{sleep, timeout};
 
 use self::service::{Fault, Link, Verb};
-use super::chunk::{CHUNK_LEN, ChunkId, Extents, ObjectId};
+use super::chunk::{CHUNK_LEN, ChunkId, Extents, Form, ObjectId};
 use super::layout::{Key, ROOT, Summary};
-use super::volume::Volume;
-use super::{BucketConfig, BucketError, BucketStore};
+use super::location::Location;
+use super::{BucketConfig, BucketError, BucketStandby, BucketStore};
 
 const PREFIX: &str = "prefix";
 const CHUNK: u64 = CHUNK_LEN as u64;
@@ -38,8 +42,11 @@ const RECLAIMED: Duration = Duration::from_secs(21 * 60);
 
 struct Bucket {
     objects: Arc<InMemory>,
-    /// One for all servers, since a new one would not know how much virtual time has passed.
-    clock: Arc<DefaultSystemClock>,
+    /// Every server's date is this one, plus the virtual time since, plus `skew` seconds.
+    start: (SystemTime, tokio::time::Instant),
+    skew: Arc<AtomicU64>,
+    /// Otherwise even a few bytes get an object, which keeps the tests of objects small.
+    inlines_small_files: bool,
 }
 
 struct Server {
@@ -50,19 +57,34 @@ struct Server {
 
 impl Bucket {
     fn new() -> Self {
-        Self { objects: Arc::default(), clock: Arc::default() }
+        let start = (SystemTime::now(), tokio::time::Instant::now());
+        Self { objects: Arc::default(), start, skew: Arc::default(), inlines_small_files: false }
+    }
+
+    fn with_small_files() -> Self {
+        Self { inlines_small_files: true, ..Self::new() }
+    }
+
+    fn location(&self, service: Arc<dyn ObjectStore>, mut config: BucketConfig) -> Location {
+        let ((date, instant), skew) = (self.start, Arc::clone(&self.skew));
+        let wall =
+            Arc::new(move || date + instant.elapsed() + Duration::from_secs(skew.load(SeqCst)));
+        config.small_file_len *= u32::from(self.inlines_small_files);
+        Location { service, prefix: PREFIX.into(), config, wall }
     }
 
     async fn open(&self, link: &Link, config: &BucketConfig) -> Result<BucketStore, BucketError> {
-        let (link, prefix) = (Arc::new(link.clone()), Path::from(PREFIX));
-        let volume = Box::pin(Volume::open(link, &prefix, config, self.clock.clone())).await?;
-        Ok(BucketStore { volume })
+        Box::pin(BucketStore::at(self.location(Arc::new(link.clone()), config.clone()))).await
+    }
+
+    async fn stand_by(&self, config: BucketConfig) -> (BucketStandby, Link) {
+        let link = Link::new(&self.objects);
+        (BucketStandby::at(self.location(Arc::new(link.clone()), config)).await.unwrap(), link)
     }
 
     async fn serve_with(&self, config: BucketConfig) -> Server {
         let link = Link::new(&self.objects);
-        let bucket_store = Arc::new(self.open(&link, &config).await.unwrap());
-        Server { subject: Subject::new(bucket_store.clone()), bucket_store, link }
+        Server::new(self.open(&link, &config).await.unwrap(), link)
     }
 
     async fn serve(&self) -> Server {
@@ -85,8 +107,10 @@ impl Bucket {
         self.objects.list(Some(&folder)).try_collect().await.unwrap()
     }
 
+    /// Without the checksums.
     async fn data_bytes(&self) -> u64 {
-        self.list("data").await.iter().map(|object| object.size).sum()
+        let data = |size: u64| size - 4 * size.div_ceil((64 << 10) + 4);
+        self.list("data").await.iter().map(|object| data(object.size)).sum()
     }
 
     /// Once reclaiming has had its time, it must hold just what the index names and counts.
@@ -96,12 +120,19 @@ impl Bucket {
             (&server.bucket_store.volume.index, |n| Key::Chunk(ChunkId { inode: n, index: n }));
         let chunks =
             index.first::<Extents>(key(0).through(key(u64::MAX)), usize::MAX).await.unwrap();
-        let named = chunks.iter().flat_map(|(_, extents)| extents.objects().into_keys());
+        let (inline, named): (BTreeMap<_, _>, BTreeMap<_, _>) = chunks
+            .iter()
+            .flat_map(|(_, extents)| extents.objects())
+            .partition(|(_, extent)| extent.form == Form::Inline);
+        let values = (Included(b"d".into()), Excluded(b"e".into()));
+        let values = index.rows(values, usize::MAX).await.unwrap().into_iter().map(|row| row.key);
+        assert!(values.eq(inline.into_keys().map(|object| Key::Inline(object).encode())));
+        assert!(chunks.iter().all(|(_, extents)| !extents.has_unchecked()));
         let held = self.list("data").await;
         let held = held
             .iter()
             .map(|object| ObjectId::from_name(object.location.filename().unwrap()).unwrap());
-        assert_eq!(BTreeSet::from_iter(held), BTreeSet::from_iter(named));
+        assert_eq!(BTreeSet::from_iter(held), BTreeSet::from_iter(named.into_keys()));
         let summary: Summary = index.get(Key::Summary).await.unwrap().unwrap();
         assert_eq!(summary.bytes, chunks.iter().map(|(_, extents)| extents.bytes()).sum::<u64>());
         let queue = Key::Garbage(0).through(Key::Garbage(u64::MAX));
@@ -118,6 +149,11 @@ impl Deref for Server {
 }
 
 impl Server {
+    fn new(store: BucketStore, link: Link) -> Self {
+        let bucket_store = Arc::new(store);
+        Self { subject: Subject::new(bucket_store.clone()), bucket_store, link }
+    }
+
     async fn commit(&self, id: FileId) -> Result<()> {
         self.store.commit(&self.caller, id, ByteRange::ALL).await
     }
@@ -152,9 +188,9 @@ async fn assert_waits<T>(call: impl Future<Output = T>) {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn it_passes_the_store_suite() {
-    let bucket = Bucket::new();
-    let config = BucketConfig::default();
-    let (objects, prefix) = (bucket.objects.clone(), Path::from(PREFIX));
-    let volume = Box::pin(Volume::open(objects, &prefix, &config, bucket.clock)).await.unwrap();
-    assert_eq!(suite::check(BucketStore { volume }).await.skipped, []);
+    for bucket in [Bucket::new(), Bucket::with_small_files()] {
+        let location = bucket.location(bucket.objects.clone(), BucketConfig::default());
+        let store = Box::pin(BucketStore::at(location)).await.unwrap();
+        assert_eq!(suite::check(store).await.skipped, []);
+    }
 }

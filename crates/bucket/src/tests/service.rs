@@ -36,7 +36,7 @@ pub struct Request {
 
 impl Request {
     pub fn is(&self, verb: Verb, folder: &str) -> bool {
-        self.verb == verb && self.path.contains(&format!("/{folder}/"))
+        self.verb == verb && self.path.split('/').any(|part| part == folder)
     }
 }
 
@@ -50,8 +50,6 @@ pub enum Fault {
     /// Status 409, as for writes that overlap.
     Conflict,
     IgnoreCondition,
-    /// The condition is checked a while before the write.
-    CheckEarly,
 }
 
 type Rule = Box<dyn FnMut(&Request) -> Option<Fault> + Send>;
@@ -126,20 +124,6 @@ impl Link {
         sleep(LATENCY / 2).await;
         if fault == Some(Fault::LoseReply) { Err(failure()) } else { result }
     }
-
-    async fn check_early(&self, path: &Path, mode: PutMode) -> Result<()> {
-        let holds = match (mode, self.objects.head(path).await.ok()) {
-            (PutMode::Create, found) => found.is_none(),
-            (PutMode::Update(expected), found) => {
-                found.and_then(|found| found.e_tag) == expected.e_tag
-            }
-            (PutMode::Overwrite, _) => true,
-        };
-        sleep(LATENCY).await;
-        holds
-            .then_some(())
-            .ok_or(Error::Precondition { path: path.to_string(), source: "no".into() })
-    }
 }
 
 impl fmt::Debug for Link {
@@ -169,9 +153,6 @@ impl ObjectStore for Link {
                 return Err(Error::AlreadyExists { path: path.to_string(), source });
             }
             Some(Fault::IgnoreCondition) => how.mode = PutMode::Overwrite,
-            Some(Fault::CheckEarly) => {
-                self.check_early(path, std::mem::take(&mut how.mode)).await?
-            }
             _ => {}
         }
         Self::reply(fault, self.objects.put_opts(path, data, how).await).await

@@ -11,8 +11,8 @@ use super::failure::Failure;
 /// The sockets of socket activation.
 pub(super) struct Activation {
     pub address: SocketAddr,
-    pub tcp: TcpListener,
-    pub udp: UdpSocket,
+    tcp: TcpListener,
+    udp: UdpSocket,
 }
 
 impl Activation {
@@ -33,9 +33,14 @@ impl Activation {
         };
         Ok(Some(Self { address: tcp.local_addr().map_err(pacenfs::Error::Start)?, tcp, udp }))
     }
+
+    /// Copies, so that the sockets outlast a server that goes back to standing by.
+    pub fn sockets(&self) -> io::Result<(TcpListener, UdpSocket)> {
+        Ok((self.tcp.try_clone()?, self.udp.try_clone()?))
+    }
 }
 
-/// Calls are being served: after the start, and after each reload.
+/// It serves calls, or stands by: after the start, and after each reload.
 pub(super) fn ready(status: &str) {
     log_failure(sd_notify::notify(&[NotifyState::Ready, NotifyState::Status(status)]));
 }

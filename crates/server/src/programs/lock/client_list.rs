@@ -27,9 +27,13 @@ pub(crate) struct ClientList {
 
 impl ClientList {
     pub fn load(folder: &StateFolder) -> io::Result<Self> {
+        Self::read(folder.read(FILE_NAME)?)
+    }
+
+    /// With `None`, it is empty.
+    pub fn read(contents: Option<Vec<u8>>) -> io::Result<Self> {
         let damaged =
             || io::Error::new(ErrorKind::InvalidData, "it is damaged, or from a newer pacenfs");
-        let contents = folder.read(FILE_NAME)?;
         contents.map_or_else(|| Ok(Self::default()), |it| Self::parse(&it).ok_or_else(damaged))
     }
 

@@ -73,7 +73,8 @@ pub(super) fn status_of(error: store::Error) -> Status {
     match error {
         store::Error::Stale | store::Error::NotFound => Status::StaleFh,
         store::Error::ReadOnly => Status::RoFs,
-        store::Error::TryLater => Status::DeniedNoLocks,
+        // The one status that clients take for "try again".
+        store::Error::TryLater => Status::DeniedGracePeriod,
         _ => Status::Failed,
     }
 }

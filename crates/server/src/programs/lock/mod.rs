@@ -11,6 +11,7 @@ mod claim;
 pub(crate) mod client_list;
 mod config;
 mod file_guard;
+mod list_home;
 mod manager;
 mod mirror;
 mod monitor;

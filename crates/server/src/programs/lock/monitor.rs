@@ -8,9 +8,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::client_list::{ClientList, Contact, FILE_NAME};
+use super::client_list::{ClientList, Contact};
+use super::list_home::ListHome;
 use super::tasks::Tasks;
-use crate::export::StateFolder;
 
 /// The whole list is written for each newcomer.
 const MAX_CONTACTS: usize = 16_384;
@@ -19,8 +19,8 @@ const MAX_CONTACTS: usize = 16_384;
 const LINGER: Duration = Duration::from_secs(5);
 
 pub(super) struct Monitor {
-    /// Without a state directory there is no list.
-    dir: Option<Arc<StateFolder>>,
+    /// Without one there is no list.
+    home: Option<ListHome>,
     state: u32,
     list: Mutex<List>,
     /// Held from the reading of the list to its arrival on the disk.
@@ -67,13 +67,13 @@ impl Monitor {
     /// Begins a grace period if there are `earlier` clients. Their tickets keep them listed, in
     /// case the server stops again before they have reclaimed.
     pub fn new(
-        dir: Option<Arc<StateFolder>>,
+        home: Option<ListHome>,
         state: u32,
         earlier: &[Contact],
         tasks: Tasks,
     ) -> (Arc<Self>, Vec<Ticket>) {
         let monitor = Arc::new(Self {
-            dir,
+            home,
             state,
             list: Mutex::default(),
             writing: Arc::default(),
@@ -161,7 +161,7 @@ impl Monitor {
     /// Newcomers that arrive during one write share the next, or its failure, which can take long.
     async fn save_through(&self, needed: u64) -> bool {
         let is_durable = || self.list.lock().durable_version >= needed;
-        let Some(dir) = self.dir.as_ref().filter(|_| !is_durable()) else { return true };
+        let Some(home) = self.home.as_ref().filter(|_| !is_durable()) else { return true };
         let failed_before = self.list.lock().failed_writes;
         let writing = Arc::clone(&self.writing).lock_owned().await;
         if is_durable() || self.list.lock().failed_writes > failed_before {
@@ -171,9 +171,9 @@ impl Monitor {
             let list = self.list.lock();
             (list.entries.keys().copied().collect(), list.version)
         };
-        let (list, to) = (ClientList { state: self.state, contacts }, Arc::clone(dir));
+        let (list, to) = (ClientList { state: self.state, contacts }, home.clone());
         // The guard goes with the write, which outlives a call that is dropped.
-        let saving = tokio::task::spawn_blocking(move || (list.save(&to), writing));
+        let saving = tokio::spawn(async move { (to.save(list).await, writing) });
         let Ok((saved, _writing)) = saving.await else { return false };
         match saved {
             Ok(()) => {
@@ -182,8 +182,9 @@ impl Monitor {
             }
             Err(error) => {
                 self.list.lock().failed_writes += 1;
-                let path = dir.path().join(FILE_NAME);
-                tracing::error!("cannot write {path:?}: {error}; new clients are refused locks");
+                tracing::error!(
+                    "cannot write the list of lock holders {home}: {error}; new clients are refused locks"
+                );
                 false
             }
         }
@@ -193,6 +194,7 @@ impl Monitor {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::export::StateFolder;
 
     fn contact(host: u8) -> Contact {
         Contact { client: [192, 0, 2, host].into(), server: [192, 0, 2, 100].into() }
@@ -203,7 +205,8 @@ mod tests {
         let scratch = tempfile::tempdir().unwrap();
         let dir = Arc::new(StateFolder::new(scratch.path().into()));
         let listed = || ClientList::load(&dir).unwrap().contacts;
-        let (monitor, _) = Monitor::new(Some(dir.clone()), 7, &[], Tasks::default());
+        let (monitor, _) =
+            Monitor::new(Some(ListHome::Folder(dir.clone())), 7, &[], Tasks::default());
 
         let _holding = monitor.watch(contact(1)).await.unwrap();
         for _ in 0..20 {
@@ -220,8 +223,12 @@ mod tests {
     async fn only_those_who_reclaimed_are_listed_after_the_grace_period() {
         let scratch = tempfile::tempdir().unwrap();
         let dir = Arc::new(StateFolder::new(scratch.path().into()));
-        let (monitor, earlier) =
-            Monitor::new(Some(dir.clone()), 7, &[1, 2].map(contact), Tasks::default());
+        let (monitor, earlier) = Monitor::new(
+            Some(ListHome::Folder(dir.clone())),
+            7,
+            &[1, 2].map(contact),
+            Tasks::default(),
+        );
         let _reclaimed = monitor.watch(contact(2)).await.unwrap();
         assert_eq!(ClientList::load(&dir).unwrap().contacts, [1, 2].map(contact));
         monitor.end_grace(earlier).await;

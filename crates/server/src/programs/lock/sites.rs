@@ -12,11 +12,12 @@ use pacenfs_xdr::nsm::NotifyArgs;
 
 use super::callbacks::Reply;
 use super::channel::Delivery;
-use super::client_list::{ClientList, Contact, FILE_NAME};
+use super::client_list::{ClientList, Contact};
+use super::list_home::ListHome;
 use super::manager::{Manager, Site, SiteKey};
 use super::monitor::{Monitor, Ticket};
 use super::ports::{self, Route};
-use crate::export::{Served, StateFolder};
+use crate::export::Served;
 use crate::rpc::Protocol;
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
@@ -46,7 +47,7 @@ impl Manager {
         // The grace period of an export that waits for its disk starts when that is there.
         let served = table.all().filter(|export| !export.is_withheld);
         let mut new: HashMap<_, _> = served
-            .map(|export| (key_of(export), (Arc::clone(&export.store), export.state.clone())))
+            .map(|export| (key_of(export), (Arc::clone(&export.store), ListHome::of(export))))
             .collect();
         drop(table);
 
@@ -64,16 +65,16 @@ impl Manager {
         }
 
         let mut lists = Vec::new();
-        for (key, (store, dir)) in new {
-            lists.extend(load(dir.clone()).await.map(|list| (key, store, dir, list)));
+        for (key, (store, home)) in new {
+            lists.extend(load(home.as_ref()).await.map(|list| (key, store, home, list)));
         }
         if lists.iter().any(|(.., list)| !list.contacts.is_empty()) {
             *state = next_state(*state);
         }
         *state = lists.iter().map(|(.., list)| next_state(list.state)).fold(*state, u32::max);
-        for (key, store, dir, list) in lists {
+        for (key, store, home, list) in lists {
             let tasks = self.tasks.child();
-            let (monitor, earlier) = Monitor::new(dir, *state, &list.contacts, tasks.clone());
+            let (monitor, earlier) = Monitor::new(home, *state, &list.contacts, tasks.clone());
             let site = Site { store, monitor, tasks };
             if !earlier.is_empty() {
                 site.tasks.spawn(Arc::clone(self).recover(Arc::clone(&site.monitor), earlier));
@@ -116,22 +117,19 @@ impl Manager {
 
 /// An export whose list cannot be read gets no site, and so no locks: granting one could take it
 /// from a client that still believes that it has it.
-async fn load(dir: Option<Arc<StateFolder>>) -> Option<ClientList> {
-    let Some(dir) = dir else { return Some(ClientList::default()) };
-    let path = dir.path().join(FILE_NAME);
-    let loading = tokio::task::spawn_blocking(move || ClientList::load(&dir));
-    let loaded = loading.await.map_err(io::Error::other).flatten();
+async fn load(home: Option<&ListHome>) -> Option<ClientList> {
+    let Some(home) = home else { return Some(ClientList::default()) };
     let report = |error: &io::Error| {
         let until = match error.kind() {
             io::ErrorKind::ResourceBusy => "that server stops; give each its own state directory",
             _ => "that file is repaired or removed; removing it forfeits the locks held before",
         };
         tracing::error!(
-            "cannot read the list of lock holders {path:?}: {error}. The export grants no lock \
+            "cannot read the list of lock holders {home}: {error}. The export grants no lock \
              until {until}"
         );
     };
-    loaded.inspect_err(report).ok()
+    home.load().await.inspect_err(report).ok()
 }
 
 /// Odd, as for a host that is up. The clock keeps it growing even if the list was lost.

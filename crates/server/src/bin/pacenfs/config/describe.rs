@@ -48,7 +48,7 @@ fn describe_export(export: &ExportConfig) -> Vec<String> {
         Source::Bucket(url) if export.is_read_only() => {
             format!("{}, following its writer", url.as_str())
         }
-        Source::Bucket(url) => format!("{}, taking over from any other writer", url.as_str()),
+        Source::Bucket(url) => format!("{}, as its writer or a standby", url.as_str()),
     };
     let mut lines = vec![format!("{}: {what}", show(&export.name()))];
     let aliases = export.paths().into_iter().skip(1);

@@ -41,7 +41,7 @@ impl Response {
 /// Answers with what `respond` makes of each path. It spawns nothing, so it answers even while every
 /// worker is busy.
 pub(super) async fn serve(
-    listener: TcpListener,
+    listener: &TcpListener,
     respond: impl AsyncFn(&str) -> Response,
 ) -> Infallible {
     let mut open = VecDeque::<LocalBoxFuture<'_, _>>::new();

@@ -53,14 +53,28 @@ impl Endpoint {
         }
     }
 
-    pub async fn serve(self, server: &Server, setup: Setup) -> Infallible {
-        let Some(listener) = self.0 else { return std::future::pending().await };
-        let snapshot = || Snapshot::of(&server.stats(), &setup);
+    /// A standby has no `server`. `trouble` says what keeps an export from being served.
+    pub async fn serve(
+        &self,
+        server: Option<&Server>,
+        setup: &Setup,
+        trouble: impl Fn() -> Option<String>,
+    ) -> Infallible {
+        let Some(listener) = &self.0 else { return std::future::pending().await };
+        let snapshot = |server: &Server| Snapshot::of(&server.stats(), setup);
         let ok = |content_type, body| Response { status: StatusCode::OK, content_type, body };
-        let respond = async |path: &str| match path {
-            "/metrics" => ok(prometheus::CONTENT_TYPE, prometheus::Text(&snapshot()).to_string()),
-            "/health" => health().await,
-            SNAPSHOT_PATH => ok("application/json", serde_json::json!(snapshot()).to_string()),
+        let unavailable = |cause: &str| Response::text(StatusCode::SERVICE_UNAVAILABLE, cause);
+        let respond = async |path: &str| match (path, server) {
+            ("/health", _) if let Some(trouble) = trouble() => unavailable(&trouble),
+            ("/health", Some(_)) => health().await,
+            ("/metrics", Some(server)) => {
+                ok(prometheus::CONTENT_TYPE, prometheus::Text(&snapshot(server)).to_string())
+            }
+            ("/metrics", None) => ok(prometheus::CONTENT_TYPE, String::new()),
+            (SNAPSHOT_PATH, Some(server)) => {
+                ok("application/json", serde_json::json!(snapshot(server)).to_string())
+            }
+            ("/health" | SNAPSHOT_PATH, None) => unavailable("standby"),
             _ => Response::text(StatusCode::NOT_FOUND, "pacenfs serves /metrics and /health"),
         };
         http::serve(listener, respond).await

@@ -19,9 +19,13 @@ const OWN_PROCESS: [&str; 3] = ["/proc/self", "/sys/fs/cgroup", pacenfs_os::boot
 const NAME_SERVICES: [&str; 5] = ["/etc", "/lib", "/lib64", "/usr", "/var/lib/sss"];
 const CERTIFICATES: [&str; 2] = ["/etc/ssl", "/etc/pki"];
 
-/// Name what a bucket's client reads. Tokens are replaced as they expire, so their folders count.
-const TOKEN_VARIABLES: [&str; 2] =
-    ["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"];
+/// Name what a bucket's client reads. Keys and tokens are replaced as they expire, so their folders count.
+const TOKEN_VARIABLES: [&str; 4] = [
+    "AWS_CONFIG_FILE",
+    "AWS_SHARED_CREDENTIALS_FILE",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
+];
 const CERTIFICATE_VARIABLES: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
 
 const NEEDS_RESTART: &str = "Landlock cannot widen, so this needs a restart";
@@ -61,10 +65,13 @@ fn needs(config: &Config, file: Option<&Path>) -> Vec<(PathBuf, Right)> {
         needs.extend(CERTIFICATES.map(|dir| (dir.into(), Right::ReadAndList)));
     }
     if config.exports.iter().any(ExportConfig::is_bucket) {
-        read.extend(config.settings.bucket.credentials.clone());
+        read.extend(
+            config.settings.bucket.credentials.iter().flat_map(|file| config_folders(file)),
+        );
+        read.extend(std::env::home_dir().map(|home| home.join(".aws")));
         let named = |variable| std::env::var_os(variable).map(PathBuf::from);
         let tokens = TOKEN_VARIABLES.into_iter().filter_map(named);
-        read.extend(tokens.filter_map(|token| token.parent().map(Path::to_owned)));
+        read.extend(tokens.flat_map(|token| config_folders(&token)));
         let certificates = CERTIFICATE_VARIABLES.into_iter().filter_map(named);
         needs.extend(certificates.map(|path| (path, Right::ReadAndList)));
     }

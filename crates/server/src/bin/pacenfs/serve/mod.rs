@@ -18,6 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::ArgGroup;
+use futures_util::future::OptionFuture;
 use pacenfs::{Builder, Server};
 use pacenfs_os::mounts::MountWatch;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -36,6 +37,9 @@ use super::units;
 const MEMORY_PATH: &str = "/memory";
 /// How long the exit waits for a reload that is stuck, as on a name server.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// How long a server that has failed to start, or was replaced, may take to let go.
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -114,14 +118,17 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
         let opened =
             stores::open_all(&config.exports, &config.settings, &[], &buckets, &mut report);
         if report.has_mistakes() {
-            return Err(Failure::from(&report));
+            return give_up(&buckets, Failure::from(&report)).await;
         }
         reload::log_warnings(&report, &opened);
         // The stores hold their directories now, and these would block an unmount.
         drop(export_pins);
         let reloader = Reloader::new(loader, Arc::new(config), opened, buckets);
         let triggers = Triggers { hangup, mounts };
-        serve_until_signal(reloader, triggers, activation, (log, toggle_trace), &watchdog).await
+        tokio::select! {
+            result = serve_until_signal(reloader, triggers, activation, &watchdog) => result,
+            never = log.attend(toggle_trace) => match never {},
+        }
     });
     runtime.shutdown_timeout(EXIT_TIMEOUT);
     result
@@ -148,9 +155,9 @@ fn load(loader: &Loader, bound: Option<SocketAddr>) -> Result<(Config, Report), 
     Ok((config, report))
 }
 
-fn builder(config: &Config, opened: &[Opened], activation: Option<Activation>) -> Builder {
+fn builder(config: &Config, opened: &[Opened], address: SocketAddr) -> Builder {
     let builder = Server::builder()
-        .listen(config.address())
+        .listen(address)
         .portmap(config.settings.portmap)
         .drc_entries(config.settings.drc_entries)
         // The watchdog keeps the deadline, for the buckets and the exit too.
@@ -159,43 +166,78 @@ fn builder(config: &Config, opened: &[Opened], activation: Option<Activation>) -
         .locks(config.settings.locks.clone())
         .pacing(config.settings.pacing.clone())
         .write_back(config.settings.write_back.clone());
-    let builder = activation
-        .into_iter()
-        .fold(builder, |builder, given| builder.sockets(given.tcp, given.udp));
     opened.iter().map(Opened::to_export).fold(builder, Builder::export)
 }
 
+async fn start(
+    reloader: &Reloader,
+    address: SocketAddr,
+    activation: Option<&Activation>,
+) -> Result<Server, pacenfs::Error> {
+    let mut builder = builder(&reloader.at_start, &reloader.opened, address);
+    if let Some(activation) = activation {
+        let (tcp, udp) = activation.sockets().map_err(pacenfs::Error::Start)?;
+        builder = builder.sockets(tcp, udp);
+    }
+    builder.start().await
+}
+
+async fn give_up(buckets: &Buckets, failure: Failure) -> Result<(), Failure> {
+    let _ = tokio::time::timeout(RELEASE_TIMEOUT, buckets.close()).await;
+    Err(failure)
+}
+
+/// While it only stands by there is no server, so that clients are refused and look elsewhere.
 async fn serve_until_signal(
-    reloader: Reloader,
-    triggers: Triggers,
+    mut reloader: Reloader,
+    mut triggers: Triggers,
     activation: Option<Activation>,
-    (log, toggle_trace): (Log, Signal),
     watchdog: &Watchdog,
 ) -> Result<(), Failure> {
-    let settings = &reloader.at_start.settings;
-    let metrics = Endpoint::bind(settings.metrics).await?;
-    let setup = Setup::new(settings.drc_entries, settings.pacing.clone());
-    let server = builder(&reloader.at_start, &reloader.opened, activation).start().await?;
-    watchdog.has_started(server.progress());
-    announce::print(&reloader.at_start, server.local_addr(), server.advertised());
-    metrics.announce();
-    systemd::ready(&format!("Serving on {}", server.local_addr()));
-    let buckets = reloader.buckets.clone();
-    let reloading =
-        tokio::spawn(reloader.follow(triggers, server.exports().clone(), server.local_addr()));
-    tokio::select! {
-        () = watchdog.stop_is_asked() => {}
-        // The other exports are flushed as usual, and closing the buckets reports it.
-        () = buckets.one_has_ended() => {}
-        never = metrics.serve(&server, setup) => match never {},
-        never = log.attend(toggle_trace) => match never {},
-    }
+    let (config, buckets) = (Arc::clone(&reloader.at_start), reloader.buckets.clone());
+    let metrics = match Endpoint::bind(config.settings.metrics).await {
+        Ok(metrics) => metrics,
+        Err(failure) => return give_up(&buckets, failure).await,
+    };
+    let setup = Setup::new(config.settings.drc_entries, config.settings.pacing.clone());
+    let mut address = activation.as_ref().map_or(config.address(), |given| given.address);
+    let server = loop {
+        let server = if reloader.only_stands_by() {
+            systemd::ready("Standing by");
+            None
+        } else {
+            let server = match start(&reloader, address, activation.as_ref()).await {
+                Ok(server) => server,
+                Err(error) => return give_up(&buckets, error.into()).await,
+            };
+            address = server.local_addr();
+            watchdog.has_started(server.progress());
+            announce::print(&config, address, server.advertised());
+            metrics.announce();
+            systemd::ready(&format!("Serving on {address}"));
+            Some(server)
+        };
+        let exports = server.as_ref().map(|server| server.exports().clone());
+        let next = tokio::select! {
+            Some(next) = reloader.follow(&mut triggers, exports, address) => Some(next),
+            () = watchdog.stop_is_asked() => None,
+            // The other exports are flushed as usual, and closing the buckets reports it.
+            () = buckets.one_has_failed() => None,
+            never = metrics.serve(server.as_ref(), &setup, || buckets.trouble()) => match never {},
+        };
+        let Some(next) = next else { break server };
+        reloader = next;
+        if let Some(server) = server {
+            // What it cannot flush, its clients send to the new writer.
+            let _ = tokio::time::timeout(RELEASE_TIMEOUT, server.shutdown()).await;
+        }
+    };
+    drop((metrics, activation));
     watchdog.begin_stopping();
     systemd::stopping();
-    reloading.abort();
-    let flushed = server.shutdown().await;
+    let flushed = OptionFuture::from(server.map(Server::shutdown)).await;
     buckets.close().await?;
-    Ok(flushed?)
+    Ok(flushed.unwrap_or(Ok(()))?)
 }
 
 /// The usual soft limit of 1,024 is there for `select`, which nothing here uses.

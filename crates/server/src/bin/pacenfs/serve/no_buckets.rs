@@ -11,11 +11,29 @@ use crate::failure::Failure;
 pub(super) struct Buckets {}
 
 impl Buckets {
-    pub fn open(&self, url: &BucketUrl, _: bool, _: &Settings) -> Result<Arc<dyn Store>, String> {
+    pub fn open(&self, url: &BucketUrl, _: bool, _: &Settings) -> Result<(), String> {
         Err(format!("this build cannot serve {}", url.as_str()))
     }
 
-    pub async fn one_has_ended(&self) {
+    pub fn write_if_vacant(&self, _: &BucketUrl) -> Result<(), String> {
+        Ok(())
+    }
+
+    pub fn store(&self, _: &BucketUrl) -> Option<(Arc<dyn Store>, bool)> {
+        None
+    }
+
+    pub fn set_exported(&self, _: &[&BucketUrl]) {}
+
+    pub async fn changed(&self) {
+        std::future::pending().await
+    }
+
+    pub fn trouble(&self) -> Option<String> {
+        None
+    }
+
+    pub async fn one_has_failed(&self) {
         std::future::pending().await
     }
 

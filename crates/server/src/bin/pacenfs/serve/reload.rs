@@ -1,5 +1,5 @@
-//! Keeps a running server's exports in step with its file, with what is mounted, and with the
-//! directories that their paths lead to.
+//! Keeps a running server's exports in step with its file, with what is mounted, with the
+//! directories that their paths lead to, and with its role at each bucket.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -44,6 +44,12 @@ pub(super) struct Reloader {
     shared: Arc<Shared>,
 }
 
+enum Work {
+    Reload,
+    Reopen(Vec<usize>),
+    ChangeRoles,
+}
+
 struct Shared {
     newest_turn: AtomicU64,
     served: Mutex<Vec<Opened>>,
@@ -57,36 +63,56 @@ impl Reloader {
         buckets: Buckets,
     ) -> Self {
         let shared = Arc::new(Shared { newest_turn: 0.into(), served: Mutex::new(opened.clone()) });
-        Self { loader, at_start, opened, buckets, turn: 0, shared }
+        let reloader = Self { loader, at_start, opened, buckets, turn: 0, shared };
+        reloader.note_exported_buckets();
+        reloader
     }
 
+    fn note_exported_buckets(&self) {
+        self.buckets
+            .set_exported(&Vec::from_iter(self.opened.iter().filter_map(Opened::bucket_url)));
+    }
+
+    /// Whether it has nothing to serve but buckets that other servers write.
+    pub fn only_stands_by(&self) -> bool {
+        !self.opened.is_empty() && self.opened.iter().all(|one| one.is_standby)
+    }
+
+    /// There are no `exports` while it [only stands by](Self::only_stands_by). Returns when that
+    /// begins or ends, or with `None` when the runtime is stopping.
     pub async fn follow(
         mut self,
-        Triggers { mut hangup, mounts }: Triggers,
-        exports: Exports,
+        Triggers { hangup, mounts }: &mut Triggers,
+        exports: Option<Exports>,
         address: SocketAddr,
-    ) -> Option<()> {
+    ) -> Option<Self> {
         let mut is_asked = false;
         loop {
+            if !is_asked && self.only_stands_by() != exports.is_none() {
+                return Some(self);
+            }
             let waits = |&index: &usize| !self.opened[index].config.mount_points.is_empty();
             let on_disks: Vec<_> = (0..self.opened.len()).filter(waits).collect();
             let mounts = mounts.as_ref().filter(|_| !on_disks.is_empty());
-            let to_reopen = tokio::select! {
+            let to_do = tokio::select! {
                 biased;
-                () = std::future::ready(()), if std::mem::take(&mut is_asked) => None,
-                hangup = hangup.recv() => hangup.map(|()| None)?,
+                () = std::future::ready(()), if std::mem::take(&mut is_asked) => Work::Reload,
+                hangup = hangup.recv() => hangup.map(|()| Work::Reload)?,
+                () = self.buckets.changed() => Work::ChangeRoles,
                 Some(changed) = OptionFuture::from(mounts.map(MountWatch::changed)) => {
-                    changed.ok().map(|()| Some(on_disks))?
+                    changed.ok().map(|()| Work::Reopen(on_disks))?
                 }
-                displaced = wait_for_displaced(&self.opened) => Some(displaced?),
+                displaced = wait_for_displaced(&self.opened) => Work::Reopen(displaced?),
             };
             self.turn = self.shared.newest_turn.fetch_add(1, SeqCst) + 1;
             let (mut next, exports) = (self.clone(), exports.clone());
             // Both wait for disks, and a reload for name servers too.
             let work = tokio::task::spawn_blocking(move || {
-                match to_reopen {
-                    Some(indices) => next.reopen(&exports, indices),
-                    None => next.reload(&exports, address),
+                let exports = exports.as_ref();
+                match to_do {
+                    Work::Reload => next.reload(exports, address),
+                    Work::Reopen(indices) => next.reopen(exports, indices),
+                    Work::ChangeRoles => next.change_roles(exports),
                 }
                 next
             });
@@ -108,7 +134,7 @@ impl Reloader {
         }
     }
 
-    fn reload(&mut self, exports: &Exports, address: SocketAddr) {
+    fn reload(&mut self, exports: Option<&Exports>, address: SocketAddr) {
         let Some(file) = self.loader.file().map(ToOwned::to_owned) else {
             return tracing::warn!("ignored SIGHUP: without --config there is nothing to reload");
         };
@@ -149,7 +175,16 @@ impl Reloader {
             tracing::info!(exports = self.opened.len(), "reloaded {}", file.display());
         }
         let note = if report.has_mistakes() { "; the last reload failed" } else { "" };
-        systemd::ready(&format!("Serving on {address}{note}"));
+        let role = exports.map_or("Standing by".into(), |_| format!("Serving on {address}"));
+        systemd::ready(&format!("{role}{note}"));
+    }
+
+    fn change_roles(&mut self, exports: Option<&Exports>) {
+        let opened =
+            stores::with_present_roles(&self.opened, &self.buckets, &self.at_start.settings);
+        if let Err(cause) = self.serve(exports, opened) {
+            tracing::error!("cannot serve a bucket in its new role: {cause}");
+        }
     }
 
     fn warn_of_what_stays(&self, config: &Config, address: SocketAddr, report: &mut Report) {
@@ -165,7 +200,7 @@ impl Reloader {
     }
 
     /// One at a time, so that an export that cannot start holds up no other.
-    fn reopen(&mut self, exports: &Exports, indices: Vec<usize>) {
+    fn reopen(&mut self, exports: Option<&Exports>, indices: Vec<usize>) {
         for index in indices {
             let mut old = self.opened[index].clone();
             if let (None, Some(dir)) = (self.loader.file(), old.config.directory()) {
@@ -187,7 +222,7 @@ impl Reloader {
         }
     }
 
-    fn swap(&mut self, exports: &Exports, index: usize, new: Opened) -> Result<(), String> {
+    fn swap(&mut self, exports: Option<&Exports>, index: usize, new: Opened) -> Result<(), String> {
         if new.has_same_store(&self.opened[index]) {
             return Ok(());
         }
@@ -204,16 +239,19 @@ impl Reloader {
         Ok(())
     }
 
-    fn serve(&mut self, exports: &Exports, opened: Vec<Opened>) -> Result<(), String> {
+    fn serve(&mut self, exports: Option<&Exports>, opened: Vec<Opened>) -> Result<(), String> {
         let mut served = self.shared.served.lock();
         if self.is_superseded() {
             return Err("a later reload has taken over".into());
         }
-        let new = opened.iter().map(Opened::to_export).collect();
-        exports.replace(new).map_err(|error| error.to_string())?;
+        if let Some(exports) = exports {
+            let new = opened.iter().map(Opened::to_export).collect();
+            exports.replace(new).map_err(|error| error.to_string())?;
+        }
         let _old = std::mem::replace(&mut *served, opened.clone());
         drop(served);
         self.opened = opened;
+        self.note_exported_buckets();
         Ok(())
     }
 

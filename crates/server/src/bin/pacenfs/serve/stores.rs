@@ -34,6 +34,8 @@ pub(super) struct Opened {
     approved: PathBuf,
     /// Why the directory that its path now leads to is not served.
     pub failure: Option<String>,
+    /// It is a bucket that another server writes.
+    pub is_standby: bool,
 }
 
 /// What tells whether a store is still the right one.
@@ -70,19 +72,35 @@ pub(super) fn open_all(
         Source::Bucket(_) if report.has_mistakes() => None,
         Source::Bucket(url) => {
             let mut same = exports.iter().filter(|other| other.source == export.source);
-            let store = buckets.open(url, same.all(ExportConfig::is_read_only), settings);
-            let store = report.accept(export.line, store)?;
-            Some(Opened::bucket(export, url, store, settings))
+            let is_read_only = same.all(ExportConfig::is_read_only);
+            report.accept(export.line, buckets.open(url, is_read_only, settings))?;
+            Opened::bucket(export, url, buckets, settings)
         }
     };
-    // Buckets last: to open one fences its writer, which a start that is sure to fail must not do.
+    // Buckets last: a start that is sure to fail should not wait for their service.
     let mut order = Vec::from_iter(exports.iter().enumerate());
     order.sort_by_key(|(_, export)| export.is_bucket());
     let opened = order.into_iter().filter_map(|(at, export)| Some((at, open(export, report)?)));
-    BTreeMap::from_iter(opened).into_values().collect()
+    let opened = Vec::from_iter(BTreeMap::from_iter(opened).into_values());
+    for one in &opened {
+        if let Some(url) = one.bucket_url().filter(|_| !report.has_mistakes()) {
+            report.accept(one.config.line, buckets.write_if_vacant(url));
+        }
+    }
+    with_present_roles(&opened, buckets, settings)
 }
 
-/// Started twice by mistake, a server would fence the first and then fail to take its port.
+/// Gives each bucket the store that it has now.
+pub(super) fn with_present_roles(
+    opened: &[Opened],
+    buckets: &Buckets,
+    settings: &Settings,
+) -> Vec<Opened> {
+    let renew = |one: &Opened| Opened::bucket(&one.config, one.bucket_url()?, buckets, settings);
+    opened.iter().map(|one| renew(one).unwrap_or_else(|| one.clone())).collect()
+}
+
+/// A server takes its port only once it has a bucket, which it must not take from another in vain.
 pub(super) fn check_ports_before_fencing(config: &Config, is_bound: bool) -> Result<(), Failure> {
     if config.exports.iter().any(ExportConfig::is_bucket) {
         for address in
@@ -97,7 +115,16 @@ pub(super) fn check_ports_before_fencing(config: &Config, is_bound: bool) -> Res
 impl Opened {
     fn new(config: &ExportConfig, identity: Identity, store: Arc<dyn Store>) -> Self {
         let (config, paths, approved) = (config.clone(), config.paths(), config.name());
-        Self { config, paths, identity, store, state_dir: None, approved, failure: None }
+        Self {
+            config,
+            paths,
+            identity,
+            store,
+            state_dir: None,
+            approved,
+            failure: None,
+            is_standby: false,
+        }
     }
 
     /// It keeps the directory's key, since clients give up for good on a handle that is stale.
@@ -127,18 +154,27 @@ impl Opened {
         Self::new(config, old.identity, old.store)
     }
 
-    /// Its handles need no state directory. A follower has none, or it could share a writer's.
+    /// Its handles need no state directory. Only a writer has one, or another could hold a writer's.
     fn bucket(
         config: &ExportConfig,
         url: &BucketUrl,
-        store: Arc<dyn Store>,
+        buckets: &Buckets,
         settings: &Settings,
-    ) -> Self {
+    ) -> Option<Self> {
+        let (store, is_standby) = buckets.store(url)?;
         let state_dir =
             state_dir::for_export(Path::new(url.as_str()), settings.state_dir.as_deref())
                 .ok()
-                .filter(|_| !store.capabilities().read_only);
-        Self { state_dir, ..Self::new(config, Identity::Bucket(url.clone()), store) }
+                .filter(|_| !is_standby && !store.capabilities().read_only);
+        Some(Self {
+            state_dir,
+            is_standby,
+            ..Self::new(config, Identity::Bucket(url.clone()), store)
+        })
+    }
+
+    pub fn bucket_url(&self) -> Option<&BucketUrl> {
+        if let Identity::Bucket(url) = &self.identity { Some(url) } else { None }
     }
 
     /// `check` may refuse a directory that is not served yet.

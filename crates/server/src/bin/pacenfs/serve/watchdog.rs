@@ -7,11 +7,12 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use pacenfs::Progress;
+use parking_lot::Mutex;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::{flag, low_level};
 use tokio_util::sync::CancellationToken;
@@ -65,12 +66,12 @@ impl Signals {
 pub(super) struct Watchdog {
     sender: UnixStream,
     stopping: CancellationToken,
-    server: OnceLock<Progress>,
+    server: Mutex<Option<Arc<Progress>>>,
 }
 
 impl Watchdog {
     pub fn has_started(&self, server: Progress) {
-        self.server.get_or_init(|| server);
+        *self.server.lock() = Some(server.into());
     }
 
     pub async fn stop_is_asked(&self) {
@@ -95,7 +96,7 @@ impl Watchdog {
         if comes_by(GRACE.min(timeout)) {
             return SECOND_SIGNAL.into();
         }
-        if self.server.get().is_none() {
+        if self.server.lock().is_none() {
             return "stopped before the start had finished".into();
         }
         let limit = format_duration(timeout);
@@ -120,7 +121,8 @@ impl Watchdog {
     }
 
     fn backlog(&self) -> String {
-        self.server.get().map_or("it was not serving yet".into(), |it| it.backlog().to_string())
+        let server = self.server.lock().clone();
+        server.map_or("it was not serving yet".into(), |it| it.backlog().to_string())
     }
 }
 

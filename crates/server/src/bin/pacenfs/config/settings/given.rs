@@ -77,7 +77,9 @@ fn flag(setting: &'static Setting) -> Arg {
     let flag = setting.flag.clone().value_parser(setting).hide_short_help(true);
     match &*setting.key {
         "listen" => flag.hide_short_help(false),
-        "landlock" => flag.num_args(0..=1).require_equals(true).default_missing_value("true"),
+        "landlock" | "take_over" => {
+            flag.num_args(0..=1).require_equals(true).default_missing_value("true")
+        }
         _ if setting.is_path => flag.value_hint(ValueHint::AnyPath),
         _ => flag,
     }

@@ -177,10 +177,12 @@ pub(crate) static SETTINGS: LazyLock<Vec<Setting>> = LazyLock::new(|| {
             "s3-endpoint" => bucket.endpoint: text("URL").optional(),
             /// The bucket's region [default: $AWS_REGION, or us-east-1]
             "s3-region" => bucket.region: text("NAME").optional(),
-            /// A file with the keys, like ~/.aws/credentials [default: $AWS_ACCESS_KEY_ID and its kin]
+            /// A file with the keys, like ~/.aws/credentials [default: AWS's variables or profile]
             "s3-credentials" => bucket.credentials: path("FILE").optional(),
             /// Without keys, ask this cloud machine's metadata service for those of its role
             "s3-instance-role" => bucket.instance_role: boolean(),
+            /// Replace a bucket's writer even if it is healthy, instead of standing by
+            "take-over" => bucket.take_over: boolean(),
             /// How much the files in a bucket may take [default: no limit]
             "s3-size-limit" => bucket.size_limit: size().optional(),
             /// Memory for data on its way to a bucket

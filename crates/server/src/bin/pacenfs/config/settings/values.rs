@@ -46,6 +46,7 @@ pub(crate) struct BucketSettings {
     pub region: Option<String>,
     pub credentials: Option<PathBuf>,
     pub instance_role: bool,
+    pub take_over: bool,
     pub size_limit: Option<u64>,
     #[default(256 << 20)]
     pub buffer_bytes: u64,
@@ -57,13 +58,14 @@ pub(crate) struct BucketSettings {
 
 #[cfg(feature = "s3")]
 impl BucketSettings {
-    /// Reads the file of credentials, if there is one.
-    pub fn to_config(&self, read_only: bool) -> Result<pacenfs::store::BucketConfig, String> {
-        use pacenfs::store::{BucketConfig, BucketCredentials};
+    pub fn to_config(&self, read_only: bool) -> pacenfs::store::BucketConfig {
+        use pacenfs::store::{BucketConfig, BucketCredentials, KeySource};
 
-        let credentials = match &self.credentials {
-            Some(file) => crate::config::credentials::read(file)
-                .map_err(|cause| format!("no keys in {file:?}: {cause}"))?,
+        let credentials = match self.credentials.clone() {
+            Some(file) => BucketCredentials::Source(KeySource::new(move || {
+                crate::config::credentials::read(&file)
+                    .map_err(|cause| format!("no keys in {file:?}: {cause}"))
+            })),
             None if self.instance_role => BucketCredentials::InstanceRole,
             None => BucketCredentials::Environment,
         };
@@ -76,7 +78,7 @@ impl BucketSettings {
         config.buffer_bytes = self.buffer_bytes;
         config.cache_bytes = self.cache_bytes;
         config.keep_deleted = self.keep_deleted;
-        Ok(config)
+        config
     }
 }
 
@@ -84,5 +86,5 @@ impl BucketSettings {
 #[test]
 fn the_defaults_of_buckets_are_the_librarys() {
     let config = Settings::default().bucket.to_config(false);
-    assert_eq!(config, Ok(pacenfs::store::BucketConfig::default()));
+    assert_eq!(config, pacenfs::store::BucketConfig::default());
 }

@@ -1,0 +1,151 @@
+//! Opens SlateDB, set up for this use.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use object_store::ObjectStore;
+use object_store::path::Path;
+use slatedb::admin::Admin;
+use slatedb::config::{
+    CompactionWorkerOptions, CompactorOptions, DbReaderOptions, GarbageCollectorDirectoryOptions,
+    GarbageCollectorOptions,
+};
+use slatedb::db_cache::moka::{MokaCache, MokaCacheOptions};
+use slatedb::{Db, DbReader, DbReaderMode, Error, ErrorKind, Settings, WalFile, WalReader};
+
+use super::clock::{BUSY_POLL, IndexClock};
+use super::log_reader::LogReader;
+
+/// How far a read-only server lags at most, beside the time that a look takes.
+pub(super) const FOLLOW_INTERVAL: Duration = Duration::from_secs(30);
+/// SlateDB compacts new tables once there are this many.
+pub(super) const TABLES_TO_COMPACT: usize = 4;
+/// Changes wait while there are this many.
+const MAX_NEW_TABLES: usize = 32;
+/// For changes that nobody waits for. It costs nothing while there are none.
+const LOG_INTERVAL: Duration = Duration::from_secs(1);
+const CACHE_BYTES: u64 = 64 << 20;
+const TABLE_BYTES: usize = 8 << 20;
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+/// Fences the writer before it.
+pub(super) async fn open_writer(
+    bucket: Arc<dyn ObjectStore>,
+    path: Path,
+    clock: Arc<IndexClock>,
+) -> Result<Db, Error> {
+    pass_stored_times(&bucket, &path, &clock).await?;
+    let builder = Db::builder(path.clone(), Arc::clone(&bucket)).with_db_cache(cache(), 0);
+    let builder = builder.with_settings(settings(clock.lead())).with_system_clock(clock.clone());
+    let db = builder.build().await?;
+    // Again, for what the last writer wrote until it was fenced.
+    match pass_stored_times(&bucket, &path, &clock).await {
+        Ok(()) => Ok(db),
+        Err(error) => db.close().await.and(Err(error)),
+    }
+}
+
+/// It writes nothing, not even a checkpoint.
+pub(super) async fn open_follower(
+    bucket: Arc<dyn ObjectStore>,
+    path: Path,
+    log: Arc<LogReader>,
+    clock: Arc<IndexClock>,
+) -> Result<DbReader, Error> {
+    let options = DbReaderOptions { manifest_poll_interval: FOLLOW_INTERVAL, ..Default::default() };
+    let builder = DbReader::builder(path, bucket).with_options(options).with_wal_reader(log);
+    let builder = builder.with_reader_mode(DbReaderMode::FollowLatest);
+    builder.with_db_cache(cache(), 0).with_system_clock(clock).build().await
+}
+
+fn cache() -> Arc<MokaCache> {
+    let options = MokaCacheOptions { max_capacity: CACHE_BYTES, ..Default::default() };
+    Arc::new(MokaCache::new_with_opts(options))
+}
+
+/// `lead` is how far the clock is ahead of the one with which the service dates objects.
+fn settings(lead: Duration) -> Settings {
+    let worker = CompactionWorkerOptions {
+        compactions_poll_interval: BUSY_POLL,
+        max_concurrent_compactions: 2,
+        max_subcompactions: 1,
+        max_fetch_tasks: 2,
+        max_sst_size: 4 * TABLE_BYTES,
+        ..Default::default()
+    };
+    let usual = GarbageCollectorDirectoryOptions::default();
+    let by_service_date =
+        Some(GarbageCollectorDirectoryOptions { min_age: usual.min_age + lead, ..usual });
+    Settings {
+        flush_interval: Some(LOG_INTERVAL),
+        manifest_poll_interval: BUSY_POLL,
+        l0_sst_size_bytes: TABLE_BYTES,
+        max_unflushed_bytes: 4 * TABLE_BYTES,
+        l0_max_ssts: MAX_NEW_TABLES,
+        l0_max_ssts_per_key: MAX_NEW_TABLES,
+        min_filter_keys: 100,
+        compactor_options: Some(CompactorOptions {
+            poll_interval: BUSY_POLL,
+            commit_compacted_interval: BUSY_POLL,
+            max_concurrent_compactions: 2,
+            worker: Some(worker),
+            ..Default::default()
+        }),
+        garbage_collector_options: Some(GarbageCollectorOptions {
+            manifest_options: by_service_date,
+            wal_options: by_service_date,
+            compactions_options: by_service_date,
+            // Fences stay for ever, since a writer can be suspended for any length of time.
+            wal_fence_options: None,
+            detach_options: None,
+            ..Default::default()
+        }),
+        ..Settings::default()
+    }
+}
+
+async fn pass_stored_times(
+    bucket: &Arc<dyn ObjectStore>,
+    path: &Path,
+    clock: &IndexClock,
+) -> Result<(), Error> {
+    loop {
+        match Box::pin(stored_times(bucket, path)).await {
+            Err(error) if error.kind() == ErrorKind::Unavailable => {
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+            times => return times.map(|times| times.into_iter().for_each(|it| clock.pass(it))),
+        }
+    }
+}
+
+/// The latest of each kind that SlateDB compares its clock with, in milliseconds since 1970.
+async fn stored_times(bucket: &Arc<dyn ObjectStore>, path: &Path) -> Result<Vec<i64>, Error> {
+    let admin = Admin::builder(path.clone(), Arc::clone(bucket)).build();
+    let (manifest, jobs) =
+        tokio::try_join!(admin.read_manifest(None), admin.read_compactions(None))?;
+    let Some(manifest) = manifest else { return Ok(Vec::new()) };
+    let tables = manifest.l0().iter().flat_map(|table| [table.id, table.sst.id.value()]);
+    let jobs = jobs.iter().flat_map(|jobs| jobs.recent_compactions().map(|job| job.id()));
+    let ids = tables.chain(jobs).chain(manifest.last_compacted_l0_sst_view_id());
+    let mut times = Vec::from_iter(ids.map(|id| id.timestamp_ms().cast_signed()));
+    times.push(manifest.last_l0_clock_tick());
+
+    let log = WalReader::new(path.clone(), Arc::clone(bucket));
+    for file in log.list(manifest.replay_after_wal_id() + 1..).await?.iter().rev() {
+        if let Some(time) = latest_in(file).await? {
+            times.push(time);
+            break;
+        }
+    }
+    Ok(times)
+}
+
+/// `None` for a fence.
+async fn latest_in(file: &WalFile) -> Result<Option<i64>, Error> {
+    let (mut rows, mut latest) = (file.iterator().await?, None);
+    while let Some(row) = rows.next().await? {
+        latest = latest.max(row.create_ts);
+    }
+    Ok(latest)
+}

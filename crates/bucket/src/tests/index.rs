@@ -1,0 +1,64 @@
+//! The index keeps working under load, and whatever the date.
+
+use tokio::time::Instant;
+
+use super::*;
+
+/// Each ends in a new table of the index. Returns the longest that one took.
+async fn make_tables(server: &Server, prefix: &str, count: usize) -> Duration {
+    let mut longest = Duration::ZERO;
+    for number in 0..count {
+        let began = Instant::now();
+        server.file(&format!("{prefix}{number}")).await;
+        server.bucket_store.volume.index.shorten_log().await.unwrap();
+        longest = longest.max(began.elapsed());
+    }
+    longest
+}
+
+#[tokio::test(start_paused = true)]
+async fn compaction_keeps_up_with_a_burst_after_a_rest_and_then_rests_again() {
+    let bucket = Bucket::new();
+    let server = bucket.serve().await;
+    sleep(7 * MINUTE).await;
+    let longest = make_tables(&server, "f", 120).await;
+    assert!(longest < Duration::from_secs(5), "{longest:?}");
+    // Until the old tables have been deleted.
+    sleep(60 * MINUTE).await;
+    server.link.requests();
+    sleep(30 * MINUTE).await;
+    let requests = server.link.requests().len();
+    assert!(requests <= 30 * 20, "{requests}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_writer_with_a_date_in_the_future_locks_out_nobody() {
+    // The date is in the log, in a table, or in the record of a compaction too.
+    for tables in [0, 1, 12] {
+        let bucket = Bucket::new();
+        bucket.skew.store(10 * 365 * 86_400, SeqCst);
+        let server = bucket.serve().await;
+        let id = server.save("f", b"data").await;
+        make_tables(&server, "early", tables).await;
+        sleep(MINUTE / 6).await;
+        bucket.skew.store(0, SeqCst);
+
+        let server = bucket.replace(server).await;
+        make_tables(&server, "late", 40).await;
+        server.save("g", b"more").await;
+        assert_eq!(bucket.follow().await.contents(id).await, b"data");
+        assert_eq!(bucket.replace(server).await.contents(id).await, b"data");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_busy_writer_leaves_its_successor_a_short_log() {
+    let bucket = Bucket::new();
+    let server = bucket.serve().await;
+    for number in 0..600 {
+        server.commit(server.file(&number.to_string()).await).await.unwrap();
+    }
+    let requests = bucket.replace(server).await.link.requests();
+    let read = requests.iter().filter(|request| request.is(Verb::Get, "wal"));
+    assert!(BTreeSet::from_iter(read.map(|request| &request.path)).len() < 300);
+}
