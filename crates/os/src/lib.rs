@@ -13,6 +13,7 @@ pub mod delivery;
 pub mod descriptors;
 pub mod directory;
 pub mod fs;
+mod heap;
 mod huge_pages;
 pub mod identity;
 #[cfg(feature = "landlock")]
@@ -28,6 +29,7 @@ pub mod stream;
 mod waker;
 
 pub use coarse_clock::coarse_milliseconds;
+pub use heap::keep_heap_warm;
 pub use huge_pages::use_huge_pages;
 pub use path_watch::PathWatch;
 pub use poll_timer::PollTimer;

@@ -108,6 +108,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     // Before the first thread starts, so that all inherit it.
     let (export_pins, _other_pins) = confinement::enter(&config, loader.file())?;
     let watchdog = signals.watch(config.settings.stop_timeout).map_err(pacenfs::Error::Start)?;
+    pacenfs_os::keep_heap_warm();
     let runtime = tokio::runtime::Runtime::new().map_err(pacenfs::Error::Start)?;
     let result = runtime.block_on(async {
         // Only a file can make an export wait for a mount.
