@@ -351,3 +351,21 @@ fn a_store_that_remembers_calls_answers_a_resend_to_another_server() {
         }
     }
 }
+
+#[test]
+fn a_store_that_remembers_calls_gives_a_lost_reply_to_the_first_port_alone() {
+    let spy =
+        Spy::new(Remembering { files: MemoryStore::new(MEMORY_LIMIT), calls: Mutex::default() });
+    let server = TestServer::start(builder().export(export(spy.clone())));
+    let source = ([127, 0, 19, 4], 0).into();
+    let [nfs, twin] = [(); 2].map(|()| Client::connect_from(source, server.addr(), Tcp));
+    let (root, gate) = (nfs.mount(EXPORT).unwrap(), spy.hold(Op::Create));
+    let call = nfs.start(&MkDirArgs { at: root.at("dir"), attr: mode(0o755) });
+    gate.wait_for(1);
+    let first_port = nfs.abort();
+    park(&server, &twin, &call);
+    gate.release();
+    assert_eq!(twin.reply_to(&call).status(), Err(Status::Exist));
+    let resent = Client::connect_from(first_port, server.addr(), Tcp).exchange(&call);
+    assert_eq!(resent.status(), Ok(()));
+}

@@ -116,6 +116,11 @@ impl Backing {
         self.signer.sign(id)
     }
 
+    /// The file that `handle` names, if it is one of this export's.
+    pub fn file_of(&self, handle: &[u8]) -> Option<FileId> {
+        self.signer.verify(handle)
+    }
+
     /// Whether it is a directory with no wrapper, so that each change is one of the store's own.
     pub fn is_plain_directory(&self) -> bool {
         self.given.view() == pacenfs_store::View::Directory

@@ -228,7 +228,7 @@ impl Table {
     ) -> Result<(Grant<'a>, FileId), Refusal> {
         let claim = ExportId::claimed_by(handle).ok_or(Refusal::Forged)?;
         let export = self.by_id.get(&claim).ok_or(Refusal::NotExported)?;
-        let id = export.signer.verify(handle).ok_or(Refusal::Forged)?;
+        let id = export.file_of(handle).ok_or(Refusal::Forged)?;
         Ok((Grant::new(export, client, claimed, &self.lookups).await?, id))
     }
 

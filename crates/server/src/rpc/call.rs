@@ -80,11 +80,12 @@ impl Call {
     /// then counts as never sent.
     pub fn inherit(&mut self, first: Fingerprint, port: u16) -> Option<Reply> {
         let Context { exports, programs, cache, .. } = &*self.context;
+        let (client, table) = (self.peer.client(), exports.table());
+        let request = self.header.request(&self.message, &self.peer, &client, &table);
+        let program = Some(&programs[self.route.program]).filter(|it| it.can_inherit(&request))?;
         let served = cache.remove(first)?;
         if let Ok(results) = &served {
-            let (client, table) = (self.peer.client(), exports.table());
-            let request = self.header.request(&self.message, &self.peer, &client, &table);
-            programs[self.route.program].note_inherited(&request, port, results);
+            program.note_inherited(&request, port, results);
         }
         cache.finish(&mut self.entry, &served);
         Some(Reply::new(self.header.xid, served))

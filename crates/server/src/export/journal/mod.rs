@@ -184,12 +184,19 @@ impl Journal {
     }
 
     /// Gives `call` the reply that was recorded for its like from another port. Nothing waits for
-    /// the file: a crash before that is like one before the resend came.
-    pub fn move_reply(&self, from_port: u16, call: CallKey, lasting: Lasting, results: &[u8]) {
+    /// the file, so without a ring a crash just then leaves the reply with the first port.
+    pub fn move_reply(
+        &self,
+        from_port: u16,
+        call: CallKey,
+        lasting: Lasting,
+        made: Option<FileId>,
+        results: &[u8],
+    ) {
         let from = CallKey { port: from_port, ..call };
         self.recalled.lock().forget(from);
         self.log.append(from, None, Event::Withdrawn);
-        self.append(call, lasting, Event::Replied { made: None, results });
+        self.append(call, lasting, Event::Replied { made, results });
     }
 
     fn append(&self, call: CallKey, lasting: Lasting, event: Event<'_>) -> Option<u64> {

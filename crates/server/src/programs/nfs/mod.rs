@@ -96,6 +96,11 @@ impl Program for Nfs {
         })
     }
 
+    fn can_inherit(&self, request: &Request<'_>) -> bool {
+        !request.procedure().is_ok_and(|it| class(it, request) == Class::Change)
+            || once::can_inherit(request)
+    }
+
     fn note_inherited(&self, request: &Request<'_>, from_port: u16, results: &Results) {
         if let Ok(procedure) = request.procedure()
             && class(procedure, request) == Class::Change

@@ -89,6 +89,12 @@ async fn serve_once(request: &Request<'_>, procedure: Procedure) -> Result<Resul
     served
 }
 
+/// A store that remembers calls would go on answering the first port too.
+pub(super) fn can_inherit(request: &Request<'_>) -> bool {
+    let export = request.decode().ok().and_then(|it: Handle<'_>| request.exports.claimed_by(it.0));
+    export.is_none_or(|export| !export.capabilities.remembers_calls)
+}
+
 /// Moves a lost reply to the port that it has been given to, for a resend after a crash.
 pub(super) fn note_inherited(
     request: &Request<'_>,
@@ -102,8 +108,16 @@ pub(super) fn note_inherited(
         && let Some(rule) = request.exports.rule_of(export, request.client)
     {
         let call = call_key(request, export, procedure);
-        journal.move_reply(from_port, call, lasting(export, rule), results.body());
+        let made = made(export, procedure, results);
+        journal.move_reply(from_port, call, lasting(export, rule), made, results.body());
     }
+}
+
+/// The new file that `results` name.
+fn made(export: &Served, procedure: Procedure, results: &Results) -> Option<FileId> {
+    let creates = (Procedure::Create..=Procedure::MkNod).contains(&procedure);
+    let created = results.body().strip_prefix(&[0; 4]).filter(|_| creates)?;
+    export.file_of(Created::from_bytes(created).ok()?.object?.0)
 }
 
 fn lasting(export: &Served, rule: &Rule) -> Lasting {
