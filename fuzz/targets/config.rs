@@ -63,7 +63,7 @@ fn read_config(bytes: &[u8]) -> Reading {
     });
     Reading {
         mistakes: report.mistakes(),
-        warnings: report.warnings(),
+        warnings: [report.errors(), report.warnings()].concat(),
         meaning: config.as_ref().map(describe),
         exports: exports.collect(),
     }

@@ -41,7 +41,7 @@ fn every_example_is_valid() {
 #[test]
 fn check_says_what_a_file_means() {
     let site =
-        Site::new(Account::current(), "$D/a 127.0.0.0/8 127.0.0.2(rw,async,insecure,fsid=1)");
+        Site::new(Account::current(), "$D/a 127.0.0.0/8 127.0.0.2(rw,async,insecure,fsid=1,pnfs)");
     let (code, stdout, stderr) = run(&["check"], site.file());
     let expected = format!(
         "This exports file is valid.
@@ -58,7 +58,10 @@ It listens on 127.0.0.1:2049, TCP and UDP.
     );
     assert_eq!(code, Some(0));
     assert!(stdout.starts_with(&expected), "{stdout}");
-    assert!(stderr.contains("file:1: `fsid` has no effect"), "{stderr}");
+    assert!(
+        stderr.contains("file:1: `pnfs` has no effect") && !stderr.contains("fsid"),
+        "{stderr}"
+    );
 }
 
 #[test]

@@ -23,6 +23,7 @@ mod durability;
 mod durability_faults;
 mod durability_write_back;
 mod embedding;
+mod exports_files;
 mod guests;
 mod handles;
 mod lasting_replies;

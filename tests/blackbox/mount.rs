@@ -52,8 +52,8 @@ fn mnt_reaches_subdirectories_and_nothing_else() {
             (b"/exportation", Err(Status::Access)),
             (b"/elsewhere", Err(Status::Access)),
             (b"/export/file", Err(Status::NotDir)),
-            (b"/export/out", Err(Status::NotDir)),
-            (b"/export/out/tmp", Err(Status::NotDir)),
+            (b"/export/out", Err(Status::Access)),
+            (b"/export/out/tmp", Err(Status::Access)),
             (&too_long, Err(Status::NameTooLong)),
         ] {
             assert_eq!(client.mount(path), expected, "{}", text(path));

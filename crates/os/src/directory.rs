@@ -18,8 +18,124 @@ const ENOENT_IS_AN_OUTAGE: bool = cfg!(target_env = "gnu");
 /// No group has it, so every source is asked for it.
 const UNUSED_GID: u32 = u32::MAX - 2;
 
+/// Each costs a lookup, and whoever controls an address decides how many it has.
+const MAX_ALIASES: usize = 16;
+
+/// The name of `address`, and then its aliases.
+pub fn confirmed_host_names(address: IpAddr) -> io::Result<Vec<String>> {
+    let mut names = Vec::from_iter(confirmed_host_name(address)?);
+    if !names.is_empty() {
+        for alias in with_descriptors(|| aliases_of(address))?.into_iter().take(MAX_ALIASES) {
+            if alias.parse::<IpAddr>().is_err() && addresses_of(&alias)?.contains(&address) {
+                names.push(alias);
+            }
+        }
+    }
+    Ok(names)
+}
+
+#[cfg(not(portable))]
+fn aliases_of(address: IpAddr) -> io::Result<Vec<String>> {
+    use libc::{c_char, c_int, hostent};
+
+    /// A value of `h_errno`.
+    const TRY_AGAIN: c_int = 2;
+    unsafe extern "C" {
+        fn gethostbyaddr_r(
+            address: *const u8,
+            length: libc::socklen_t,
+            family: c_int,
+            entry: *mut hostent,
+            room: *mut c_char,
+            room_length: usize,
+            found: *mut *mut hostent,
+            cause: *mut c_int,
+        ) -> c_int;
+    }
+
+    let (family, octets) = match address {
+        IpAddr::V4(address) => (libc::AF_INET, address.octets().to_vec()),
+        IpAddr::V6(address) => (libc::AF_INET6, address.octets().to_vec()),
+    };
+    let (mut entry, mut room) = (std::mem::MaybeUninit::uninit(), vec![0; 1 << 16]);
+    let (mut found, mut cause) = (std::ptr::null_mut(), 0);
+    // SAFETY: each pointer is to as much as its length or type says.
+    unsafe {
+        let (length, entry, room_length) = (octets.len() as _, entry.as_mut_ptr(), room.len());
+        let room = room.as_mut_ptr();
+        gethostbyaddr_r(
+            octets.as_ptr(),
+            length,
+            family,
+            entry,
+            room,
+            room_length,
+            &mut found,
+            &mut cause,
+        );
+    }
+    if found.is_null() {
+        return if cause == TRY_AGAIN {
+            Err(io::ErrorKind::TimedOut.into())
+        } else {
+            Ok(Vec::new())
+        };
+    }
+    // SAFETY: `found` is `entry`, whose aliases are C strings in `room`, listed up to a null.
+    let aliases = unsafe {
+        let listed = (0..).map(|index| *(*found).h_aliases.add(index));
+        let listed = listed.take_while(|alias| !alias.is_null());
+        listed
+            .filter_map(|it| std::ffi::CStr::from_ptr(it).to_str().ok())
+            .map(String::from)
+            .collect()
+    };
+    Ok(aliases)
+}
+
+/// POSIX has no call that tells them.
+#[cfg(portable)]
+fn aliases_of(_: IpAddr) -> io::Result<Vec<String>> {
+    Ok(Vec::new())
+}
+
+/// As to mountd, a host is also known by the first part of its name, and by its address. The C
+/// library cannot tell a netgroup that lacks a host from a source that is down.
+pub fn is_in_netgroup(group: &str, address: IpAddr) -> io::Result<bool> {
+    let mut names = confirmed_host_names(address)?;
+    names.extend(names.first().and_then(|name| Some(name.split_once('.')?.0.to_owned())));
+    names.push(address.to_string());
+    let group = CString::new(group)?;
+    with_descriptors(|| {
+        for name in names {
+            if netgroup_lists(&group, &CString::new(name)?)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    })
+}
+
+#[cfg(not(target_env = "musl"))]
+fn netgroup_lists(group: &CString, host: &CString) -> io::Result<bool> {
+    type Text = *const libc::c_char;
+    unsafe extern "C" {
+        fn innetgr(group: Text, host: Text, user: Text, domain: Text) -> libc::c_int;
+    }
+    static ALONE: std::sync::Mutex<()> = std::sync::Mutex::new(());
+
+    let (_alone, any) = (ALONE.lock(), std::ptr::null());
+    // SAFETY: both are C strings, a null matches anything, and no other thread is in this call.
+    Ok(unsafe { innetgr(group.as_ptr(), host.as_ptr(), any, any) } == 1)
+}
+
+#[cfg(target_env = "musl")]
+fn netgroup_lists(_: &CString, _: &CString) -> io::Result<bool> {
+    Err(io::Error::other("this build's C library has no netgroups"))
+}
+
 /// Whoever controls an address can give it any name, so the name must lead back to it.
-pub fn confirmed_host_name(address: IpAddr) -> io::Result<Option<String>> {
+fn confirmed_host_name(address: IpAddr) -> io::Result<Option<String>> {
     let find = || {
         let flags = libc::NI_NAMEREQD | libc::NI_NUMERICSERV;
         let (name, _) = dns_lookup::getnameinfo(&(address, 0).into(), flags)?;

@@ -9,13 +9,16 @@ host() { in_guest guest "$1"; }
 guest() {
     TRANSPORT=$1
     busybox mount -t tmpfs tmpfs /etc
-    printf '%s\n' 'passwd: files' 'group: files' 'hosts: files dns' >/etc/nsswitch.conf
+    printf '%s\n' 'passwd: files' 'group: files' 'netgroup: files' 'hosts: files dns' >/etc/nsswitch.conf
     echo 'nameserver 127.0.0.1' >/etc/resolv.conf
     printf '%s\n' 'root:x:0:0::/:' 'ann:x:1000:1000::/:' 'bob:x:1001:1001::/:' >/etc/passwd
     printf '%s\n' 'root:x:0:' 'staff:x:2000:ann,bob' >/etc/group
     mkdir -m 777 export other
     a_host_waits_for_its_rule '*.lab'
     a_host_waits_for_its_rule box.lab
+    a_host_waits_for_its_rule 'alia?'
+    echo 'lab (other,,) (box,,)' >/etc/netgroup
+    a_host_waits_for_its_rule @lab
     a_user_waits_for_its_groups 1000 passwd
     a_user_waits_for_its_groups 1001 group
 }
@@ -36,7 +39,7 @@ is_still_waiting() {
 
 a_host_waits_for_its_rule() {
     : >/etc/hosts
-    serve_file "$WORK/export $1(ro) *(rw)" "$WORK/other 127.0.0.1(rw)"
+    serve_file "$WORK/export $1(ro) @empty(rw) *(rw)" "$WORK/other 127.0.0.1(rw)"
     EXPORT=$WORK/other mount_nfs "$TRANSPORT" 127.0.0.1 "$PORT"
     touch nfs/file
     unmount_nfs
@@ -44,7 +47,7 @@ a_host_waits_for_its_rule() {
     EXPORT=$WORK/export mount_nfs "$TRANSPORT" 127.0.0.1 "$PORT" &
     local mounting=$!
     is_still_waiting "$mounting"
-    echo '127.0.0.1 box.lab' >/etc/hosts
+    echo '127.0.0.1 box.lab alias' >/etc/hosts
     wait "$mounting"
     ! touch nfs/file 2>/dev/null || die "$1 got the rule for anyone"
     unmount_nfs

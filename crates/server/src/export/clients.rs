@@ -7,7 +7,7 @@ use derive_more::Display;
 use glob::{MatchOptions, Pattern};
 use ipnet::IpNet;
 
-use super::lookups::Lookups;
+use super::lookups::{Lookups, Member};
 use crate::error::Error;
 
 /// The longest name that MOUNT's list of exports can carry.
@@ -57,6 +57,8 @@ enum Set {
     Network(IpNet),
     Named(Pattern),
     Host(Arc<str>),
+    #[display("@{_0}")]
+    Netgroup(Arc<str>),
     #[display("*")]
     Anyone,
 }
@@ -79,8 +81,9 @@ impl Clients {
         Self(Set::Network(network.trunc()))
     }
 
-    /// Hosts whose name matches `pattern`, which may have `*`, `?` and `[...]`. The name comes from
-    /// a reverse lookup, and counts only if it resolves back to the caller's address.
+    /// Hosts whose name matches `pattern`, which may have `*`, `?` and `[...]`. The name and
+    /// its aliases come from a reverse lookup, and count only if they resolve back to the caller's
+    /// address.
     pub fn host_pattern(pattern: &str) -> Result<Self, Error> {
         let refuse = |reason| Error::HostPattern { pattern: pattern.into(), reason };
         check_length(pattern)?;
@@ -90,6 +93,17 @@ impl Clients {
     /// Whatever addresses the host `name` has at the time of a call.
     pub fn host(name: &str) -> Result<Self, Error> {
         check_length(name).map(|()| Self(Set::Host(name.into())))
+    }
+
+    /// The hosts that this machine's netgroup `name` lists, by a confirmed name, by the first part
+    /// of that name, or by address.
+    pub fn netgroup(name: &str) -> Result<Self, Error> {
+        let pattern = format!("@{name}");
+        check_length(&pattern)?;
+        if name.is_empty() || name.contains('\0') {
+            return Err(Error::HostPattern { pattern, reason: "no netgroup can have this name" });
+        }
+        Ok(Self(Set::Netgroup(name.into())))
     }
 
     /// Everyone who can reach the server.
@@ -109,7 +123,7 @@ impl Clients {
             Set::Network(network) => {
                 network.addr().is_loopback() || loopback.iter().any(|ip| network.contains(ip))
             }
-            Set::Named(_) | Set::Host(_) | Set::Anyone => true,
+            Set::Named(_) | Set::Host(_) | Set::Netgroup(_) | Set::Anyone => true,
         }
     }
 
@@ -139,12 +153,15 @@ impl Clients {
             Set::Local => client.account.is_trusted(),
             Set::Network(network) => network.contains(&client.address.ip()),
             Set::Named(pattern) => {
-                let name = lookups.host_names.ask(client.address.ip()).map_err(|_| Undecided)?;
-                matches(pattern, name.as_deref())
+                let names = lookups.host_names.ask(client.address.ip()).map_err(|_| Undecided)?;
+                names.iter().any(|name| matches(pattern, name))
             }
             Set::Host(name) => {
                 let addresses = lookups.addresses.ask(Arc::clone(name)).map_err(|_| Undecided)?;
                 addresses.contains(&client.address.ip())
+            }
+            Set::Netgroup(group) => {
+                lookups.netgroups.ask(Member::new(group, client)).map_err(|_| Undecided)?
             }
             Set::Anyone => true,
         })
@@ -155,14 +172,15 @@ impl Clients {
         match &self.0 {
             Set::Named(_) => drop(lookups.host_names.get(client.address.ip()).await),
             Set::Host(name) => drop(lookups.addresses.get(Arc::clone(name)).await),
+            Set::Netgroup(group) => drop(lookups.netgroups.get(Member::new(group, client)).await),
             Set::Local | Set::Network(_) | Set::Anyone => {}
         }
     }
 }
 
-fn matches(pattern: &Pattern, name: Option<&str>) -> bool {
+fn matches(pattern: &Pattern, name: &str) -> bool {
     let options = MatchOptions { case_sensitive: false, ..MatchOptions::new() };
-    name.is_some_and(|name| pattern.matches_with(name, options))
+    pattern.matches_with(name, options)
 }
 
 #[cfg(test)]
@@ -172,7 +190,10 @@ mod tests {
     #[tokio::test]
     async fn a_pattern_matches_the_name_once_it_is_known() {
         let lookups = Lookups::with(
-            |address| Ok(address.is_ipv4().then(|| "Build7.lab.example".into())),
+            |address| {
+                let names = ["Build7.lab.example", "ci"].map(String::from);
+                Ok(if address.is_ipv4() { names.into() } else { [].into() })
+            },
             |_| Ok([].into()),
         );
         let [named, nameless] = ["192.0.2.1:700", "[2001:db8::1]:700"]
@@ -183,6 +204,7 @@ mod tests {
             lookups.host_names.get(client.address.ip()).await.unwrap();
         }
         assert_eq!(lab.contains(&named, &lookups), Ok(true));
+        assert_eq!(Clients::host_pattern("c?").unwrap().contains(&named, &lookups), Ok(true));
         assert_eq!(Clients::host_pattern("*.lab").unwrap().contains(&named, &lookups), Ok(false));
         assert_eq!(Clients::host_pattern("*").unwrap().contains(&nameless, &lookups), Ok(false));
     }

@@ -89,7 +89,8 @@ impl<'a> Visitor<'a> {
         let may_be_covered = local.may_be_covered(dir.id).await?;
         for entry in entries {
             if is_described(entry)
-                && may_be_covered(&entry.name)
+                && (may_be_covered(&entry.name)
+                    || self.closed_as(grant, &entry.name).next().is_some())
                 && !matches!(self.way_at(grant, dir.id, &entry.name).await, Ok(Way::Through))
             {
                 entry.attributes = None;
@@ -124,8 +125,10 @@ impl<'a> Visitor<'a> {
 
     /// Whether renaming `dir` would take a mount away from the path by which its export knows it.
     pub async fn holds_inner_export(self, grant: &Grant<'a>, dir: FileId) -> Result<bool> {
-        let inner = self.table.inside(grant.export).iter().filter_map(|it| it.place.as_ref());
-        let mounted: Vec<_> = inner.filter(|place| place.mount.is_some()).collect();
+        let inner = self.table.inside(grant.export).iter();
+        let inner = inner
+            .filter_map(|it| it.place.as_ref().filter(|at| at.mount.is_some() || it.is_closed));
+        let mounted: Vec<_> = inner.collect();
         let Some(local) = grant.export.local().filter(|_| !mounted.is_empty()) else {
             return Ok(false);
         };
@@ -293,9 +296,23 @@ impl<'a> Visitor<'a> {
 
     async fn way_at(self, grant: &Grant<'a>, dir: FileId, name: &Name) -> Result<Way<'a>> {
         match self.guarded(grant).filter(|_| grant.export.stand_ins.place_of(dir).is_none()) {
-            Some(local) => self.way(grant, &local.mounts_on(dir, name).await?).await,
+            Some(local) => {
+                for closed in self.closed_as(grant, name) {
+                    if closed.parent() == Some(&Box::pin(local.location(dir)).await?.path) {
+                        return Err(Refusal::Withheld.into());
+                    }
+                }
+                self.way(grant, &local.mounts_on(dir, name).await?).await
+            }
             None => Ok(Way::Through),
         }
+    }
+
+    /// The directories of the closed exports inside this one whose last name is `name`.
+    fn closed_as(self, grant: &Grant<'a>, name: &Name) -> impl Iterator<Item = &'a Path> {
+        let closed = self.table.inside(grant.export).iter().filter(|inner| inner.is_closed);
+        let dirs = closed.filter_map(|inner| Some(inner.place.as_ref()?.dir.as_path()));
+        dirs.filter(|dir| dir.file_name().is_some_and(|last| last.as_bytes() == name.as_bytes()))
     }
 
     async fn way_to(self, local: &LocalStore, grant: &Grant<'a>, id: FileId) -> Result<Way<'a>> {
@@ -331,6 +348,9 @@ impl<'a> Visitor<'a> {
         for inner in self.table.inside(grant.export) {
             let Some(place) = &inner.place else { continue };
             if place.is_top_of(mount) {
+                if inner.is_closed {
+                    return Err(Refusal::Withheld.into());
+                }
                 is_exported = true;
                 if let Some(rule) = self.rule_of(inner).await? {
                     return Ok(way_into(inner, rule, Vec::new()));

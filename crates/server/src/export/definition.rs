@@ -25,6 +25,7 @@ pub struct Export {
     pub(super) acts_as: Option<Caller>,
     pub(super) is_hook_only: bool,
     pub(super) is_withheld: bool,
+    pub(super) is_closed: bool,
     pub(super) configured: Option<PathBuf>,
     pub(super) origin: Option<Origin>,
 }
@@ -48,6 +49,7 @@ impl Export {
             acts_as: None,
             is_hook_only: false,
             is_withheld: false,
+            is_closed: false,
             configured: None,
             origin: None,
         }
@@ -111,6 +113,12 @@ impl Export {
     pub fn withheld(mut self) -> Self {
         self.is_withheld = true;
         self
+    }
+
+    /// Withholds it, and keeps every client of the exports above it out of its directory too.
+    #[doc(hidden)]
+    pub fn closed(self) -> Self {
+        Self { is_closed: true, ..self.withheld() }
     }
 
     /// Lets clients mount it only while `origin` is in its place. Once the path leads to another

@@ -32,6 +32,13 @@ impl ExportId {
         (handle[0] == FORMAT_VERSION).then(|| Self(u64::from_be_bytes(field(handle, PREFIX))))
     }
 
+    /// What stands in the place of the export, if `handle` is shaped like those of Linux's server:
+    /// version 1, no authentication, one of eight kinds of file system id, and then whole words.
+    pub fn if_of_linux(handle: &[u8]) -> Option<Self> {
+        let prefix @ [1, 0, 0..=7, ..] = *handle.first_chunk::<8>()? else { return None };
+        handle.len().is_multiple_of(4).then_some(Self(u64::from_be_bytes(prefix)))
+    }
+
     /// What clients tell file systems apart by.
     pub fn fsid(self, volume: u32) -> u64 {
         self.0 ^ u64::from(volume)

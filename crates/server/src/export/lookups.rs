@@ -13,31 +13,51 @@ use parking_lot::RwLock;
 use tokio::sync::Notify;
 
 use super::answers::{Answers, Unknown};
+use super::clients::Client;
 
 const MAX_THREADS: usize = 8;
 
 type Find<K, V> = fn(K) -> io::Result<V>;
-type HostName = Option<Arc<str>>;
+/// A host's name, and then its aliases.
+type HostNames = Arc<[String]>;
+
+/// A host that may be in a netgroup.
+#[derive(Clone, PartialEq, Eq, Hash, derive_more::Display)]
+#[display("{address} in @{group}")]
+pub(super) struct Member {
+    group: Arc<str>,
+    address: IpAddr,
+}
+
+impl Member {
+    pub fn new(group: &Arc<str>, client: &Client) -> Self {
+        Self { group: Arc::clone(group), address: client.address.ip() }
+    }
+}
 
 pub(super) struct Lookups {
-    pub host_names: Arc<Remembered<IpAddr, HostName>>,
+    pub host_names: Arc<Remembered<IpAddr, HostNames>>,
     pub addresses: Arc<Remembered<Arc<str>, Arc<[IpAddr]>>>,
+    pub netgroups: Arc<Remembered<Member, bool>>,
     pub groups: Arc<Remembered<u32, Arc<[u32]>>>,
 }
 
 impl Lookups {
     pub fn new() -> Self {
         Self::with(
-            |address| Ok(directory::confirmed_host_name(address)?.map(Arc::from)),
+            |address| directory::confirmed_host_names(address).map(Arc::from),
             |uid| directory::groups_of(uid).map(Arc::from),
         )
     }
 
-    pub fn with(host_name: Find<IpAddr, HostName>, groups: Find<u32, Arc<[u32]>>) -> Self {
+    pub fn with(host_name: Find<IpAddr, HostNames>, groups: Find<u32, Arc<[u32]>>) -> Self {
         Self {
             host_names: Remembered::new("the name of", host_name),
             addresses: Remembered::new("the addresses of", |name| {
                 directory::addresses_of(&name).map(Arc::from)
+            }),
+            netgroups: Remembered::new("the membership of", |Member { group, address }| {
+                directory::is_in_netgroup(&group, address)
             }),
             groups: Remembered::new("the groups of uid", groups),
         }

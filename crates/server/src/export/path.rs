@@ -28,6 +28,14 @@ impl MountPath {
         self.0.strip_prefix(ancestor.0.as_slice())
     }
 
+    /// The path that `names` lead to from this one, where the name at `link` stands for `target`.
+    pub(crate) fn through_link(&self, names: &[Vec<u8>], link: usize, target: &[u8]) -> Self {
+        let above = self.0.iter().chain(&names[..link]).filter(|_| !target.starts_with(b"/"));
+        let below = names[link + 1..].iter().map(Vec::as_slice);
+        let all = Vec::from_iter(above.map(Vec::as_slice).chain([target]).chain(below));
+        Self::new(&all.join(&b'/'))
+    }
+
     /// The path, with one slash before each name.
     pub fn to_bytes(&self) -> Vec<u8> {
         [b"/".to_vec(), self.0.join(&b'/')].concat()

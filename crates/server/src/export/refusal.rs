@@ -23,7 +23,9 @@ pub(crate) enum Refusal {
          (`crossmnt` in an exports file)"
     )]
     Hidden,
-    #[error("the export waits for a file system to be mounted")]
+    #[error(
+        "the export waits for a file system to be mounted, or is withheld for an error in the log"
+    )]
     Withheld,
     #[error("the caller's host name or groups cannot be looked up just now")]
     TryLater,

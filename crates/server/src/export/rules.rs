@@ -69,6 +69,8 @@ pub struct Rule {
     pub(crate) sync: bool,
     #[default(true)]
     pub(crate) acls: bool,
+    #[default(true)]
+    pub(crate) readdir_plus: bool,
     pub(super) ports: Ports,
     pub(super) look_up_groups: bool,
     pub(super) owned_by_caller: bool,
@@ -149,6 +151,11 @@ impl Rule {
     /// exports file. The lists that files have still apply.
     pub fn acls(self, acls: bool) -> Self {
         Self { acls, ..self }
+    }
+
+    /// With `false`, refuses READDIRPLUS, like `nordirplus` in exports(5). Clients then use READDIR.
+    pub fn readdir_plus(self, readdir_plus: bool) -> Self {
+        Self { readdir_plus, ..self }
     }
 
     /// Hides whatever is mounted inside the directory, now or later. Clients find the files that a

@@ -27,6 +27,8 @@ pub(crate) struct Served {
     pub rules: Vec<(Clients, Rule)>,
     pub(super) is_hook_only: bool,
     pub is_withheld: bool,
+    /// The exports above it do not lead into its directory.
+    pub(super) is_closed: bool,
     pub(super) place: Option<Place>,
     pub(super) origin: Option<Origin>,
 }
@@ -72,6 +74,7 @@ impl Served {
             rules,
             is_hook_only,
             is_withheld: export.is_withheld,
+            is_closed: export.is_closed,
             origin,
         })
     }

@@ -226,6 +226,14 @@ impl Table {
         client: &Client,
         claimed: Option<&'a Caller>,
     ) -> Result<(Grant<'a>, FileId), Refusal> {
+        if ExportId::if_of_linux(handle).is_some_and(|id| !self.by_id.contains_key(&id)) {
+            tracing::warn!(
+                client = %client.address,
+                "refused a handle that seems to be from the kernel's NFS server; that client must \
+                 unmount and mount again"
+            );
+            return Err(Refusal::NotExported);
+        }
         let claim = ExportId::claimed_by(handle).ok_or(Refusal::Forged)?;
         let export = self.by_id.get(&claim).ok_or(Refusal::NotExported)?;
         let id = export.file_of(handle).ok_or(Refusal::Forged)?;
@@ -267,7 +275,8 @@ mod tests {
         let exports =
             Exports::open(vec![export], None, 0, write_back, super::super::Timeouts::DEFAULT)
                 .unwrap();
-        let failing = Lookups::with(|_| Ok(None), |_| Err(std::io::ErrorKind::TimedOut.into()));
+        let failing =
+            Lookups::with(|_| Ok([].into()), |_| Err(std::io::ErrorKind::TimedOut.into()));
         let table = Table::empty(Arc::new(failing), None).with(exports.table().all.clone());
         let (table, claimed) = (table.unwrap(), Caller::new(8, 8));
         let decide = |account| {

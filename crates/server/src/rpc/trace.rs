@@ -2,8 +2,8 @@
 
 use std::net::SocketAddr;
 
-use pacenfs_xdr::mount;
 use pacenfs_xdr::rpc::{Body, Denial, Header, ReplyStatus, Target};
+use pacenfs_xdr::{mount, nfs};
 use siphasher::sip::SipHasher13;
 use tracing::Level;
 
@@ -82,6 +82,12 @@ pub(super) fn log_unsupported(client: SocketAddr, target: Target, answer: &Heade
     };
     if (program, procedure) == (mount::PROGRAM, mount::Procedure::Mount as u32) {
         tracing::warn!(%client, version, "refused a mount: {reason}");
+    } else if (program, version) == (nfs::PROGRAM, 4) {
+        tracing::info!(
+            %client,
+            "a client tried NFSv4, which is not served; unless it goes on to version 3 by itself, \
+             mount it with vers=3 and the export's whole path"
+        );
     } else {
         tracing::debug!(%client, program, version, procedure, "refused a call: {reason}");
     }

@@ -27,7 +27,10 @@ pub(super) fn run(Args { file }: Args) -> Result<(), Failure> {
     }
     let config = config.filter(|_| !report.has_mistakes()).ok_or_else(|| Failure::from(&report))?;
     let kind = if config.format == Format::Exports { "exports file" } else { "configuration" };
-    printed(write!(io::stdout(), "This {kind} is valid.\n{}", describe(&config)))
+    let verdict = if report.errors().is_empty() { "is valid" } else { "can be served in part" };
+    printed(write!(io::stdout(), "This {kind} {verdict}.\n{}", describe(&config)))?;
+    report.escalate();
+    if report.has_mistakes() { Err(Failure::from(&report)) } else { Ok(()) }
 }
 
 /// What depends on this machine or user is only a warning: the file may be meant for another.
@@ -36,7 +39,8 @@ fn check_directories(config: &Config, report: &mut Report) {
     for export in config.exports.iter().filter(|export| export.directory().is_some()) {
         let dir = export.name();
         if let (Err(error), []) = (dir.read_dir(), export.mount_points.as_slice()) {
-            report.warn(export.line, format!("as things stand, {dir:?} cannot be served: {error}"));
+            let fate = if export.may_be_missing { "would be withheld" } else { "cannot be served" };
+            report.warn(export.line, format!("as things stand, {dir:?} {fate}: {error}"));
         }
         match state_dir::for_export(&dir, state_root) {
             Err(cause) if state_root.is_some() => report.mistake(export.line, cause),

@@ -3,6 +3,7 @@
 
 mod list;
 mod listing;
+pub(super) mod walk;
 
 use pacenfs_xdr::Words;
 use pacenfs_xdr::mount::{
@@ -13,9 +14,7 @@ use pacenfs_xdr::rpc::{AUTH_NONE, AUTH_SYS};
 
 use self::list::MountList;
 use super::nfs;
-use crate::export::{
-    Exports, Found, HandleBytes, MountPath, Refusal, Refused, Table, Undecided, Visitor,
-};
+use crate::export::{Exports, MountPath, Refusal, Refused, Undecided, Visitor};
 use crate::rpc::{
     self, Access, Description, Fault, Plan, Program, Request, Results, Subject, Topic,
 };
@@ -128,8 +127,10 @@ async fn mount(request: &Request<'_>, args: MountArgs<'_>, program: &Mount) -> R
         return Results::error(Status::NoEnt as u32, &());
     };
     let chosen = exports.ask_hook(&table, &path, request.client, request.claimed).await;
-    match find(request, chosen.as_ref().unwrap_or(&table), &path).await {
-        Ok(handle) => {
+    let visitor = Visitor { table: chosen.as_ref().unwrap_or(&table), ..request.visitor() };
+    match walk::find(visitor, &path).await {
+        Ok((grant, dir)) => {
+            let handle = grant.export.handle(dir);
             tracing::debug!(%client, %path, "mounted");
             // The hook's exports are in no list: their paths may be secrets.
             if chosen.is_none() {
@@ -155,25 +156,4 @@ async fn mount(request: &Request<'_>, args: MountArgs<'_>, program: &Mount) -> R
             Results::error(reason.mount_status() as u32, &())
         }
     }
-}
-
-async fn find(
-    request: &Request<'_>,
-    exports: &Table,
-    path: &MountPath,
-) -> Result<HandleBytes, Refused> {
-    let (mut grant, names) = exports.by_path(path, request.client, request.claimed).await?;
-    let visitor = Visitor { table: exports, ..request.visitor() };
-    let mut dir = grant.export.store.root();
-    for name in names {
-        if !grant.may_mount_through(dir).await? {
-            return Err(store::Error::AccessDenied.into());
-        }
-        let Found { file, entered } = visitor.step(&grant, dir, &store::Name::new(name)?).await?;
-        if !file.is_dir() {
-            return Err(store::Error::NotDirectory.into());
-        }
-        (grant, dir) = (entered.map_or(grant, |inner| *inner), file.id);
-    }
-    Ok(grant.export.handle(dir))
 }

@@ -42,6 +42,9 @@ pub(super) async fn plus(
     args: ReadDirPlusArgs<'_>,
 ) -> Outcome<Option<Attr>> {
     let dir = Object::open(request, args.dir).await?;
+    if !dir.grant.rule.readdir_plus {
+        return Err(dir.fail(Error::NotSupp));
+    }
     // Some clients leave this limit at zero.
     let info_limit = if args.dir_count == 0 { u32::MAX } else { args.dir_count };
     let mut page = Page::new(&dir, args.max_count.min(request.max_transfer), Some(info_limit));

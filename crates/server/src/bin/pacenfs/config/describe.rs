@@ -42,6 +42,9 @@ pub(crate) fn describe(config: &Config) -> String {
 }
 
 fn describe_export(export: &ExportConfig) -> Vec<String> {
+    if export.is_mistyped {
+        return vec![format!("{}: withheld until its mistake is mended", show(&export.name()))];
+    }
     let what = match &export.source {
         Source::Directory(_) => "a directory".into(),
         Source::Memory(size) => format!("up to {} in memory, lost at exit", format_size(*size)),
@@ -111,6 +114,7 @@ fn describe_options(options: &Options) -> Vec<String> {
         options.look_up_groups.then(|| "groups are looked up on the server".into()),
         options.owned_by_caller.then(|| "files appear to be the caller's".into()),
         (!options.acls).then(|| "ACLs cannot be read or set".into()),
+        (!options.readdir_plus).then(|| "no READDIRPLUS".into()),
         options.hide_mounts.then(|| "mounts inside it are hidden".into()),
         options.nohide.then(|| "shown in the export above it".into()),
         (options.weight.get() > 1).then(|| format!("weight {}", options.weight)),

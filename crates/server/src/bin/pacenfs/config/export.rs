@@ -21,6 +21,10 @@ pub(crate) struct ExportConfig {
     pub mount_as: Vec<PathBuf>,
     /// It is served only while each of these is a mount point.
     pub mount_points: Vec<PathBuf>,
+    /// A line of an exports file that is about it has a mistake, so its rules cannot be trusted.
+    pub is_mistyped: bool,
+    /// If its directory cannot be opened, the other exports are served all the same.
+    pub may_be_missing: bool,
     /// For all clients together.
     pub max_total_bytes_per_second: Option<NonZeroU64>,
     pub max_total_calls_per_second: Option<NonZeroU32>,
@@ -46,6 +50,8 @@ impl ExportConfig {
             source,
             mount_as,
             mount_points,
+            is_mistyped: false,
+            may_be_missing: false,
             max_total_bytes_per_second: None,
             max_total_calls_per_second: None,
             defaults: Options::default(),
@@ -115,7 +121,7 @@ impl ClientRule {
     pub fn to_library(&self) -> Vec<(Clients, Rule)> {
         let clients = match &self.hosts {
             Hosts::Local => vec![Clients::local()],
-            Hosts::Pattern(pattern) => vec![pattern.clone()],
+            Hosts::Pattern(clients) | Hosts::Netgroup(clients) => vec![clients.clone()],
             Hosts::Anyone => vec![Clients::anyone()],
             // Left out, it would pass its host on to a later rule.
             Hosts::Name(name, addresses) if addresses.is_empty() => {
@@ -146,6 +152,8 @@ pub(crate) struct Options {
     pub owned_by_caller: bool,
     #[default(true)]
     pub acls: bool,
+    #[default(true)]
+    pub readdir_plus: bool,
     pub hide_mounts: bool,
     pub nohide: bool,
     pub cross_mounts_like_linux: bool,
@@ -171,6 +179,7 @@ impl Options {
             .look_up_groups(self.look_up_groups)
             .owned_by_caller(self.owned_by_caller)
             .acls(self.acls)
+            .readdir_plus(self.readdir_plus)
             .hide_mounts(self.hide_mounts)
             .nohide(self.nohide)
             .cross_mounts_like_linux(self.cross_mounts_like_linux)

@@ -22,6 +22,8 @@ pub(crate) enum Hosts {
     /// Host names with wildcards.
     #[display("hosts named {_0}")]
     Pattern(Clients),
+    #[display("hosts in the netgroup {_0}")]
+    Netgroup(Clients),
     #[display("anyone")]
     Anyone,
 }
@@ -51,8 +53,10 @@ impl Hosts {
             |letter| is_in_name(letter) || is_wildcard(letter) || "!^".contains(letter);
         if text == "*" {
             Ok(Self::Anyone)
-        } else if text.starts_with('@') {
-            Err("netgroups are not supported; list the group's hosts or their network")
+        } else if let Some(name) = text.strip_prefix('@') {
+            let group = Some(name).filter(|name| name.chars().all(is_in_name));
+            let group = group.and_then(|name| Clients::netgroup(name).ok());
+            group.map(Self::Netgroup).ok_or("expected the name of a netgroup after the @")
         } else if text.starts_with("gss/") {
             Err("Kerberos is not supported, and serving without it would weaken security")
         } else if text.starts_with('[') && text.contains(':') {
@@ -76,7 +80,9 @@ impl Hosts {
                 .map(Self::Pattern)
                 .map_err(|_| "it has a doubled * or an unclosed [, or is too long")
         } else {
-            Err("expected an address, a network, a host name, a name with wildcards, or *")
+            Err(
+                "expected an address, a network, a host name, a name with wildcards, @netgroup or *",
+            )
         }
     }
 
@@ -86,7 +92,8 @@ impl Hosts {
             Self::Local | Self::Address(_) | Self::Name(..) => 0,
             Self::Network(_) => 1,
             Self::Pattern(_) => 2,
-            Self::Anyone => 3,
+            Self::Netgroup(_) => 3,
+            Self::Anyone => 4,
         }
     }
 
@@ -96,7 +103,7 @@ impl Hosts {
             Self::Address(address) => vec![IpNet::from(*address)],
             Self::Name(_, addresses) => addresses.iter().copied().map(IpNet::from).collect(),
             Self::Network(network) => vec![*network],
-            Self::Local | Self::Pattern(_) | Self::Anyone => Vec::new(),
+            Self::Local | Self::Pattern(_) | Self::Netgroup(_) | Self::Anyone => Vec::new(),
         }
     }
 

@@ -22,6 +22,7 @@ mod toml_file;
 pub(super) use self::bucket::BucketUrl;
 pub(super) use self::describe::describe;
 pub(super) use self::export::{ClientRule, ExportConfig, Ports, Source, resolve_existing};
+pub(super) use self::exports_file::further_folders;
 pub(super) use self::hosts::Hosts;
 pub(super) use self::loader::{Loader, Origin};
 pub(super) use self::model::{Config, Format};

@@ -9,7 +9,7 @@ use super::settings::{Given, Settings};
 
 const DEFAULT_PORT: u16 = 2049;
 
-/// A configuration without mistakes.
+/// A configuration that can be served, at least in part.
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
     pub format: Format,
@@ -17,6 +17,8 @@ pub(crate) struct Config {
     pub settings: Settings,
     /// Each has at least one rule.
     pub exports: Vec<ExportConfig>,
+    /// Part of an exports file could not be read, and there is no telling which export it was for.
+    pub has_gaps: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -19,7 +19,8 @@ pub(crate) fn check_nesting(config: &Config, exports: Vec<ExportConfig>) -> Resu
 pub(super) fn check(config: &Config, report: &mut Report) {
     // Without /proc, opening a directory says what is wrong.
     let mounts = MountTable::read().unwrap_or_default();
-    let exports: Vec<_> = config.exports.iter().filter(|it| it.directory().is_some()).collect();
+    let exports: Vec<_> =
+        config.exports.iter().filter(|it| it.directory().is_some() && !it.is_mistyped).collect();
     let read = |export: &&ExportConfig| {
         (export.name(), export.rules.iter().flat_map(ClientRule::to_library).collect::<Vec<_>>())
     };

@@ -3,16 +3,23 @@
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-/// A line of the file, counted from 1.
+/// A line of one of the files that a [`Report`] is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Line(pub usize);
+pub(crate) struct Line {
+    /// Zero for the file that was named.
+    pub file: usize,
+    /// Counted from 1. Zero stands for the whole file.
+    pub number: usize,
+}
 
-/// The mistakes and warnings of one reading. All are collected, so that one run shows them all.
+/// The findings of one reading. All are collected, so that one run shows them all.
 #[derive(Debug)]
 pub(crate) struct Report {
-    /// `None` when there is only the command line.
-    file: Option<PathBuf>,
+    /// Empty when there is only the command line.
+    files: Vec<PathBuf>,
     mistakes: Vec<Finding>,
+    /// Mistakes that leave the other exports to be served.
+    errors: Vec<Finding>,
     warnings: Vec<Finding>,
 }
 
@@ -20,7 +27,38 @@ type Finding = (Option<Line>, String);
 
 impl Report {
     pub fn new(file: Option<&Path>) -> Self {
-        Self { file: file.map(Path::to_path_buf), mistakes: Vec::new(), warnings: Vec::new() }
+        let (mistakes, errors, warnings) = Default::default();
+        Self {
+            files: file.map(Path::to_path_buf).into_iter().collect(),
+            mistakes,
+            errors,
+            warnings,
+        }
+    }
+
+    /// Covers one more file, and returns the line that stands for all of it.
+    pub fn add_file(&mut self, file: &Path) -> Line {
+        self.files.push(file.into());
+        Line { file: self.files.len() - 1, number: 0 }
+    }
+
+    /// Records something that keeps one export from being served.
+    pub fn error(&mut self, line: impl Into<Option<Line>>, cause: impl Display) {
+        self.errors.push((line.into(), one_line(cause)));
+    }
+
+    /// Runs `read`, whose mistakes count only as errors. Returns whether it found any.
+    pub fn confine(&mut self, read: impl FnOnce(&mut Self)) -> bool {
+        let before = self.mistakes.len();
+        read(self);
+        let has_failed = self.mistakes.len() > before;
+        self.errors.extend(self.mistakes.drain(before..));
+        has_failed
+    }
+
+    /// Makes mistakes of the errors.
+    pub fn escalate(&mut self) {
+        self.mistakes.append(&mut self.errors);
     }
 
     /// Records something that keeps the file from being used.
@@ -55,17 +93,34 @@ impl Report {
     }
 
     /// In the same form.
+    pub fn errors(&self) -> Vec<String> {
+        self.locate(&self.errors)
+    }
+
+    /// In the same form.
     pub fn warnings(&self) -> Vec<String> {
         self.locate(&self.warnings)
+    }
+
+    /// Such as " on line 3", for a finding on the line `from`.
+    pub fn refer_to(&self, line: Option<Line>, from: Option<Line>) -> String {
+        let Some(Line { file, number }) = line else { return String::new() };
+        match self.files.get(file).filter(|_| from.is_some_and(|from| from.file != file)) {
+            Some(file) => format!(" on line {number} of {}", file.display()),
+            None => format!(" on line {number}"),
+        }
     }
 
     fn locate(&self, findings: &[Finding]) -> Vec<String> {
         let mut findings = findings.to_vec();
         findings.sort_by_key(|&(line, _)| line);
-        let show = |(line, cause)| match (&self.file, line) {
-            (Some(file), Some(Line(line))) => format!("{}:{line}: {cause}", file.display()),
-            (Some(file), None) => format!("{}: {cause}", file.display()),
-            (None, _) => cause,
+        let show = |(line, cause): Finding| {
+            let Line { file, number } = line.unwrap_or(Line { file: 0, number: 0 });
+            match (self.files.get(file).map(|file| one_line(file.display())), number) {
+                (Some(file), 0) => format!("{file}: {cause}"),
+                (Some(file), _) => format!("{file}:{number}: {cause}"),
+                (None, _) => cause,
+            }
         };
         findings.into_iter().map(show).collect()
     }

@@ -7,12 +7,15 @@ use rustix::process::geteuid;
 
 use super::export::ExportConfig;
 use super::model::Config;
-use super::report::{Line, Report};
+use super::report::Report;
 
 /// RFC 1813, section 5.1.4.
 const MAX_MOUNT_PATH_LEN: usize = 1024;
 
 pub(super) fn review(config: &Config, report: &mut Report) {
+    if config.exports.iter().all(|export| export.is_mistyped) {
+        report.escalate();
+    }
     if config.exports.is_empty() && !report.has_mistakes() {
         report.mistake(None, "nothing is exported");
     }
@@ -20,16 +23,12 @@ pub(super) fn review(config: &Config, report: &mut Report) {
         report.mistake(config.given.line_of(error.name), error);
     }
     check_paths(&config.exports, report);
-    for export in &config.exports {
+    for export in config.exports.iter().filter(|export| !export.is_mistyped) {
         warn_of_unreachable_rules(export, report);
     }
     for rule in config.rules().filter(|rule| rule.options.owned_by_caller && geteuid().is_root()) {
         report.warn(rule.line, "`owned_by_caller` has no effect on a server that root runs");
     }
-}
-
-fn on_line(line: Option<Line>) -> String {
-    line.map(|Line(line)| format!(" on line {line}")).unwrap_or_default()
 }
 
 fn check_paths(exports: &[ExportConfig], report: &mut Report) {
@@ -47,8 +46,10 @@ fn check_paths(exports: &[ExportConfig], report: &mut Report) {
                     format!("clients cannot mount a path of over {MAX_MOUNT_PATH_LEN} bytes");
                 report.mistake(export.line, cause);
             } else if let Some(earlier) = earlier {
-                let cause =
-                    format!("{path:?} is exported already{}", on_line(exports[earlier].line));
+                let cause = format!(
+                    "{path:?} is exported already{}",
+                    report.refer_to(exports[earlier].line, export.line)
+                );
                 report.mistake(export.line, cause);
             }
         }
@@ -59,7 +60,8 @@ fn warn_of_unreachable_rules(export: &ExportConfig, report: &mut Report) {
     for (index, rule) in export.rules.iter().enumerate() {
         let first = export.rules[..index].iter().find(|earlier| earlier.hosts.covers(&rule.hosts));
         if let Some(first) = first.filter(|first| first.options != rule.options) {
-            let (hosts, wider, place) = (&rule.hosts, &first.hosts, on_line(first.line));
+            let (hosts, wider, place) =
+                (&rule.hosts, &first.hosts, report.refer_to(first.line, rule.line));
             let cause = format!("the one for {wider}{place} matches first");
             report.warn(rule.line, format!("the rule for {hosts} never applies: {cause}"));
         }

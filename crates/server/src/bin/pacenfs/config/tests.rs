@@ -19,7 +19,7 @@ fn resolver(name: &str) -> io::Result<Vec<IpAddr>> {
     }
 }
 
-fn read_with(bytes: &[u8], flags: &[&str]) -> (Option<Config>, Report) {
+pub(super) fn read_with(bytes: &[u8], flags: &[&str]) -> (Option<Config>, Report) {
     let command = Overrides::augment_args(Command::new("test").no_binary_name(true));
     let overrides = Overrides::from_arg_matches(&command.get_matches_from(flags)).unwrap();
     let file = Path::new("/nowhere/f");
@@ -34,7 +34,7 @@ fn read_with(bytes: &[u8], flags: &[&str]) -> (Option<Config>, Report) {
 #[track_caller]
 fn valid_with(text: impl AsRef<[u8]>, flags: &[&str]) -> Config {
     let (config, report) = read_with(text.as_ref(), flags);
-    assert_eq!(report.mistakes(), [""; 0]);
+    assert_eq!([report.mistakes(), report.errors()].concat(), [""; 0]);
     config.unwrap()
 }
 
@@ -44,7 +44,8 @@ pub(super) fn valid(text: &str) -> Config {
 }
 
 pub(super) fn mistakes(text: &str) -> Vec<String> {
-    read_with(text.as_bytes(), &[]).1.mistakes()
+    let report = read_with(text.as_bytes(), &[]).1;
+    [report.mistakes(), report.errors()].concat()
 }
 
 #[track_caller]

@@ -6,12 +6,19 @@ use std::path::Path;
 
 use pacenfs::{Advertised, Squash};
 
-use crate::config::{Config, ExportConfig, Format, Hosts, Ports};
+use super::stores::Opened;
+use crate::config::{Config, Format, Hosts, Ports};
 
-pub(super) fn print(config: &Config, address: SocketAddr, found: Advertised) {
-    let paths: Vec<_> = config.exports.iter().map(ExportConfig::name).collect();
+pub(super) fn print(config: &Config, opened: &[Opened], address: SocketAddr, found: Advertised) {
+    let (withheld, served): (Vec<_>, Vec<_>) = opened.iter().partition(|one| one.is_faulty());
+    let paths: Vec<_> = served.iter().chain(&withheld).map(|one| one.config.name()).collect();
     let names: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
-    let mut text = format!("Serving {} on {address} (TCP and UDP)\n", names.join(", "));
+    let (served, withheld) = names.split_at(served.len());
+    let served = if served.is_empty() { "nothing yet".into() } else { served.join(", ") };
+    let mut text = format!("Serving {served} on {address} (TCP and UDP)\n");
+    if !withheld.is_empty() {
+        text += &format!("Withheld for the errors in the log: {}\n", withheld.join(", "));
+    }
     if config.listens_for_its_clients() {
         text +=
             "That is every address, since the file names other machines; --listen chooses one.\n";

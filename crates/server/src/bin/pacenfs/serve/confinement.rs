@@ -10,7 +10,10 @@ use pacenfs_os::fs::{Access, PathFd};
 use pacenfs_os::landlock::{self, Right};
 
 use super::state_dir;
-use crate::config::{ClientRule, Config, ExportConfig, Hosts, Report, Settings, resolve_existing};
+use crate::config::{
+    ClientRule, Config, ExportConfig, Format, Hosts, Report, Settings, further_folders,
+    resolve_existing,
+};
 use crate::failure::Failure;
 
 /// Its own descriptors, mounts and sockets, how many cores it may use, and which boot this is.
@@ -59,6 +62,8 @@ fn needs(config: &Config, file: Option<&Path>) -> Vec<(PathBuf, Right)> {
     let mut needs: Vec<_> = exports.chain(state).map(|dir| (dir, Right::Change)).collect();
     let mut read = Vec::from(OWN_PROCESS.map(PathBuf::from));
     read.extend(file.into_iter().flat_map(config_folders));
+    let further = file.filter(|_| config.format == Format::Exports).map(further_folders);
+    needs.extend(further.into_iter().flatten().map(|dir| (dir, Right::ReadAndList)));
     if config.exports.iter().any(asks_name_services) {
         read.extend(NAME_SERVICES.map(PathBuf::from));
         read.extend(true_folder(Path::new("/etc/resolv.conf")));
@@ -107,7 +112,7 @@ fn asks_name_services(export: &ExportConfig) -> bool {
         let has_accounts = rustix::process::geteuid().is_root()
             && rule.to_library().iter().any(|(clients, rule)| rule.tells_accounts_apart(clients));
         let has_groups = rule.options.look_up_groups || has_accounts;
-        has_name || matches!(rule.hosts, Hosts::Pattern(_)) || has_groups
+        has_name || matches!(rule.hosts, Hosts::Pattern(_) | Hosts::Netgroup(_)) || has_groups
     };
     export.is_bucket() || export.rules.iter().any(asks)
 }

@@ -213,7 +213,7 @@ async fn serve_until_signal(
             };
             address = server.local_addr();
             watchdog.has_started(server.progress());
-            announce::print(&config, address, server.advertised());
+            announce::print(&config, &reloader.opened, address, server.advertised());
             metrics.announce();
             systemd::ready(&format!("Serving on {address}"));
             Some(server)

@@ -17,7 +17,7 @@ use tokio::signal::unix::Signal;
 use super::buckets::Buckets;
 use super::stores::{self, Opened};
 use super::{confinement, links};
-use crate::config::{Config, Loader, Report};
+use crate::config::{Config, ExportConfig, Loader, Report};
 use crate::systemd;
 
 /// How long after a change the paths are checked, and how often where they cannot be watched.
@@ -143,7 +143,8 @@ impl Reloader {
         let served = self.shared.served.lock().clone();
         self.opened = served;
         let mut report = Report::new(Some(&file));
-        if let Some(config) = self.loader.load(&mut report) {
+        if let Some(mut config) = self.loader.load(&mut report) {
+            self.keep_what_is_mistyped(&mut config, &mut report);
             self.warn_of_what_stays(&config, address, &mut report);
             confinement::check_reload(&config, &self.at_start, &mut report);
             let settings = &self.at_start.settings;
@@ -165,6 +166,7 @@ impl Reloader {
             return;
         }
         if report.has_mistakes() {
+            report.escalate();
             report.mistakes().iter().for_each(|mistake| tracing::error!("{mistake}"));
             tracing::error!(
                 "did not reload {}; the old configuration stays in force",
@@ -184,6 +186,21 @@ impl Reloader {
             stores::with_present_roles(&self.opened, &self.buckets, &self.at_start.settings);
         if let Err(cause) = self.serve(exports, opened) {
             tracing::error!("cannot serve a bucket in its new role: {cause}");
+        }
+    }
+
+    /// A slip must not make the mounts of an export go stale.
+    fn keep_what_is_mistyped(&self, config: &mut Config, report: &mut Report) {
+        if config.has_gaps {
+            report.escalate();
+        }
+        for export in config.exports.iter_mut().filter(|export| export.is_mistyped) {
+            let name = export.name();
+            let mut served = self.opened.iter().map(|one| &one.config);
+            if let Some(old) = served.find(|old| !old.is_mistyped && old.name() == name) {
+                report.error(export.line, format!("{name:?} keeps its old rules"));
+                *export = ExportConfig { line: export.line, ..old.clone() };
+            }
         }
     }
 
@@ -231,6 +248,8 @@ impl Reloader {
         self.serve(exports, opened).map_err(|error| format!("cannot serve {name:?}: {error}"))?;
         if self.opened[index].is_withheld() {
             log_withheld(&self.opened[index..=index]);
+        } else if old.is_faulty() {
+            tracing::info!("serving {name:?}, now that it is there");
         } else if old.is_withheld() {
             tracing::info!("serving {name:?}, now that it is mounted");
         } else {
@@ -290,12 +309,20 @@ async fn wait_for_displaced(opened: &[Opened]) -> Option<Vec<usize>> {
 
 pub(super) fn log_warnings(report: &Report, opened: &[Opened]) {
     report.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+    report.errors().iter().for_each(|error| tracing::error!("{error}"));
     log_withheld(opened);
 }
 
 fn log_withheld(opened: &[Opened]) {
-    for Opened { config, .. } in opened.iter().filter(|one| one.is_withheld()) {
-        let points: Vec<_> = config.mount_points.iter().map(|point| format!("{point:?}")).collect();
-        tracing::warn!("not serving {:?} until {} is mounted", config.name(), points.join(" and "));
+    for one in opened.iter().filter(|one| one.is_withheld()) {
+        let (config, name) = (&one.config, one.config.name());
+        if config.is_mistyped {
+            tracing::error!("not serving {name:?} until its line is mended and the file reloaded");
+        } else if one.is_faulty() {
+            tracing::error!("not serving {name:?} until it can be opened");
+        } else {
+            let points = Vec::from_iter(config.mount_points.iter().map(|it| format!("{it:?}")));
+            tracing::warn!("not serving {name:?} until {} is mounted", points.join(" and "));
+        }
     }
 }

@@ -51,7 +51,7 @@ enum Identity {
         size: u64,
     },
     Bucket(BucketUrl),
-    /// It waits for a mount. Its store is an empty stand-in that no one is let into.
+    /// It waits for a mount, its directory or a mended line. Its store is an empty stand-in that no one is let into.
     Withheld,
 }
 
@@ -67,7 +67,11 @@ pub(super) fn open_all(
     let mut open = |export: &ExportConfig, report: &mut Report| match &export.source {
         Source::Memory(size) => Some(Opened::memory(export, *size, &mut unclaimed, report)),
         Source::Directory(dir) => {
-            report.accept(export.line, Opened::directory(export, dir, settings, old, |_| Ok(())))
+            let opened = Opened::directory(export, dir, settings, old, |_| Ok(()));
+            let opened = opened.or_else(|cause| Opened::missing(export, dir, settings, cause));
+            let opened = report.accept(export.line, opened)?;
+            opened.failure.iter().for_each(|cause| report.error(export.line, cause));
+            Some(opened)
         }
         Source::Bucket(_) if report.has_mistakes() => None,
         Source::Bucket(url) => {
@@ -133,6 +137,20 @@ impl Opened {
         Self { state_dir, ..Self::new(config, Identity::Withheld, store) }
     }
 
+    /// Stands in for a directory that failed for `cause`, if that need not stop the others.
+    fn missing(
+        config: &ExportConfig,
+        dir: &Path,
+        settings: &Settings,
+        cause: String,
+    ) -> Result<Self, String> {
+        if !config.may_be_missing || PathFd::directory(dir).is_ok() {
+            return Err(cause);
+        }
+        let state_dir = state_dir::for_export(&config.name(), settings.state_dir.as_deref())?;
+        Ok(Self { failure: Some(cause), ..Self::withheld(config, Some(state_dir)) })
+    }
+
     pub fn to_withheld(&self) -> Self {
         let withheld = Self::withheld(&self.config, self.state_dir.clone());
         Self { paths: self.paths.clone(), approved: self.approved.clone(), ..withheld }
@@ -188,7 +206,8 @@ impl Opened {
         let cannot_serve = |error| explain(dir, &error);
         let path = resolve_existing(dir);
         let state_dir = state_dir::for_export(&path, settings.state_dir.as_deref());
-        let Some((file, identity)) = pin(path, &config.mount_points).map_err(cannot_serve)? else {
+        let pinned = if config.is_mistyped { Ok(None) } else { pin(path, &config.mount_points) };
+        let Some((file, identity)) = pinned.map_err(cannot_serve)? else {
             return state_dir.map(|dir| Self::withheld(config, Some(dir)));
         };
         let store = match old.iter().find(|old| old.identity == identity) {
@@ -227,7 +246,11 @@ impl Opened {
     /// A test for whether to [`reopen`](Self::reopen) it, which may wait for the disk.
     pub fn is_displaced(&self) -> impl Fn() -> bool + Send + use<> {
         let (origin, has_failed) = (self.origin(), self.failure.is_some());
-        move || origin.as_ref().map_or(has_failed, Origin::is_displaced)
+        let dir = self.config.directory().map(Path::to_owned);
+        move || match &origin {
+            Some(origin) => origin.is_displaced(),
+            None => has_failed && dir.as_deref().is_some_and(Path::is_dir),
+        }
     }
 
     fn origin(&self) -> Option<Origin> {
@@ -237,6 +260,12 @@ impl Opened {
 
     pub fn is_withheld(&self) -> bool {
         self.identity == Identity::Withheld
+    }
+
+    /// Whether it is withheld for an error, and does not merely wait for its disk.
+    pub fn is_faulty(&self) -> bool {
+        let ExportConfig { is_mistyped, may_be_missing, ref mount_points, .. } = self.config;
+        self.is_withheld() && (is_mistyped || may_be_missing && mount_points.is_empty())
     }
 
     pub fn has_same_store(&self, other: &Self) -> bool {
@@ -259,7 +288,9 @@ impl Opened {
         {
             export = export.act_as(Caller::new(geteuid().as_raw(), getegid().as_raw()));
         }
-        if self.is_withheld() {
+        if self.is_faulty() {
+            export = export.closed();
+        } else if self.is_withheld() {
             export = export.withheld();
         }
         let is_directory = self.config.directory().is_some();

@@ -1,5 +1,7 @@
 //! Reads the format of `/etc/exports`, with the meaning that exports(5) gives it.
 
+mod files;
+mod nfs_conf;
 pub(super) mod options;
 #[cfg(test)]
 mod tests;
@@ -8,32 +10,96 @@ mod words;
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+pub(crate) use self::files::further_folders;
 use self::options::InForce;
-use self::words::Word;
+use self::words::{Entry, Word};
 use super::export::{ClientRule, ExportConfig, Source, is_plain, resolve_existing};
 use super::hosts::Hosts;
 use super::report::{Line, Report};
 
-/// The entries that name one directory make one export.
-pub(super) fn parse(text: &str, report: &mut Report) -> Vec<ExportConfig> {
-    let (mut all, mut positions) = (Vec::new(), HashMap::new());
-    for entry in words::entries(text, report) {
-        let [first, rest @ ..] = entry.as_slice() else { continue };
-        let Some(dir) = report.accept(first.line, directory(first)) else { continue };
-        let at = *positions.entry(resolve_existing(dir)).or_insert_with(|| {
-            let export = ExportConfig::new(Some(first.line), Source::Directory(dir.into()));
-            all.push(ExportConfig { defaults: InForce::default().options(), ..export });
+#[derive(Default)]
+pub(super) struct Parsed {
+    pub exports: Vec<ExportConfig>,
+    /// Something could not be read, and there is no telling which export it was for.
+    pub has_gaps: bool,
+}
+
+/// Reads `text`, which `file` holds, and the files that go with it. The entries that name one
+/// directory make one export, and a mistake in them counts against that export alone.
+pub(super) fn parse(text: &str, file: &Path, report: &mut Report) -> Parsed {
+    let (mut parsed, mut positions) = (Parsed::default(), HashMap::new());
+    let [exports_folder, settings_folder] = further_folders(file);
+    parsed.read(text, 0, &mut positions, report);
+    let mut further = Vec::new();
+    parsed.has_gaps |=
+        report.confine(|report| further = files::read_all(&exports_folder, "exports", report));
+    for (whole, text) in further {
+        parsed.read(&text, whole.file, &mut positions, report);
+    }
+    let look_up_groups = nfs_conf::manages_gids(&settings_folder, report);
+    for export in &mut parsed.exports {
+        export.rules.sort_by_key(|rule| rule.hosts.precedence());
+        export.defaults.look_up_groups = look_up_groups;
+        export.rules.iter_mut().for_each(|rule| rule.options.look_up_groups = look_up_groups);
+    }
+    parsed
+}
+
+impl Parsed {
+    fn read(
+        &mut self,
+        text: &str,
+        file: usize,
+        positions: &mut HashMap<PathBuf, usize>,
+        report: &mut Report,
+    ) {
+        let mut above = None;
+        for Entry { words, faults } in words::entries(text, file) {
+            let mut at = None;
+            let is_mistyped = report.confine(|report| {
+                faults.iter().for_each(|(line, cause)| report.mistake(*line, cause));
+                let [first, rest @ ..] = words.as_slice() else { return };
+                match directory(first) {
+                    Ok(dir) => {
+                        let position = *at.insert(self.position(dir, first.line, positions));
+                        if faults.is_empty() {
+                            self.exports[position].read_clients(first.line, rest, report);
+                        }
+                    }
+                    Err(cause) if faults.is_empty() => {
+                        report.mistake(first.line, cause);
+                        // A client whose line above lacks its backslash.
+                        at = above.filter(|_| first.bytes.contains(&b'('));
+                    }
+                    Err(_) => {}
+                }
+            });
+            match at {
+                Some(at) => self.exports[at].is_mistyped |= is_mistyped,
+                None => self.has_gaps |= is_mistyped,
+            }
+            above = at;
+        }
+    }
+
+    /// Where the export of `dir` is, which is added if it is new.
+    fn position(&mut self, dir: &Path, line: Line, known: &mut HashMap<PathBuf, usize>) -> usize {
+        let all = &mut self.exports;
+        let at = *known.entry(resolve_existing(dir)).or_insert_with(|| {
+            all.push(ExportConfig {
+                defaults: InForce::default().options(),
+                may_be_missing: true,
+                ..ExportConfig::new(Some(line), Source::Directory(dir.into()))
+            });
             all.len() - 1
         });
         if all[at].directory() != Some(dir) && is_plain(dir) {
             all[at].mount_as.push(dir.into());
         }
-        all[at].read_clients(first.line, rest, report);
-        all[at].rules.sort_by_key(|rule| rule.hosts.precedence());
+        at
     }
-    all
 }
 
 fn directory(word: &Word) -> Result<&Path, String> {
@@ -103,17 +169,5 @@ impl ExportConfig {
                 self.mount_points.push(path.clone());
             }
         }
-    }
-}
-
-/// exportfs also reads `/etc/exports.d/*.exports`.
-pub(super) fn warn_of_further_files(file: &Path, report: &mut Report) {
-    let folder = file.with_added_extension("d");
-    let mut entries = folder.read_dir().into_iter().flatten().flatten();
-    if entries.any(|entry| entry.path().extension().is_some_and(|end| end == "exports")) {
-        report.warn(
-            None,
-            format!("the files in {folder:?} are not read; add their lines to this one"),
-        );
     }
 }

@@ -12,17 +12,14 @@ pub(in crate::config) const HONOURED: &[&str] = &[
     "ro", "rw", "sync", "async", "secure", "insecure", "root_squash", "no_root_squash",
     "all_squash", "no_all_squash", "anonuid", "anongid", "mountpoint", "mp", "sec", "xprtsec",
     "crossmnt", "nocrossmnt", "nohide", "hide", "sign_fh", "no_pnfs", "secure_locks", "auth_nlm",
-    "acl", "no_acl",
+    "acl", "no_acl", "nordirplus", "subtree_check", "no_subtree_check", "wdelay", "no_wdelay",
+    "fsid",
 ];
 
 /// Those whose absence lets no one do more, with the reason that they have no effect.
 pub(in crate::config) const HARMLESS: &[(&[&str], &str)] = &[
-    (&["subtree_check", "no_subtree_check"], "a handle never leads out of its export"),
-    (&["wdelay", "no_wdelay"], "writes that wait are gathered, and none is made to wait"),
-    (&["fsid"], "handles last without it, and NFSv3 has no root export"),
     (&["insecure_locks", "no_auth_nlm"], "it is for clients that lock without credentials"),
-    (&["nordirplus"], "READDIRPLUS is always offered"),
-    (&["pnfs", "refer", "replicas", "security_label"], "it is for NFSv4"),
+    (&["pnfs", "refer", "replicas", "fsloc", "security_label"], "it is for NFSv4"),
     (&["reexport"], "it is for the kernel's server"),
 ];
 
@@ -98,6 +95,11 @@ impl InForce {
             ("crossmnt" | "nocrossmnt", None) => self.options.hide_mounts = name != "crossmnt",
             ("acl" | "no_acl", None) => self.options.acls = name == "acl",
             ("hide" | "nohide", None) => self.options.nohide = name == "nohide",
+            ("nordirplus", None) => self.options.readdir_plus = false,
+            // No handle leads out of its export, handles last by themselves, and writes are
+            // gathered without being made to wait.
+            ("subtree_check" | "no_subtree_check" | "wdelay" | "no_wdelay", None)
+            | ("fsid", Some(_)) => {}
             ("sign_fh" | "no_pnfs" | "secure_locks" | "auth_nlm", None) => {}
             ("sec", Some(flavors)) => return check_flavors(option, flavors),
             ("xprtsec", Some(policies)) => return check_policies(option, policies),

@@ -2,7 +2,7 @@ use crate::config::export::{Options, Ports};
 use pacenfs::Squash;
 
 use super::*;
-use crate::config::tests::{assert_one, clients, mistakes, valid, warnings};
+use crate::config::tests::{assert_one, clients, mistakes, read_with, valid, warnings};
 
 /// The options of each client of `/x`.
 fn options(clients: &str) -> Vec<Options> {
@@ -57,7 +57,7 @@ fn paths_may_be_quoted_or_escaped() {
 #[test]
 fn clients_are_ordered_by_kind_and_then_as_written() {
     let config = valid(
-        "/x * *.b.example 10.1.2.3/255.255.0.0 2001:db8::/32\n/y *\n\
+        "/x * @staff *.b.example 10.1.2.3/255.255.0.0 2001:db8::/32\n/y *\n\
          /x/ h[^0-4]? ::ffff:10.2.0.0/112 2001:db8::1 nas",
     );
     let expected = [
@@ -68,6 +68,7 @@ fn clients_are_ordered_by_kind_and_then_as_written() {
         "10.2.0.0/16",
         "hosts named *.b.example",
         "hosts named h[!0-4]?",
+        "hosts in the netgroup @staff",
         "anyone",
     ];
     assert_eq!(clients(&config), expected);
@@ -100,7 +101,6 @@ fn what_would_weaken_security_if_ignored_is_refused_by_name() {
     assert_one(mistakes("/x -sec=krb5p nas"), 1, "`sec=krb5p` is refused");
     assert_one(mistakes("/x *(squash_uids=0-99)"), 1, "`squash_uids` is refused");
     assert_one(mistakes("/x *(noaccess)"), 1, "unknown option `noaccess`");
-    assert_one(mistakes("/x @staff(rw)"), 1, "\"@staff\": netgroups");
     assert_one(mistakes("/x gss/krb5(rw)"), 1, "Kerberos");
 }
 
@@ -115,10 +115,11 @@ fn what_only_kerberos_callers_may_do_is_not_given_to_others() {
 
 #[test]
 fn a_harmless_option_is_warned_of_once() {
-    for option in ["no_subtree_check", "subtree_check", "fsid=0", "no_wdelay", "refer=/a@b"] {
+    for option in ["insecure_locks", "fsloc=stub", "refer=/a@b"] {
         assert_one(warnings(&format!("/x *({option})\n/y *({option})")), 1, "has no effect");
     }
     assert_eq!(warnings("/x *(sec=sys,crossmnt,nohide,hide,xprtsec=none)"), [""; 0]);
+    assert_eq!(warnings("/x *(no_subtree_check,subtree_check,fsid=0,wdelay,no_wdelay)"), [""; 0]);
 }
 
 #[test]
@@ -146,6 +147,7 @@ fn a_mistake_has_its_line_and_cause() {
         ("/x 192.168.1.*", "write a network"),
         ("/x [::1]", "without brackets"),
         ("/x host[0-9", "unclosed"),
+        ("/x @(rw)", "name of a netgroup"),
     ];
     for (entry, cause) in cases {
         assert_one(mistakes(&format!("# one\n/y \\\n *\n{entry}\n/z *")), 4, cause);
@@ -171,4 +173,25 @@ fn mounts_are_hidden_unless_the_last_word_on_it_is_crossmnt_or_nohide() {
         ["nas(nocrossmnt,crossmnt)", "nas(nohide)"].map(mounts),
         [(false, false), (true, true)]
     );
+}
+
+#[test]
+fn a_mistake_counts_against_the_export_that_it_is_about() {
+    for (entry, expected, has_gaps) in [
+        ("/x *(r)", &["/x"][..], false),
+        ("/x nas\n/x/ 10.1", &["/x"], false),
+        ("/x \\\n \"nas", &["/x"], false),
+        ("/x\u{a0}nas", &["/x"], false),
+        ("\"/x y\" \"nas", &["/x y"], false),
+        ("  nas(ro)", &["/above"], false),
+        ("x nas(ro)", &[], true),
+        ("\"/x y nas", &[], true),
+    ] {
+        let (config, report) = read_with(format!("/above *\n{entry}\n/below *").as_bytes(), &[]);
+        let config = config.unwrap();
+        let mistyped = config.exports.iter().filter(|export| export.is_mistyped);
+        let mistyped = Vec::from_iter(mistyped.map(|export| export.name().display().to_string()));
+        assert_eq!(mistyped, expected, "{entry}");
+        assert_eq!((config.has_gaps, report.errors().len()), (has_gaps, 1), "{entry}");
+    }
 }

@@ -2,7 +2,7 @@
 
 use pacenfs_os::mounts::unescape;
 
-use crate::config::report::{Line, Report};
+use crate::config::report::Line;
 use crate::config::text;
 
 /// With its quotes removed and its escapes decoded, so not always UTF-8.
@@ -11,29 +11,35 @@ pub(super) struct Word {
     pub bytes: Vec<u8>,
 }
 
-/// The words of each entry. One with a line that cannot be split is reported and left out.
-pub(super) fn entries(text: &str, report: &mut Report) -> Vec<Vec<Word>> {
-    let (mut entries, mut entry, mut is_whole) = (Vec::new(), Vec::new(), true);
+#[derive(Default)]
+pub(super) struct Entry {
+    pub words: Vec<Word>,
+    /// The lines that cannot be split. Of each, `words` has only a guess at the first.
+    pub faults: Vec<(Line, String)>,
+}
+
+pub(super) fn entries(text: &str, file: usize) -> Vec<Entry> {
+    let (mut entries, mut entry) = (Vec::new(), Entry::default());
     // The empty line at the end closes an entry that the last line continues.
     for (index, text) in text.lines().chain([""]).enumerate() {
-        let line = Line(index + 1);
-        let continues = match report.accept(line, split(text)) {
-            Some((words, continues)) => {
-                entry.extend(words.into_iter().map(|bytes| Word { line, bytes }));
-                continues
-            }
-            None => {
-                is_whole = false;
-                text.ends_with('\\')
-            }
-        };
-        if !continues {
-            let words = std::mem::take(&mut entry);
-            entries.extend((is_whole && !words.is_empty()).then_some(words));
-            is_whole = true;
+        let line = Line { file, number: index + 1 };
+        let (words, continues) = split(text).unwrap_or_else(|cause| {
+            entry.faults.push((line, cause));
+            (Vec::from_iter(first_word(text)), text.ends_with('\\'))
+        });
+        entry.words.extend(words.into_iter().map(|bytes| Word { line, bytes }));
+        if !continues && (!entry.words.is_empty() || !entry.faults.is_empty()) {
+            entries.push(std::mem::take(&mut entry));
         }
     }
     entries
+}
+
+/// The first word of a line that cannot be split, unless the fault is in that word.
+fn first_word(line: &str) -> Option<Vec<u8>> {
+    let line = line.replace(char::is_whitespace, " ");
+    let line = line.trim_start();
+    split(&line[..word_len(line).ok()?]).ok()?.0.pop()
 }
 
 /// The words of a line, and whether the next line continues it.

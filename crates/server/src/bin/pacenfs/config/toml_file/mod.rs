@@ -53,7 +53,9 @@ pub(super) fn parse(text: &str, folder: &Path, report: &mut Report) -> (Given, V
         Ok(entries) => entries,
         Err(error) => {
             let line = error.span().map(|span| document.line_at(span.start));
-            let quoted = line.and_then(|Line(line)| text.lines().nth(line - 1)).unwrap_or_default();
+            let quoted = line
+                .and_then(|Line { number, .. }| text.lines().nth(number - 1))
+                .unwrap_or_default();
             let look_alike = quoted.chars().find_map(super::text::look_alike);
             let hint = look_alike.map(|cause| format!(" ({cause})")).unwrap_or_default();
             report.mistake(line, format!("bad TOML in {quoted:?}: {}{hint}", error.message()));

@@ -18,7 +18,8 @@ pub(super) struct Document<'a> {
 
 impl Document<'_> {
     pub fn line_at(&self, offset: usize) -> Line {
-        Line(1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count())
+        let before = self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+        Line { file: 0, number: 1 + before }
     }
 }
 

@@ -33,6 +33,7 @@ fn a_rule_has_its_exports_options_except_those_it_sets() {
         owned_by_caller: true,
         hide_mounts: true,
         acls: false,
+        readdir_plus: true,
         nohide: false,
         cross_mounts_like_linux: false,
         weight: NonZeroU32::new(16).unwrap(),
