@@ -1,7 +1,7 @@
 //! The decoders of every procedure's arguments and results.
 
 use pacenfs_xdr::rpc::{Arguments, Target};
-use pacenfs_xdr::{Decode, Encode, Reader, acl, mount, nfs, nlm, nsm, portmap, rpcbind};
+use pacenfs_xdr::{Decode, Encode, Reader, acl, mount, nfs, nlm, nsm, portmap, rpcbind, rquota};
 
 use crate::within_memory;
 
@@ -66,6 +66,10 @@ pub const ALL: &[Procedure] = procedures![
     nfs::PathConfArgs<'_>, nfs::CommitArgs<'_>,
 
     acl::NullArgs, acl::GetAclArgs<'_>, acl::SetAclArgs<'_>,
+
+    rquota::NullArgs, rquota::GetQuotaArgs<'_>, rquota::GetActiveQuotaArgs<'_>,
+    rquota::extended::NullArgs, rquota::extended::GetQuotaArgs<'_>,
+    rquota::extended::GetActiveQuotaArgs<'_>,
 
     mount::NullArgs, mount::MountArgs<'_>, mount::DumpArgs, mount::UnmountArgs<'_>,
     mount::UnmountAllArgs, mount::ExportArgs,

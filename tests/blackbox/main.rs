@@ -50,6 +50,7 @@ mod other_clients;
 mod pacing;
 mod permissions;
 mod portmap;
+mod quotas;
 mod records;
 mod replaced;
 mod resends;

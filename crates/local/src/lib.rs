@@ -36,6 +36,7 @@ mod name_locks;
 mod node;
 mod pool;
 mod query;
+mod quota;
 mod reached;
 mod recording;
 mod rights;
@@ -64,8 +65,8 @@ use std::sync::Arc;
 pub use config::{LocalConfig, RangeSync};
 use pacenfs_store::{
     Acl, AclKind, Attributes, ByteRange, Bytes, Caller, Capabilities, Change, DirPage, FileId,
-    FileLocks, Listing, LockKind, Name, NewFile, PendingChange, Permissions, Result, SetAttributes,
-    Space, Stability, Store, View, Written, async_trait,
+    FileLocks, Listing, LockKind, Name, NewFile, PendingChange, Permissions, Quota, QuotaOwner,
+    Result, SetAttributes, Space, Stability, Store, View, Written, async_trait,
 };
 pub use store::LocalStore;
 pub use underneath::Covered;
@@ -148,6 +149,10 @@ impl Store for LocalStore {
 
     async fn space(&self, _: &Caller, id: FileId) -> Result<Space> {
         self.space_around(id).await
+    }
+
+    async fn quota(&self, caller: &Caller, id: FileId, owner: QuotaOwner) -> Result<Option<Quota>> {
+        self.quota_of(caller, id, owner).await
     }
 
     async fn set_attributes(

@@ -12,6 +12,7 @@ mod name;
 mod nfsserve;
 mod no_commit;
 mod posix;
+mod quota;
 mod recall;
 #[doc(hidden)]
 pub mod spare;
@@ -37,6 +38,7 @@ pub use memory::MemoryStore;
 pub use name::Name;
 #[doc(hidden)]
 pub use no_commit::checked_commit;
+pub use quota::{Quota, QuotaOwner, QuotaUsage};
 #[doc(hidden)]
 pub use recall::Witness;
 pub use recall::{CallId, Recalled};
@@ -182,6 +184,12 @@ pub trait Store: Send + Sync + 'static {
     /// only for a read-only store: programs that look before they write find it full.
     async fn space(&self, caller: &Caller, id: FileId) -> Result<Space> {
         Ok(Space::default())
+    }
+
+    /// The quota of `owner` on the file system that holds `id`, if it has one. The server asks only
+    /// for the caller's own, for that of one of its groups, or on behalf of root.
+    async fn quota(&self, caller: &Caller, id: FileId, owner: QuotaOwner) -> Result<Option<Quota>> {
+        Ok(None)
     }
 
     /// Applies `change`. A new size also sets the modification time, unless `change` has one. On a

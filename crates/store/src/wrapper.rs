@@ -135,6 +135,7 @@ forward! {
             caller: &'a Caller, id: FileId, kind: AclKind, acl: Option<&'b Acl>
         ) -> Result<()>;
         fn space<'a>(caller: &'a Caller, id: FileId) -> Result<Space>;
+        fn quota<'a>(caller: &'a Caller, id: FileId, owner: QuotaOwner) -> Result<Option<Quota>>;
         fn set_attributes<'a, 'b>(
             caller: &'a Caller, id: FileId, change: &'b SetAttributes
         ) -> Result<()>;

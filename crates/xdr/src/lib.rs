@@ -1,5 +1,5 @@
 //! Zero-copy XDR (RFC 4506), with the wire types of ONC RPC, the portmapper, NFSv3, MOUNT v3,
-//! NFSACL, the lock manager and the status monitor.
+//! NFSACL, RQUOTA, the lock manager and the status monitor.
 //!
 //! Every type is described once and can be both encoded and decoded. Decoding borrows from the
 //! input: it never allocates, never reads past the end and never panics.
@@ -29,6 +29,7 @@ pub mod portmap;
 pub mod record;
 pub mod rpc;
 pub mod rpcbind;
+pub mod rquota;
 mod sequence;
 
 pub use decode::{Decode, Error, Reader};

@@ -5,7 +5,7 @@ mod locks;
 mod ports;
 
 use pacenfs_xdr::nfs::*;
-use pacenfs_xdr::{Payload, mount};
+use pacenfs_xdr::{Payload, mount, rquota};
 
 use crate::script::{Step, stand_in};
 
@@ -44,7 +44,8 @@ pub fn setup() -> [Step; 5] {
 
 /// Scripts that between them call every procedure.
 pub fn scripts() -> Vec<Vec<Step>> {
-    [queries(), changes(), mounts(), acls::scripts(), ports::scripts(), locks::scripts()].concat()
+    [queries(), changes(), mounts(), quotas(), acls::scripts(), ports::scripts(), locks::scripts()]
+        .concat()
 }
 
 fn queries() -> Vec<Vec<Step>> {
@@ -118,4 +119,16 @@ fn mounts() -> Vec<Vec<Step>> {
             Step::call(mount::UnmountAllArgs {}),
         ],
     ]
+}
+
+fn quotas() -> Vec<Vec<Step>> {
+    let (path, kind) = (mount::Path::new(b"/many/d"), rquota::extended::GROUP);
+    vec![vec![
+        Step::call(rquota::NullArgs {}),
+        Step::call_as(USER, rquota::GetQuotaArgs { path, uid: USER }),
+        Step::call_as(USER, rquota::GetActiveQuotaArgs { path, uid: 0 }),
+        Step::call(rquota::extended::NullArgs {}),
+        Step::call_as(USER, rquota::extended::GetQuotaArgs { path, kind, id: 7 }),
+        Step::call(rquota::extended::GetActiveQuotaArgs { path, kind, id: 8 }),
+    ]]
 }

@@ -15,8 +15,8 @@ use std::time::Duration;
 
 use pacenfs_store::{
     Acl, AclKind, Attributes, ByteRange, Bytes, CallId, Caller, DirPage, Error, FileId, FileLocks,
-    Listing, LockKind, Name, NewFile, Permissions, Recalled, Result, SetAttributes, Space,
-    Stability, Store, Wrapper, Written, async_trait,
+    Listing, LockKind, Name, NewFile, Permissions, Quota, QuotaOwner, Recalled, Result,
+    SetAttributes, Space, Stability, Store, Wrapper, Written, async_trait,
 };
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -187,6 +187,10 @@ impl Wrapper for Timed {
 
     async fn space(&self, caller: &Caller, id: FileId) -> Result<Space> {
         self.query(self.inner().space(caller, id)).await
+    }
+
+    async fn quota(&self, caller: &Caller, id: FileId, owner: QuotaOwner) -> Result<Option<Quota>> {
+        self.query(self.inner().quota(caller, id, owner)).await
     }
 
     async fn recall(&self, caller: &Caller, call: CallId) -> Result<Option<Recalled>> {

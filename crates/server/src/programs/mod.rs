@@ -5,6 +5,7 @@ pub(crate) mod lock;
 mod mount;
 mod nfs;
 pub(crate) mod portmap;
+mod quota;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -35,6 +36,7 @@ pub(crate) fn all(
         .with(Arc::new(lock::Nlm(locks.manager())))
         .with(Arc::new(lock::Nsm(locks.manager())))
         .with(Arc::new(nfs::NfsAcl))
+        .with(Arc::new(quota::Quotas))
         // A firewall that opens port 111 does not mean to open the files.
         .dedicate(portmap_port, pacenfs_xdr::portmap::PROGRAM);
     portmapper.advertise(&registry.ids(), address, portmap_port);

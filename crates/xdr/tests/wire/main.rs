@@ -15,3 +15,4 @@ mod portmap;
 mod record;
 mod rpc;
 mod rpcbind;
+mod rquota;

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use pacenfs_client::Error;
 use pacenfs_xdr::nlm::PROGRAM as NLM;
 use pacenfs_xdr::nsm::PROGRAM as NSM;
-use pacenfs_xdr::{acl, mount, nfs};
+use pacenfs_xdr::{acl, mount, nfs, rquota};
 
 use super::binding::Binding;
 use crate::rpc::ProgramId;
@@ -50,8 +50,13 @@ enum Cause {
     Refused,
 }
 
-/// The server's bindings, in [`GROUPS`].
-pub(super) struct Registration(Vec<Vec<Binding>>);
+/// The server's bindings.
+pub(super) struct Registration {
+    /// As in [`GROUPS`].
+    groups: Vec<Vec<Binding>>,
+    /// These need only NFS. Where `rpc.rquotad` runs, it does the same job, and keeps its place.
+    quotas: Vec<Binding>,
+}
 
 impl Registration {
     pub fn new(served: &[ProgramId], address: SocketAddr) -> Self {
@@ -62,21 +67,25 @@ impl Registration {
         // On loopback the only client is this machine, whose kernel takes the lock manager's place.
         let wanted = if address.ip().to_canonical().is_loopback() { 1 } else { GROUPS.len() };
         let groups = GROUPS[..wanted].iter().map(|(_, numbers)| bindings(numbers));
-        Self(groups.take_while(|group| !group.is_empty()).collect())
+        let groups = groups.take_while(|group| !group.is_empty()).collect();
+        Self { groups, quotas: bindings(&[rquota::PROGRAM]) }
     }
 
     /// Whether the lock manager is registered after a claim that ended so.
     pub fn has_locks(&self, conflict: Option<Conflict>) -> bool {
-        conflict.map_or(self.0.len(), |conflict| conflict.held) > 1
+        conflict.map_or(self.groups.len(), |conflict| conflict.held) > 1
     }
 
     /// Registers as much as no live server has, and withdraws the rest. It can be repeated.
     pub fn claim(&self, registry: &mut impl Registry) -> Result<Option<Conflict>, Error> {
         let listed = registry.list()?;
-        for (held, group) in self.0.iter().enumerate() {
+        for (held, group) in self.groups.iter().enumerate() {
             if let Some(cause) = claim_group(group, &listed, registry)? {
                 self.withdraw_from(held, registry)?;
                 return Ok(Some(Conflict { held, what: GROUPS[held].0, cause }));
+            }
+            if held == 0 && claim_group(&self.quotas, &listed, registry)?.is_some() {
+                withdraw(&self.quotas, registry)?;
             }
         }
         Ok(None)
@@ -86,14 +95,22 @@ impl Registration {
         self.withdraw_from(0, registry)
     }
 
-    /// UNSET ignores the address, so only what is still listed with ours is removed.
     fn withdraw_from(&self, group: usize, registry: &mut impl Registry) -> Result<(), Error> {
-        let listed = registry.list()?;
-        for binding in self.0[group..].iter().flatten().filter(|it| listed.contains(it)) {
-            registry.unset(binding)?;
-        }
-        Ok(())
+        let quotas = self.quotas.iter().filter(|_| group == 0);
+        withdraw(self.groups[group..].iter().flatten().chain(quotas), registry)
     }
+}
+
+/// UNSET ignores the address, so only what is still listed with ours is removed.
+fn withdraw<'a>(
+    ours: impl IntoIterator<Item = &'a Binding>,
+    registry: &mut impl Registry,
+) -> Result<(), Error> {
+    let listed = registry.list()?;
+    for binding in ours.into_iter().filter(|it| listed.contains(it)) {
+        registry.unset(binding)?;
+    }
+    Ok(())
 }
 
 fn claim_group(

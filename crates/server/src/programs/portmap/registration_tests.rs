@@ -135,3 +135,17 @@ fn half_a_registration_is_never_left() {
         assert_eq!(fake.listed, theirs);
     }
 }
+
+#[test]
+fn quotas_and_locks_do_not_depend_on_each_other() {
+    let all = [&ALL[..], &[rquota::PROGRAM]].concat();
+    let server = Registration::new(&programs(&all), "0.0.0.0:2049".parse().unwrap());
+    for (rival, expected) in [(rquota::PROGRAM, &all[..4]), (NLM, &[all[0], all[1], all[4]])] {
+        let theirs = bindings(&[rival], "0.0.0.0:875");
+        let mut fake = Fake { listed: theirs.clone(), ports_in_use: vec![875], ..Fake::default() };
+        assert_eq!(cause(server.claim(&mut fake)).is_some(), rival == NLM);
+        assert_eq!(fake.listed, [theirs.clone(), bindings(expected, "0.0.0.0:2049")].concat());
+        server.withdraw(&mut fake).unwrap();
+        assert_eq!(fake.listed, theirs);
+    }
+}
