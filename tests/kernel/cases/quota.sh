@@ -23,7 +23,8 @@ check_figures() {
     setquota -u "$USER_ID" 100 5000 10 20 "$WORK/disk"
     setquota -g "$USER_ID" 0 $((5 << 30)) 0 30 "$WORK/disk"
     # Without this capability, as under the systemd unit, the kernel tells a thread only its own quotas.
-    start_server setpriv --bounding-set -sys_admin "$PACENFS" serve disk/export --state-dir state --portmap built-in
+    start_server setpriv --bounding-set -sys_admin "$PACENFS" serve disk/export --state-dir state --portmap built-in \
+        --allow 127.0.0.1
     mount_nfs tcp 127.0.0.1 2049
     "${AS_USER[@]}" dd if=/dev/zero of=nfs/file bs=4k count=50 conv=fsync status=none
 
@@ -50,5 +51,6 @@ use_own_etc() {
 
 # figures -u|-g FOLDER: `quota` fails for a user who is over a limit. The days left are rounded up here.
 figures() {
-    { "${AS_USER[@]}" quota --no-wrap "$1" -f "$WORK/$2" || true; } | tail -n 1 | sed 's/^ *[^ ]*//; s/6days/7days/' | xargs
+    { setpriv --reuid "$USER_ID" --regid "$USER_ID" --init-groups quota --no-wrap "$1" -f "$WORK/$2" || true; } |
+        tail -n 1 | sed 's/^ *[^ ]*//; s/6days/7days/' | xargs
 }
