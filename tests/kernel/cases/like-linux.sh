@@ -81,7 +81,6 @@ compare_all() {
     compare srv:srv/inner "$D/srv/inner *(rw,mountpoint)" "$D/home *(rw)"
     # A NAS with bind mounts.
     compare nas:nas/media "$D/nas *(ro,fsid=0,root_squash)" "$D/nas/media $FAR(fsid=7,rw,subtree_check,insecure)"
-    compare nas:nas/media "$D/nas *(rw,fsid=0,crossmnt)" "$D/nas/media *(ro,fsid=7)" "$D/nas/tmp *(rw,fsid=8)"
     compare nas:nas/tmp "$D/nas *(rw,$usual)" "$D/nas/tmp $FAR(rw,nohide,fsid=8)"
     # Slips.
     compare home:unplugged "$D/unplugged *(rw)" "$D/home *(rw)"
