@@ -212,7 +212,7 @@ fn a_killed_server_has_its_clients_reclaim() {
 }
 
 /// Keeps its lock holders itself, as a bucket does.
-struct Keeper(LocalStore, Arc<Mutex<Bytes>>);
+struct Keeper(LocalStore, Arc<Mutex<store::Result<Bytes>>>);
 
 #[async_trait]
 impl Wrapper for Keeper {
@@ -221,18 +221,33 @@ impl Wrapper for Keeper {
     }
 
     fn lock_holders(&self, _: u64) -> Option<Bytes> {
-        Some(self.1.lock().unwrap().clone())
+        Some(self.1.lock().unwrap().clone().unwrap_or_default())
     }
 
     async fn keep_lock_holders(&self, _: u64, list: Bytes) -> store::Result<()> {
-        *self.1.lock().unwrap() = list;
-        Ok(())
+        self.1.lock().unwrap().as_mut().map(|kept| *kept = list).map_err(|error| *error)
+    }
+}
+
+#[test]
+fn a_lock_is_told_to_try_again_if_the_store_says_so_of_its_list() {
+    let (disk, list) = (Disk::new(), Arc::new(Mutex::new(Ok(Bytes::new()))));
+    let files = LocalStore::open(disk.dir.path().join("files")).unwrap();
+    let export = Export::new(EXPORT, Keeper(files, Arc::clone(&list)));
+    let (_server, [a, _]) = disk.serve_export(export.allow(loopback(), open_rule()), LONG);
+    for (kept, status) in [
+        (Err(store::Error::TryLater), Status::DeniedGracePeriod),
+        (Err(store::Error::Io), Status::DeniedNoLocks),
+        (Ok(Bytes::new()), Status::Granted),
+    ] {
+        *list.lock().unwrap() = kept;
+        assert_eq!(a.lock(Write, ALL), status);
     }
 }
 
 #[test]
 fn a_store_that_keeps_its_lock_holders_takes_the_list_over_from_the_state_directory() {
-    let (disk, list) = (Disk::new(), Arc::default());
+    let (disk, list) = (Disk::new(), Arc::new(Mutex::new(Ok(Bytes::new()))));
     let (server, [a, _]) = disk.serve(LONG);
     a.take(Write, ALL);
     drop(server);

@@ -17,6 +17,8 @@ use super::redacted::{Failures, Redacted, cause_of};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_MARKER_LEN: u64 = 4096;
+/// A service that is not atomic does not lose every race.
+const RACES: u32 = 8;
 const IF_ABSENT: &str = "If-None-Match";
 const IF_UNCHANGED: &str = "If-Match";
 
@@ -43,6 +45,11 @@ impl<'a> Admission<'a> {
             self.require_no_data().await?;
         }
         self.probe().await?;
+        if !matches!(self.read_marker().await?, Some(Marker::Current(_))) {
+            // Side by side, since SeaweedFS keeps the loser of each race waiting for a second.
+            let races = future::join_all((0..RACES).map(|_| self.race())).await;
+            races.into_iter().collect::<Result<(), _>>()?;
+        }
         match key {
             Some(key) => Ok(key),
             None => self.mark().await,
@@ -175,6 +182,28 @@ impl<'a> Admission<'a> {
         };
         let outcome = outcome.await;
         // A probe that stays behind is a few bytes, which nothing reads.
+        let _ = timeout_at(self.deadline, self.bucket.delete(path)).await;
+        outcome
+    }
+
+    /// Of two writes on one condition, at most one may succeed, however often each is repeated. Some
+    /// services fail or throttle such writes, so this is only for a prefix's first start in this layout.
+    async fn race(&self) -> Result<(), BucketError> {
+        let path = &self.location.path(PROBE_FOLDER).join(format!("race-{:032x}", random()?));
+        let race = |mode: PutMode, header, [one, other]: [&'static str; 2]| async move {
+            let (one, other) = tokio::join!(
+                self.try_put(path, one, mode.clone()),
+                self.try_put(path, other, mode)
+            );
+            if one? & other? { Err(BucketError::RacyConditionalWrites(header)) } else { Ok(()) }
+        };
+        let outcome = async {
+            race(PutMode::Create, IF_ABSENT, ["a", "b"]).await?;
+            // Both may have been refused for overlapping.
+            let Some((_, version)) = self.get(path).await? else { return Ok(()) };
+            race(PutMode::Update(version), IF_UNCHANGED, ["c", "d"]).await
+        };
+        let outcome = outcome.await;
         let _ = timeout_at(self.deadline, self.bucket.delete(path)).await;
         outcome
     }

@@ -33,7 +33,7 @@ pub enum BucketError {
     /// The service ignores or rejects conditional writes.
     #[error("the service lacks conditional writes ({0}), which keep two servers from both writing")]
     NoConditionalWrites(&'static str),
-    /// The service let two racing conditional writes succeed. A start does not test for this.
+    /// The service let two racing conditional writes succeed.
     #[error("the service's conditional writes ({0}) are not atomic: two that raced both succeeded")]
     RacyConditionalWrites(&'static str),
     /// Another writer has opened the bucket.

@@ -38,14 +38,23 @@ impl Source {
     }
 
     async fn renew(self, current: Weak<Current>, mut pause: Duration) {
+        let mut last_error = None;
         loop {
             sleep(pause).await;
             let Some(current) = current.upgrade() else { return };
             match self.fetch().await.and_then(|found| found.ok_or(BucketError::NoCredentials)) {
-                Ok((keys, next)) => (*current.0.lock(), pause) = (keys.into(), next),
+                Ok((keys, next)) => {
+                    (*current.0.lock(), pause) = (keys.into(), next);
+                    if last_error.take().is_some() {
+                        tracing::info!("the bucket's keys are renewed again");
+                    }
+                }
+                Err(error) if last_error.as_ref() == Some(&error) => {
+                    pause = REREAD_INTERVAL.min(2 * pause);
+                }
                 Err(error) => {
                     tracing::warn!("cannot renew the bucket's keys, so the old ones stay: {error}");
-                    pause = SHORTEST_PAUSE;
+                    (pause, last_error) = (SHORTEST_PAUSE, Some(error));
                 }
             }
         }

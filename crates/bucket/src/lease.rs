@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::clock::WallClock;
 use super::layout::Holder;
+use super::seat::Seat;
 
 const RENEW_INTERVAL: Duration = Duration::from_secs(4);
 const TERM: Duration = Duration::from_secs(9);
@@ -125,7 +126,12 @@ impl Candidate {
         None
     }
 
-    pub fn hold(self, Won(seen, sent): Won, turn: OwnedMutexGuard<()>) -> Lease {
+    pub fn hold(
+        self,
+        Won(seen, sent): Won,
+        turn: OwnedMutexGuard<()>,
+        seat: Option<Arc<Seat>>,
+    ) -> Lease {
         let (renewed, lost, released) =
             (watch::Sender::new(sent), Default::default(), Default::default());
         let lease = Lease {
@@ -135,6 +141,7 @@ impl Candidate {
             lost,
             released,
             turn: Some(turn).into(),
+            seat: seat.into(),
         };
         let (renewing, lost) =
             (renew(lease.object.clone(), seen, lease.renewed.clone()), lease.lost.clone());
@@ -189,6 +196,8 @@ pub(super) struct Lease {
     released: CancellationToken,
     /// Keeps this process from taking the lease a second time.
     turn: Mutex<Option<OwnedMutexGuard<()>>>,
+    /// Whoever gets the seat that the lease names takes this server for dead.
+    seat: Mutex<Option<Arc<Seat>>>,
 }
 
 impl Lease {
@@ -217,6 +226,7 @@ impl Lease {
             }
         };
         let _ = timeout(FIRST_TIMEOUT, give_way).await;
+        self.seat.lock().take();
         self.turn.lock().take();
     }
 

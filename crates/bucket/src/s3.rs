@@ -108,13 +108,19 @@ fn endpoint_of(builder: &AmazonS3Builder) -> Option<String> {
     [Setting::S3Endpoint, Setting::Endpoint].iter().find_map(|it| builder.get_config_value(it))
 }
 
-/// `None` if the profile has no keys. If it has, its region and endpoint are the defaults.
+/// `None` if no profile is named and the default one has no keys. With keys, its region and
+/// endpoint are the defaults.
 async fn with_profile(
     mut builder: AmazonS3Builder,
     variables: HashMap<String, String>,
 ) -> Result<Option<AmazonS3Builder>, BucketError> {
+    let named = variables.get("AWS_PROFILE").cloned();
     let context = profile_host::context(variables);
-    let Some(keys) = Source::Profile(context.clone()).follow().await? else { return Ok(None) };
+    let Some(keys) = Source::Profile(context.clone()).follow().await? else {
+        // To go on to the machine's role would act as someone else than was asked for.
+        let failed = |name| format!("the profile {name:?}, which AWS_PROFILE names, gives no keys");
+        return named.map_or(Ok(None), |name| Err(BucketError::Invalid(failed(name))));
+    };
     if let Ok(profile) = SharedConfig::new().load(&context).await {
         if let (None, Some(region)) = (builder.get_config_value(&Setting::Region), profile.region())
         {
@@ -236,6 +242,30 @@ mod tests {
                 .await
                 .is_ok()
         );
+    }
+
+    #[tokio::test]
+    async fn a_named_profile_without_keys_does_not_give_way_to_the_machines_role() {
+        let home = tempfile::tempdir().unwrap();
+        let variables = [("HOME", home.path().to_str().unwrap()), ("AWS_PROFILE", "work")];
+        let config =
+            BucketConfig { credentials: BucketCredentials::InstanceRole, ..Default::default() };
+        let error = with(&config, &variables).await.err().unwrap();
+        assert!(error.to_string().contains("profile \"work\""), "{error}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_source_that_keeps_failing_is_asked_once_a_minute() {
+        let calls = Arc::new(parking_lot::Mutex::new(0));
+        let count = Arc::clone(&calls);
+        let keys = move || {
+            *count.lock() += 1;
+            let keys = BucketCredentials::Keys { id: "id".into(), secret: "s".into(), token: None };
+            (*count.lock() == 1).then_some(keys).ok_or_else(|| "gone".to_owned())
+        };
+        let _keys = Source::Program(crate::KeySource::new(keys)).follow().await.unwrap();
+        tokio::time::sleep(Duration::from_secs(3600)).await;
+        assert!((55..70).contains(&*calls.lock()));
     }
 
     #[tokio::test]

@@ -10,7 +10,7 @@ const HEADING: &str = "pacenfs bucket seat, format 1\n";
 
 pub(super) struct Seat {
     pub number: u128,
-    _locked: File,
+    locked: File,
 }
 
 impl Seat {
@@ -36,7 +36,14 @@ impl Seat {
         let found = file.metadata()?;
         let changed = found.ctime().wrapping_mul(1_000_000_000).wrapping_add(found.ctime_nsec());
         let identity = u128::from(found.ino()) << 64 | u128::from(changed.cast_unsigned());
-        Ok(Self { number: stored ^ identity, _locked: file })
+        Ok(Self { number: stored ^ identity, locked: file })
+    }
+}
+
+impl Drop for Seat {
+    /// To close it is not enough while a child process shares the descriptor.
+    fn drop(&mut self) {
+        let _ = self.locked.unlock();
     }
 }
 

@@ -23,7 +23,7 @@ use super::{BucketConfig, BucketError, BucketStore};
 pub struct BucketStandby {
     location: Location,
     handle_key: HandleKey,
-    seat: Arc<Mutex<Option<Seat>>>,
+    seat: Arc<Mutex<Option<Arc<Seat>>>>,
     /// Held from the wait for the lease until its release.
     turn: Arc<tokio::sync::Mutex<()>>,
 }
@@ -77,8 +77,9 @@ impl BucketStandby {
         let object = LeaseObject { bucket: location.logged(), path, wall };
         let mut candidate = Candidate::new(object, random()?, urge == Urge::Force);
         let lease = loop {
-            match candidate.look(self.seat(random()?).await).await {
-                Some(won) => break Arc::new(candidate.hold(won, turn)),
+            let seat = self.seat(random()?).await;
+            match candidate.look(seat.as_ref().map(|seat| seat.number)).await {
+                Some(won) => break Arc::new(candidate.hold(won, turn, seat)),
                 None if urge == Urge::IfVacant => return Ok(None),
                 None => tokio::time::sleep(LOOK_INTERVAL).await,
             }
@@ -98,12 +99,12 @@ impl BucketStandby {
     }
 
     /// Tried at each look, since the process that has it may end.
-    async fn seat(&self, random: u128) -> Option<u128> {
+    async fn seat(&self, random: u128) -> Option<Arc<Seat>> {
         let (dir, seat) = (self.location.config.state_dir.clone()?, Arc::clone(&self.seat));
         let take = move || {
             let mut seat = seat.lock();
-            *seat = seat.take().or_else(|| Seat::take(&dir, random).ok());
-            seat.as_ref().map(|seat| seat.number)
+            *seat = seat.take().or_else(|| Seat::take(&dir, random).ok().map(Arc::new));
+            seat.clone()
         };
         tokio::task::spawn_blocking(take).await.ok()?
     }

@@ -104,6 +104,12 @@ impl Volume {
         id: FileId,
         new: &SetAttributes,
     ) -> Result<()> {
+        // Or the stored file would grow over buffered data, and show zeros in its place.
+        if let Some(size) = new.size
+            && size > self.node(id).await?.settled_size
+        {
+            self.publish(ChunkId::covering(id.inode, ByteRange { start: 0, end: size })).await?;
+        }
         loop {
             let mut change = self.begin().await?;
             let mut node = self.node(id).await?;

@@ -33,9 +33,10 @@ async fn a_prefix_that_holds_something_else_is_left_alone() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_service_without_conditional_writes_is_refused() {
+async fn a_service_without_atomic_conditional_writes_is_refused() {
     for (fault, error) in [
         (Fault::IgnoreCondition, BucketError::NoConditionalWrites("If-None-Match")),
+        (Fault::CheckEarly, BucketError::RacyConditionalWrites("If-None-Match")),
         (Fault::Refuse, BucketError::Unavailable("an injected fault".into())),
         (Fault::Hold, BucketError::Unavailable("no answer in 60 s".into())),
     ] {
@@ -67,8 +68,15 @@ async fn a_start_rides_out_failures_and_a_limit_of_one_write_a_second_to_a_key()
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_start_makes_no_racing_writes_to_a_key() {
+async fn a_service_that_is_not_atomic_is_refused_before_the_move_from_layout_1() {
+    let error = refusal(&fixture::load("layout-1").await, Some(Fault::CheckEarly)).await;
+    assert_eq!(error, Some(BucketError::RacyConditionalWrites("If-None-Match")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_later_start_makes_no_racing_writes_to_a_key() {
     let (bucket, has_raced) = (Bucket::new(), Arc::new(AtomicU64::new(0)));
+    bucket.serve().await.bucket_store.close().await.unwrap();
     let (link, mut written, raced) =
         (Link::new(&bucket.objects), BTreeMap::new(), has_raced.clone());
     link.spoil(move |request| {

@@ -56,12 +56,11 @@ async fn random_changes(bucket: Bucket, base: u64, window: usize) {
 async fn data_that_is_cut_during_its_upload_does_not_come_back() {
     let bucket = Bucket::new();
     let server = bucket.serve().await;
-    let id = server.file("f").await;
+    let id = server.save("f", b"public").await;
     server.link.hold(Verb::Put, "data");
     server.write(id, 0, b"secret").await.unwrap();
     assert_waits(server.commit(id)).await;
     server.resize(id, 2).await;
-    server.resize(id, 5).await;
     server.write(id, 4, b"!").await.unwrap();
     assert_eq!(server.contents(id).await, b"se\0\0!");
     server.link.mend();

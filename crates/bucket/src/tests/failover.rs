@@ -109,25 +109,20 @@ async fn a_writer_that_wakes_from_suspension_answers_only_after_a_renewal() {
 async fn only_a_dead_writers_state_directory_spares_the_wait() {
     let (bucket, dir) = (Bucket::new(), tempfile::tempdir().unwrap());
     let (first, link) = bucket.stand_by(with_state(&dir)).await;
-    let _store = first.try_promote().await.unwrap().unwrap();
+    let store = first.try_promote().await.unwrap().unwrap();
     let (second, second_link) = bucket.stand_by(with_state(&dir)).await;
     assert!(second.try_promote().await.unwrap().is_none());
     assert!(first.try_promote().await.unwrap().is_none());
 
-    link.cut();
     drop(first);
-    // A child that another test has just forked may hold the file's lock for a moment.
-    let mut resumed = None;
-    for tries in 0..100 {
-        std::thread::sleep(SECOND / 100 * tries);
-        resumed = second.try_promote().await.unwrap();
-        if resumed.is_some() {
-            break;
-        }
-    }
-    assert!(resumed.is_some());
+    assert!(second.try_promote().await.unwrap().is_none(), "the store outlives its standby");
 
-    second_link.cut();
+    let kill = async |store: BucketStore, link: Link| {
+        link.cut();
+        store.volume.lease.as_ref().unwrap().release().await;
+    };
+    kill(store, link).await;
+    kill(second.try_promote().await.unwrap().unwrap(), second_link).await;
     drop(second);
     let _elsewhere = bucket.serve().await;
     assert!(bucket.stand_by(with_state(&dir)).await.0.try_promote().await.unwrap().is_none());

@@ -24,7 +24,7 @@ const KINDS: [NewFile<'_>; 7] = [
     NewFile::Fifo,
 ];
 
-async fn load(layout: &str) -> Bucket {
+pub(super) async fn load(layout: &str) -> Bucket {
     let folder = || PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("src/tests").join(layout);
     let bucket = Bucket::with_small_files();
     let pattern = format!("{}/**/*", glob::Pattern::escape(folder().to_str().unwrap()));
@@ -122,7 +122,9 @@ async fn the_move_from_layout_1_survives_a_kill_at_any_write() {
         let (link, puts) = (Link::new(&bucket.objects), Arc::new(AtomicU64::new(0)));
         let count = Arc::clone(&puts);
         link.spoil(move |request| {
-            let is_counted = request.verb == Verb::Put && !request.is(Verb::Put, "lease");
+            let is_counted = request.verb == Verb::Put
+                && !request.is(Verb::Put, "lease")
+                && !request.path.contains("race");
             (count.fetch_add(is_counted.into(), SeqCst) >= survived).then_some(Fault::Hold)
         });
         let store = timeout(MINUTE / 10, bucket.open(&link, &BucketConfig::default())).await;
@@ -144,6 +146,27 @@ async fn the_move_from_layout_1_survives_a_kill_at_any_write() {
             return assert!(survived > 10, "only {survived} points were tried");
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_move_from_layout_1_comes_back_to_what_it_could_not_read() {
+    let bucket = load("layout-1").await;
+    let mut hidden = Vec::new();
+    for object in bucket.list("data").await {
+        let bytes = bucket.objects.get(&object.location).await.unwrap().bytes().await.unwrap();
+        bucket.objects.delete(&object.location).await.unwrap();
+        hidden.push((object.location, bytes));
+    }
+    let server = bucket.serve().await;
+    let index = &server.bucket_store.volume.index;
+    sleep(MINUTE).await;
+    assert_eq!(index.get(Key::Migrated).await, Ok(Some(10_u64)));
+    for (path, bytes) in hidden {
+        bucket.objects.put(&path, bytes.into()).await.unwrap();
+    }
+    sleep(10 * MINUTE).await;
+    assert_eq!(index.get(Key::Migrated).await, Ok(Some(crate::migration::ALL_FILES)));
+    check(&server).await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -125,3 +125,17 @@ async fn a_follower_sees_a_file_only_as_of_a_commit() {
     writer.remove(ROOT, "g").await.unwrap();
     bucket.assert_tidy(&writer).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_new_size_shows_no_zeros_in_place_of_unstable_writes() {
+    for (size, expected) in [(2, &b"da"[..]), (4, b"data"), (5, b"data\0")] {
+        let bucket = Bucket::new();
+        let writer = bucket.serve().await;
+        let id = writer.file("f").await;
+        writer.write(id, 0, b"data").await.unwrap();
+        let change = pacenfs_store::SetAttributes::default().with_size(size);
+        writer.store.set_attributes(&writer.caller, id, &change).await.unwrap();
+        sleep(LAG).await;
+        assert_eq!(bucket.follow().await.contents(id).await, expected);
+    }
+}

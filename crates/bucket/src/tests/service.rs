@@ -50,6 +50,8 @@ pub enum Fault {
     /// Status 409, as for writes that overlap.
     Conflict,
     IgnoreCondition,
+    /// The condition is checked a while before the write.
+    CheckEarly,
 }
 
 type Rule = Box<dyn FnMut(&Request) -> Option<Fault> + Send>;
@@ -153,6 +155,21 @@ impl ObjectStore for Link {
                 return Err(Error::AlreadyExists { path: path.to_string(), source });
             }
             Some(Fault::IgnoreCondition) => how.mode = PutMode::Overwrite,
+            Some(Fault::CheckEarly) => {
+                let found = self.objects.head(path).await.ok();
+                let holds = match std::mem::take(&mut how.mode) {
+                    PutMode::Create => found.is_none(),
+                    PutMode::Update(expected) => found.and_then(|it| it.e_tag) == expected.e_tag,
+                    PutMode::Overwrite => true,
+                };
+                sleep(LATENCY).await;
+                if !holds {
+                    return Err(Error::Precondition {
+                        path: path.to_string(),
+                        source: "no".into(),
+                    });
+                }
+            }
             _ => {}
         }
         Self::reply(fault, self.objects.put_opts(path, data, how).await).await

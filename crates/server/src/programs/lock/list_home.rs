@@ -8,7 +8,7 @@ use tokio::task::spawn_blocking;
 
 use super::client_list::{ClientList, FILE_NAME};
 use crate::export::{Served, StateFolder};
-use crate::store::{FileId, Store};
+use crate::store::{self, FileId, Store};
 
 #[derive(Clone)]
 pub(super) enum ListHome {
@@ -58,6 +58,11 @@ impl ListHome {
                 .map_err(io::Error::other),
         }
     }
+}
+
+/// Whether a save failed only for now, as when another server has taken the store over.
+pub(super) fn may_pass(error: &io::Error) -> bool {
+    error.get_ref().and_then(|cause| cause.downcast_ref()) == Some(&store::Error::TryLater)
 }
 
 impl fmt::Display for ListHome {

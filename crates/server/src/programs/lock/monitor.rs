@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::client_list::{ClientList, Contact};
-use super::list_home::ListHome;
+use super::list_home::{ListHome, may_pass};
 use super::tasks::Tasks;
 
 /// The whole list is written for each newcomer.
@@ -38,6 +38,16 @@ struct List {
     version: u64,
     durable_version: u64,
     failed_writes: u64,
+    last_failure: Unlisted,
+}
+
+/// Why a client could not be put on the list.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) enum Unlisted {
+    /// The cause has been logged.
+    #[default]
+    Refused,
+    TryLater,
 }
 
 struct Entry {
@@ -91,6 +101,11 @@ impl Monitor {
         self.state
     }
 
+    /// Whether the server before this one may have been another machine.
+    pub fn can_move(&self) -> bool {
+        matches!(self.home, Some(ListHome::Store { .. }))
+    }
+
     pub fn is_in_grace(&self) -> bool {
         !self.reclaimers.lock().is_empty()
     }
@@ -107,13 +122,13 @@ impl Monitor {
         self.reclaimers.lock().clear();
     }
 
-    /// Returns once the client would be told of a crash. A failure has been logged.
-    pub async fn watch(self: &Arc<Self>, contact: Contact) -> Option<Ticket> {
+    /// Returns once the client would be told of a crash.
+    pub async fn watch(self: &Arc<Self>, contact: Contact) -> Result<Ticket, Unlisted> {
         let Some((ticket, version)) = self.enter(contact) else {
             tracing::warn!(client = %contact.client, "refused a lock: too many clients hold some");
-            return None;
+            return Err(Unlisted::Refused);
         };
-        self.save_through(version).await.then_some(ticket)
+        self.save_through(version).await.map(|()| ticket)
     }
 
     /// Takes clients off the list when they have held nothing for a while.
@@ -135,7 +150,7 @@ impl Monitor {
 
     pub async fn save(&self) {
         let version = self.list.lock().version;
-        self.save_through(version).await;
+        let _ = self.save_through(version).await;
     }
 
     fn enter(self: &Arc<Self>, contact: Contact) -> Option<(Ticket, u64)> {
@@ -159,13 +174,13 @@ impl Monitor {
     }
 
     /// Newcomers that arrive during one write share the next, or its failure, which can take long.
-    async fn save_through(&self, needed: u64) -> bool {
+    async fn save_through(&self, needed: u64) -> Result<(), Unlisted> {
         let is_durable = || self.list.lock().durable_version >= needed;
-        let Some(home) = self.home.as_ref().filter(|_| !is_durable()) else { return true };
+        let Some(home) = self.home.as_ref().filter(|_| !is_durable()) else { return Ok(()) };
         let failed_before = self.list.lock().failed_writes;
         let writing = Arc::clone(&self.writing).lock_owned().await;
         if is_durable() || self.list.lock().failed_writes > failed_before {
-            return is_durable();
+            return if is_durable() { Ok(()) } else { Err(self.list.lock().last_failure) };
         }
         let (contacts, version) = {
             let list = self.list.lock();
@@ -174,20 +189,23 @@ impl Monitor {
         let (list, to) = (ClientList { state: self.state, contacts }, home.clone());
         // The guard goes with the write, which outlives a call that is dropped.
         let saving = tokio::spawn(async move { (to.save(list).await, writing) });
-        let Ok((saved, _writing)) = saving.await else { return false };
-        match saved {
+        let Ok((saved, _writing)) = saving.await else { return Err(Unlisted::Refused) };
+        let failure = match saved {
             Ok(()) => {
                 self.list.lock().durable_version = version;
-                true
+                return Ok(());
             }
+            Err(error) if may_pass(&error) => Unlisted::TryLater,
             Err(error) => {
-                self.list.lock().failed_writes += 1;
                 tracing::error!(
                     "cannot write the list of lock holders {home}: {error}; new clients are refused locks"
                 );
-                false
+                Unlisted::Refused
             }
-        }
+        };
+        let mut list = self.list.lock();
+        (list.failed_writes, list.last_failure) = (list.failed_writes + 1, failure);
+        Err(failure)
     }
 }
 

@@ -17,6 +17,7 @@ use super::claim::{Claim, Owner, Restart, Share, wire_length};
 use super::client_list::Contact;
 use super::file_guard::{Blocker, FileGuard};
 use super::manager::Manager;
+use super::monitor::Unlisted;
 use super::ports::Route;
 use super::recent::MessageId;
 use super::waiter::Callback;
@@ -199,13 +200,11 @@ impl<'a> Call<'a> {
 
         let (route, is_monitored) = (self.route(), self.procedure != Procedure::NmLock);
         let ticket = match is_monitored {
-            true => Some(
-                file.site
-                    .monitor
-                    .watch(route.contact)
-                    .await
-                    .ok_or_else(|| self.manager.refuse())?,
-            ),
+            true => match file.site.monitor.watch(route.contact).await {
+                Ok(ticket) => Some(ticket),
+                Err(Unlisted::TryLater) => return Err(Status::DeniedGracePeriod),
+                Err(Unlisted::Refused) => return Err(self.manager.refuse()),
+            },
             false => None,
         };
         let may_wait = args.block && is_monitored && !args.reclaim;

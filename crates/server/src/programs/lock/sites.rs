@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::net::{IpAddr, UdpSocket};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -22,6 +23,7 @@ use crate::rpc::Protocol;
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(4);
+const ADDRESS_POLL: Duration = Duration::from_millis(250);
 /// How long the locks of new exports wait for those of an old one to be freed.
 const FREE_TIMEOUT: Duration = Duration::from_secs(1);
 /// 2020-01-01. Counted from then, seconds fit a signed state number until 2088.
@@ -88,9 +90,20 @@ impl Manager {
         tracing::info!(clients, "clients held locks before; they have {grace:?} to reclaim them");
         // A client ignores a state number that it has heard before.
         monitor.save().await;
-        let notices = earlier.iter().map(|ticket| self.notify(ticket.contact, monitor.state()));
-        let _ =
-            tokio::join!(tokio::time::sleep(grace), tokio::time::timeout(grace, join_all(notices)));
+        let mut by_address = HashMap::<_, Vec<_>>::new();
+        for Ticket { contact, .. } in &earlier {
+            by_address.entry(contact.server).or_default().push(*contact);
+        }
+        let (state, patience) =
+            (monitor.state(), if monitor.can_move() { grace } else { Duration::ZERO });
+        let manager = &self;
+        let periods = by_address.into_iter().map(|(address, contacts)| async move {
+            // Until then a reclaim reaches the replaced server, and Linux does not try it again.
+            wait_until_own(address, patience).await;
+            let notices = join_all(contacts.into_iter().map(|it| manager.notify(it, state)));
+            let _ = tokio::join!(tokio::time::sleep(grace), tokio::time::timeout(grace, notices));
+        });
+        join_all(periods).await;
         monitor.end_grace(earlier).await;
         tracing::info!("the time to reclaim locks is over");
     }
@@ -115,6 +128,18 @@ impl Manager {
     }
 }
 
+/// Waits for `address` to move to this machine, for at most `limit`.
+async fn wait_until_own(address: IpAddr, limit: Duration) {
+    // Where any address can be bound, only the search for a route fails. Nothing is sent.
+    let try_it = || UdpSocket::bind((address, 0)).and_then(|it| it.connect(it.local_addr()?));
+    let arrival = async {
+        while try_it().is_err() {
+            tokio::time::sleep(ADDRESS_POLL).await;
+        }
+    };
+    let _ = tokio::time::timeout(limit, arrival).await;
+}
+
 /// An export whose list cannot be read gets no site, and so no locks: granting one could take it
 /// from a client that still believes that it has it.
 async fn load(home: Option<&ListHome>) -> Option<ClientList> {
@@ -136,4 +161,19 @@ async fn load(home: Option<&ListHome>) -> Option<ClientList> {
 pub(super) fn next_state(last: u32) -> u32 {
     let now = (SystemTime::UNIX_EPOCH + STATE_EPOCH).elapsed().unwrap_or_default();
     last.wrapping_add(2).max(now.as_secs() as u32) | 1
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn only_another_machines_address_is_waited_for_and_not_for_ever() {
+        const LIMIT: Duration = Duration::from_secs(45);
+        for (address, wait) in [([127, 0, 0, 1], Duration::ZERO), ([203, 0, 113, 77], LIMIT)] {
+            let began = tokio::time::Instant::now();
+            wait_until_own(address.into(), LIMIT).await;
+            assert_eq!(began.elapsed().as_secs(), wait.as_secs());
+        }
+    }
 }
