@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use pacenfs_xdr::mount::Status::{Access, Inval, NotDir};
-use pacenfs_xdr::nfs::{Cookie, GetAttrArgs, Handle, NullArgs, Status};
+use pacenfs_xdr::nfs::{Cookie, GetAttrArgs, Handle, Node, NullArgs, Status};
 use pacenfs_xdr::rpc::Target;
 use support::Transport::Tcp;
 use support::*;
@@ -80,6 +80,67 @@ fn a_missing_folder_is_served_when_it_appears() {
     site.add_directory("late");
     wait_for_log(&server, "now that it is there");
     nfs.create(nfs.mount(site.path("late")).unwrap(), "file").unwrap();
+}
+
+#[test]
+fn no_client_can_make_a_missing_export_or_the_way_to_it() {
+    let site = Site::new(Account::current(), "");
+    site.add_directory("a/up");
+    site.write(&["a", "a/late", "a/up/way/late"].map(|dir| format!("$D/{dir} {OPEN}\n")).concat());
+    let server = site.serve(&[]);
+    let nfs = server.client(Tcp);
+    let (top, up) = (nfs.mount(site.path("a")).unwrap(), nfs.mount(site.path("a/up")).unwrap());
+    let file = nfs.create(top, "file").unwrap();
+    nfs.mkdir(top, "way").unwrap();
+    for (dir, name) in [(top, "late"), (top, "LATE"), (up, "way"), (up, "Way")] {
+        let outcomes = [
+            nfs.symlink(dir, name, site.path("b")).map(drop),
+            nfs.mkdir(dir, name).map(drop),
+            nfs.create(dir, name).map(drop),
+            nfs.mknod(dir, name, Node::Fifo { attr: mode(0o600) }).map(drop),
+            nfs.link(file, dir, name),
+            nfs.rename(top.at("way"), dir.at(name)),
+        ];
+        assert_eq!(outcomes, [Err(Status::Access); 6], "{name}");
+    }
+    assert_eq!(nfs.mkdir(top, "up"), Err(Status::Exist));
+    assert!(nfs.mkdir(up, "late").is_ok());
+}
+
+#[test]
+fn a_withheld_export_is_withheld_in_any_case() {
+    let site = Site::new(Account::current(), &format!("$D/a {OPEN}\n$D/a/up/été {MISTYPED}"));
+    // What a file system that ignores case would show.
+    fs::create_dir_all(site.path("a/UP/ÉTÉ")).unwrap();
+    let server = site.serve(&[]);
+    let nfs = server.client(Tcp);
+    let top = nfs.mount(site.path("a")).unwrap();
+    assert_eq!(nfs.lookup(nfs.lookup(top, "UP").unwrap(), "ÉTÉ"), Err(Status::Access));
+    assert_eq!(nfs.mount(site.path("a/UP/ÉTÉ")), Err(Access));
+    assert_eq!(nfs.rename(top.at("UP"), top.at("moved")), Err(Status::Access));
+}
+
+#[test]
+fn a_path_that_is_mistyped_at_a_reload_drops_nothing() {
+    let (site, mut server) = serve(&format!("$D/a {OPEN}\n$D/b {OPEN}"));
+    let nfs = server.client(Tcp);
+    let root = nfs.mount(site.path("a")).unwrap();
+    let slip = format!("$D/aa {OPEN}\n$D/b {OPEN}");
+    let log = site.reload(&mut server, &slip);
+    assert!(log.contains("would be dropped") && nfs.create(root, "file").is_ok(), "{log}");
+    site.reload(&mut server, &format!("$D/a {OPEN}\n{slip}"));
+    site.reload(&mut server, &slip);
+    assert_eq!(nfs.create(root, "other"), Err(Status::Stale));
+}
+
+#[test]
+fn an_unreadable_file_beside_an_exports_file_stops_the_start() {
+    let site = Site::new(Account::current(), &format!("$D/a {OPEN}"));
+    site.add_directory("file.d");
+    symlink("loop.exports", site.path("file.d/loop.exports")).unwrap();
+    let (code, said) = check(&site);
+    assert!(code == Some(1) && said.contains("cannot read the file"), "{said}");
+    assert!(!said.contains("/a: a directory"), "{said}");
 }
 
 #[test]

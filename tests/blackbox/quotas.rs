@@ -5,11 +5,12 @@ use pacenfs::store::{
 };
 use pacenfs::{Clients, Export, Rule, Squash};
 use pacenfs_xdr::mount::Path;
+use pacenfs_xdr::nfs::MkDirArgs;
 use pacenfs_xdr::rpc::{Header, Outcome, Target};
 use pacenfs_xdr::rquota::extended::{self, GROUP, USER};
 use pacenfs_xdr::rquota::{Answer, GetActiveQuotaArgs};
 use support::Transport::{Tcp, Udp};
-use support::{Call, Client, EXPORT, TestServer, User, builder};
+use support::{Call, Client, EXPORT, TestServer, User, builder, mode};
 
 use crate::site::{Backend, Site};
 
@@ -33,7 +34,7 @@ impl Wrapper for Counted {
 }
 
 fn serve(clients: Clients, rule: Rule) -> TestServer {
-    let export = Export::new(EXPORT, Counted(MemoryStore::new(0))).allow(clients, rule);
+    let export = Export::new(EXPORT, Counted(MemoryStore::new(1 << 20))).allow(clients, rule);
     TestServer::start(builder().export(export))
 }
 
@@ -72,6 +73,22 @@ fn the_exports_rules_decide_who_is_root_and_who_is_told_at_all() {
     assert_eq!(as_root(Clients::local(), Squash::Root, 0), Err(Answer::NoQuota));
     let others = Clients::network("192.0.2.0/24".parse().unwrap());
     assert_eq!(as_root(others, Squash::None, 7), Err(Answer::NoQuota));
+}
+
+#[test]
+fn no_answer_tells_what_a_closed_folder_holds() {
+    let server = serve(Clients::local(), Rule::default().squash(Squash::None));
+    let root = server.client(Tcp);
+    let top = root.mount(EXPORT).unwrap();
+    root.status(&MkDirArgs { at: top.at("closed"), attr: mode(0o700) }).unwrap();
+    root.mkdir(root.lookup(top, "closed").unwrap(), "there").unwrap();
+    let user = server.client(Tcp).acting_as(User::with_groups(7, 8, &[]));
+    for path in ["/export/closed/there", "/export/closed/missing"] {
+        let answers = [7, 8].map(|uid| ask(&user, path, USER, uid));
+        assert_eq!(answers, [Err(Answer::NoQuota), Err(Answer::NotPermitted)], "{path}");
+    }
+    assert_eq!(ask(&user, "/export/closed", USER, 7), Ok(7));
+    assert_eq!(ask(&root, "/export/closed/there", USER, 7), Ok(7));
 }
 
 #[test]

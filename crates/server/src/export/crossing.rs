@@ -3,6 +3,7 @@
 //! For an exports file this follows Linux: `nfsd_cross_mnt` in the kernel, and `lookup_export` in
 //! mountd.
 
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -16,6 +17,7 @@ use super::grant::Grant;
 use super::refusal::{Refusal, Refused};
 use super::rules::Rule;
 use super::served::Served;
+use super::spelling;
 use super::table::Table;
 
 type Result<T> = std::result::Result<T, Refused>;
@@ -136,7 +138,21 @@ impl<'a> Visitor<'a> {
             Err(Error::NameTooLong) => return Ok(false),
             found => found?.path,
         };
-        Ok(mounted.iter().any(|place| place.dir.starts_with(&path)))
+        Ok(mounted.iter().any(|place| spelling::starts_with(&place.dir, &path)))
+    }
+
+    /// Whether `name` in `dir` is a withheld export, or is on the way to one. Whoever made a file
+    /// there would choose what that export serves.
+    pub async fn is_reserved(self, grant: &Grant<'a>, dir: FileId, name: &Name) -> Result<bool> {
+        let name = OsStr::from_bytes(name.as_bytes());
+        let dirs: Vec<_> = (self.table.inside(grant.export).iter())
+            .filter(|inner| inner.is_withheld)
+            .filter_map(|inner| Some(&inner.place.as_ref()?.dir))
+            .filter(|dir| dir.iter().any(|part| spelling::is_alike(part, name)))
+            .collect();
+        let Some(local) = dirs.first().and_then(|_| grant.export.local()) else { return Ok(false) };
+        let path = Box::pin(local.location(dir)).await?.path.join(name);
+        Ok(dirs.iter().any(|dir| spelling::starts_with(dir, &path)))
     }
 
     /// Like [`look_up`](Self::look_up), but a hidden mount is refused, as it is to MNT.
@@ -298,7 +314,8 @@ impl<'a> Visitor<'a> {
         match self.guarded(grant).filter(|_| grant.export.stand_ins.place_of(dir).is_none()) {
             Some(local) => {
                 for closed in self.closed_as(grant, name) {
-                    if closed.parent() == Some(&Box::pin(local.location(dir)).await?.path) {
+                    let here = Box::pin(local.location(dir)).await?.path;
+                    if closed.parent().is_some_and(|parent| spelling::is_alike(parent, &here)) {
                         return Err(Refusal::Withheld.into());
                     }
                 }
@@ -308,11 +325,14 @@ impl<'a> Visitor<'a> {
         }
     }
 
-    /// The directories of the closed exports inside this one whose last name is `name`.
+    /// The directories of the closed exports inside this one whose last name may be `name`.
     fn closed_as(self, grant: &Grant<'a>, name: &Name) -> impl Iterator<Item = &'a Path> {
         let closed = self.table.inside(grant.export).iter().filter(|inner| inner.is_closed);
         let dirs = closed.filter_map(|inner| Some(inner.place.as_ref()?.dir.as_path()));
-        dirs.filter(|dir| dir.file_name().is_some_and(|last| last.as_bytes() == name.as_bytes()))
+        dirs.filter(|dir| {
+            dir.file_name()
+                .is_some_and(|last| spelling::is_alike(last, OsStr::from_bytes(name.as_bytes())))
+        })
     }
 
     async fn way_to(self, local: &LocalStore, grant: &Grant<'a>, id: FileId) -> Result<Way<'a>> {

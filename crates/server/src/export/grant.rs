@@ -63,6 +63,11 @@ impl<'a> Grant<'a> {
         if self.trust == Trust::Claim {
             return Ok(true);
         }
+        self.may_search(dir).await
+    }
+
+    /// Whether the caller itself may look up names in `dir`.
+    pub async fn may_search(&self, dir: FileId) -> store::Result<bool> {
         let store = &self.export.store;
         let dir = store.attributes(&self.caller, dir).await?;
         let caller = self.guest.as_ref().map_or(&*self.caller, |guest| &guest.identity);

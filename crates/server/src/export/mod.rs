@@ -28,6 +28,7 @@ mod refusal;
 mod rules;
 mod served;
 mod set;
+mod spelling;
 mod stand_in;
 mod state_folder;
 mod state_keeper;

@@ -128,7 +128,7 @@ async fn mount(request: &Request<'_>, args: MountArgs<'_>, program: &Mount) -> R
     };
     let chosen = exports.ask_hook(&table, &path, request.client, request.claimed).await;
     let visitor = Visitor { table: chosen.as_ref().unwrap_or(&table), ..request.visitor() };
-    match walk::find(visitor, &path).await {
+    match walk::find(visitor, &path, walk::Rights::OfMount).await {
         Ok((grant, dir)) => {
             let handle = grant.export.handle(dir);
             tracing::debug!(%client, %path, "mounted");

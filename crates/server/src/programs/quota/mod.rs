@@ -5,12 +5,12 @@ mod figures;
 use pacenfs_xdr::mount::Path;
 use pacenfs_xdr::rquota::{Answer, GetQuotaArgs, PROGRAM, Procedure, VERSION, extended};
 
-use super::mount::walk;
-use crate::export::{Client, MountPath, Undecided, Visitor};
+use super::mount::walk::{self, Rights};
+use crate::export::{Client, Grant, MountPath, Undecided, Visitor};
 use crate::rpc::{
     self, Access, Description, Fault, Plan, Program, Request, Results, Subject, Topic,
 };
-use crate::store::{QuotaOwner, Timestamp};
+use crate::store::{Caller, QuotaOwner, Timestamp};
 
 pub(super) struct Quotas;
 
@@ -74,25 +74,23 @@ async fn answer(
     owner: QuotaOwner,
 ) -> Result<Answer, Fault> {
     let client = from_low_port(request.client);
+    let visitor = Visitor { client: &client, ..request.visitor() };
     // One answer for every refusal, so that strangers learn nothing of what exists.
-    let Ok((grant, dir)) = walk::find(Visitor { client: &client, ..request.visitor() }, path).await
-    else {
+    let Ok((grant, _)) = visitor.table.by_path(path, &client, request.claimed).await else {
         return Ok(Answer::NoQuota);
     };
-    let caller = &grant.caller;
-    let is_own = match owner {
-        QuotaOwner::User(uid) => uid == caller.uid,
-        QuotaOwner::Group(gid) => caller.is_in_group(gid),
-    };
-    if grant.guest.is_some() || !(is_own || caller.is_root()) {
+    // Before any name is looked up, or this answer would tell that it exists.
+    if !may_ask(&grant, owner) {
         // `quota` asks each mount, and complains of one that refuses.
-        let is_claimed = request.claimed.is_some_and(|user| match owner {
-            QuotaOwner::User(uid) => uid == user.uid,
-            QuotaOwner::Group(gid) => user.is_in_group(gid),
-        });
+        let is_claimed = request.claimed.is_some_and(|user| is_own(user, owner));
         return Ok(if is_claimed { Answer::NoQuota } else { Answer::NotPermitted });
     }
-    Ok(match grant.export.store.quota(caller, dir, owner).await {
+    // The path may lead into an export with other rules.
+    let found = walk::find(visitor, path, Rights::OfCaller).await.ok();
+    let Some((grant, dir)) = found.filter(|(grant, _)| may_ask(grant, owner)) else {
+        return Ok(Answer::NoQuota);
+    };
+    Ok(match grant.export.store.quota(&grant.caller, dir, owner).await {
         Ok(Some(quota)) => Answer::Quota { figures: figures::of(quota, Timestamp::now()) },
         Ok(None) => Answer::NoQuota,
         Err(error) => {
@@ -100,4 +98,15 @@ async fn answer(
             return Err(Fault::SystemError);
         }
     })
+}
+
+fn may_ask(grant: &Grant<'_>, owner: QuotaOwner) -> bool {
+    grant.guest.is_none() && (grant.caller.is_root() || is_own(&grant.caller, owner))
+}
+
+fn is_own(user: &Caller, owner: QuotaOwner) -> bool {
+    match owner {
+        QuotaOwner::User(uid) => uid == user.uid,
+        QuotaOwner::Group(gid) => user.is_in_group(gid),
+    }
 }

@@ -61,13 +61,12 @@ impl Loader {
             let (given, exports) = toml_file::parse(text, file.parent().unwrap_or(file), report);
             self.complete(Format::Toml, given, exports, report)
         } else {
-            let exports_file::Parsed { exports, has_gaps } =
-                exports_file::parse(text, file, report);
+            let exports = exports_file::parse(text, file, report);
             let config = self.complete(Format::Exports, Given::default(), exports, report);
             if config.is_none() {
                 report.escalate();
             }
-            Some(Config { has_gaps, ..config? })
+            config
         }
     }
 
@@ -84,7 +83,7 @@ impl Loader {
             self.overrides.apply(export);
             export.rules.iter_mut().for_each(|rule| self.resolve(rule, report));
         }
-        let config = Config { format, given, settings, exports, has_gaps: false };
+        let config = Config { format, given, settings, exports };
         review::review(&config, report);
         nesting::check(&config, report);
         (!report.has_mistakes()).then_some(config)

@@ -17,8 +17,6 @@ pub(crate) struct Config {
     pub settings: Settings,
     /// Each has at least one rule.
     pub exports: Vec<ExportConfig>,
-    /// Part of an exports file could not be read, and there is no telling which export it was for.
-    pub has_gaps: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

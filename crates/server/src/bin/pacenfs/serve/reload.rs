@@ -155,6 +155,7 @@ impl Reloader {
                 &self.buckets,
                 &mut report,
             );
+            stores::check_for_mistyped_path(&self.opened, &opened, &mut report);
             if !report.has_mistakes() {
                 let replaced = self.serve(exports, opened);
                 report.accept(None, replaced);
@@ -191,9 +192,6 @@ impl Reloader {
 
     /// A slip must not make the mounts of an export go stale.
     fn keep_what_is_mistyped(&self, config: &mut Config, report: &mut Report) {
-        if config.has_gaps {
-            report.escalate();
-        }
         for export in config.exports.iter_mut().filter(|export| export.is_mistyped) {
             let name = export.name();
             let mut served = self.opened.iter().map(|one| &one.config);

@@ -104,6 +104,24 @@ pub(super) fn with_present_roles(
     opened.iter().map(|one| renew(one).unwrap_or_else(|| one.clone())).collect()
 }
 
+/// A slip in a path looks like one export dropped and another added, and would make mounts stale.
+pub(super) fn check_for_mistyped_path(old: &[Opened], new: &[Opened], report: &mut Report) {
+    // By the stored paths, since the disk of a dropped export may hang.
+    let is_among = |one: &Opened, all: &[Opened]| {
+        all.iter().flat_map(|other| &other.paths).any(|path| one.paths.contains(path))
+    };
+    let dropped = old.iter().find(|one| !one.is_withheld() && !is_among(one, new));
+    let mut withheld = new.iter().filter(|one| one.is_withheld() && one.config.may_be_missing);
+    if let (Some(dropped), Some(added)) = (dropped, withheld.find(|one| !is_among(one, old))) {
+        let (dropped, name) = (&dropped.paths[0], &added.paths[0]);
+        let cause = format!(
+            "{name:?} cannot be served, and {dropped:?} would be dropped; mend the path, or make \
+             the two changes in separate reloads"
+        );
+        report.mistake(added.config.line, cause);
+    }
+}
+
 /// A server takes its port only once it has a bucket, which it must not take from another in vain.
 pub(super) fn check_ports_before_fencing(config: &Config, is_bound: bool) -> Result<(), Failure> {
     if config.exports.iter().any(ExportConfig::is_bucket) {

@@ -20,22 +20,18 @@ use super::hosts::Hosts;
 use super::report::{Line, Report};
 
 #[derive(Default)]
-pub(super) struct Parsed {
-    pub exports: Vec<ExportConfig>,
-    /// Something could not be read, and there is no telling which export it was for.
-    pub has_gaps: bool,
+struct Parsed {
+    exports: Vec<ExportConfig>,
 }
 
 /// Reads `text`, which `file` holds, and the files that go with it. The entries that name one
-/// directory make one export, and a mistake in them counts against that export alone.
-pub(super) fn parse(text: &str, file: &Path, report: &mut Report) -> Parsed {
+/// directory make one export, and a mistake in them counts against that export alone. One whose
+/// export cannot be told counts against the file, since it may hide a stricter rule for any.
+pub(super) fn parse(text: &str, file: &Path, report: &mut Report) -> Vec<ExportConfig> {
     let (mut parsed, mut positions) = (Parsed::default(), HashMap::new());
     let [exports_folder, settings_folder] = further_folders(file);
     parsed.read(text, 0, &mut positions, report);
-    let mut further = Vec::new();
-    parsed.has_gaps |=
-        report.confine(|report| further = files::read_all(&exports_folder, "exports", report));
-    for (whole, text) in further {
+    for (whole, text) in files::read_all(&exports_folder, "exports", report) {
         parsed.read(&text, whole.file, &mut positions, report);
     }
     let look_up_groups = nfs_conf::manages_gids(&settings_folder, report);
@@ -44,7 +40,7 @@ pub(super) fn parse(text: &str, file: &Path, report: &mut Report) -> Parsed {
         export.defaults.look_up_groups = look_up_groups;
         export.rules.iter_mut().for_each(|rule| rule.options.look_up_groups = look_up_groups);
     }
-    parsed
+    parsed.exports
 }
 
 impl Parsed {
@@ -61,6 +57,9 @@ impl Parsed {
             let is_mistyped = report.confine(|report| {
                 faults.iter().for_each(|(line, cause)| report.mistake(*line, cause));
                 let [first, rest @ ..] = words.as_slice() else { return };
+                if faults.first().is_some_and(|(line, _)| *line < first.line) {
+                    return;
+                }
                 match directory(first) {
                     Ok(dir) => {
                         let position = *at.insert(self.position(dir, first.line, positions));
@@ -68,17 +67,18 @@ impl Parsed {
                             self.exports[position].read_clients(first.line, rest, report);
                         }
                     }
-                    Err(cause) if faults.is_empty() => {
-                        report.mistake(first.line, cause);
-                        // A client whose line above lacks its backslash.
-                        at = above.filter(|_| first.bytes.contains(&b'('));
+                    Err(cause) => {
+                        if faults.is_empty() {
+                            report.mistake(first.line, cause);
+                        }
+                        // The line above lacks its backslash, and may be open to anyone without it.
+                        at = above.filter(|_| is_no_path(first));
                     }
-                    Err(_) => {}
                 }
             });
             match at {
                 Some(at) => self.exports[at].is_mistyped |= is_mistyped,
-                None => self.has_gaps |= is_mistyped,
+                None => report.escalate(),
             }
             above = at;
         }
@@ -110,6 +110,17 @@ fn directory(word: &Word) -> Result<&Path, String> {
         ));
     }
     Ok(path)
+}
+
+/// Whether `word` is a client or options. A bare name could be a path that lacks its slash.
+fn is_no_path(word: &Word) -> bool {
+    let text = String::from_utf8_lossy(&word.bytes);
+    let (client, options) = text.split_at(text.find('(').unwrap_or(text.len()));
+    match Hosts::parse(client) {
+        _ if client.is_empty() || client.starts_with('-') => !text.is_empty(),
+        Ok(Hosts::Name(..)) => !options.is_empty(),
+        parsed => parsed.is_ok(),
+    }
 }
 
 impl ExportConfig {

@@ -177,21 +177,33 @@ fn mounts_are_hidden_unless_the_last_word_on_it_is_crossmnt_or_nohide() {
 
 #[test]
 fn a_mistake_counts_against_the_export_that_it_is_about() {
-    for (entry, expected, has_gaps) in [
-        ("/x *(r)", &["/x"][..], false),
-        ("/x nas\n/x/ 10.1", &["/x"], false),
-        ("/x \\\n \"nas", &["/x"], false),
-        ("/x\u{a0}nas", &["/x"], false),
-        ("\"/x y\" \"nas", &["/x y"], false),
-        ("  nas(ro)", &["/above"], false),
-        ("x nas(ro)", &[], true),
-        ("\"/x y nas", &[], true),
+    for (entry, expected) in [
+        ("/x *(r)", "/x"),
+        ("/x nas\n/x/ 10.1", "/x"),
+        ("/x \\\n \"nas", "/x"),
+        ("/x\u{a0}nas", "/x"),
+        ("\"/x y\" \"nas", "/x y"),
+        ("  nas(ro)", "/above"),
+        ("10.0.0.5 10.0.0.6", "/above"),
+        ("10.0.0.0/8 \"nas", "/above"),
+        ("-ro nas", "/above"),
+        ("@staff", "/above"),
     ] {
-        let (config, report) = read_with(format!("/above *\n{entry}\n/below *").as_bytes(), &[]);
-        let config = config.unwrap();
+        let text = format!("/above -rw\n{entry}\n/below *");
+        let (config, report) = read_with(text.as_bytes(), &[]);
+        let config = config.expect(entry);
         let mistyped = config.exports.iter().filter(|export| export.is_mistyped);
         let mistyped = Vec::from_iter(mistyped.map(|export| export.name().display().to_string()));
-        assert_eq!(mistyped, expected, "{entry}");
-        assert_eq!((config.has_gaps, report.errors().len()), (has_gaps, 1), "{entry}");
+        assert_eq!(mistyped, [expected], "{entry}");
+        assert_eq!(report.errors().len(), 1, "{entry}");
     }
+}
+
+#[test]
+fn a_mistake_whose_export_cannot_be_told_counts_against_the_file() {
+    for entry in ["x nas(ro)", "x/y nas(ro)", "x/y(ro)", "\"/x y nas", "\"/x y \\\n nas(ro)"] {
+        let text = format!("/above *\n{entry}\n/below *");
+        assert!(read_with(text.as_bytes(), &[]).0.is_none(), "{entry}");
+    }
+    assert!(read_with(b"nas(ro)\n/below *", &[]).0.is_none());
 }
