@@ -11,34 +11,44 @@ use super::volume::Key;
 /// sight for this many in a row.
 const PASSES: usize = 24;
 
-/// The first and the last pass that saw each.
 #[derive(Default)]
-pub(super) struct Elusive(HashMap<Key, (usize, usize)>);
+pub(super) struct Elusive {
+    /// The first and the last pass that saw each.
+    sightings: HashMap<Key, (usize, usize)>,
+    /// The last pass that caught a suspect, and so first saw what lies in it.
+    last_catch: usize,
+}
 
 impl Elusive {
     pub(super) fn saw(&mut self, key: Key, pass: usize) {
-        self.0.entry(key).or_insert((pass, pass)).1 = pass;
+        self.sightings.entry(key).or_insert((pass, pass)).1 = pass;
     }
 
-    pub(super) fn caught(&mut self, key: Key) {
-        self.0.remove(&key);
+    pub(super) fn caught(&mut self, key: Key, pass: usize) {
+        if self.sightings.remove(&key).is_some_and(|seen| self.is_suspect(seen, pass)) {
+            self.last_catch = pass;
+        }
     }
 
     /// Whether passes up to `pass` have covered everything that was there when they began.
     pub(super) fn is_settled(&self, pass: usize) -> bool {
-        pass >= PASSES && self.suspects(pass).is_empty()
+        pass >= self.last_catch + PASSES && self.suspects(pass).is_empty()
     }
 
-    /// Those that may still be there. One that first showed up late is younger than the walk.
+    /// Those that may still be there.
     pub(super) fn suspects(&self, pass: usize) -> HashSet<Key> {
-        let suspects =
-            self.0.iter().filter(|(_, (first, last))| *first <= PASSES && pass < last + PASSES);
+        let suspects = self.sightings.iter().filter(|(_, seen)| self.is_suspect(**seen, pass));
         suspects.map(|(key, _)| *key).collect()
     }
 
     /// Whether a suspect has shown up twice, and so was not removed.
     pub(super) fn any_moves(&self, pass: usize) -> bool {
-        self.suspects(pass).iter().map(|key| self.0[key]).any(|(first, last)| first < last)
+        self.suspects(pass).iter().map(|key| self.sightings[key]).any(|(first, last)| first < last)
+    }
+
+    /// One that first showed up late is younger than the walk.
+    fn is_suspect(&self, (first, last): (usize, usize), pass: usize) -> bool {
+        first <= self.last_catch + PASSES && pass < last + PASSES
     }
 }
 
@@ -75,7 +85,18 @@ mod tests {
         assert!(!elusive.any_moves(4));
         elusive.saw(key, 3);
         assert!(elusive.any_moves(4));
-        elusive.caught(key);
+        elusive.caught(key, 4);
         assert!(!elusive.any_moves(4));
+    }
+
+    #[test]
+    fn what_lies_in_a_directory_that_is_caught_late_gets_its_own_passes() {
+        let [outer, inner] = [7, 8].map(|inode| Key { volume: 0, inode });
+        let (mut elusive, late) = (Elusive::default(), PASSES + 2);
+        elusive.saw(outer, PASSES);
+        elusive.caught(outer, late);
+        elusive.saw(inner, late);
+        assert!(elusive.suspects(late).contains(&inner));
+        assert!(!elusive.is_settled(late + PASSES - 1) && elusive.is_settled(late + PASSES));
     }
 }

@@ -290,7 +290,7 @@ impl<'a, 'b> Walk<'a, 'b> {
         listed.last_sweep = self.sweeps;
         let mut unvisited = listed.children.clone();
         self.listed.insert(key, listed);
-        self.elusive.caught(key);
+        self.elusive.caught(key, self.pass);
         fastrand::shuffle(&mut unvisited);
         // Those that were never read go first, before they can move on.
         unvisited.sort_by_key(|child| !self.listed.contains_key(&child.key));
