@@ -81,6 +81,7 @@ pub(crate) struct Schedule<T, J> {
     threads: usize,
     listening: usize,
     polling: usize,
+    last_poll_began: Instant,
     standing_by: usize,
     polls_since_job: usize,
     /// One of those that stand by returns to the poller after [`STAND_BY`].
@@ -102,6 +103,7 @@ impl<T, J> Schedule<T, J> {
             threads: 0,
             listening: 0,
             polling: 0,
+            last_poll_began: now,
             standing_by: 0,
             polls_since_job: 0,
             has_sentry: false,
@@ -144,7 +146,7 @@ impl<T, J> Schedule<T, J> {
         let was_woken = matches!(worker.doing, Doing::Listening { .. });
         let has_timed_out = self.end_step(worker, now);
         self.jobs.advance(now);
-        let step = if was_woken && !has_timed_out && self.is_in_the_way() {
+        let step = if was_woken && !has_timed_out && self.is_in_the_way(now) {
             self.stand_by(worker, now)
         } else {
             self.choose(worker, has_timed_out, now)
@@ -214,7 +216,7 @@ impl<T, J> Schedule<T, J> {
         }
         let Some(task) = self.tasks.pop_front() else { return self.idle(worker, false, now) };
         *worker = Worker { doing: Doing::Polling, ..Worker::default() };
-        self.polling += 1;
+        (self.polling, self.last_poll_began) = (self.polling + 1, now);
         self.polls_since_job = self.polls_since_job.saturating_add(1);
         Step::Poll(task)
     }
@@ -241,10 +243,12 @@ impl<T, J> Schedule<T, J> {
 
     /// Whether it would only get in the way in the poller: it would be woken for tasks that are being
     /// polled or that have no core, and no job is in sight for which it would have to take over.
-    fn is_in_the_way(&self) -> bool {
+    fn is_in_the_way(&self, now: Instant) -> bool {
+        // A task that blocks its thread uses no core.
+        let are_cores_taken = self.polling >= self.cores && now < self.last_poll_began + STAND_BY;
         self.polling > 0
             && self.polls_since_job >= POLLS_TO_STAND_BY
-            && (self.tasks.is_empty() || self.polling >= self.cores)
+            && (self.tasks.is_empty() || are_cores_taken)
             && !self.jobs.has_ready()
     }
 

@@ -244,8 +244,8 @@ fn a_thread_that_is_woken_in_vain_stands_by_until_a_job_starts() {
     assert!(model.schedule.jobs.running() == 1 && model.listener().is_some());
 }
 
-#[test]
-fn no_more_threads_poll_than_there_are_cores() {
+/// Nine threads, of which two poll, and four tasks that wait. Returns the polls so far too.
+fn crowded() -> (Model, usize) {
     let mut model = Model::new();
     let queue = model.schedule.jobs.add_queue(8);
     model.call(vec![(queue, Long, Job(WATCHDOG, false)); 8]);
@@ -256,6 +256,21 @@ fn no_more_threads_poll_than_there_are_cores() {
     }
     let polls = model.polls;
     (0..6).for_each(|_| model.call(Task::new()));
+    (model, polls)
+}
+
+#[test]
+fn tasks_that_block_on_every_core_hold_up_others_only_briefly() {
+    let (mut model, polls) = crowded();
+    let polling = model.threads.iter_mut().filter(|thread| matches!(thread.step, Step::Poll(_)));
+    polling.for_each(|thread| thread.until += FOR_EVER);
+    model.pass(3 * STAND_BY);
+    assert_eq!(model.polls, polls + 4);
+}
+
+#[test]
+fn no_more_threads_poll_than_there_are_cores() {
+    let (mut model, polls) = crowded();
     let polling = model.threads.iter().filter(|thread| matches!(thread.step, Step::Poll(_)));
     assert_eq!(polling.count(), 2);
     model.pass(4 * TICK);

@@ -126,7 +126,8 @@ fn a_runtime_that_ends_lets_a_poll_finish_and_then_drops_the_task() {
     executor.spawn(task).detach();
     assert_eq!(reports.recv(), Ok("polling"));
     drop(runtime);
-    assert_eq!(Vec::from_iter(reports), ["used a timer"]);
+    let last = [(); 2].map(|()| reports.recv_timeout(Duration::from_secs(60)));
+    assert_eq!(last, [Ok("used a timer"), Err(mpsc::RecvTimeoutError::Disconnected)]);
 }
 
 #[tokio::test]
