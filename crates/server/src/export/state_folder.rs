@@ -37,9 +37,8 @@ impl StateFolders {
         let all: Vec<_> = self.0.lock().values().filter_map(Weak::upgrade).collect();
         for folder in all {
             let mut held = folder.held.lock();
-            // Closing would not do it while a child process has a copy of the descriptor.
-            held.locked.as_ref().map(File::unlock);
-            *held = Held { is_released: true, ..Held::default() };
+            *held = Held::default();
+            held.is_released = true;
         }
     }
 }
@@ -60,6 +59,13 @@ struct Held {
     /// Something was lost, so the store may have to write its own files again.
     needs_refill: bool,
     logged_failure: Option<ErrorKind>,
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        // Closing would not do it while a child process has a copy of the descriptor.
+        self.locked.as_ref().map(File::unlock);
+    }
 }
 
 struct Kept {
