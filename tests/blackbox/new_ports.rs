@@ -104,10 +104,12 @@ fn clients_at_one_address_that_send_the_same_bytes_get_one_success() {
 #[test]
 fn a_lost_reply_goes_to_its_own_port_or_to_a_new_one_but_not_to_both() {
     let (server, spy) = spied_on_tcp();
+    // At an address of its own, so that no other test takes the port while it is free.
+    let connect = || Client::connect_from(([127, 0, 19, 5], 0).into(), server.addr(), Tcp);
     for is_own_first in [true, false] {
-        let (nfs, root) = server.mounted(Tcp);
+        let (nfs, root) = (connect(), server.mounted(Tcp).1);
         let args = MkDirArgs { at: root.at(["a", "b"][usize::from(is_own_first)]), attr: size(0) };
-        let (gate, moved) = (spy.hold(Op::Create), server.client(Tcp));
+        let (gate, moved) = (spy.hold(Op::Create), connect());
         let call = nfs.start(&args);
         gate.wait_for(1);
         let source = nfs.abort();
