@@ -10,7 +10,7 @@ use pacenfs_xdr::nfs::{Attr, Handle};
 
 use super::error::{ERRORS, Error, Failure};
 use super::object::{Changing, Object};
-use crate::export::{Account, Undecided};
+use crate::export::Undecided;
 use crate::rpc::{
     self, Access, Class, Description, Fault, Plan, Program, Request, Results, Subject, Topic,
 };
@@ -46,15 +46,11 @@ impl Program for NfsAcl {
     }
 
     async fn serve(&self, request: &Request<'_>) -> Result<Results, Fault> {
-        let mut results = match request.procedure()? {
+        Ok(match request.procedure()? {
             Procedure::Null => Results::new(&()),
             Procedure::GetAcl => get(request, request.decode()?).await?,
             Procedure::SetAcl => Box::pin(set(request, request.decode()?)).await?,
-        };
-        // A connection that has ended has no owner. Its resend on a new one must be judged afresh.
-        results.asks_for_retry |=
-            results.status == Error::Access as u32 && request.client.account == Account::Unknown;
-        Ok(results)
+        })
     }
 
     fn try_later(&self, _: &Request<'_>) -> Result<Results, Fault> {
