@@ -20,6 +20,8 @@ GUEST_LIMIT=600
 # More arguments for QEMU, and more options for its network.
 QEMU_EXTRA=()
 NETWORK_EXTRA=
+# The folder that stock-kernel printed, after `use_stock_kernel`.
+STOCK_KERNEL=
 
 ## On either side
 
@@ -106,6 +108,12 @@ attach_disk() {
     QEMU_EXTRA+=(-drive "file=$1,format=${1##*.},if=virtio,cache=unsafe")
 }
 
+# Makes guests boot Debian's stock Linux 6.12, which has TLS, Kerberos and all that systemd needs, but no NFS over UDP.
+# Their root is then writable, and the changes are lost when they end. The kernel loads most modules as it needs them.
+use_stock_kernel() {
+    STOCK_KERNEL=$("$HERE/stock-kernel")
+}
+
 # in_guest FUNCTION [ARGUMENT...]: boots a guest that runs the function, and fails if that does.
 in_guest() {
     boot "$@" | sed -u 's/\r$//' | tee console.log | { grep --line-buffered -v -e '^guest finished' -e '^reboot: ' || true; }
@@ -119,10 +127,15 @@ boot() {
         console=ttyS0 no_timer_check quiet panic=-1 reboot=t random.trust_cpu=on "init=\"$WORK/init\""
         root=host ro rootfstype=9p "rootflags=trans=virtio,version=9p2000.L,cache=loose,msize=512000"
     )
+    local kernel=(-kernel "$KERNEL/bzImage")
+    if [[ $STOCK_KERNEL ]]; then
+        kernel=(-kernel "$STOCK_KERNEL/vmlinuz" -initrd "$STOCK_KERNEL/initramfs")
+        options+=(mitigations=off "PACENFS_MODULES=\"$STOCK_KERNEL/modules\"")
+    fi
     # Programs run faster on a plain processor than on one whose extensions are emulated too.
     timeout --foreground --verbose --signal KILL "$GUEST_LIMIT" \
         qemu-system-x86_64 -accel tcg -cpu qemu64,+rdrand -m 1024 -nodefaults -no-reboot -display none -serial stdio \
-        -pidfile qemu.pid -kernel "$KERNEL/bzImage" -append "${options[*]}" \
+        -pidfile qemu.pid "${kernel[@]}" -append "${options[*]}" \
         -fsdev local,id=host,path=/,security_model=none,readonly=on,multidevs=remap \
         -device virtio-9p-pci,fsdev=host,mount_tag=host \
         -netdev "user,id=net,ipv6=off$NETWORK_EXTRA" -device virtio-net-pci,netdev=net,romfile= \
