@@ -57,6 +57,7 @@ mod resends;
 mod rights;
 mod rpc;
 mod rules;
+mod sandboxes;
 mod serve;
 mod shortage;
 mod site;

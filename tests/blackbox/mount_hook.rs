@@ -98,17 +98,29 @@ fn what_the_hook_chose_is_in_no_list_and_is_not_mounted_without_it() {
 }
 
 #[test]
-fn the_rules_of_the_latest_choice_apply_to_every_call() {
-    let store = Arc::new(memory());
+fn a_second_mount_leaves_the_rules_of_the_first_tenant() {
+    let (store, writer_host) = (Arc::new(memory()), Arc::new(AtomicUsize::new(2)));
+    let chosen = writer_host.clone();
     let server = hooked(network("127.0.0.0/24"), move |request| {
-        let only = Clients::network(request.client.ip().into());
-        Some(Export::shared("/volume", store.clone()).allow(only, Rule::default()))
+        let is_writer = request.client.ip() == Ipv4Addr::new(127, 0, 0, chosen.load(SeqCst) as u8);
+        let rule = open_rule().read_only(!is_writer);
+        Some(Export::shared("/volume", store.clone()).allow(Clients::anyone(), rule))
     });
-    let (before, after) = (from(2, &server), from(3, &server));
-    let root = before.mount("/volume").unwrap();
-    assert_eq!(after.getattr(root), Err(Status::Access));
-    assert_eq!(after.mount("/volume"), Ok(root));
-    assert_eq!(before.getattr(root), Err(Status::Access));
+    let (first, second) = (from(2, &server), from(3, &server));
+    let root = first.mount("/volume").unwrap();
+    assert_eq!(second.mount("/volume"), Ok(root));
+    let file = first.put(root, "f", "shared");
+    assert_eq!(second.contents(file).unwrap(), b"shared");
+    assert_eq!(second.create(root, "g"), Err(Status::RoFs));
+
+    // Each mount changes the rules of its own address.
+    writer_host.store(3, SeqCst);
+    second.mount("/volume").unwrap();
+    second.create(root, "g").unwrap();
+    first.create(root, "h").unwrap();
+    first.mount("/volume").unwrap();
+    assert_eq!(first.create(root, "i"), Err(Status::RoFs));
+    second.create(root, "i").unwrap();
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Work and timers on threads of their own, for stopping.
+//! Work and timers on threads of their own, for stopping and for changes of exports.
 //!
 //! A store that blocks its thread can take every worker of the runtime, and its timers with them.
 //! Nothing here needs a worker, and no thread is ever joined.
@@ -57,5 +57,5 @@ pub(crate) async fn sleep(time: Duration) {
 }
 
 fn start(body: impl FnOnce() + Send + 'static) -> bool {
-    std::thread::Builder::new().name("pacenfs-stop".into()).spawn(body).is_ok()
+    std::thread::Builder::new().name("pacenfs-aside".into()).spawn(body).is_ok()
 }

@@ -62,6 +62,13 @@ pub enum Error {
         /// The path.
         path: String,
     },
+    /// Two exports have the same [id](crate::Export::id).
+    #[error("two exports have the id {id:?}")]
+    #[non_exhaustive]
+    DuplicateId {
+        /// The id.
+        id: String,
+    },
     /// Two exports have the same handle key or state directory, and so could not be told apart.
     #[error(
         "{path} has the handle key or the state of another export: each needs its own store and \
@@ -112,6 +119,9 @@ pub enum Error {
     /// The system refused something that the server needs, such as a thread.
     #[error("cannot start: {0}")]
     Start(#[source] io::Error),
+    /// The server of a [`ServerHandle`](crate::ServerHandle) has stopped, or has begun to.
+    #[error("the server has stopped")]
+    Stopped,
     /// Data that clients had not yet committed could not be made durable at shutdown or removal.
     #[error("cannot flush uncommitted writes: {0}")]
     Flush(#[source] pacenfs_store::Error),

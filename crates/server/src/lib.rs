@@ -32,6 +32,7 @@
 //! | write a store, or wrap one | [`store`] |
 //! | let in other machines, or root | [`Export::allow`] |
 //! | change exports while serving | [`Exports`] |
+//! | reach the server from other tasks | [`Server::handle`] |
 //! | choose a store for each mount | [`Builder::on_mount`] |
 //!
 //! The server runs on the caller's tokio runtime, and several can share a process. The library
@@ -59,6 +60,7 @@ mod metrics;
 mod net;
 mod programs;
 mod rpc;
+mod running;
 mod schedule;
 mod server;
 mod stopping;
@@ -68,10 +70,13 @@ mod writeback;
 pub use backlog::{Backlog, Unflushed};
 pub use discovery::{Advertised, Portmap};
 pub use error::Error;
-pub use export::{Clients, Export, Exports, MountRequest, Origin, Rule, Squash, find_bypasses};
+pub use export::{
+    Clients, Export, Exports, MountRequest, Origin, Rule, Squash, Unmounted, find_bypasses,
+};
 pub use ipnet::IpNet;
-pub use metrics::{CallStats, ClientStats, DrcStats, Histogram, ProcedureStats};
+pub use metrics::{CallStats, ClientStats, DrcStats, ExportStats, Histogram, ProcedureStats};
 pub use programs::lock::{LockConfig, LockStats};
+pub use running::ServerHandle;
 pub use schedule::{LimitTooLow, PacingConfig, PacingMode, PacingStats, StuckExport, StuckFile};
 pub use server::{
     Builder, DEFAULT_DRC_ENTRIES, DEFAULT_STOP_TIMEOUT, MAX_DRC_ENTRIES, Server, Stats,

@@ -5,15 +5,18 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::discovery::{Discovery, Portmap};
+use crate::discovery::{Advertised, Discovery, Portmap};
 use crate::error::Error;
-use crate::export::{Clients, Export, Exports, Hook, MountRequest, StateKeeper, Timeouts};
-use crate::metrics::{CallStats, DrcStats};
+use crate::export::{
+    Clients, Export, Exports, Hook, MountRequest, StateKeeper, Timeouts, UnmountHook, Unmounted,
+};
+use crate::metrics::{CallStats, DrcStats, ExportStats};
 use crate::net::{Sockets, Transport};
-use crate::programs::lock::{LockConfig, LockStats, Locks};
+use crate::programs::lock::{LockConfig, LockStats};
 use crate::rpc::Dispatcher;
+use crate::running::{Owner, Running, ServerHandle};
 use crate::schedule::{PacingConfig, PacingStats};
-use crate::stopping::{self, Progress};
+use crate::stopping::Progress;
 use crate::writeback::{WriteBack, WriteBackConfig, WriteBackStats};
 use crate::{detached, programs};
 
@@ -33,9 +36,11 @@ pub const DEFAULT_STOP_TIMEOUT: Duration = Timeouts::DEFAULT.stop;
 pub struct Builder {
     address: SocketAddr,
     sockets: Option<(TcpListener, UdpSocket)>,
+    has_udp: bool,
     portmap: Portmap,
     exports: Vec<Export>,
     hook: Option<Hook>,
+    unmount_hook: Option<UnmountHook>,
     pacing: PacingConfig,
     write_back: WriteBackConfig,
     locks: LockConfig,
@@ -53,6 +58,12 @@ impl Builder {
     /// [`listen`](Self::listen) says. Both must have the same port.
     pub fn sockets(self, tcp: TcpListener, udp: UdpSocket) -> Self {
         Self { sockets: Some((tcp, udp)), ..self }
+    }
+
+    /// With `false`, the server has no UDP socket and no thread for one. Linux clients then need
+    /// `mountproto=tcp`. Default: `true`.
+    pub fn udp(self, udp: bool) -> Self {
+        Self { has_udp: udp, ..self }
     }
 
     /// What answers for the server on port 111. Default: nothing, so that clients must be told
@@ -75,28 +86,25 @@ impl Builder {
     /// [removed](Exports::remove), since clients do not reliably unmount; while there are 4,096,
     /// new ones are refused. For restarts, see [`Export::hook_only`].
     ///
-    /// To serve a volume again with the same handles, return the same `Arc`. A
+    /// If the export is served already, the rules just returned hold for the address that mounts,
+    /// and every other address keeps its rules. To tell apart tenants that share an address, give
+    /// their exports different [ids](Export::id).
+    ///
+    /// To serve a volume again with the same handles, return the same id or the same `Arc`. A
     /// [`LocalStore`](crate::store::LocalStore) without a wrapper may also be opened anew, with the
-    /// same paths and [`state_dir`](Export::state_dir). The store that is being served then stays,
-    /// under the new rules. Any other store with that handle key is refused, since it may show other
+    /// same paths and [`state_dir`](Export::state_dir). The store that is being served then stays.
+    /// Any other store with that handle key is refused, since it may show other
     /// files. Wrappers pass a [`handle_key`](crate::store::Capabilities::handle_key) on, so give
     /// each wrapper of one store a key or a state directory of its own.
     ///
     /// ```
-    /// use std::collections::HashMap;
-    /// use std::sync::{Arc, Mutex};
-    ///
-    /// use pacenfs::store::{MemoryStore, Store};
+    /// use pacenfs::store::MemoryStore;
     /// use pacenfs::{Clients, Export, Server};
     ///
-    /// // Each sandbox mounts /volume and gets its own. `remove("/of/10.88.0.7")` takes one away.
-    /// let volumes = Mutex::new(HashMap::<_, Arc<dyn Store>>::new());
+    /// // Each sandbox mounts /volume and gets its own. `remove_id("10.88.0.7")` takes one away.
     /// let sandboxes = Clients::network("10.88.0.0/24".parse()?);
-    /// let builder = Server::builder().on_mount(sandboxes, move |request| {
-    ///     let (sandbox, mut volumes) = (request.client.ip(), volumes.lock().unwrap());
-    ///     let store = volumes.entry(sandbox).or_insert_with(|| Arc::new(MemoryStore::new(1 << 30)));
-    ///     let export = Export::shared("/volume", store.clone()).alias(format!("/of/{sandbox}"));
-    ///     async move { Some(export) }
+    /// let builder = Server::builder().on_mount(sandboxes, |request| async move {
+    ///     Some(Export::new("/volume", MemoryStore::new(1 << 30)).id(request.client.ip().to_string()))
     /// });
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
@@ -110,6 +118,18 @@ impl Builder {
     {
         let hook = Hook { clients, choose: Box::new(move |request| Box::pin(hook(request))) };
         Self { hook: Some(hook), ..self }
+    }
+
+    /// Calls `hook` when a client says that it unmounts a path that it mounted from this server.
+    /// The client waits for the hook.
+    ///
+    /// Take it as a hint. A client that crashes or unmounts lazily says nothing. Linux's `umount`
+    /// says it before it tries, and so also when the mount turns out to be busy.
+    pub fn on_unmount<Done>(self, hook: impl Fn(Unmounted) -> Done + Send + Sync + 'static) -> Self
+    where
+        Done: Future<Output = ()> + Send + 'static,
+    {
+        Self { unmount_hook: Some(Box::new(move |event| Box::pin(hook(event)))), ..self }
     }
 
     /// How calls are queued and clients slowed down.
@@ -160,24 +180,25 @@ impl Builder {
 
     /// Starts serving on the current tokio runtime, which must have I/O and time enabled.
     pub async fn start(self) -> Result<Server, Error> {
-        let Self { address, portmap, pacing, drc_entries, .. } = self;
-        let sockets = match self.sockets {
-            Some((tcp, udp)) => Sockets::adopt(tcp, udp, &pacing).map_err(Error::Start)?,
-            None => Sockets::bind(address, &pacing)
-                .map_err(|source| Error::Listen { address, source })?,
-        };
+        let Self { address, has_udp, portmap, pacing, drc_entries, timeouts, .. } = self;
+        let cannot_listen = |source| Error::Listen { address, source };
+        let sockets = match (self.sockets, has_udp) {
+            (Some((tcp, udp)), true) => Sockets::adopt(tcp, udp, &pacing).map_err(Error::Start),
+            (Some((tcp, _)), false) => {
+                Sockets::without_udp(Some(tcp), address, &pacing).map_err(Error::Start)
+            }
+            (None, true) => Sockets::bind(address, &pacing).map_err(cannot_listen),
+            (None, false) => Sockets::without_udp(None, address, &pacing).map_err(cannot_listen),
+        }?;
         let address = sockets.local_addr();
         let write_back = WriteBack::new(self.write_back).map_err(Error::Start)?;
-        let exports = Exports::open(
-            self.exports,
-            self.hook,
-            drc_entries,
-            Arc::clone(&write_back),
-            self.timeouts,
-        )?;
+        let (exports, hook, shared) = (self.exports, self.hook, Arc::clone(&write_back));
+        let open = async move { Exports::open(exports, hook, drc_entries, shared, timeouts) };
+        let exports = detached::run(open).await?;
+        self.unmount_hook.into_iter().for_each(|hook| exports.on_unmount(hook));
         let state = StateKeeper::start(&exports);
         let (programs, locks) =
-            programs::all(&exports, self.locks, address, portmap.extra_port(address));
+            programs::all(&exports, self.locks, address, has_udp, portmap.extra_port(address));
         let dispatcher =
             Arc::new(Dispatcher::new(exports, programs, drc_entries).map_err(Error::Start)?);
         let dirty = Arc::clone(&write_back);
@@ -187,27 +208,25 @@ impl Builder {
         .map_err(Error::Start)?;
         let discovery = Discovery::start(portmap, address, &dispatcher, &write_back).await?;
         locks.start().await;
-        Ok(Server { address, discovery, transport, dispatcher, write_back, locks, state })
+        let (exports, advertised) = (dispatcher.exports().clone(), discovery.found);
+        let running = Running { discovery, transport, dispatcher, write_back, locks, state };
+        Ok(Server { exports, advertised, owner: Owner::new(address, running) })
     }
 }
 
 /// A running NFS server. Dropping it stops it without waiting; [`shutdown`](Self::shutdown) waits.
 #[must_use = "dropping the server stops it"]
 pub struct Server {
-    address: SocketAddr,
-    discovery: Discovery,
-    transport: Transport,
-    dispatcher: Arc<Dispatcher>,
-    write_back: Arc<WriteBack>,
-    locks: Locks,
-    /// Dropped last.
-    state: StateKeeper,
+    exports: Exports,
+    advertised: Advertised,
+    /// Dropped last, since the stores must go before their state directories.
+    owner: Owner,
 }
 
 impl Server {
     #[cfg(test)]
     pub(crate) fn dispatcher(&self) -> Arc<Dispatcher> {
-        Arc::clone(&self.dispatcher)
+        self.owner.with(|running| Arc::clone(&running.dispatcher))
     }
 
     /// The default settings, with no export.
@@ -215,9 +234,11 @@ impl Server {
         Builder {
             address: DEFAULT_ADDRESS,
             sockets: None,
+            has_udp: true,
             portmap: Portmap::default(),
             exports: Vec::new(),
             hook: None,
+            unmount_hook: None,
             pacing: PacingConfig::default(),
             write_back: WriteBackConfig::default(),
             locks: LockConfig::default(),
@@ -228,33 +249,32 @@ impl Server {
 
     /// The address that it listens on, with the port that was picked.
     pub fn local_addr(&self) -> SocketAddr {
-        self.address
+        self.handle().local_addr()
     }
 
     /// What a client that asks this machine's portmapper finds, and so which mount options it needs.
-    pub fn advertised(&self) -> crate::discovery::Advertised {
-        self.discovery.found
+    pub fn advertised(&self) -> Advertised {
+        self.advertised
     }
 
     /// Its exports, which can be changed while it runs.
     pub fn exports(&self) -> &Exports {
-        self.dispatcher.exports()
+        &self.exports
     }
 
     /// What it has counted since it started.
     pub fn stats(&self) -> Stats {
-        Stats {
-            calls: self.dispatcher.call_stats(),
-            drc: self.dispatcher.drc_stats(),
-            pacing: self.transport.stats(),
-            write_back: self.write_back.stats(),
-            locks: self.locks.stats(),
-        }
+        self.owner.with(Running::stats)
+    }
+
+    /// A way to reach the server from other tasks and threads.
+    pub fn handle(&self) -> ServerHandle {
+        self.owner.handle()
     }
 
     /// A way to ask what it has yet to finish, which outlasts [`shutdown`](Self::shutdown).
     pub fn progress(&self) -> Progress {
-        Progress { dispatcher: Arc::downgrade(&self.dispatcher) }
+        Progress { dispatcher: self.owner.with(|running| Arc::downgrade(&running.dispatcher)) }
     }
 
     /// Stops reading calls, answers those in flight, flushes what clients have not committed, and
@@ -277,15 +297,9 @@ impl Server {
     }
 
     async fn finish(self) -> Result<(), Error> {
-        let calls = async {
-            self.discovery.shutdown().await;
-            self.transport.shutdown().await;
-        };
-        let flushed = stopping::drain(calls, &self.write_back, self.dispatcher.exports()).await;
-        self.locks.shutdown().await;
-        self.state.restore_now().await;
-        self.dispatcher.exports().finish_notices().await;
-        flushed.map_err(Error::Flush)
+        let Self { exports, owner, .. } = self;
+        drop(exports);
+        owner.finish().await
     }
 }
 
@@ -303,4 +317,6 @@ pub struct Stats {
     pub write_back: WriteBackStats,
     /// File locks.
     pub locks: LockStats,
+    /// Every export, also those that the mount hook chose.
+    pub exports: Vec<ExportStats>,
 }

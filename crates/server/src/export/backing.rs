@@ -34,9 +34,9 @@ impl ExportKey {
     }
 }
 
-/// A store, and what the server keeps for it. It lasts through changes of paths and rules.
+/// A store, and what the server keeps for it. It lasts through changes of paths and rules, and
+/// exports with different ids may share it.
 pub(crate) struct Backing {
-    pub key: ExportKey,
     /// The store to call.
     pub store: Arc<dyn Store>,
     /// The store as the embedder gave it, by which it is recognised.
@@ -83,7 +83,6 @@ impl Backing {
             None => Arc::clone(&given),
         });
         Ok(Self {
-            key: ExportKey::unique(),
             writer: write_back.writer(Arc::clone(&store)),
             store,
             given,
@@ -112,13 +111,18 @@ impl Backing {
         self.given.as_local()?.downcast_ref()
     }
 
-    pub fn handle(&self, id: FileId) -> HandleBytes {
+    /// What the locks of a file are kept under, whichever export of the store they come through.
+    pub fn lock_key(&self, id: FileId) -> HandleBytes {
         self.signer.sign(id)
     }
 
-    /// The file that `handle` names, if it is one of this export's.
-    pub fn file_of(&self, handle: &[u8]) -> Option<FileId> {
-        self.signer.verify(handle)
+    pub fn has_lock_key(&self, key: &HandleBytes) -> bool {
+        self.signer.verify(key).is_some()
+    }
+
+    /// What the store keeps the list of lock holders under.
+    pub fn lock_list_id(&self) -> u64 {
+        self.signer.export().fsid(0)
     }
 
     /// Whether it is a directory with no wrapper, so that each change is one of the store's own.
@@ -130,13 +134,20 @@ impl Backing {
         self.signer.digest(parts)
     }
 
-    pub fn fsid(&self, id: FileId) -> u64 {
-        self.signer.export().fsid(id.volume)
-    }
-
     pub fn watch(&self, id: FileId) -> Watch<'_> {
         self.overlaps.watch(id)
     }
+}
+
+/// Waits for the state directory of `export`, so that [`Backing::open`] need not while the result
+/// is kept.
+pub(super) fn wait_for_state(export: &Export, folders: &StateFolders) -> Option<Arc<StateFolder>> {
+    let folder = folders.get(export.state_dir.as_deref()?);
+    if !folder.is_held() && export.store.capabilities().handle_key.is_none() {
+        // `open` meets the same error.
+        folder.claim().ok();
+    }
+    Some(folder)
 }
 
 /// Takes `folder` if it is free, offers it to `store`, and returns the handle key.

@@ -17,6 +17,7 @@ use super::rules::{PerSecond, Rule};
 /// [refused](crate::Error::InnerExport).
 #[must_use]
 pub struct Export {
+    pub(super) id: Option<Arc<str>>,
     pub(super) paths: Vec<PathBuf>,
     pub(super) store: Arc<dyn Store>,
     pub(super) state_dir: Option<PathBuf>,
@@ -41,6 +42,7 @@ impl Export {
     /// by its `Arc`, in [`Exports::replace`](crate::Exports::replace) and from a mount hook; through `new` it would not.
     pub fn shared(path: impl Into<PathBuf>, store: Arc<dyn Store>) -> Self {
         Self {
+            id: None,
             paths: vec![path.into()],
             store,
             state_dir: None,
@@ -53,6 +55,21 @@ impl Export {
             configured: None,
             origin: None,
         }
+    }
+
+    /// Names the export, for [`Exports::remove_id`](crate::Exports::remove_id), its
+    /// [figures](crate::ExportStats) and the [mount hook](crate::Builder::on_mount).
+    ///
+    /// - If the hook returns an id that is being served, the client gets that export. Its store
+    ///   stays, and the one just returned is dropped.
+    /// - Exports with different ids can serve the same `Arc`, such as one for a writer and one for
+    ///   a reader. Each has its own handles, rules, limits and figures. They share the store's locks
+    ///   and state directory.
+    ///
+    /// The id goes into the handles, so they go stale if you change it.
+    pub fn id(mut self, id: impl AsRef<str>) -> Self {
+        self.id = Some(id.as_ref().into());
+        self
     }
 
     /// Adds another path under which it can be mounted.

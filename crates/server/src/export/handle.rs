@@ -45,6 +45,7 @@ impl ExportId {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Signer {
     mac: SipHasher24,
     export: ExportId,
@@ -59,6 +60,11 @@ impl Signer {
 
     pub fn export(&self) -> ExportId {
         self.export
+    }
+
+    /// The signer of the export that has `id`, and a store with this key.
+    pub fn for_id(&self, id: &str) -> Self {
+        Self::new(&self.digest(&[b"export with id", id.as_bytes()]))
     }
 
     pub fn sign(&self, id: FileId) -> HandleBytes {
@@ -123,6 +129,15 @@ mod tests {
         assert_eq!(handle.map(|byte| format!("{byte:02x}")).concat(), stored);
         assert_eq!(signer.verify(&handle), Some(FILE));
         assert_eq!(ExportId::claimed_by(&handle), Some(signer.export()));
+    }
+
+    #[test]
+    fn an_export_with_an_id_keeps_its_handles() {
+        let handle = Signer::new(&KEY).for_id("reader").sign(FILE);
+        assert_eq!(
+            hex::encode(handle),
+            "013cd24bc9f853cc01020304111213141516171821222324284cfb500d28a06c"
+        );
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Exports that the embedder chooses when a client mounts.
+//! What the embedder is told when a client mounts or unmounts.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -8,6 +8,7 @@ use pacenfs_store::Caller;
 
 use super::clients::Clients;
 use super::definition::Export;
+use super::set::Exports;
 
 /// What a [mount hook](crate::Builder::on_mount) is asked.
 #[derive(Clone, Debug)]
@@ -20,6 +21,24 @@ pub struct MountRequest {
     /// Who the caller says it is, unchecked and unsquashed. A kernel's client says root.
     pub claimed: Option<Caller>,
 }
+
+/// What an [unmount hook](crate::Builder::on_unmount) is told.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Unmounted {
+    /// The path that the client had mounted.
+    pub path: PathBuf,
+    /// Where the call came from.
+    pub client: SocketAddr,
+    /// The export's [id](Export::id).
+    pub id: Option<String>,
+    /// How many of the export's [mounts](crate::ExportStats::mounts) are left.
+    pub mounts_left: usize,
+    /// The server's exports.
+    pub exports: Exports,
+}
+
+pub(crate) type UnmountHook = Box<dyn Fn(Unmounted) -> BoxFuture<'static, ()> + Send + Sync>;
 
 pub(crate) struct Hook {
     pub clients: Clients,

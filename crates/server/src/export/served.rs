@@ -1,30 +1,46 @@
 //! One export of a running server.
 
+use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use pacenfs_store::Caller;
+use pacenfs_store::{Caller, FileId};
 
-use super::backing::Backing;
+use super::backing::{Backing, ExportKey};
 use super::clients::{Client, Clients, Undecided};
 use super::definition::Export;
+use super::handle::{HandleBytes, Signer};
 use super::lookups::Lookups;
 use super::origin::Origin;
 use super::path::MountPath;
 use super::place::Place;
 use super::rules::Rule;
+use super::table::Table;
 use crate::error::Error;
+use crate::metrics::ExportMeter;
+
+pub(super) type Rules = Vec<(Clients, Rule)>;
 
 #[derive(derive_more::Deref)]
 pub(crate) struct Served {
     #[deref(forward)]
     pub(super) backing: Arc<Backing>,
+    pub key: ExportKey,
+    pub(super) id: Option<Arc<str>>,
+    /// That of the `backing`, unless it has an `id`.
+    pub(super) signer: Signer,
+    pub meter: Arc<ExportMeter>,
     /// The one user that every caller is treated as, if any.
     pub acts_as: Option<Caller>,
     pub(super) server_uid: u32,
     pub paths: Vec<MountPath>,
-    pub rules: Vec<(Clients, Rule)>,
+    pub rules: Rules,
+    /// The address whose mount the hook chose `rules` for.
+    pub(super) first_tenant: Option<IpAddr>,
+    /// The other addresses that it was chosen for, with the rules that hold there instead.
+    pub(super) tenants: BTreeMap<IpAddr, Arc<Rules>>,
     pub(super) is_hook_only: bool,
     pub is_withheld: bool,
     /// The exports above it do not lead into its directory.
@@ -34,7 +50,8 @@ pub(crate) struct Served {
 }
 
 impl Served {
-    pub(super) fn new(backing: Arc<Backing>, export: Export) -> Result<Self, Error> {
+    /// If it is in the `old` table too, it keeps its queues and counts.
+    pub(super) fn new(backing: Arc<Backing>, export: Export, old: &Table) -> Result<Self, Error> {
         let Export { paths: given, mut rules, acts_as, is_hook_only, origin, configured, .. } =
             export;
         let mut paths = Vec::new();
@@ -65,7 +82,16 @@ impl Served {
             rule.is_local = clients.is_local();
             rule.read_only |= backing.capabilities.read_only;
         }
+        let signer = export.id.as_deref().map(|id| backing.signer.for_id(id));
+        let signer = signer.unwrap_or_else(|| backing.signer.clone());
+        let before = old.by_id(signer.export()).filter(|it| Arc::ptr_eq(&it.backing, &backing));
         Ok(Self {
+            key: before.map_or_else(ExportKey::unique, |it| it.key),
+            meter: before.map_or_else(Arc::default, |it| Arc::clone(&it.meter)),
+            id: export.id,
+            signer,
+            first_tenant: None,
+            tenants: BTreeMap::new(),
             acts_as: acts_as.or_else(|| backing.capabilities.acts_as.clone()),
             server_uid: rustix::process::geteuid().as_raw(),
             place: Place::of(&*backing.given, configured),
@@ -83,9 +109,31 @@ impl Served {
         Arc::clone(&self.backing)
     }
 
+    pub fn handle(&self, id: FileId) -> HandleBytes {
+        self.signer.sign(id)
+    }
+
+    /// The file that `handle` names, if it is one of this export's.
+    pub fn file_of(&self, handle: &[u8]) -> Option<FileId> {
+        self.signer.verify(handle)
+    }
+
+    pub fn fsid(&self, id: FileId) -> u64 {
+        self.signer.export().fsid(id.volume)
+    }
+
+    /// Those of its tenants too.
+    pub(super) fn every_rule(&self) -> impl Iterator<Item = &(Clients, Rule)> {
+        self.rules.iter().chain(self.tenants.values().flat_map(|rules| rules.iter()))
+    }
+
+    fn rules_at(&self, client: &Client) -> &Rules {
+        self.tenants.get(&client.address.ip()).map_or(&self.rules, |rules| &**rules)
+    }
+
     pub(super) fn tells_accounts_apart(&self) -> bool {
         self.acts_as.is_none()
-            && self.rules.iter().any(|(clients, rule)| rule.tells_accounts_apart(clients))
+            && self.every_rule().any(|(clients, rule)| rule.tells_accounts_apart(clients))
     }
 
     pub(super) fn rule_for(
@@ -93,7 +141,7 @@ impl Served {
         client: &Client,
         lookups: &Lookups,
     ) -> Result<Option<&Rule>, Undecided> {
-        for (clients, rule) in &self.rules {
+        for (clients, rule) in self.rules_at(client) {
             if clients.contains(client, lookups)? {
                 return Ok(Some(rule));
             }
@@ -107,7 +155,7 @@ impl Served {
         client: &Client,
         lookups: &Lookups,
     ) -> Result<Option<&Rule>, Undecided> {
-        for (clients, rule) in &self.rules {
+        for (clients, rule) in self.rules_at(client) {
             clients.look_up(client, lookups).await;
             if clients.contains(client, lookups)? {
                 return Ok(Some(rule));

@@ -1,24 +1,27 @@
 //! Changing the exports of a running server.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
 use std::path::Path;
 use std::pin::pin;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
 use futures_util::future::join_all;
-use pacenfs_store::Store;
+use pacenfs_store::{Store, View};
 use parking_lot::Mutex;
 use tokio::sync::broadcast::error::TryRecvError;
 use tokio::sync::{broadcast, watch};
 
-use super::backing::Backing;
+use super::backing::{Backing, ExportKey, wait_for_state};
+use super::choice::{MAX_CHOSEN, NotAdded};
 use super::definition::Export;
-use super::hook::Hook;
+use super::hook::{Hook, UnmountHook};
 use super::idle::Notices;
 use super::journal::Journals;
 use super::lookups::Lookups;
+use super::mounts::MountList;
 use super::path::MountPath;
 use super::served::{Served, mount_path};
 use super::state_folder::StateFolders;
@@ -27,10 +30,8 @@ use super::timeout::TimedStores;
 use crate::backlog::{Backlog, Unflushed};
 use crate::detached;
 use crate::error::Error;
+use crate::metrics::ExportStats;
 use crate::writeback::WriteBack;
-
-/// How many hook-only exports clients can bring about by mounting.
-const MAX_CHOSEN: usize = 4096;
 
 /// How long stores are waited for.
 #[derive(Clone, Copy)]
@@ -47,7 +48,8 @@ impl Timeouts {
 ///
 /// A change is atomic, drops no connection, and leaves everything as it was if it fails. Calls that
 /// are running finish under the old rules. It may wait for the disk, to load or make a handle key,
-/// and for up to 5 s for another server to leave a state directory.
+/// and for up to 5 s for another server to leave a state directory. The async methods do that on a
+/// thread of their own. [`Stats::exports`](crate::Stats::exports) lists the exports.
 #[derive(Clone)]
 pub struct Exports(Arc<ExportSet>);
 
@@ -57,9 +59,11 @@ struct ExportSet {
     table: ArcSwap<Table>,
     /// Only changes take it; calls read the table without a lock.
     changing: Mutex<()>,
-    /// Tells the mounts whose hook is running which paths were removed meanwhile. One that
+    /// Tells the mounts whose hook is running which exports were removed meanwhile. One that
     /// falls too far behind is refused.
-    removals: broadcast::Sender<MountPath>,
+    removals: broadcast::Sender<Removal>,
+    mounts: MountList,
+    unmount_hook: OnceLock<UnmountHook>,
     changed: watch::Sender<()>,
     notices: Notices,
     folders: Arc<StateFolders>,
@@ -71,24 +75,20 @@ struct ExportSet {
     names: Mutex<Vec<(Weak<dyn Store>, MountPath)>>,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub(super) enum NotAdded {
-    #[error("it was removed while the hook ran")]
-    Removed,
-    #[error("{MAX_CHOSEN} such exports are served already")]
-    TooMany,
-    #[error(
-        "another store with its handle key is served, and may show other files; return that one's \
-         `Arc` again, or give each view its own `handle_key` or state directory"
-    )]
-    OtherView,
-    #[error(
-        "its store is served to the same clients with other rights, and they share its handles; \
-         give each tenant a wrapper with its own `handle_key` or state directory"
-    )]
-    OtherRights,
-    #[error(transparent)]
-    Unfit(#[from] Error),
+/// The exports that are to be removed.
+#[derive(Clone)]
+pub(super) enum Removal {
+    Path(MountPath),
+    Id(Arc<str>),
+}
+
+impl Removal {
+    fn takes(&self, export: &Served) -> bool {
+        match self {
+            Self::Path(path) => export.paths.contains(path),
+            Self::Id(id) => export.id.as_ref() == Some(id),
+        }
+    }
 }
 
 impl WeakExports {
@@ -112,6 +112,8 @@ impl Exports {
             )),
             changing: Mutex::default(),
             removals: broadcast::Sender::new(1024),
+            mounts: MountList::default(),
+            unmount_hook: OnceLock::new(),
             changed: watch::Sender::new(()),
             notices: Notices::default(),
             folders: Arc::default(),
@@ -145,6 +147,38 @@ impl Exports {
         Arc::clone(&self.0.folders)
     }
 
+    pub(crate) fn mounts(&self) -> &MountList {
+        &self.0.mounts
+    }
+
+    pub(crate) fn on_unmount(&self, hook: UnmountHook) {
+        self.0.unmount_hook.get_or_init(|| hook);
+    }
+
+    pub(super) fn unmount_hook(&self) -> Option<&UnmountHook> {
+        self.0.unmount_hook.get()
+    }
+
+    /// Each export's figures, but for those of its queues.
+    pub(crate) fn stats(&self) -> Vec<(ExportKey, ExportStats)> {
+        let dirty = self.0.write_back.dirty_stores().into_iter();
+        let dirty: HashMap<_, _> = dirty.map(|it| (address(&it.store), it.bytes)).collect();
+        let mut mounts = HashMap::<_, Vec<_>>::new();
+        for mount in self.0.mounts.entries() {
+            mounts.entry(mount.export).or_default().push(mount.host);
+        }
+        let stats = |export: &Served| ExportStats {
+            id: export.id.as_deref().map(String::from),
+            paths: export.paths.iter().map(MountPath::to_string).collect(),
+            is_hook_only: export.is_hook_only,
+            is_withheld: export.is_withheld,
+            mounts: mounts.get(&export.signer.export()).cloned().unwrap_or_default(),
+            dirty_bytes: dirty.get(&address(&export.store)).copied().unwrap_or(0),
+            ..export.meter.stats()
+        };
+        self.table().all().map(|export| (export.key, stats(export))).collect()
+    }
+
     pub(crate) fn stop_timeout(&self) -> Duration {
         self.0.stop_timeout
     }
@@ -172,8 +206,15 @@ impl Exports {
     }
 
     /// Serves one more export.
+    pub async fn insert(&self, export: Export) -> Result<(), Error> {
+        let this = self.clone();
+        detached::run(async move { this.add(export) }).await
+    }
+
+    /// [`insert`](Self::insert), for a thread that may block.
     pub fn add(&self, export: Export) -> Result<(), Error> {
-        self.change(|old| Ok([&old.all[..], &[self.serve(export, old)?]].concat()))
+        let _folder = wait_for_state(&export, &self.0.folders);
+        self.change(|old| Ok([&old.all[..], &[self.serve(export, old, &[])?.into()]].concat()))
     }
 
     /// Stops serving every export that has `path` as its path or alias, and says whether one had.
@@ -185,8 +226,17 @@ impl Exports {
     /// left. If that data is served again, its clients send it again.
     pub async fn remove(&self, path: impl AsRef<Path>) -> Result<bool, Error> {
         let Some(path) = mount_path(path.as_ref()) else { return Ok(false) };
+        self.remove_in_time(Removal::Path(path)).await
+    }
+
+    /// The same as [`remove`](Self::remove), for the export that has this [`id`](Export::id).
+    pub async fn remove_id(&self, id: impl AsRef<str>) -> Result<bool, Error> {
+        self.remove_in_time(Removal::Id(id.as_ref().into())).await
+    }
+
+    async fn remove_in_time(&self, removal: Removal) -> Result<bool, Error> {
         let (timeout, flushing) = (self.0.stop_timeout, Arc::default());
-        let work = self.clone().remove_and_flush(path, Arc::clone(&flushing));
+        let work = self.clone().remove_and_flush(removal, Arc::clone(&flushing));
         let mut removed = pin!(detached::run(work));
         tokio::select! {
             biased;
@@ -204,17 +254,18 @@ impl Exports {
     /// Puts the addresses of the stores in `flushing`.
     async fn remove_and_flush(
         self,
-        path: MountPath,
+        removal: Removal,
         flushing: Arc<Mutex<Vec<usize>>>,
     ) -> Result<bool, Error> {
         let mut gone = Vec::new();
         self.change(|old| {
             let kept;
-            (gone, kept) = old.all.iter().cloned().partition(|served| served.paths.contains(&path));
+            (gone, kept) = old.all.iter().cloned().partition(|served| removal.takes(served));
             // It fails only when no hook is running.
-            drop(self.0.removals.send(path));
+            drop(self.0.removals.send(removal));
             Ok::<_, Error>(kept)
         })?;
+        self.0.mounts.remove(|mount| gone.iter().any(|it| it.signer.export() == mount.export));
         flushing.lock().extend(gone.iter().map(|served| address(&served.store)));
         let dirty = self.0.write_back.dirty_stores().into_iter().map(|dirty| dirty.store);
         let flushes =
@@ -230,27 +281,48 @@ impl Exports {
     /// served already (the same `Arc`, through [`Export::shared`]) keeps its handles and its
     /// uncommitted writes. Those of the other stores are synced in the background, and clients send
     /// them again to a store that takes over the handles.
-    pub fn replace(&self, exports: Vec<Export>) -> Result<(), Error> {
-        self.change(|old| exports.into_iter().map(|export| self.serve(export, old)).collect())
+    pub async fn set(&self, exports: Vec<Export>) -> Result<(), Error> {
+        let this = self.clone();
+        detached::run(async move { this.replace(exports) }).await
     }
 
-    pub(super) fn removals(&self) -> broadcast::Receiver<MountPath> {
+    /// [`set`](Self::set), for a thread that may block.
+    pub fn replace(&self, exports: Vec<Export>) -> Result<(), Error> {
+        let wait = |export| wait_for_state(export, &self.0.folders);
+        let _folders = Vec::from_iter(exports.iter().map(wait));
+        self.change(|old| {
+            exports.into_iter().try_fold(Vec::new(), |mut all, export| {
+                all.push(Arc::new(self.serve(export, old, &all)?));
+                Ok(all)
+            })
+        })
+    }
+
+    pub(super) fn removals(&self) -> broadcast::Receiver<Removal> {
         self.0.removals.subscribe()
     }
 
-    /// Adds what the hook chose, or renews it if it is served already. `removals` dates from
-    /// before the hook was asked.
+    /// Adds what the hook chose for a mount from `host`, or renews it if it is served already.
+    /// `removals` dates from before the hook was asked.
     pub(super) fn add_chosen(
         &self,
         export: Export,
-        mut removals: broadcast::Receiver<MountPath>,
+        host: IpAddr,
+        mut removals: broadcast::Receiver<Removal>,
     ) -> Result<Arc<Served>, NotAdded> {
+        let _folder = wait_for_state(&export, &self.0.folders);
         let _alone = self.0.changing.lock();
         let (old, store) = (self.0.table.load_full(), Arc::clone(&export.store));
-        let mut new = Served::new(self.backing(&export, &old)?, export.hook_only())?;
+        let named = export.id.as_ref().and_then(|id| {
+            old.all().find(|known| known.is_hook_only && known.id.as_ref() == Some(id))
+        });
+        let mut new = match named {
+            Some(known) => Served::new(known.backing(), export.hook_only(), &old)?,
+            None => self.serve(export.hook_only(), &old, &[])?,
+        };
         loop {
             match removals.try_recv() {
-                Ok(path) if !new.paths.contains(&path) => {}
+                Ok(removal) if !removal.takes(&new) => {}
                 Err(TryRecvError::Empty) => break,
                 _ => return Err(NotAdded::Removed),
             }
@@ -260,19 +332,18 @@ impl Exports {
             let is_reopened = || known.paths == new.paths && known.given.root() == store.root();
             known.is_hook_only
                 && known.signer.export() == new.signer.export()
-                && (Arc::ptr_eq(&known.given, &store) || is_reopened())
+                && (Arc::ptr_eq(&known.backing, &new.backing) || is_reopened())
         };
         let mut all = old.all.clone();
         match all.iter().position(is_renewed) {
-            Some(index) if all[index].given.view() != store.view() => {
+            Some(index) if named.is_none() && all[index].given.view() != store.view() => {
                 return Err(NotAdded::OtherView);
             }
-            Some(index) if is_other_tenant(&all[index], &new) => return Err(NotAdded::OtherRights),
-            Some(index) => new.backing = Arc::clone(&all.remove(index).backing),
+            Some(index) => new.renew(&all.remove(index), host)?,
             None if old.all.len() - old.listed().len() >= MAX_CHOSEN => {
                 return Err(NotAdded::TooMany);
             }
-            None => {}
+            None => new.first_tenant = Some(host),
         }
         let new = Arc::new(new);
         all.push(Arc::clone(&new));
@@ -302,31 +373,24 @@ impl Exports {
         self.0.changed.send_replace(());
     }
 
-    fn serve(&self, export: Export, old: &Table) -> Result<Arc<Served>, Error> {
-        Served::new(self.backing(&export, old)?, export).map(Arc::new)
-    }
-
-    fn backing(&self, export: &Export, old: &Table) -> Result<Arc<Backing>, Error> {
-        match old.all.iter().find(|served| Arc::ptr_eq(&served.given, &export.store)) {
-            Some(served) => Ok(Arc::clone(&served.backing)),
-            None => {
-                let ExportSet { folders, journals, write_back, notices, timed, .. } = &*self.0;
-                Backing::open(export, folders, journals, write_back, notices, timed).map(Arc::new)
-            }
-        }
+    /// `made` are the exports that come into the same table.
+    fn serve(&self, export: Export, old: &Table, made: &[Arc<Served>]) -> Result<Served, Error> {
+        // `Export::new` puts an `Arc` in another.
+        let view = export.id.as_ref().map(|_| export.store.view());
+        let view = view.filter(|view| *view != View::Directory);
+        let has_store = |served: &&Arc<Served>| {
+            Arc::ptr_eq(&served.given, &export.store)
+                || view.is_some_and(|view| view == served.given.view())
+        };
+        let ExportSet { folders, journals, write_back, notices, timed, .. } = &*self.0;
+        let backing = match old.all.iter().chain(made).find(has_store) {
+            Some(served) => served.backing(),
+            None => Backing::open(&export, folders, journals, write_back, notices, timed)?.into(),
+        };
+        Served::new(backing, export, old)
     }
 }
 
 fn address(store: &Arc<dyn Store>) -> usize {
     Arc::as_ptr(store).addr()
-}
-
-/// Whether clients who mounted `known` would get the rights that were meant for those of `new`.
-/// Under the same paths, other rules are a change of mind.
-fn is_other_tenant(known: &Served, new: &Served) -> bool {
-    known.rules.iter().any(|(clients, before)| {
-        new.rules.iter().find(|(it, _)| it == clients).is_some_and(|(_, after)| {
-            known.acts_as != new.acts_as || (known.paths != new.paths && before != after)
-        })
-    })
 }

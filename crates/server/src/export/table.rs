@@ -35,6 +35,7 @@ pub(crate) struct Table {
     /// Those that clients can list, and find by path.
     listed: Vec<Arc<Served>>,
     by_id: HashMap<ExportId, Arc<Served>>,
+    by_key: HashMap<ExportKey, Arc<Served>>,
     inside: HashMap<ExportId, Vec<Arc<Served>>>,
     /// Some rule is for root and the server's own account alone.
     pub has_local_rule: bool,
@@ -49,8 +50,18 @@ impl Table {
         let of_hook = hook.as_ref().map(|hook| &hook.clients);
         let has_local_rule = of_hook.is_some_and(Clients::is_local);
         let tells_accounts_apart = of_hook.is_some_and(Clients::may_have_other_accounts);
-        let (all, listed, by_id, inside) = Default::default();
-        Self { all, listed, by_id, inside, has_local_rule, tells_accounts_apart, lookups, hook }
+        let (all, listed, by_id, by_key, inside) = Default::default();
+        Self {
+            all,
+            listed,
+            by_id,
+            by_key,
+            inside,
+            has_local_rule,
+            tells_accounts_apart,
+            lookups,
+            hook,
+        }
     }
 
     /// Good only for finding a path in `export`.
@@ -61,20 +72,30 @@ impl Table {
     /// The table that has `all` in place of this one's exports.
     pub(super) fn with(&self, all: Vec<Arc<Served>>) -> Result<Self, Error> {
         let mut new = Self::empty(Arc::clone(&self.lookups), self.hook.clone());
-        let (mut paths, mut folders) = (BTreeSet::new(), BTreeSet::new());
+        let (mut paths, mut ids) = (BTreeSet::new(), BTreeSet::new());
+        let (mut keys, mut folders) = (HashMap::default(), HashMap::default());
         for export in &all {
+            if let Some(id) = export.id.as_deref().filter(|&id| !ids.insert(id)) {
+                return Err(Error::DuplicateId { id: id.into() });
+            }
             if !export.is_hook_only {
                 if let Some(path) = export.paths.iter().find(|&path| !paths.insert(path)) {
                     return Err(Error::DuplicateExport { path: path.to_string() });
                 }
                 new.listed.push(Arc::clone(export));
             }
+            let store = Arc::as_ptr(&export.backing);
+            let is_other = |known: Option<_>| known.is_some_and(|known| known != store);
             if new.by_id.insert(export.signer.export(), Arc::clone(export)).is_some()
-                || export.state.as_ref().is_some_and(|it| !folders.insert(Arc::as_ptr(it)))
+                || is_other(keys.insert(export.backing.signer.export(), store))
+                || is_other(
+                    export.state.as_ref().and_then(|it| folders.insert(Arc::as_ptr(it), store)),
+                )
             {
                 return Err(Error::SharedKey { path: export.paths[0].to_string() });
             }
-            new.has_local_rule |= export.rules.iter().any(|(clients, _)| clients.is_local());
+            new.by_key.insert(export.key, Arc::clone(export));
+            new.has_local_rule |= export.every_rule().any(|(clients, _)| clients.is_local());
             new.tells_accounts_apart |= export.tells_accounts_apart();
         }
         nesting::check(&new.listed, |export| {
@@ -100,8 +121,16 @@ impl Table {
         self.all().map(|export| export.key)
     }
 
+    pub fn by_key(&self, key: ExportKey) -> Option<&Served> {
+        self.by_key.get(&key).map(|export| &**export)
+    }
+
+    pub(super) fn by_id(&self, id: ExportId) -> Option<&Served> {
+        self.by_id.get(&id).map(|export| &**export)
+    }
+
     pub fn path_of(&self, key: ExportKey) -> Option<String> {
-        self.all().find(|export| export.key == key).map(|export| export.paths[0].to_string())
+        self.by_key(key).map(|export| export.paths[0].to_string())
     }
 
     /// What to add to the log when no rule allows `client`, if the default rule may be why.
@@ -128,7 +157,7 @@ impl Table {
 
     /// The export that `handle` claims to be of, without checking it.
     pub fn claimed_by(&self, handle: &[u8]) -> Option<&Served> {
-        self.by_id.get(&ExportId::claimed_by(handle)?).map(|export| &**export)
+        self.by_id(ExportId::claimed_by(handle)?)
     }
 
     /// The rule of `export` for `client`, if that is known without waiting.

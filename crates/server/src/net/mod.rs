@@ -9,19 +9,22 @@ mod udp;
 use std::io;
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
+
 use self::admission::AdmissionControl;
 pub(crate) use self::sockets::Sockets;
 use self::tasks::Tasks;
 use self::tcp::Tcp;
 use self::udp::Udp;
-use crate::rpc::Dispatcher;
+use crate::metrics::ExportStats;
+use crate::rpc::{Dispatcher, ExportKey};
 use crate::schedule::{PacingConfig, PacingStats};
 
 /// Serves both protocols until it is shut down or dropped.
 pub(crate) struct Transport {
     admission: Arc<AdmissionControl>,
     tcp: Tcp,
-    udp: Udp,
+    udp: Option<Udp>,
 }
 
 impl Transport {
@@ -37,22 +40,27 @@ impl Transport {
         let admission =
             AdmissionControl::start(config, dispatcher.clone(), tasks.clone(), dirty_fraction);
         let tcp = Tcp::start(sockets.tcp, dispatcher.clone(), admission.clone(), tasks, config)?;
-        let udp = Udp::start(sockets.udp, dispatcher, admission.clone(), config)?;
-        Ok(Self { admission, tcp, udp })
+        let udp = sockets.udp.map(|udp| Udp::start(udp, dispatcher, admission.clone(), config));
+        Ok(Self { admission, tcp, udp: udp.transpose()? })
     }
 
     pub fn stats(&self) -> PacingStats {
         let mut stats = PacingStats::default();
         self.admission.report(&mut stats);
         self.tcp.report(&mut stats);
-        self.udp.report(&mut stats);
+        self.udp.iter().for_each(|udp| udp.report(&mut stats));
         stats
+    }
+
+    pub fn report_export(&self, export: ExportKey, stats: &mut ExportStats) {
+        self.admission.report_export(export, stats);
     }
 
     /// Stops reading, and waits until the calls in flight are answered. A client that does not read
     /// its replies is not waited for long.
     pub async fn shutdown(mut self) {
         self.admission.lift_rate_limits();
-        tokio::join!(self.tcp.shutdown(), self.udp.shutdown());
+        let udp = OptionFuture::from(self.udp.as_mut().map(Udp::shutdown));
+        tokio::join!(self.tcp.shutdown(), udp);
     }
 }

@@ -16,7 +16,7 @@ const ATTEMPTS: usize = 64;
 
 pub(crate) struct Sockets {
     pub(super) tcp: TcpListener,
-    pub(super) udp: UdpSocket,
+    pub(super) udp: Option<UdpSocket>,
     addr: SocketAddr,
 }
 
@@ -44,7 +44,19 @@ impl Sockets {
         tcp.set_nonblocking(true)?;
         udp.set_nonblocking(true)?;
         prepare(&udp, udp_addr, config)?;
-        Ok(Self { tcp, udp, addr })
+        Ok(Self { tcp, udp: Some(udp), addr })
+    }
+
+    /// Serves TCP alone, on `given` or else on `addr`.
+    pub fn without_udp(
+        given: Option<TcpListener>,
+        addr: SocketAddr,
+        config: &PacingConfig,
+    ) -> io::Result<Self> {
+        config.check()?;
+        let tcp = given.map_or_else(|| listen(addr), Ok)?;
+        tcp.set_nonblocking(true)?;
+        Ok(Self { addr: tcp.local_addr()?, tcp, udp: None })
     }
 
     pub fn local_addr(&self) -> SocketAddr {
@@ -52,19 +64,23 @@ impl Sockets {
     }
 
     fn bind_once(addr: SocketAddr, config: &PacingConfig) -> io::Result<Self> {
-        let tcp = socket(addr, Type::STREAM)?;
-        // Not on UDP, where it would let a second server take this one's calls.
-        tcp.set_reuse_address(true)?;
-        tcp.bind(&addr.into())?;
-        tcp.listen(BACKLOG)?;
-        let tcp = TcpListener::from(tcp);
+        let tcp = listen(addr)?;
         let addr = tcp.local_addr()?;
 
         let udp = UdpSocket::from(socket(addr, Type::DGRAM)?);
         prepare(&udp, addr, config)?;
         socket2::SockRef::from(&udp).bind(&addr.into())?;
-        Ok(Self { tcp, udp, addr })
+        Ok(Self { tcp, udp: Some(udp), addr })
     }
+}
+
+fn listen(addr: SocketAddr) -> io::Result<TcpListener> {
+    let tcp = socket(addr, Type::STREAM)?;
+    // Not on UDP, where it would let a second server take this one's calls.
+    tcp.set_reuse_address(true)?;
+    tcp.bind(&addr.into())?;
+    tcp.listen(BACKLOG)?;
+    Ok(tcp.into())
 }
 
 fn prepare(udp: &UdpSocket, addr: SocketAddr, config: &PacingConfig) -> io::Result<()> {

@@ -21,6 +21,7 @@ pub(crate) fn all(
     exports: &Exports,
     locks: LockConfig,
     address: SocketAddr,
+    has_udp: bool,
     portmap_port: Option<u16>,
 ) -> (Registry, Locks) {
     let portmapper = Arc::new(Portmapper::default());
@@ -38,7 +39,8 @@ pub(crate) fn all(
         .with(Arc::new(nfs::NfsAcl))
         .with(Arc::new(quota::Quotas))
         // A firewall that opens port 111 does not mean to open the files.
-        .dedicate(portmap_port, pacenfs_xdr::portmap::PROGRAM);
+        .dedicate(portmap_port, pacenfs_xdr::portmap::PROGRAM)
+        .on_udp(has_udp);
     portmapper.advertise(&registry.ids(), address, portmap_port);
     (registry, locks)
 }

@@ -172,6 +172,9 @@ impl Call {
 
             let ended = trace::ended(labels, &served);
             meter.end(self.route.procedure, &ended);
+            if let Some(export) = self.plan.export.and_then(|key| table.by_key(key)) {
+                export.meter.end(&ended);
+            }
             if let Some(timing) = &mut self.timing {
                 meter.time(self.route.procedure, client.address.ip(), &ended, timing);
                 trace::log_call(program, labels, &request, &ended, timing);

@@ -57,7 +57,7 @@ pub(crate) struct Description {
 
 impl Description {
     pub fn new(number: u32, versions: RangeInclusive<u32>, procedures: Vec<Procedure>) -> Self {
-        let id = ProgramId { number, versions };
+        let id = ProgramId { number, versions, has_udp: true };
         Self { id, procedures, errors: &[], issues_handles: false, broadcast: None }
     }
 }
@@ -67,6 +67,7 @@ impl Description {
 pub(crate) struct ProgramId {
     pub number: u32,
     pub versions: RangeInclusive<u32>,
+    pub has_udp: bool,
 }
 
 pub(crate) struct Procedure {

@@ -37,6 +37,14 @@ impl Registry {
         Self { dedicated: port.map(|port| (port, program)), ..self }
     }
 
+    /// Says whether the server's own port has UDP. A dedicated one always has.
+    pub fn on_udp(mut self, has_udp: bool) -> Self {
+        for Entry { description: Description { id, .. }, .. } in &mut self.entries {
+            id.has_udp = has_udp || self.dedicated.is_some_and(|(_, only)| only == id.number);
+        }
+        self
+    }
+
     /// In the order of their numbers.
     pub fn ids(&self) -> Vec<ProgramId> {
         let mut ids: Vec<_> =

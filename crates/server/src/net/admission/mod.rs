@@ -20,6 +20,7 @@ use tokio::task::unconstrained;
 
 use self::queues::{Queues, Shared};
 use super::tasks::Tasks;
+use crate::metrics::ExportStats;
 use crate::rpc::{Call, Class, Dispatcher, ExportKey, Reply, Topic};
 use crate::schedule::{self, Demand, PacingConfig, PacingMode, PacingStats, Rates};
 
@@ -152,6 +153,17 @@ impl AdmissionControl {
         stats.write_limit = limit(Class::Write).map_or(0, |(_, limit)| limit);
         stats.set_aside_bytes = self.shared.reserve.used();
         stuck::report(&all, stats);
+    }
+
+    pub fn report_export(&self, export: ExportKey, stats: &mut ExportStats) {
+        if self.shared.config.mode != PacingMode::Off
+            && let Some(queues) = self.exports.load().get(&export)
+        {
+            let mut own = PacingStats::default();
+            queues.report(&mut own);
+            stats.queued_calls = own.queued_calls;
+            stats.stuck_calls = queues.stuck().map(|stuck| stuck.calls).sum();
+        }
     }
 
     fn has_room(&self, call: &Call) -> bool {

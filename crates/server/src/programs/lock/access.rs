@@ -13,7 +13,10 @@ use crate::store::{FileId, LockKind, Permissions};
 /// A file that the caller's export rule lets it name. It may have been removed.
 pub(super) struct Named<'a> {
     pub site: Arc<Site>,
+    /// As the client has it.
     pub handle: HandleBytes,
+    /// The same through every export of its store.
+    pub key: HandleBytes,
     manager: &'a Arc<Manager>,
     request: &'a Request<'a>,
     id: FileId,
@@ -30,7 +33,7 @@ impl<'a> Named<'a> {
         let (Grant { export, .. }, id) =
             found.map_err(|refusal| refuse(request, refusal.into()))?;
         let site = manager.site(export).await?;
-        Ok(Self { site, handle: export.handle(id), manager, request, id })
+        Ok(Self { site, handle: export.handle(id), key: export.lock_key(id), manager, request, id })
     }
 
     /// As in POSIX, an exclusive lock is for those who may write. The owner is always let in, as
@@ -57,7 +60,7 @@ impl<'a> Named<'a> {
     }
 
     pub async fn guard(&self) -> Result<FileGuard, Status> {
-        self.manager.guard(&self.site, self.handle, self.id).await
+        self.manager.guard(&self.site, self.key, self.id).await
     }
 }
 

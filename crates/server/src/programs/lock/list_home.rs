@@ -8,7 +8,7 @@ use tokio::task::spawn_blocking;
 
 use super::client_list::{ClientList, FILE_NAME};
 use crate::export::{Served, StateFolder};
-use crate::store::{self, FileId, Store};
+use crate::store::{self, Store};
 
 #[derive(Clone)]
 pub(super) enum ListHome {
@@ -25,7 +25,7 @@ pub(super) enum ListHome {
 impl ListHome {
     pub fn of(served: &Served) -> Option<Self> {
         let (store, export, folder) =
-            (Arc::clone(&served.store), served.fsid(FileId::new(0)), served.state.clone());
+            (Arc::clone(&served.store), served.lock_list_id(), served.state.clone());
         match store.lock_holders(export) {
             Some(_) => Some(Self::Store { store, export, folder }),
             None => folder.map(Self::Folder),

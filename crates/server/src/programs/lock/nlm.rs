@@ -193,7 +193,7 @@ impl<'a> Call<'a> {
         self.check_new(&guard)?;
         file.permit(claim.kind).await?;
         // A client reclaims all its locks, also if it was told of only one export's return.
-        if args.reclaim && self.manager.table.lock().holds(&file.handle, &claim) {
+        if args.reclaim && self.manager.table.lock().holds(&file.key, &claim) {
             return Ok(Status::Granted);
         }
         self.check_grace(&file, args.reclaim)?;
@@ -208,7 +208,8 @@ impl<'a> Call<'a> {
             false => None,
         };
         let may_wait = args.block && is_monitored && !args.reclaim;
-        let callback = may_wait.then_some(Callback { route, message: self.message });
+        let callback =
+            may_wait.then_some(Callback { route, message: self.message, file: file.handle });
         let state = is_monitored.then_some(args.state);
         Ok(self.record(guard.lock(&claim, state, callback, ticket).await))
     }
@@ -250,9 +251,12 @@ impl<'a> Call<'a> {
 
     async fn granted_res(&self, Res { cookie, status }: Res<'_>) {
         let Some((id, is_accepted)) = waking::verdict_of_res(cookie.0, status) else { return };
-        let file = self.manager.table.lock().file_of_offer(self.request.client.address.ip(), id);
+        let Request { exports, client, .. } = *self.request;
+        let file = self.manager.table.lock().file_of_offer(client.address.ip(), id);
         if let Some(file) = file
-            && Named::new(self.manager, self.request, &file).await.is_ok()
+            && exports
+                .all()
+                .any(|it| it.has_lock_key(&file) && exports.rule_of(it, client).is_some())
         {
             self.manager.end_offer(file, id, is_accepted).await;
         }

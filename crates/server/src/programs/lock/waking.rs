@@ -121,14 +121,15 @@ impl Manager {
         waiter: &Waiter<Callback>,
         is_repeat: bool,
     ) -> Outcome {
-        let (claim, id, Callback { route, message }) = (&waiter.claim, waiter.id, waiter.callback);
+        let (claim, id, Callback { route, message, .. }) =
+            (&waiter.claim, waiter.id, waiter.callback);
         let cookie = if is_repeat { id.0 | REPEATED } else { id.0 }.to_be_bytes();
         let args = GrantedArgs {
             cookie: Opaque(&cookie),
             exclusive: claim.kind == LockKind::Exclusive,
             lock: Lock {
                 caller_name: Opaque(&claim.owner.host_name),
-                file: Opaque(&file),
+                file: Opaque(&waiter.callback.file),
                 owner: Opaque(&claim.owner.handle),
                 svid: claim.owner.svid,
                 offset: claim.range.start,

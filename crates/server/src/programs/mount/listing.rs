@@ -4,23 +4,22 @@
 use pacenfs_xdr::ListBuilder;
 use pacenfs_xdr::mount::{Exported, Mounted, Name, Path};
 
-use super::list::{Entry, MountList};
-use crate::export::MountPath;
+use crate::export::{self, MountPath};
 use crate::rpc::{Fault, Protocol, Request, Results};
 
 /// These calls need no handle, and the source of a datagram can be forged.
 const MAX_AMPLIFICATION: usize = 10;
 
 /// It tells of no path that EXPORT hides.
-pub(super) fn dump(request: &Request<'_>, mounts: &MountList) -> Result<Results, Fault> {
+pub(super) fn dump(request: &Request<'_>, mounts: Vec<export::Mounted>) -> Result<Results, Fault> {
     let open = request.exports.open_to(request.client);
-    let is_shown = |entry: &Entry| {
+    let is_shown = |entry: &export::Mounted| {
         let path = MountPath::new(&entry.path);
-        open.iter().flat_map(|export| &export.paths).any(|top| path.below(top).is_some())
+        entry.is_listed
+            && open.iter().flat_map(|export| &export.paths).any(|top| path.below(top).is_some())
     };
-    let entries = if open.is_empty() { Vec::new() } else { mounts.entries() };
     let mut list = ListBuilder::default();
-    for entry in entries.into_iter().filter(is_shown) {
+    for entry in mounts.into_iter().filter(is_shown) {
         let host = entry.host.to_string();
         list.push(&Mounted { host: Name::new(host.as_bytes()), path: Path::new(&entry.path) });
     }

@@ -1,7 +1,6 @@
 //! MOUNT version 3 (RFC 1813, appendix I), and versions 1 and 2 (RFC 1094, appendix A), which
 //! differ only in the reply to MNT. Boot loaders call those, and some clients do to unmount.
 
-mod list;
 mod listing;
 pub(super) mod walk;
 
@@ -12,7 +11,6 @@ use pacenfs_xdr::mount::{
 use pacenfs_xdr::nfs::Handle;
 use pacenfs_xdr::rpc::{AUTH_NONE, AUTH_SYS};
 
-use self::list::MountList;
 use super::nfs;
 use crate::export::{Exports, MountPath, Refusal, Refused, Undecided, Visitor};
 use crate::rpc::{
@@ -24,12 +22,11 @@ const AUTH_FLAVORS: [[u8; 4]; 2] = [AUTH_SYS.to_be_bytes(), AUTH_NONE.to_be_byte
 
 pub(super) struct Mount {
     exports: Exports,
-    mounts: MountList,
 }
 
 impl Mount {
     pub fn new(exports: Exports) -> Self {
-        Self { exports, mounts: MountList::default() }
+        Self { exports }
     }
 }
 
@@ -68,24 +65,18 @@ impl Program for Mount {
     }
 
     async fn serve(&self, request: &Request<'_>) -> Result<Results, Fault> {
-        let (mounts, host) = (&self.mounts, request.client.address.ip());
-        // Someone whom no export serves may share an address with one that is served.
-        let is_served = || !request.exports.open_to(request.client).is_empty();
+        let exports = &self.exports;
         Ok(match request.procedure()? {
             Procedure::Null => Results::new(&()),
-            Procedure::Mount => mount(request, request.decode()?, self).await,
-            Procedure::Dump => listing::dump(request, mounts)?,
+            Procedure::Mount => mount(request, request.decode()?, exports).await,
+            Procedure::Dump => listing::dump(request, exports.mounts().entries())?,
             Procedure::Unmount => {
-                let path = MountPath::new(request.decode::<UnmountArgs<'_>>()?.path.0).to_bytes();
-                if is_served() {
-                    mounts.remove(|entry| entry.host == host && entry.path == path);
-                }
+                let path = MountPath::new(request.decode::<UnmountArgs<'_>>()?.path.0);
+                exports.note_unmounted(Some(&path), request.client).await;
                 Results::new(&())
             }
             Procedure::UnmountAll => {
-                if is_served() {
-                    mounts.remove(|entry| entry.host == host);
-                }
+                exports.note_unmounted(None, request.client).await;
                 Results::new(&())
             }
             Procedure::Export => listing::export(request)?,
@@ -119,8 +110,7 @@ impl Refused {
     }
 }
 
-async fn mount(request: &Request<'_>, args: MountArgs<'_>, program: &Mount) -> Results {
-    let Mount { exports, mounts } = program;
+async fn mount(request: &Request<'_>, args: MountArgs<'_>, exports: &Exports) -> Results {
     let (path, client) = (MountPath::new(args.path.0), request.client.address);
     let Some(table) = exports.table_to_mount(&path, request.client).await else {
         tracing::warn!(%client, %path, "refused a mount: the export's directory has gone");
@@ -132,10 +122,7 @@ async fn mount(request: &Request<'_>, args: MountArgs<'_>, program: &Mount) -> R
         Ok((grant, dir)) => {
             let handle = grant.export.handle(dir);
             tracing::debug!(%client, %path, "mounted");
-            // The hook's exports are in no list: their paths may be secrets.
-            if chosen.is_none() {
-                mounts.add(client.ip(), path.to_bytes());
-            }
+            exports.note_mounted(grant.export, &path, request.client);
             if request.version < VERSION {
                 // `fhstatus`: a handle of exactly 32 bytes, as ours are, without a length.
                 return Results::ok(handle);

@@ -30,6 +30,7 @@ impl Binding {
                 }));
             }
         }
+        all.retain(|binding| program.has_udp || binding.protocol != Protocol::Udp);
         all
     }
 
@@ -125,7 +126,7 @@ mod tests {
     #[test]
     fn only_the_ipv6_wildcard_has_both_families() {
         let netids = |address: &str| {
-            let program = ProgramId { number: 7, versions: 1..=1 };
+            let program = ProgramId { number: 7, versions: 1..=1, has_udp: true };
             let all = Binding::all_of(&program, address.parse().unwrap());
             String::from_utf8(all.iter().map(Binding::netid).collect::<Vec<_>>().join(&b' '))
         };

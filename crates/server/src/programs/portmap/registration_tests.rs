@@ -41,7 +41,7 @@ impl Registry for Fake {
 }
 
 fn programs(numbers: &[u32]) -> Vec<ProgramId> {
-    numbers.iter().map(|&number| ProgramId { number, versions: 3..=3 }).collect()
+    numbers.iter().map(|&number| ProgramId { number, versions: 3..=3, has_udp: true }).collect()
 }
 
 fn bindings(numbers: &[u32], address: &str) -> Vec<Binding> {

@@ -98,7 +98,7 @@ mod tests {
     use super::*;
 
     fn portmapper() -> Portmapper {
-        let served = [NLM, NSM].map(|number| ProgramId { number, versions: 1..=1 });
+        let served = [NLM, NSM].map(|number| ProgramId { number, versions: 1..=1, has_udp: true });
         let portmapper = Portmapper::default();
         portmapper.advertise(&served, "0.0.0.0:2049".parse().unwrap(), None);
         portmapper
