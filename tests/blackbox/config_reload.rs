@@ -143,3 +143,27 @@ fn a_server_without_a_file_survives_sighup() {
     server.signal(Signal::TERM);
     assert!(server.wait().success());
 }
+
+#[test]
+fn exports_in_the_drop_in_folder_come_and_go_with_a_reload() {
+    let (site, mut server) = serve(A);
+    let (client, more) = (server.client(Tcp), site.path("file.d/more.toml"));
+    fs::create_dir(site.path("file.d")).unwrap();
+    fs::write(&more, B.replace("'b'", "'../b'")).unwrap();
+    fs::write(site.path("file.d/memory.toml.txt"), MEMORY).unwrap();
+    assert!(site.reload(&mut server, A).contains("memory.toml.txt\" is not read"));
+    let added = client.mount("/b").unwrap();
+    assert!(client.mount("/m").is_err());
+
+    for (text, cause) in [
+        ("\ndrc_entries = 5", "more.toml:2: `drc_entries` belongs in"),
+        (&MEMORY.replace("/m", "/a"), "more.toml:1: \"/a\" is exported already on line 1 of"),
+    ] {
+        fs::write(&more, text).unwrap();
+        let log = site.reload(&mut server, A);
+        assert!(log.contains(cause) && can_use(&client, added), "{log}");
+    }
+    fs::remove_file(&more).unwrap();
+    site.reload(&mut server, A);
+    assert!(!can_use(&client, added));
+}

@@ -57,8 +57,10 @@ impl Loader {
     pub fn parse(&self, bytes: &[u8], file: &Path, report: &mut Report) -> Option<Config> {
         let text = text::decode(bytes).map_err(|cause| format!("cannot read the file: {cause}"));
         let text = &report.accept(None, text)?;
-        if text::is_toml(text) {
-            let (given, exports) = toml_file::parse(text, file.parent().unwrap_or(file), report);
+        // A file of comments alone may leave all to its drop-in folder.
+        let is_blank = text.lines().all(|line| line.is_empty() || line.trim().starts_with('#'));
+        if text::is_toml(text) || is_blank && file.extension().is_some_and(|end| end == "toml") {
+            let (given, exports) = toml_file::parse(text, file, report);
             self.complete(Format::Toml, given, exports, report)
         } else {
             let exports = exports_file::parse(text, file, report);

@@ -1,6 +1,5 @@
 //! Reads the format of `/etc/exports`, with the meaning that exports(5) gives it.
 
-mod files;
 mod nfs_conf;
 pub(super) mod options;
 #[cfg(test)]
@@ -12,10 +11,10 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-pub(crate) use self::files::further_folders;
 use self::options::InForce;
 use self::words::{Entry, Word};
 use super::export::{ClientRule, ExportConfig, Source, is_plain, resolve_existing};
+use super::files::{self, further_folders};
 use super::hosts::Hosts;
 use super::report::{Line, Report};
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::files;
+use crate::config::files;
 use crate::config::report::{Line, Report};
 
 /// Whether mountd is told to look up callers' groups. `folder` is `nfs.conf.d`, whose files

@@ -12,6 +12,7 @@ use toml::de::DeTable;
 use self::table::{Document, Section, Table, Value};
 use super::bucket::BucketUrl;
 use super::export::{ClientRule, ExportConfig, Options, Source, is_plain};
+use super::files;
 use super::hosts::Hosts;
 use super::report::{Line, Report};
 use super::settings::{Given, SETTINGS};
@@ -46,9 +47,25 @@ fn with_options(own: &[&'static str]) -> Vec<&'static str> {
     own.iter().chain(options::KEYS.iter().map(|(key, _)| key)).copied().collect()
 }
 
-/// Relative paths start at `folder`.
-pub(super) fn parse(text: &str, folder: &Path, report: &mut Report) -> (Given, Vec<ExportConfig>) {
-    let document = Document { text, folder };
+/// Reads `text`, which `file` holds, and the exports in the drop-in folder beside it.
+pub(super) fn parse(text: &str, file: &Path, report: &mut Report) -> (Given, Vec<ExportConfig>) {
+    let document = Document { text, folder: file.parent().unwrap_or(file), file: 0 };
+    let (given, mut exports) = read(document, report);
+    let folder = &files::drop_in_folder(file);
+    for (whole, text) in files::read_all(folder, "toml", report) {
+        let (misplaced, more) = read(Document { text: &text, folder, file: whole.file }, report);
+        for (key, _) in misplaced.values() {
+            let cause = format!("`{key}` belongs in {file:?}; a drop-in file holds only exports");
+            report.mistake(misplaced.line_of(key), cause);
+        }
+        exports.extend(more);
+    }
+    files::warn_of_others(folder, "toml", report);
+    (given, exports)
+}
+
+fn read(document: Document<'_>, report: &mut Report) -> (Given, Vec<ExportConfig>) {
+    let text = document.text;
     let entries = match DeTable::parse(text) {
         Ok(entries) => entries,
         Err(error) => {

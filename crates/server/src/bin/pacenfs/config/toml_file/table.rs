@@ -14,12 +14,14 @@ pub(super) struct Document<'a> {
     pub text: &'a str,
     /// Where relative paths start.
     pub folder: &'a Path,
+    /// Its number in the report.
+    pub file: usize,
 }
 
 impl Document<'_> {
     pub fn line_at(&self, offset: usize) -> Line {
         let before = self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-        Line { file: 0, number: 1 + before }
+        Line { file: self.file, number: 1 + before }
     }
 }
 

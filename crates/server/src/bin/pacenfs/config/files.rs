@@ -1,4 +1,4 @@
-//! The files that Linux's server reads beside `/etc/exports`.
+//! The files that are read beside the one that was named.
 
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
@@ -7,9 +7,14 @@ use std::path::{Path, PathBuf};
 use crate::config::report::{Line, Report};
 use crate::config::text;
 
+/// It is named after the file, so that servers whose files share a folder do not share exports.
+pub(crate) fn drop_in_folder(file: &Path) -> PathBuf {
+    file.with_added_extension("d")
+}
+
 /// For `/etc/exports`, these are `/etc/exports.d` and `/etc/nfs.conf.d`.
 pub(crate) fn further_folders(file: &Path) -> [PathBuf; 2] {
-    [file.with_added_extension("d"), file.with_file_name("nfs.conf.d")]
+    [drop_in_folder(file), file.with_file_name("nfs.conf.d")]
 }
 
 /// The texts of the files in `folder` whose names have `extension`, in the order of their names.
@@ -30,6 +35,18 @@ pub(super) fn read_all(folder: &Path, extension: &str, report: &mut Report) -> V
     let files = names.into_iter().map(|name| folder.join(name));
     let files = files.filter(|file| file.extension().is_some_and(|end| end == extension));
     files.filter_map(|file| read(&file, report)).collect()
+}
+
+/// Names the files that [`read_all`] passes over, but for editors' own.
+pub(super) fn warn_of_others(folder: &Path, extension: &str, report: &mut Report) {
+    for file in folder.read_dir().into_iter().flatten().flatten() {
+        let (name, path) = (file.file_name(), file.path());
+        let is_editors = name.as_bytes().starts_with(b".") || name.as_bytes().ends_with(b"~");
+        if !is_editors && path.extension().is_none_or(|end| end != extension) {
+            report
+                .warn(None, format!("{path:?} is not read, since it does not end in .{extension}"));
+        }
+    }
 }
 
 /// The text of `file`, with the line that stands for all of it. It need not exist.
