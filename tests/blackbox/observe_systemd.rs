@@ -3,6 +3,7 @@
 use std::fs;
 use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::process::{Child, Command};
@@ -141,4 +142,34 @@ fn systemd_finds_no_fault_in_the_units() {
     let mut verify = Process::spawn(verify);
     // A misspelt key is only a warning.
     assert!(verify.wait().success() && !verify.stderr().contains("pacenfs"));
+}
+
+/// `pacenfs ARGS`, whose `$JOURNAL_STREAM` names its standard output and error, or else another file.
+fn under_journal(is_own: bool, args: &[&str], home: &Path) -> Activated {
+    let log = fs::File::create(home.join("log")).unwrap();
+    let id = if is_own { log.metadata() } else { home.metadata() }.unwrap();
+    let mut command = Account::current().pacenfs();
+    command.args(args).env("JOURNAL_STREAM", format!("{}:{}", id.dev(), id.ino()));
+    command.env("XDG_STATE_HOME", home).stdout(log.try_clone().unwrap()).stderr(log);
+    Activated(command.spawn().unwrap())
+}
+
+#[test]
+fn the_journal_gets_priorities_and_neither_timestamps_nor_advice() {
+    for is_own in [true, false] {
+        let home = tempfile::tempdir().unwrap();
+        let log = || fs::read_to_string(home.path().join("log")).unwrap();
+        let args = ["serve", "--memory", "--listen", "127.0.0.1:0"];
+        let _server = under_journal(is_own, &args, home.path());
+        wait_until("it listens", || log().contains("(TCP and UDP)"));
+        let address = log().split(' ').find_map(|word| word.parse().ok()).unwrap();
+        Client::connect(address, Tcp).mount("/elsewhere").unwrap_err();
+        assert_eq!(log().contains("\n<4>refused a mount"), is_own, "{}", log());
+        assert_eq!(log().contains("Z  WARN refused a mount"), !is_own, "{}", log());
+        assert_eq!(log().contains("mount -t nfs"), !is_own, "{}", log());
+
+        let mut failed = under_journal(is_own, &["serve", "--config", "/nowhere"], home.path());
+        assert!(!failed.0.wait().unwrap().success());
+        assert_eq!(log().starts_with("<3>pacenfs: /nowhere"), is_own, "{}", log());
+    }
 }

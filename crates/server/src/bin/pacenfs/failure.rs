@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use pacenfs::Error;
 
 use super::config::Report;
+use super::systemd;
 
 #[derive(Debug)]
 pub(crate) struct Failure {
@@ -43,8 +44,12 @@ impl Failure {
     }
 
     pub fn report(self) -> ExitCode {
+        let mut text = format!("pacenfs: {}\n", self.message);
+        if systemd::is_journal(io::stderr()) {
+            text = systemd::with_priority(tracing::Level::ERROR, &text);
+        }
         // With standard error closed, the exit code is all that can be said.
-        let _ = writeln!(io::stderr(), "pacenfs: {}", self.message);
+        let _ = io::stderr().write_all(text.as_bytes());
         ExitCode::from(self.exit_code)
     }
 }

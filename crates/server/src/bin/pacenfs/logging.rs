@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::fmt::Debug;
-use std::io;
+use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,12 +13,14 @@ use tokio::sync::Notify;
 use tracing::callsite::Identifier;
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
-use tracing::{Event, Subscriber};
+use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::{Layer, Registry, reload};
 
 use crate::config::LogSettings;
+use crate::systemd;
 
 /// Each kind of message may appear this often in each window, so that no client can fill a disk.
 const LINES_PER_WINDOW: u64 = 20;
@@ -33,11 +35,18 @@ pub(super) struct Log {
 
 impl Log {
     pub fn install(LogSettings { level, is_json }: LogSettings) -> Self {
+        let is_journal = systemd::is_journal(io::stderr());
         let lines = tracing_subscriber::fmt::layer()
-            .with_writer(io::stderr)
+            .with_writer(Stderr(is_journal.then_some(Level::INFO)))
             .with_target(false)
             .log_internal_errors(false);
-        let lines = if is_json { lines.json().flatten_event(true).boxed() } else { lines.boxed() };
+        // The journal keeps the time and the level itself.
+        let lines = match (is_json, is_journal) {
+            (true, true) => lines.json().flatten_event(true).without_time().boxed(),
+            (true, false) => lines.json().flatten_event(true).boxed(),
+            (false, true) => lines.without_time().with_level(false).boxed(),
+            (false, false) => lines.boxed(),
+        };
         let ((layer, filter), limit) = (reload::Layer::new(level), RateLimit::default());
         // The libraries under the bucket store would drown the trace, and may quote requests.
         let own = filter_fn(|source| source.target().starts_with("pacenfs"));
@@ -72,6 +81,35 @@ impl Log {
 impl Drop for Log {
     fn drop(&mut self) {
         self.limit.close_windows(Instant::now() + WINDOW);
+    }
+}
+
+/// Standard error. If it leads to the journal, it has the level to put before each line.
+#[derive(Clone, Copy)]
+struct Stderr(Option<Level>);
+
+impl MakeWriter<'_> for Stderr {
+    type Writer = Self;
+
+    fn make_writer(&self) -> Self {
+        *self
+    }
+
+    fn make_writer_for(&self, event: &Metadata<'_>) -> Self {
+        Self(self.0.map(|_| *event.level()))
+    }
+}
+
+impl Write for Stderr {
+    /// It is given each event whole.
+    fn write(&mut self, lines: &[u8]) -> io::Result<usize> {
+        let marked = self.0.map(|it| systemd::with_priority(it, &String::from_utf8_lossy(lines)));
+        io::stderr().write_all(marked.as_ref().map_or(lines, String::as_bytes))?;
+        Ok(lines.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
@@ -116,10 +154,10 @@ impl<S: Subscriber> Layer<S> for RateLimit {
     fn event_enabled(&self, event: &Event<'_>, _: Context<'_, S>) -> bool {
         let metadata = event.metadata();
         let module = metadata.target().split("::").nth(1);
-        let is_own = matches!(module, Some("serve" | "logging" | "systemd"));
+        let is_own = matches!(module, Some("serve" | "logging" | "systemd" | "admin"));
         // Whoever asks for details wants all of them. No client can cause the command's own lines,
         // and a file's twenty-first mistake matters as much as its first.
-        if *metadata.level() > tracing::Level::INFO || is_own {
+        if *metadata.level() > Level::INFO || is_own {
             return true;
         }
         let mut windows = self.windows.lock();

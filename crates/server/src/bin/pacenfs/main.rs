@@ -15,6 +15,7 @@ mod units;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use signal_hook::consts::{SIGHUP, SIGUSR1};
 
 use self::failure::Failure;
 
@@ -44,6 +45,13 @@ enum Command {
 
 /// Runs the command line. Bad usage exits with 2, and any other failure with 1.
 fn main() -> ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|command| command == "serve") {
+        // Before all else: until they are caught, these end the process. An early reload has
+        // nothing to do, since the file is yet to be read.
+        for signal in [SIGHUP, SIGUSR1] {
+            signal_hook::flag::register(signal, Default::default()).ok();
+        }
+    }
     let result = match Arguments::parse().command {
         Command::Serve(args) => serve::run(args),
         Command::Bench(args) => bench::run(args),

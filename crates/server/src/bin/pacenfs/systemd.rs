@@ -2,9 +2,11 @@
 
 use std::io;
 use std::net::{SocketAddr, TcpListener, UdpSocket};
+use std::os::fd::AsFd;
 
 use listenfd::ListenFd;
 use sd_notify::NotifyState;
+use tracing::Level;
 
 use super::failure::Failure;
 
@@ -38,6 +40,29 @@ impl Activation {
     pub fn sockets(&self) -> io::Result<(TcpListener, UdpSocket)> {
         Ok((self.tcp.try_clone()?, self.udp.try_clone()?))
     }
+}
+
+/// Whether the journal reads `stream`. A child of a service inherits the variable, but may not have
+/// the stream.
+pub(super) fn is_journal(stream: impl AsFd) -> bool {
+    let id = rustix::fs::fstat(stream).map(|it| format!("{}:{}", it.st_dev, it.st_ino));
+    id.is_ok_and(|id| std::env::var_os("JOURNAL_STREAM").is_some_and(|given| given == *id))
+}
+
+/// No one is at a terminal to take advice.
+pub(super) fn is_service() -> bool {
+    is_journal(io::stdout()) || std::env::var_os("NOTIFY_SOCKET").is_some()
+}
+
+/// Puts `level` before each line, as sd-daemon(3) has it.
+pub(super) fn with_priority(level: Level, lines: &str) -> String {
+    let priority = match level {
+        Level::ERROR => 3,
+        Level::WARN => 4,
+        Level::INFO => 6,
+        _ => 7,
+    };
+    lines.lines().map(|line| format!("<{priority}>{line}\n")).collect()
 }
 
 /// It serves calls, or stands by: after the start, and after each reload.

@@ -2,12 +2,13 @@
 
 use std::io::{self, Write};
 use std::net::{IpAddr, SocketAddr};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use pacenfs::{Advertised, Squash};
 
 use super::stores::Opened;
 use crate::config::{Config, Format, Hosts, Ports};
+use crate::systemd;
 
 pub(super) fn print(config: &Config, opened: &[Opened], address: SocketAddr, found: Advertised) {
     let (withheld, served): (Vec<_>, Vec<_>) = opened.iter().partition(|one| one.is_faulty());
@@ -19,6 +20,15 @@ pub(super) fn print(config: &Config, opened: &[Opened], address: SocketAddr, fou
     if !withheld.is_empty() {
         text += &format!("Withheld for the errors in the log: {}\n", withheld.join(", "));
     }
+    if !systemd::is_service() {
+        text += &advice(config, &paths, address, found);
+    }
+    // Serving does not depend on anyone reading this.
+    let _ = io::stdout().write_all(text.as_bytes());
+}
+
+fn advice(config: &Config, paths: &[PathBuf], address: SocketAddr, found: Advertised) -> String {
+    let mut text = String::new();
     if config.listens_for_its_clients() {
         text +=
             "That is every address, since the file names other machines; --listen chooses one.\n";
@@ -36,8 +46,7 @@ pub(super) fn print(config: &Config, opened: &[Opened], address: SocketAddr, fou
     if config.format == Format::Flags && squashes_root && rustix::process::geteuid().is_root() {
         text += "\nA client's root acts as nobody; --no-root-squash lets it act as root.\n";
     }
-    // Serving does not depend on anyone reading this.
-    let _ = io::stdout().write_all(text.as_bytes());
+    text
 }
 
 fn mount_commands(
