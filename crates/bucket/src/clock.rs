@@ -49,11 +49,6 @@ impl IndexClock {
         let behind = millis.saturating_sub(self.now().timestamp_millis()).saturating_add(1);
         self.0.lead_millis.fetch_add(behind.max(0), SeqCst);
     }
-
-    /// How far it has been moved.
-    pub fn lead(&self) -> Duration {
-        Duration::from_millis(self.0.lead_millis.load(SeqCst).cast_unsigned())
-    }
 }
 
 impl SystemClock for IndexClock {

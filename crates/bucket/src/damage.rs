@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use pacenfs_store::{Cookie, FileId, Result};
 
-use super::layout::{Key, Listed, ROOT, Record};
+use super::layout::{Key, Listed, ROOT, Record, SNAPSHOTS, in_snapshot};
+use super::snapshots::FOLDER_NAME;
+use super::tree::Tree;
 use super::volume::Volume;
 use super::write::MAX_BATCH;
 
@@ -13,14 +15,15 @@ const MAX_DEPTH: usize = 4096;
 
 impl Volume {
     /// One search runs at a time. Its result is kept, since clients try a read many times.
-    pub(super) fn report_damage(self: &Arc<Self>, FileId { inode, .. }: FileId, offset: u64) {
+    pub(super) fn report_damage(self: &Arc<Self>, id: FileId, offset: u64) {
+        let inode = id.inode;
         let Ok(turn) = Arc::clone(&self.reports).try_acquire_owned() else {
             return tracing::error!(inode, offset, "a file's data is damaged or missing");
         };
         self.spawn(|volume| async move {
             let mut last = volume.last_damaged.lock().await;
             if last.as_ref().is_none_or(|(known, _)| *known != inode) {
-                *last = volume.path_of(inode).await.ok().flatten().map(|path| (inode, path));
+                *last = volume.full_path_of(id).await.ok().flatten().map(|path| (inode, path));
             }
             let file = last.as_ref().map_or(&b"?"[..], |(_, path)| path).escape_ascii();
             tracing::error!(%file, inode, offset, "a file's data is damaged or missing");
@@ -28,6 +31,21 @@ impl Volume {
         });
     }
 
+    pub(super) async fn full_path_of(&self, id: FileId) -> Result<Option<Vec<u8>>> {
+        let place = self.locate(id).await?;
+        let path = place.tree.path_of(place.id.inode).await?;
+        if place.snapshot == 0 {
+            return Ok(path);
+        }
+        let top = in_snapshot(place.snapshot, ROOT.inode);
+        let top = self.find_name(top, (SNAPSHOTS.inode, SNAPSHOTS.inode)).await?;
+        Ok(top
+            .zip(path)
+            .map(|((_, top), path)| [b"/", FOLDER_NAME, b"/", top.name.as_bytes(), &path].concat()))
+    }
+}
+
+impl Tree {
     /// One of its paths from the top.
     pub(super) async fn path_of(&self, mut inode: u64) -> Result<Option<Vec<u8>>> {
         let (mut path, mut dirs) = (Vec::new(), (0, u64::MAX));

@@ -3,17 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use object_store::ObjectStore;
 use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt};
 use slatedb::admin::Admin;
 use slatedb::config::{
     CompactionWorkerOptions, CompactorOptions, DbReaderOptions, GarbageCollectorDirectoryOptions,
     GarbageCollectorOptions,
 };
 use slatedb::db_cache::moka::{MokaCache, MokaCacheOptions};
-use slatedb::{Db, DbReader, DbReaderMode, Error, ErrorKind, Settings, WalFile, WalReader};
+use slatedb::{
+    Db, DbReader, DbReaderBuilder, DbReaderMode, Error, ErrorKind, Settings, WalFile, WalReader,
+};
+use slatedb_common::clock::SystemClock;
 
 use super::clock::{BUSY_POLL, IndexClock};
+use super::layout::INDEX_FOLDER;
+use super::location::Location;
 use super::log_reader::LogReader;
 
 /// How far a read-only server lags at most, beside the time that a look takes.
@@ -28,39 +33,75 @@ const CACHE_BYTES: u64 = 64 << 20;
 const TABLE_BYTES: usize = 8 << 20;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
-/// Fences the writer before it.
-pub(super) async fn open_writer(
-    bucket: Arc<dyn ObjectStore>,
-    path: Path,
-    clock: Arc<IndexClock>,
-) -> Result<Db, Error> {
-    pass_stored_times(&bucket, &path, &clock).await?;
-    let builder = Db::builder(path.clone(), Arc::clone(&bucket)).with_db_cache(cache(), 0);
-    let builder = builder.with_settings(settings(clock.lead())).with_system_clock(clock.clone());
-    let db = builder.build().await?;
-    // Again, for what the last writer wrote until it was fenced.
-    match pass_stored_times(&bucket, &path, &clock).await {
-        Ok(()) => Ok(db),
-        Err(error) => db.close().await.and(Err(error)),
+/// Where an index is, and what its writer or follower shares with the readers of its checkpoints.
+#[derive(Clone)]
+pub(super) struct Home {
+    pub bucket: Arc<dyn ObjectStore>,
+    pub path: Path,
+    pub clock: Arc<IndexClock>,
+    cache: Arc<MokaCache>,
+}
+
+impl Home {
+    pub fn new(location: &Location) -> Self {
+        let options = MokaCacheOptions { max_capacity: CACHE_BYTES, ..Default::default() };
+        Self {
+            bucket: location.logged(),
+            path: location.path(INDEX_FOLDER),
+            clock: Arc::new(IndexClock::new((location.wall)())),
+            cache: Arc::new(MokaCache::new_with_opts(options)),
+        }
     }
-}
 
-/// It writes nothing, not even a checkpoint.
-pub(super) async fn open_follower(
-    bucket: Arc<dyn ObjectStore>,
-    path: Path,
-    log: Arc<LogReader>,
-    clock: Arc<IndexClock>,
-) -> Result<DbReader, Error> {
-    let options = DbReaderOptions { manifest_poll_interval: FOLLOW_INTERVAL, ..Default::default() };
-    let builder = DbReader::builder(path, bucket).with_options(options).with_wal_reader(log);
-    let builder = builder.with_reader_mode(DbReaderMode::FollowLatest);
-    builder.with_db_cache(cache(), 0).with_system_clock(clock).build().await
-}
+    /// Fences the writer before it. `lease` has just been written, and so shows the service's date.
+    pub async fn open_writer(&self, lease: &Path) -> Result<Db, Error> {
+        let Self { bucket, path, clock, cache } = self;
+        let own_date = clock.now();
+        let (lease, passed) =
+            tokio::join!(bucket.head(lease), pass_stored_times(bucket, path, clock));
+        passed?;
+        // SlateDB deletes what is old by this clock, going by the dates that the service gave it.
+        let service_date = lease.map_or(own_date, |lease| lease.last_modified);
+        clock.pass(service_date.timestamp_millis());
+        let lead = (clock.now() - service_date).to_std().unwrap_or_default();
 
-fn cache() -> Arc<MokaCache> {
-    let options = MokaCacheOptions { max_capacity: CACHE_BYTES, ..Default::default() };
-    Arc::new(MokaCache::new_with_opts(options))
+        let builder = Db::builder(path.clone(), Arc::clone(bucket)).with_db_cache(cache.clone(), 0);
+        let db = builder.with_settings(settings(lead)).with_system_clock(clock.clone());
+        let db = db.build().await?;
+        // Again, for what the last writer wrote until it was fenced.
+        match pass_stored_times(bucket, path, clock).await {
+            Ok(()) => Ok(db),
+            Err(error) => db.close().await.and(Err(error)),
+        }
+    }
+
+    /// It writes nothing, not even a checkpoint.
+    pub async fn open_follower(&self, log: Arc<LogReader>) -> Result<DbReader, Error> {
+        let options =
+            DbReaderOptions { manifest_poll_interval: FOLLOW_INTERVAL, ..Default::default() };
+        self.reader(DbReaderMode::FollowLatest, options).with_wal_reader(log).build().await
+    }
+
+    /// It runs no task, and so need not be closed.
+    pub async fn open_checkpoint(&self, id: [u8; 16]) -> Result<DbReader, Error> {
+        let id = Vec::from(id).try_into().expect("a UUID has 16 bytes");
+        // Our checkpoints have everything in tables.
+        let options = DbReaderOptions { skip_wal_replay: true, ..Default::default() };
+        self.reader(DbReaderMode::Checkpoint(id), options).build().await
+    }
+
+    fn reader(&self, mode: DbReaderMode, options: DbReaderOptions) -> DbReaderBuilder<Path> {
+        DbReader::builder(self.path.clone(), Arc::clone(&self.bucket))
+            .with_reader_mode(mode)
+            .with_options(options)
+            .with_db_cache(self.cache.clone(), 0)
+            .with_system_clock(self.clock.clone())
+    }
+
+    pub fn admin(&self) -> Admin {
+        let builder = Admin::builder(self.path.clone(), Arc::clone(&self.bucket));
+        builder.with_system_clock(self.clock.clone()).build()
+    }
 }
 
 /// `lead` is how far the clock is ahead of the one with which the service dates objects.

@@ -5,21 +5,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pacenfs_store::{Error, Result};
-use slatedb::config::{FlushOptions, FlushType, ScanOptions};
-use slatedb::{Db, DbReader, DbStatus, ErrorKind, IterationOrder, KeyValue, WriteBatch};
+use slatedb::config::{CheckpointOptions, CheckpointScope, FlushOptions, FlushType, ScanOptions};
+use slatedb::{
+    Checkpoint, Db, DbReader, DbStatus, ErrorKind, IterationOrder, KeyValue, WriteBatch,
+};
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 
 use super::BucketError;
-use super::clock::IndexClock;
-use super::engine::{self, TABLES_TO_COMPACT};
-use super::layout::{INDEX_FOLDER, Key, KeyRange, Record};
+use super::engine::{Home, TABLES_TO_COMPACT};
+use super::layout::{Key, KeyRange, LEASE, Record};
 use super::location::Location;
 use super::log_reader::LogReader;
 
 /// A successor reads each write of the log back, while clients wait.
 const LONG_LOG: u32 = 256;
 const LONGEST_GATHERING: Duration = Duration::from_millis(5);
+/// Before the snapshot's number. The compactor makes checkpoints too.
+const CHECKPOINT_NAME: &str = "snapshot ";
 
 /// Orders the batches. When one is durable, so are all before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,12 +30,13 @@ pub(super) struct Sequence(u64);
 
 enum Engine {
     Writer(Box<Db>),
-    Follower(Box<DbReader>, Arc<LogReader>),
+    /// A follower has a log to follow, and a checkpoint has none.
+    Reader(Box<DbReader>, Option<Arc<LogReader>>),
 }
 
 pub(super) struct Index {
     engine: Engine,
-    clock: Arc<IndexClock>,
+    home: Home,
     status: watch::Receiver<DbStatus>,
     /// SlateDB makes a request for each flush, so callers wait here and share the next. It holds
     /// the time that the last one took.
@@ -44,24 +48,55 @@ pub(super) struct Index {
 impl Index {
     /// A writer fences the one before it.
     pub async fn open(location: &Location, is_writer: bool) -> Result<Self, BucketError> {
-        let (bucket, path) = (location.logged(), location.path(INDEX_FOLDER));
-        let clock = Arc::new(IndexClock::new((location.wall)()));
-        let (status, engine) = if is_writer {
-            let db = Box::pin(engine::open_writer(bucket, path, Arc::clone(&clock))).await?;
-            (db.subscribe(), Engine::Writer(db.into()))
+        let home = Home::new(location);
+        let engine = if is_writer {
+            Engine::Writer(Box::pin(home.open_writer(&location.path(LEASE))).await?.into())
         } else {
-            let log = Arc::new(LogReader::new(Arc::clone(&bucket), &path)?);
-            let opening = engine::open_follower(bucket, path, Arc::clone(&log), Arc::clone(&clock));
-            let db = Box::pin(opening).await?;
-            (db.subscribe(), Engine::Follower(db.into(), log))
+            let log = Arc::new(LogReader::new(Arc::clone(&home.bucket), &home.path)?);
+            Engine::Reader(Box::pin(home.open_follower(Arc::clone(&log))).await?.into(), Some(log))
         };
-        Ok(Self {
-            engine,
-            clock,
-            status,
-            flushing: Mutex::default(),
-            flushes: watch::Sender::new(0),
-        })
+        Ok(Self::new(engine, home))
+    }
+
+    fn new(engine: Engine, home: Home) -> Self {
+        let status = match &engine {
+            Engine::Writer(db) => db.subscribe(),
+            Engine::Reader(db, _) => db.subscribe(),
+        };
+        Self { engine, home, status, flushing: Mutex::default(), flushes: watch::Sender::new(0) }
+    }
+
+    /// The index as it was at one of its checkpoints.
+    pub async fn at(&self, checkpoint: [u8; 16]) -> Result<Self> {
+        let db = Box::pin(self.home.open_checkpoint(checkpoint)).await.map_err(failed)?;
+        Ok(Self::new(Engine::Reader(db.into(), None), self.home.clone()))
+    }
+
+    /// Covers the batches so far, and no later one. The future gives its id once it is durable.
+    pub async fn begin_checkpoint(
+        &self,
+        snapshot: u64,
+    ) -> Result<impl Future<Output = Result<[u8; 16]>> + use<>> {
+        let name = Some(format!("{CHECKPOINT_NAME}{snapshot}"));
+        let options = CheckpointOptions { name, ..Default::default() };
+        let begun = self.writer()?.begin_checkpoint(CheckpointScope::All, &options);
+        let begun = Box::pin(begun).await.map_err(failed)?;
+        Ok(async move { Ok(begun.wait().await.map_err(failed)?.id.into_bytes()) })
+    }
+
+    /// Those that were made for snapshots, each with the snapshot's number.
+    pub fn checkpoints(&self) -> Vec<(u64, Checkpoint)> {
+        let number =
+            |it: &Checkpoint| it.name.as_ref()?.strip_prefix(CHECKPOINT_NAME)?.parse().ok();
+        let status = self.status.borrow();
+        let all = status.current_manifest.checkpoints().iter();
+        all.filter_map(|it| Some((number(it)?, it.clone()))).collect()
+    }
+
+    /// Unlike a batch, this works even for a writer that is fenced.
+    pub async fn delete_checkpoint(&self, checkpoint: &Checkpoint) -> Result<()> {
+        Box::pin(self.home.admin().delete_checkpoint(checkpoint.id)).await.map_err(failed)?;
+        self.writer()?.refresh_manifest().await.map_err(failed)
     }
 
     /// Keeps the compactor looking for work while there are new tables, and lets it rest otherwise.
@@ -69,7 +104,7 @@ impl Index {
         let mut status = self.status.clone();
         loop {
             let tables = status.borrow_and_update().current_manifest.l0().len();
-            self.clock.set_busy(tables >= TABLES_TO_COMPACT);
+            self.home.clock.set_busy(tables >= TABLES_TO_COMPACT);
             if status.changed().await.is_err() {
                 return;
             }
@@ -78,7 +113,7 @@ impl Index {
 
     /// Whether this is a follower that has missed a look at the bucket.
     pub fn is_lagging(&self) -> bool {
-        matches!(&self.engine, Engine::Follower(_, log) if log.is_overdue())
+        matches!(&self.engine, Engine::Reader(_, Some(log)) if log.is_overdue())
     }
 
     pub fn is_writer(&self) -> bool {
@@ -100,7 +135,7 @@ impl Index {
         // Boxed, or every call's future would be as large as these are.
         match &self.engine {
             Engine::Writer(db) => Box::pin(db.get(key)).await,
-            Engine::Follower(db, _) => Box::pin(db.get(key)).await,
+            Engine::Reader(db, _) => Box::pin(db.get(key)).await,
         }
     }
 
@@ -141,7 +176,7 @@ impl Index {
         };
         let rows = match &self.engine {
             Engine::Writer(db) => db.scan_with_options(keys, &how).await,
-            Engine::Follower(db, _) => db.scan_with_options(keys, &how).await,
+            Engine::Reader(db, _) => db.scan_with_options(keys, &how).await,
         };
         let (mut rows, mut found) = (rows.map_err(failed)?, Vec::new());
         while found.len() < limit
@@ -210,7 +245,7 @@ impl Index {
     pub async fn close(&self) -> Result<(), BucketError> {
         match &self.engine {
             Engine::Writer(db) => Ok(db.close().await?),
-            Engine::Follower(db, _) => Ok(db.close().await?),
+            Engine::Reader(db, _) => Ok(db.close().await?),
         }
     }
 }

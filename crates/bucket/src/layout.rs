@@ -8,7 +8,8 @@ use std::ops::Bound;
 use bytes::{BufMut, Bytes};
 use hex::FromHex;
 use pacenfs_store::{
-    Attributes, CallId, Cookie, Device, FileId, FileKind, Name, Recalled, Timestamp,
+    Acl, AclTag, Attributes, CallId, Cookie, Device, FileId, FileKind, Name, Permissions, Recalled,
+    Timestamp,
 };
 
 use super::chunk::{CHUNK_LEN, ChunkId, Extent, Extents, Form, ObjectId};
@@ -19,7 +20,12 @@ pub(super) const INDEX_FOLDER: &str = "index";
 pub(super) const DATA_FOLDER: &str = "data";
 pub(super) const PROBE_FOLDER: &str = "probe";
 pub(super) const ROOT: FileId = FileId::new(1);
+/// The directory that holds the snapshots' tops. No name leads to it, and no inode is higher.
+pub(super) const SNAPSHOTS: FileId = FileId::new((1 << INODE_BITS) - 1);
+/// Keeps the inode numbers that clients see positive.
+pub(super) const LAST_SNAPSHOT: u64 = (1 << (63 - INODE_BITS)) - 1;
 
+const INODE_BITS: u32 = 40;
 const VERSION: u32 = 2;
 const MARKER_START: &str = "pacenfs layout ";
 const LEASE_START: &str = "pacenfs lease 1";
@@ -39,6 +45,17 @@ const KINDS: [FileKind; 7] = [
 ];
 
 pub type HandleKey = [u8; 16];
+
+/// The inode number that clients see. With a volume of its own, a snapshot would become a mount
+/// point on Linux, which `rmdir` refuses.
+pub(super) fn in_snapshot(snapshot: u64, inode: u64) -> u64 {
+    snapshot << INODE_BITS | inode
+}
+
+/// The snapshot, which is 0 for a live file, and the inode in its index.
+pub(super) fn split_inode(inode: u64) -> (u64, u64) {
+    (inode >> INODE_BITS, inode & SNAPSHOTS.inode)
+}
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Marker {
@@ -154,6 +171,10 @@ pub enum Key<'a> {
     LockHolders(u64),
     /// Holds the inode below which the data of layout 1 has been rewritten.
     Migrated,
+    /// A snapshot's number. Holds a [`Snapshot`].
+    Snapshot(u64),
+    /// An object that only snapshots need. Holds the number of the newest of those.
+    Kept(ObjectId),
 }
 
 impl Key<'_> {
@@ -173,6 +194,8 @@ impl Key<'_> {
             Self::Period => vec![b'p'],
             Self::LockHolders(export) => join(b'h', export, &[]),
             Self::Migrated => vec![b'm'],
+            Self::Snapshot(number) => join(b'v', number, &[]),
+            Self::Kept(object) => [b"k", &object.encode()[..]].concat(),
         }
     }
 
@@ -289,6 +312,8 @@ pub struct Summary {
     pub names: u64,
     /// What the files' extents cover.
     pub bytes: u64,
+    /// Left out while it is 0. So builds that would delete what snapshots need refuse the bucket.
+    pub last_snapshot: u64,
 }
 
 impl Record for Summary {
@@ -296,6 +321,9 @@ impl Record for Summary {
         to.put_u32(self.epoch);
         for number in [self.last_inode, self.next_garbage, self.names, self.bytes] {
             to.put_u64(number);
+        }
+        if self.last_snapshot > 0 {
+            to.put_u64(self.last_snapshot);
         }
     }
 
@@ -306,7 +334,80 @@ impl Record for Summary {
             next_garbage: from.u64()?,
             names: from.u64()?,
             bytes: from.u64()?,
+            last_snapshot: if from.0.is_empty() { 0 } else { from.u64().filter(|&it| it > 0)? },
         })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Snapshot {
+    /// The id of SlateDB's checkpoint.
+    pub checkpoint: [u8; 16],
+    /// The epoch and serial that the next object was to get. It needs none from that one on.
+    pub next_object: (u32, u64),
+    /// It has lost its name, and waits for followers to notice.
+    pub is_freed: bool,
+}
+
+impl Record for Snapshot {
+    fn write(&self, to: &mut Vec<u8>) {
+        to.put_slice(&self.checkpoint);
+        to.put_u32(self.next_object.0);
+        to.put_u64(self.next_object.1);
+        to.put_u8(self.is_freed.into());
+    }
+
+    fn read(from: &mut Fields<'_>) -> Option<Self> {
+        let (checkpoint, next_object) = (from.array()?, (from.u32()?, from.u64()?));
+        let [is_freed @ (0 | 1)] = from.array()? else { return None };
+        Some(Self { checkpoint, next_object, is_freed: is_freed == 1 })
+    }
+}
+
+/// A file's access control lists.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Acls {
+    /// The entries that the mode mirrors may be out of date.
+    pub access: Option<Acl>,
+    pub default: Option<Acl>,
+}
+
+impl Record for Acls {
+    fn write(&self, to: &mut Vec<u8>) {
+        for (list, acl) in (0..).zip([&self.access, &self.default]) {
+            for &(tag, may) in acl.iter().flat_map(Acl::entries) {
+                let (tag, id) = match tag {
+                    AclTag::Owner => (0, 0),
+                    AclTag::User(uid) => (1, uid),
+                    AclTag::OwningGroup => (2, 0),
+                    AclTag::Group(gid) => (3, gid),
+                    AclTag::Mask => (4, 0),
+                    AclTag::Others => (5, 0),
+                };
+                to.put_slice(&[list, tag, may.bits() as u8]);
+                to.put_u32(id);
+            }
+        }
+    }
+
+    fn read(from: &mut Fields<'_>) -> Option<Self> {
+        let mut lists = [Vec::new(), Vec::new()];
+        while !from.0.is_empty() {
+            let [list, tag, bits @ ..8] = from.array()? else { return None };
+            let tag = match (tag, from.u32()?) {
+                (0, 0) => AclTag::Owner,
+                (1, uid) => AclTag::User(uid),
+                (2, 0) => AclTag::OwningGroup,
+                (3, gid) => AclTag::Group(gid),
+                (4, 0) => AclTag::Mask,
+                (5, 0) => AclTag::Others,
+                _ => return None,
+            };
+            lists.get_mut(usize::from(list))?.push((tag, Permissions::from_bits(bits.into())));
+        }
+        let [access, default] =
+            lists.map(|entries| (!entries.is_empty()).then(|| Acl::new(entries)).transpose().ok());
+        Some(Self { access: access?, default: default? })
     }
 }
 
@@ -320,14 +421,14 @@ pub struct Node {
     pub parent: u64,
     pub entries: u64,
     pub last_cookie: Cookie,
-    /// Of a symbolic link.
-    pub target: Bytes,
+    /// A symbolic link's target, or any other file's [`Acls`].
+    pub tail: Bytes,
 }
 
 impl Node {
-    pub fn new(attributes: Attributes, parent: u64, target: Bytes) -> Self {
+    pub fn new(attributes: Attributes, parent: u64, tail: Bytes) -> Self {
         let (settled_size, last_cookie) = (attributes.size, Cookie::START);
-        Self { attributes, settled_size, parent, entries: 0, last_cookie, target }
+        Self { attributes, settled_size, parent, entries: 0, last_cookie, tail }
     }
 
     pub fn inode(&self) -> u64 {
@@ -354,7 +455,7 @@ impl Record for Node {
         for number in [self.parent, self.entries, self.last_cookie.0] {
             to.put_u64(number);
         }
-        to.put_slice(&self.target);
+        to.put_slice(&self.tail);
     }
 
     fn read(from: &mut Fields<'_>) -> Option<Self> {
@@ -378,7 +479,7 @@ impl Record for Node {
             parent: from.u64()?,
             entries: from.u64()?,
             last_cookie: Cookie(from.u64()?),
-            target: Bytes::copy_from_slice(from.rest()),
+            tail: Bytes::copy_from_slice(from.rest()),
         })
     }
 }

@@ -3,6 +3,7 @@
 //! Inodes, names and extents are keys of an index, and each operation is one batch of it. Data is
 //! buffered by chunk, and uploaded as an immutable object before the commit that names it.
 
+mod acls;
 mod admission;
 mod backoff;
 mod buffers;
@@ -30,16 +31,20 @@ mod migration;
 mod names;
 mod objects;
 mod overlay;
+mod place;
 mod profile_host;
 mod read;
 mod reclaim;
 mod redacted;
+mod retention;
 mod s3;
 mod seat;
+mod snapshots;
 mod spans;
 mod standby;
 #[cfg(test)]
 mod tests;
+mod tree;
 mod upload;
 mod volume;
 mod write;
@@ -48,7 +53,7 @@ mod write;
 #[doc(hidden)]
 pub mod formats {
     pub use crate::chunk::{Extents, ObjectId};
-    pub use crate::layout::{Entry, Holder, Listed, Marker, Node, Record, Summary};
+    pub use crate::layout::{Entry, Holder, Listed, Marker, Node, Record, Snapshot, Summary};
     pub use crate::redacted::summarize;
     pub use crate::s3::parse_url;
 }
@@ -59,18 +64,19 @@ use std::time::Duration;
 pub use config::{BucketConfig, BucketCredentials, KeySource};
 pub use error::BucketError;
 use pacenfs_store::{
-    Attributes, ByteRange, Bytes, CallId, Caller, Capabilities, DirPage, Error, FileId, FileKind,
-    Listing, Name, NewFile, Recalled, Result, SetAttributes, Space, Stability, Store, Written,
-    async_trait,
+    Acl, AclKind, Attributes, ByteRange, Bytes, CallId, Caller, Capabilities, DirPage, Error,
+    FileId, FileKind, Listing, Name, NewFile, Permissions, Recalled, Result, SetAttributes, Space,
+    Stability, Store, Written, async_trait,
 };
 pub use standby::BucketStandby;
 use tokio::time::Instant;
 
 use self::admission::Admission;
 use self::engine::FOLLOW_INTERVAL;
-use self::layout::{HandleKey, ROOT};
+use self::layout::{HandleKey, Node, ROOT, SNAPSHOTS};
 use self::location::Location;
 use self::names::{MAX_LINKS, Removal};
+use self::place::{is_in_snapshot, require_live};
 use self::volume::Volume;
 
 const CATCH_UP_PAUSE: Duration = Duration::from_secs(2);
@@ -79,6 +85,8 @@ const CATCH_UP_PAUSE: Duration = Duration::from_secs(2);
 ///
 /// Ids and the handle key are in the bucket, so any machine can take over. While the service is
 /// down, calls wait. The top directory starts like `/tmp`: this process's, and open to all.
+///
+/// A directory that is made in `.snapshots`, at the top, is a read-only snapshot of all the files.
 pub struct BucketStore {
     volume: Arc<Volume>,
 }
@@ -102,10 +110,10 @@ impl BucketStore {
 
     /// Whether the service has been answering. It makes no request.
     pub fn is_reachable(&self) -> bool {
-        let Volume { lease, objects, index, .. } = &*self.volume;
+        let Volume { lease, objects, tree, .. } = &*self.volume;
         lease.as_ref().is_none_or(|lease| lease.is_valid())
             && !objects.are_uploads_failing()
-            && !index.is_lagging()
+            && !tree.index.is_lagging()
     }
 
     /// Whether `url` is well formed.
@@ -146,6 +154,10 @@ impl BucketStore {
         };
         let outcome = ended.run_until_cancelled(call).await.filter(|_| !ended.is_cancelled());
         outcome.unwrap_or(Err(Error::TryLater))
+    }
+
+    async fn node(&self, id: FileId) -> Result<Node> {
+        self.query(|| async { self.volume.locate(id).await?.node().await }).await
     }
 
     /// A follower that has fallen far behind can miss objects. It then waits for a newer index.
@@ -193,6 +205,10 @@ impl Store for BucketStore {
         capabilities
     }
 
+    fn has_acls(&self) -> bool {
+        true
+    }
+
     fn lock_holders(&self, export: u64) -> Option<Bytes> {
         let list = self.volume.lock_holders.lock().get(&export).cloned();
         self.volume.index.is_writer().then(|| list.unwrap_or_default())
@@ -207,23 +223,24 @@ impl Store for BucketStore {
     }
 
     async fn attributes(&self, _: &Caller, id: FileId) -> Result<Attributes> {
-        self.query(|| self.volume.attributes(id)).await
+        self.query(|| async { self.volume.locate(id).await?.attributes().await }).await
     }
 
     async fn lookup(&self, _: &Caller, dir: FileId, name: &Name) -> Result<Attributes> {
-        self.query(|| self.volume.lookup(dir, name)).await
+        self.query(|| async { self.volume.locate(dir).await?.lookup(name).await }).await
     }
 
     async fn parent(&self, _: &Caller, dir: FileId) -> Result<FileId> {
-        self.query(|| self.volume.parent(dir)).await
+        self.query(|| async { self.volume.locate(dir).await?.parent().await }).await
     }
 
     async fn read_dir(&self, _: &Caller, dir: FileId, listing: Listing) -> Result<DirPage> {
-        self.query(|| self.volume.read_dir(dir, listing)).await
+        self.query(|| async { self.volume.locate(dir).await?.read_dir(listing).await }).await
     }
 
     async fn read(&self, _: &Caller, id: FileId, offset: u64, count: u32) -> Result<Bytes> {
-        let data = self.query(|| self.volume.read(id, offset, count)).await;
+        let read = || async { self.volume.locate(id).await?.read(offset, count).await };
+        let data = self.query(read).await;
         if data == Err(Error::Io) {
             self.volume.report_damage(id, offset);
         }
@@ -231,10 +248,36 @@ impl Store for BucketStore {
     }
 
     async fn read_link(&self, _: &Caller, id: FileId) -> Result<Vec<u8>> {
-        let link = self.query(|| self.volume.node(id)).await?;
-        (link.attributes.kind == FileKind::Symlink)
-            .then(|| link.target.into())
-            .ok_or(Error::Invalid)
+        let link = self.node(id).await?;
+        (link.attributes.kind == FileKind::Symlink).then(|| link.tail.into()).ok_or(Error::Invalid)
+    }
+
+    async fn permissions(&self, caller: &Caller, file: &Attributes) -> Result<Permissions> {
+        Ok(match self.node(file.id).await?.acls()?.access {
+            Some(acl) => acl.permissions(caller, file),
+            None => caller.permissions_by_mode(file),
+        })
+    }
+
+    async fn access_limit(&self, _: &Caller, file: &Attributes) -> Result<Permissions> {
+        // Writing to a device or a pipe happens on the client.
+        let is_stored = matches!(file.kind, FileKind::Regular | FileKind::Directory);
+        Ok(Permissions::from_bits(if is_stored && is_in_snapshot(file.id) { 0o5 } else { 0o7 }))
+    }
+
+    async fn acl(&self, _: &Caller, id: FileId, kind: AclKind) -> Result<Option<Acl>> {
+        self.node(id).await?.acl(kind)
+    }
+
+    async fn set_acl(
+        &self,
+        _: &Caller,
+        id: FileId,
+        kind: AclKind,
+        acl: Option<&Acl>,
+    ) -> Result<()> {
+        require_live(id)?;
+        self.run(self.volume.set_acl(id, kind, acl)).await
     }
 
     async fn space(&self, _: &Caller, _: FileId) -> Result<Space> {
@@ -247,6 +290,7 @@ impl Store for BucketStore {
         id: FileId,
         change: &SetAttributes,
     ) -> Result<()> {
+        require_live(id)?;
         self.run(self.volume.set_attributes(caller, id, change)).await
     }
 
@@ -258,11 +302,15 @@ impl Store for BucketStore {
         data: &[Bytes],
         _: Stability,
     ) -> Result<Written> {
+        require_live(id)?;
         let count = self.run(self.volume.write(caller, id, offset, data)).await?;
         Ok(Written::new(count, Stability::Unstable))
     }
 
     async fn commit(&self, _: &Caller, id: FileId, range: ByteRange) -> Result<()> {
+        if is_in_snapshot(id) {
+            return self.node(id).await.map(drop);
+        }
         self.run(self.volume.commit(id, range)).await
     }
 
@@ -274,14 +322,23 @@ impl Store for BucketStore {
         file: NewFile<'_>,
         initial: &SetAttributes,
     ) -> Result<Attributes> {
+        if (dir, file) == (SNAPSHOTS, NewFile::Directory) {
+            return self.run(Box::pin(self.volume.take_snapshot(caller, name))).await;
+        }
+        require_live(dir)?;
         self.run(self.volume.create(caller, (dir, name), file, initial)).await
     }
 
     async fn remove(&self, caller: &Caller, dir: FileId, name: &Name) -> Result<()> {
+        require_live(dir)?;
         self.run(self.volume.remove(caller, dir, name, Removal::File)).await
     }
 
     async fn remove_dir(&self, caller: &Caller, dir: FileId, name: &Name) -> Result<()> {
+        if dir == SNAPSHOTS {
+            return self.run(self.volume.free_snapshot(caller, name)).await;
+        }
+        require_live(dir)?;
         self.run(self.volume.remove(caller, dir, name, Removal::Directory)).await
     }
 
@@ -293,10 +350,13 @@ impl Store for BucketStore {
         to_dir: FileId,
         to_name: &Name,
     ) -> Result<()> {
+        require_live(from_dir).and(require_live(to_dir))?;
         self.run(self.volume.rename(caller, (from_dir, from_name), (to_dir, to_name))).await
     }
 
     async fn link(&self, caller: &Caller, id: FileId, dir: FileId, name: &Name) -> Result<()> {
+        require_live(dir)?;
+        require_live(id).map_err(|_| Error::CrossesVolumes)?;
         self.run(self.volume.link(caller, id, dir, name)).await
     }
 

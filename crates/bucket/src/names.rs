@@ -1,22 +1,19 @@
-//! Directories: finding, listing and changing names.
+//! Changes the names in directories.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
 use pacenfs_store::{
-    Attributes, Caller, Cookie, DirEntry, DirPage, Error, FileId, Listing, Name, NewFile, Result,
-    SetAttributes,
+    Attributes, Caller, Cookie, Error, FileId, Name, NewFile, Result, SetAttributes,
 };
 
 use super::change::Change;
-use super::layout::{Entry, Key, Listed, Node, ROOT};
+use super::layout::{Entry, Key, Listed, Node, ROOT, Record, SNAPSHOTS};
+use super::snapshots::names_snapshots;
 use super::volume::{NAME_COST, Volume};
 use super::write::checked_size;
 
 pub(super) const MAX_LINKS: u32 = 65_000;
-const MAX_PAGE: usize = 1024;
-const CONCURRENT_LOOKUPS: usize = 16;
 
 /// Which kind of file a removal expects.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,63 +34,12 @@ impl Removal {
 }
 
 impl Volume {
-    async fn directory(&self, id: FileId) -> Result<Node> {
-        Some(self.node(id).await?)
-            .filter(|node| node.attributes.is_dir())
-            .ok_or(Error::NotDirectory)
-    }
-
-    async fn entry(&self, dir: FileId, name: &Name) -> Result<Option<Entry>> {
-        self.index.get(Key::Name(dir.inode, name)).await
-    }
-
     /// In a change's turn, when a name without its file can only be damage.
-    async fn find(&self, dir: FileId, name: &Name) -> Result<Option<(Cookie, Node)>> {
-        let Some(entry) = self.entry(dir, name).await? else { return Ok(None) };
+    pub(super) async fn find(&self, dir: FileId, name: &Name) -> Result<Option<(Cookie, Node)>> {
+        let Some(entry) = self.entry(dir, name).await? else {
+            return if names_snapshots(dir, name) { Err(Error::NotPermitted) } else { Ok(None) };
+        };
         Ok(Some((entry.cookie, self.node_at(entry.inode).await?.ok_or(Error::Io)?)))
-    }
-
-    pub(super) async fn lookup(&self, dir: FileId, name: &Name) -> Result<Attributes> {
-        self.directory(dir).await?;
-        let mut tried = None;
-        // A file goes with its name, so if it has gone the name has another answer by now.
-        loop {
-            let entry = self.entry(dir, name).await?.ok_or(Error::NotFound)?;
-            if tried.replace(entry) == Some(entry) {
-                return Err(Error::Io);
-            }
-            if let Some(found) = self.attributes_at(entry.inode).await? {
-                return Ok(found);
-            }
-        }
-    }
-
-    pub(super) async fn parent(&self, dir: FileId) -> Result<FileId> {
-        let parent = self.directory(dir).await?.parent;
-        Ok(self.attributes_at(parent).await?.ok_or(Error::Stale)?.id)
-    }
-
-    pub(super) async fn read_dir(&self, dir: FileId, listing: Listing) -> Result<DirPage> {
-        self.directory(dir).await?;
-        let Some(first) = listing.after.0.checked_add(1) else {
-            return Ok(DirPage::new(Vec::new(), true));
-        };
-        let limit = listing.limit.clamp(1, MAX_PAGE);
-        let keys =
-            Key::Listed(dir.inode, Cookie(first)).through(Key::Listed(dir.inode, Cookie(u64::MAX)));
-        let mut rows = self.index.first::<Listed>(keys, limit + 1).await?;
-        let is_last = rows.len() <= limit;
-        rows.truncate(limit);
-        let describe = |(cookie, Listed { inode, name })| async move {
-            let mut entry = DirEntry::new(name, inode, Cookie(cookie));
-            if listing.with_attributes {
-                entry.attributes = self.attributes_at(inode).await?;
-            }
-            Ok::<_, Error>(entry)
-        };
-        let entries =
-            stream::iter(rows).map(describe).buffered(CONCURRENT_LOOKUPS).try_collect().await?;
-        Ok(DirPage::new(entries, is_last))
     }
 
     pub(super) async fn create(
@@ -105,6 +51,9 @@ impl Volume {
     ) -> Result<Attributes> {
         let (mut change, mut parent) = self.begin_naming(dir, name).await?;
         change.summary.last_inode += 1;
+        if change.summary.last_inode >= SNAPSHOTS.inode {
+            return Err(Error::NoSpace);
+        }
         // A crash can forget a number that a client has seen. The next writer's differ in this.
         let id = FileId { volume: 0, inode: change.summary.last_inode, generation: self.epoch };
         let mut made = Attributes::made_by(caller, id, file);
@@ -113,9 +62,11 @@ impl Volume {
         }
         made.initialize(initial, &parent.attributes);
         let node = match file {
-            NewFile::Directory => Node::new(made, dir.inode, Bytes::new()),
             NewFile::Symlink(target) => Node::new(made, 0, Bytes::copy_from_slice(target)),
-            _ => Node::new(made, 0, Bytes::new()),
+            _ => {
+                let acls = parent.acls()?.hand_down(&mut made).encode();
+                Node::new(made, if made.is_dir() { dir.inode } else { 0 }, acls)
+            }
         };
         change.enter(&mut parent, name, &node, None)?;
         change.put_node(parent);
@@ -155,6 +106,7 @@ impl Volume {
         let parent = self.directory(dir).await?;
         match self.entry(dir, name).await? {
             Some(_) => Err(Error::Exists),
+            None if names_snapshots(dir, name) => Err(Error::Exists),
             None if self.free(&change.summary) < NAME_COST => Err(Error::NoSpace),
             None => Ok((change, parent)),
         }
@@ -234,7 +186,7 @@ impl Volume {
 }
 
 impl Change {
-    fn enter(
+    pub fn enter(
         &mut self,
         dir: &mut Node,
         name: &Name,
@@ -253,7 +205,7 @@ impl Change {
         Ok(())
     }
 
-    fn strike(&mut self, dir: &mut Node, name: &Name, cookie: Cookie, file: &Node) {
+    pub fn strike(&mut self, dir: &mut Node, name: &Name, cookie: Cookie, file: &Node) {
         dir.attributes.links -= u32::from(file.attributes.is_dir());
         dir.attributes.mark_modified();
         dir.entries -= 1;

@@ -10,6 +10,7 @@ use super::chunk::{CHUNK_LEN, ChunkId, Extents, Form};
 use super::layout::{Key, Node};
 use super::overlay::Overlay;
 use super::spans::Spans;
+use super::tree::Tree;
 use super::volume::Volume;
 
 /// A bucket answers later than the disk that hints are sized for, so each is taken this many times.
@@ -22,7 +23,7 @@ struct View {
     contents: Overlay,
 }
 
-impl Volume {
+impl Tree {
     pub(super) async fn read(&self, id: FileId, offset: u64, count: u32) -> Result<Bytes> {
         let (chunk, start) = ChunkId::holding(id.inode, offset);
         let end = start + count.min(CHUNK_LEN);
@@ -104,21 +105,6 @@ impl Volume {
         }
     }
 
-    pub(super) fn read_ahead(self: &Arc<Self>, id: FileId, hinted: ByteRange) {
-        let length = hinted.len().saturating_mul(HINT_STRETCH).min(self.cache.reach());
-        let mut range = ByteRange::at(hinted.start, length);
-        // Ending with a chunk, so that the next hint does not take a request for its remainder.
-        if length > CHUNK_LEN.into() {
-            range.end -= range.end % u64::from(CHUNK_LEN);
-        }
-        let Ok(turn) = Arc::clone(&self.hints).try_acquire_owned() else { return };
-        self.spawn(|volume| async move {
-            // The read itself will meet any error again.
-            let _ = volume.fetch_ahead(id.inode, range).await;
-            drop(turn);
-        });
-    }
-
     async fn fetch_ahead(&self, inode: u64, range: ByteRange) -> Result<()> {
         let (first, last) = ChunkId::covering(inode, range).into_inner();
         for chunk in (first.index..=last.index).map(|index| ChunkId { inode, index }) {
@@ -130,5 +116,24 @@ impl Volume {
             }
         }
         Ok(())
+    }
+}
+
+impl Volume {
+    pub(super) fn read_ahead(self: &Arc<Self>, id: FileId, hinted: ByteRange) {
+        let length = hinted.len().saturating_mul(HINT_STRETCH).min(self.cache.reach());
+        let mut range = ByteRange::at(hinted.start, length);
+        // Ending with a chunk, so that the next hint does not take a request for its remainder.
+        if length > CHUNK_LEN.into() {
+            range.end -= range.end % u64::from(CHUNK_LEN);
+        }
+        let Ok(turn) = Arc::clone(&self.hints).try_acquire_owned() else { return };
+        self.spawn(|volume| async move {
+            // The read itself will meet any error again.
+            if let Ok(place) = volume.locate(id).await {
+                let _ = place.tree.fetch_ahead(place.id.inode, range).await;
+            }
+            drop(turn);
+        });
     }
 }

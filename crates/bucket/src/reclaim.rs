@@ -2,6 +2,7 @@
 //!
 //! An object joins a queue in the very batch that stops naming it, and is deleted a whole round
 //! after that batch is durable. So neither a successor nor a follower that keeps up can need it.
+//! If a snapshot does, it is kept instead.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,10 +23,15 @@ impl Volume {
         let mut has_swept = self.epoch == 1;
         loop {
             let _ = self.release_removed_files().await;
+            let freed = self.freed_snapshots().await.unwrap_or_default();
             let durable = self.make_all_durable().await;
             tokio::time::sleep(round.max(SHORTEST_ROUND)).await;
             if let Ok(summary) = durable {
+                for snapshot in freed {
+                    let _ = self.release_snapshot(snapshot).await;
+                }
                 let _ = self.delete_garbage_before(summary.next_garbage).await;
+                let _ = self.delete_unused_checkpoints().await;
             }
             // Not at once, so that the last uploads of a writer that was fenced have arrived.
             has_swept = has_swept || self.discard_orphans().await.is_ok();
@@ -70,8 +76,8 @@ impl Volume {
             let keys = Key::Garbage(from).through(Key::Garbage(end - 1));
             let garbage = self.index.first::<ObjectId>(keys, MAX_BATCH).await?;
             let Some(&(last, _)) = garbage.last() else { break };
-            self.objects.delete(garbage.iter().map(|row| row.1).collect()).await?;
-            let mut change = self.begin().await?;
+            let objects = garbage.iter().map(|&(_, object)| object).collect();
+            let mut change = self.keep_or_delete(objects, u64::MAX).await?;
             garbage.iter().for_each(|&(place, _)| change.delete(Key::Garbage(place)));
             change.apply().await?;
             from = last + 1;
@@ -88,6 +94,7 @@ impl Volume {
             for object in page {
                 if object.epoch < self.epoch
                     && !self.extents(object.chunk).await?.objects().contains_key(&object)
+                    && self.index.get::<u64>(Key::Kept(object)).await?.is_none()
                 {
                     orphans.push(object);
                 }

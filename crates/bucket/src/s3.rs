@@ -7,7 +7,7 @@ use std::time::Duration;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Setting};
 use object_store::path::Path;
 use object_store::{ClientConfigKey, ObjectStore, RetryConfig};
-use reqsign_aws_core::SharedConfig;
+use reqsign_aws_core::{Profile, SharedConfig};
 use reqwest::Url;
 
 use super::keys::{Source, check_key};
@@ -17,6 +17,18 @@ use super::{BucketConfig, BucketCredentials, BucketError, profile_host};
 const REQUEST_TIMEOUT: &str = "120s";
 /// The variables that say whose keys are used.
 const IDENTITY: [Setting; 3] = [Setting::AccessKeyId, Setting::SecretAccessKey, Setting::Token];
+/// The properties with which a profile says where its keys come from.
+const KEY_SOURCES: [&str; 9] = [
+    "aws_access_key_id",
+    "aws_secret_access_key",
+    "credential_process",
+    "credential_source",
+    "role_arn",
+    "source_profile",
+    "sso_session",
+    "sso_start_url",
+    "web_identity_token_file",
+];
 
 /// Splits `s3://BUCKET/PREFIX`.
 pub fn parse_url(url: &str) -> Result<(&str, Path), BucketError> {
@@ -108,20 +120,26 @@ fn endpoint_of(builder: &AmazonS3Builder) -> Option<String> {
     [Setting::S3Endpoint, Setting::Endpoint].iter().find_map(|it| builder.get_config_value(it))
 }
 
-/// `None` if no profile is named and the default one has no keys. With keys, its region and
-/// endpoint are the defaults.
+/// `None` if no profile is named and the default one names no source of keys. With keys, its region
+/// and endpoint are the defaults.
 async fn with_profile(
     mut builder: AmazonS3Builder,
     variables: HashMap<String, String>,
 ) -> Result<Option<AmazonS3Builder>, BucketError> {
     let named = variables.get("AWS_PROFILE").cloned();
     let context = profile_host::context(variables);
-    let Some(keys) = Source::Profile(context.clone()).follow().await? else {
+    let profile = SharedConfig::new().load(&context).await;
+    let Some(keys) = Source::Profile(context).follow().await? else {
+        let has_source = |it: &Profile| KEY_SOURCES.iter().any(|key| it.get(key).is_some());
         // To go on to the machine's role would act as someone else than was asked for.
-        let failed = |name| format!("the profile {name:?}, which AWS_PROFILE names, gives no keys");
-        return named.map_or(Ok(None), |name| Err(BucketError::Invalid(failed(name))));
+        let which = match named {
+            Some(name) => format!("the profile {name:?}, which AWS_PROFILE names,"),
+            None if profile.is_ok_and(|it| !has_source(&it)) => return Ok(None),
+            None => "the default AWS profile".into(),
+        };
+        return Err(BucketError::Invalid(format!("{which} gives no keys")));
     };
-    if let Ok(profile) = SharedConfig::new().load(&context).await {
+    if let Ok(profile) = profile {
         if let (None, Some(region)) = (builder.get_config_value(&Setting::Region), profile.region())
         {
             builder = builder.with_region(region);
@@ -252,6 +270,24 @@ mod tests {
             BucketConfig { credentials: BucketCredentials::InstanceRole, ..Default::default() };
         let error = with(&config, &variables).await.err().unwrap();
         assert!(error.to_string().contains("profile \"work\""), "{error}");
+    }
+
+    /// No client is built, so nothing can ask a metadata service.
+    #[tokio::test]
+    async fn a_default_profile_that_fails_does_not_give_way_to_the_machines_role() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let variables = [("AWS_CONFIG_FILE", file.path().to_str().unwrap())];
+        let config =
+            BucketConfig { credentials: BucketCredentials::InstanceRole, ..Default::default() };
+        for (text, gives_way) in [
+            ("[default]\nregion = eu-1\n[profile other]\ncredential_process = false", true),
+            ("[default]\ncredential_process = false", false),
+            ("[default]\naws_access_key_id = half", false),
+            ("[default\n", false),
+        ] {
+            std::fs::write(&file, text).unwrap();
+            assert_eq!(with(&config, &variables).await.is_ok(), gives_way, "{text}");
+        }
     }
 
     #[tokio::test(start_paused = true)]

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use pacenfs_store::{
-    Attributes, ByteRange, Bytes, Caller, Capabilities, DirPage, Error, FileId, Listing, Name,
-    NewFile, Result, SetAttributes, Space, Stability, Store, Written, async_trait,
+    Acl, AclKind, Attributes, ByteRange, Bytes, Caller, Capabilities, DirPage, Error, FileId,
+    Listing, Name, NewFile, Permissions, Result, SetAttributes, Space, Stability, Store, Written,
+    async_trait,
 };
 use parking_lot::Mutex;
 
@@ -118,6 +119,22 @@ impl Store for BucketStandby {
 
     fn capabilities(&self) -> Capabilities {
         super::capabilities(self.handle_key)
+    }
+
+    fn has_acls(&self) -> bool {
+        true
+    }
+
+    async fn permissions(&self, _: &Caller, _: &Attributes) -> Result<Permissions> {
+        Err(Error::TryLater)
+    }
+
+    async fn acl(&self, _: &Caller, _: FileId, _: AclKind) -> Result<Option<Acl>> {
+        Err(Error::TryLater)
+    }
+
+    async fn set_acl(&self, _: &Caller, _: FileId, _: AclKind, _: Option<&Acl>) -> Result<()> {
+        Err(Error::TryLater)
     }
 
     async fn attributes(&self, _: &Caller, _: FileId) -> Result<Attributes> {

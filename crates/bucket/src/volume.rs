@@ -1,13 +1,14 @@
 //! An open file system: its parts, its start and its end.
 
 use std::collections::HashMap;
+use std::ops::Deref;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::OptionFuture;
-use pacenfs_store::{Attributes, Caller, Error, FileId, NewFile, Result, Space};
+use pacenfs_store::{Attributes, Caller, Error, NewFile, Result, Space};
 use parking_lot::Mutex;
 use rustix::process::{getegid, geteuid};
 use tokio::sync::{OnceCell, Semaphore};
@@ -17,7 +18,7 @@ use super::BucketError;
 use super::admission::Admission;
 use super::buffers::Buffers;
 use super::cache::Cache;
-use super::chunk::{CHUNK_LEN, ChunkId, Extents};
+use super::chunk::CHUNK_LEN;
 use super::index::Index;
 use super::layout::{DATA_FOLDER, HandleKey, Key, Node, ROOT, Summary};
 use super::lease::Lease;
@@ -25,6 +26,8 @@ use super::ledger::Ledger;
 use super::location::Location;
 use super::migration::ALL_FILES;
 use super::objects::Objects;
+use super::snapshots::Snapshots;
+use super::tree::Tree;
 
 const MAX_UPLOADS: usize = 16;
 /// Each holds a chunk in memory that the buffers do not count.
@@ -40,9 +43,9 @@ pub(super) const NAME_COST: u64 = 1024;
 const UNLIMITED_ROOM: u64 = 1 << 50;
 
 pub(super) struct Volume {
-    pub index: Index,
+    pub tree: Arc<Tree>,
+    pub snapshots: Snapshots,
     pub objects: Arc<Objects>,
-    pub cache: Cache,
     pub handle_key: HandleKey,
     pub size_limit: Option<u64>,
     pub small_file_len: u32,
@@ -55,8 +58,6 @@ pub(super) struct Volume {
     pub lock_holders: Mutex<HashMap<u64, Bytes>>,
     pub last_serial: AtomicU64,
     pub ledger: Arc<tokio::sync::Mutex<Ledger>>,
-    /// Their contents change only in the ledger's turn.
-    pub buffers: Mutex<Buffers>,
     /// A permit for each byte that the buffers may still take.
     pub room: Arc<Semaphore>,
     pub uploads: Semaphore,
@@ -69,6 +70,14 @@ pub(super) struct Volume {
     ending: OnceLock<BucketError>,
     closed: OnceCell<Result<(), BucketError>>,
     runtime: tokio::runtime::Handle,
+}
+
+impl Deref for Volume {
+    type Target = Tree;
+
+    fn deref(&self) -> &Tree {
+        &self.tree
+    }
 }
 
 /// What a server reads from the index at its start.
@@ -116,9 +125,10 @@ impl Volume {
             config.buffer_bytes.clamp(4 * u64::from(CHUNK_LEN), Semaphore::MAX_PERMITS as u64)
                 as usize;
         let ended = CancellationToken::new();
+        let cache = Cache::new(Arc::clone(&objects), config.cache_bytes, ended.clone()).into();
         let volume = Arc::new(Self {
-            index,
-            cache: Cache::new(Arc::clone(&objects), config.cache_bytes, ended.clone()),
+            tree: Arc::new(Tree { index, cache, buffers: Buffers::new(room).into() }),
+            snapshots: Snapshots::new(),
             objects,
             handle_key,
             size_limit: config.size_limit,
@@ -129,7 +139,6 @@ impl Volume {
             lock_holders: lock_holders.into(),
             last_serial: 0.into(),
             ledger: Arc::new(Ledger::new(summary).into()),
-            buffers: Mutex::new(Buffers::new(room)),
             room: Arc::new(Semaphore::new(room)),
             uploads: Semaphore::new(MAX_UPLOADS),
             rewrites: Semaphore::new(MAX_REWRITES),
@@ -198,14 +207,18 @@ impl Volume {
     async fn begin_epoch(self: &Arc<Self>) -> Result<()> {
         let mut change = self.begin().await?;
         change.summary.epoch = self.epoch;
-        if change.summary.last_inode == 0 {
+        let top = if change.summary.last_inode == 0 {
             let owner = Caller::new(geteuid().as_raw(), getegid().as_raw());
             let mut root = Attributes::made_by(&owner, ROOT, NewFile::Directory);
             root.mode = 0o1777;
             change.put_node(Node::new(root, ROOT.inode, Bytes::new()));
             change.summary.last_inode = ROOT.inode;
             change.put(Key::Migrated, &ALL_FILES);
-        }
+            root
+        } else {
+            self.attributes(ROOT).await?
+        };
+        change.give_snapshots_to_owner_of(&top).await?;
         change.apply().await?;
         self.make_all_durable().await.map(drop)
     }
@@ -262,34 +275,6 @@ impl Volume {
         drop(buffers);
         due.into_iter().for_each(|chunk| self.spawn(|volume| volume.upload(chunk)));
         result
-    }
-
-    pub async fn node_at(&self, inode: u64) -> Result<Option<Node>> {
-        let buffered = self.buffers.lock().node(inode);
-        match buffered {
-            Some(node) => Ok(Some(node)),
-            None => self.index.get(Key::Node(inode)).await,
-        }
-    }
-
-    pub async fn node(&self, id: FileId) -> Result<Node> {
-        self.node_at(id.inode).await?.filter(|node| node.attributes.id == id).ok_or(Error::Stale)
-    }
-
-    pub async fn attributes_at(&self, inode: u64) -> Result<Option<Attributes>> {
-        let buffered = self.buffers.lock().attributes(inode);
-        match buffered {
-            Some(attributes) => Ok(Some(attributes)),
-            None => Ok(self.index.get::<Node>(Key::Node(inode)).await?.map(|node| node.attributes)),
-        }
-    }
-
-    pub async fn attributes(&self, id: FileId) -> Result<Attributes> {
-        self.attributes_at(id.inode).await?.filter(|file| file.id == id).ok_or(Error::Stale)
-    }
-
-    pub async fn extents(&self, chunk: ChunkId) -> Result<Extents> {
-        Ok(self.index.get(Key::Chunk(chunk)).await?.unwrap_or_default())
     }
 
     fn used(&self, summary: &Summary) -> u64 {

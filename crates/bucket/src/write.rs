@@ -7,7 +7,7 @@ use pacenfs_store::{ByteRange, Caller, Error, FileId, FileKind, Result, SetAttri
 
 use super::change::Change;
 use super::chunk::{CHUNK_LEN, ChunkId, Extents};
-use super::layout::{Key, Node};
+use super::layout::{Key, Node, ROOT};
 use super::volume::Volume;
 
 /// What the smallest write takes of the buffers' room, for the records around its bytes.
@@ -121,6 +121,9 @@ impl Volume {
                 size => self.resize(&mut change, &mut node, checked_size(size)?).await?,
             };
             node.attributes.change(caller, new);
+            if id == ROOT {
+                change.give_snapshots_to_owner_of(&node.attributes).await?;
+            }
             change.put_node(node);
             if is_done {
                 change.record(caller, None);

@@ -2,7 +2,7 @@
 
 use pacenfs::store::Bytes;
 use pacenfs_bucket::formats::{
-    Entry, Extents, Holder, Listed, Marker, Node, ObjectId, Record, Summary,
+    Entry, Extents, Holder, Listed, Marker, Node, ObjectId, Record, Snapshot, Summary,
 };
 use pacenfs_fuzz::within_memory;
 
@@ -74,6 +74,7 @@ fn check_object_name(input: &[u8]) {
 fn check_index_value(value: &[u8]) {
     let kinds = [
         rewrite::<Summary>,
+        rewrite::<Snapshot>,
         rewrite::<Node>,
         rewrite::<Entry>,
         rewrite::<Listed>,

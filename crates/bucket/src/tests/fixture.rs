@@ -5,10 +5,11 @@ use std::path::PathBuf;
 
 use object_store::ObjectStoreExt;
 use pacenfs_store::{
-    CallId, Caller, Cookie, Device, FileKind, Listing, NewFile, Recalled, SetAttributes, SetTime,
-    Timestamp,
+    AclKind, CallId, Caller, Cookie, Device, FileKind, Listing, NewFile, Recalled, SetAttributes,
+    SetTime, Timestamp,
 };
 
+use super::acls::list;
 use super::*;
 
 const TIME: Timestamp = Timestamp { seconds: 1_000_000_000, nanoseconds: 123 };
@@ -180,18 +181,71 @@ async fn a_bucket_of_layout_2_opens_whole() {
     check(&server).await;
 }
 
-/// With `PACENFS_KEEP_BUCKET=DIR` it leaves the bucket there, as the fixture of a new layout.
 #[tokio::test(start_paused = true)]
 async fn a_new_bucket_holds_what_the_fixture_does() {
     let bucket = Bucket::with_small_files();
     fill(&bucket).await;
+    keep(&bucket, "files").await;
+    check(&bucket.serve().await).await;
+}
+
+/// With `PACENFS_KEEP_BUCKET=DIR` it leaves the bucket there, as the fixture of a new layout.
+async fn keep(bucket: &Bucket, name: &str) {
     if let Some(folder) = std::env::var_os("PACENFS_KEEP_BUCKET") {
         for object in bucket.list("").await {
-            let file = PathBuf::from(&folder).join(&object.location.as_ref()[PREFIX.len() + 1..]);
+            let file = PathBuf::from(&folder)
+                .join(name)
+                .join(&object.location.as_ref()[PREFIX.len() + 1..]);
             let bytes = bucket.objects.get(&object.location).await.unwrap().bytes().await.unwrap();
             fs::create_dir_all(file.parent().unwrap()).unwrap();
             fs::write(file, bytes).unwrap();
         }
     }
-    check(&bucket.serve().await).await;
+}
+
+/// Leaves a snapshot that keeps an object, a freed one that keeps another, and both kinds of list.
+async fn fill_with_snapshots(bucket: &Bucket) {
+    let config = BucketConfig { keep_deleted: Duration::ZERO, ..BucketConfig::default() };
+    let server = bucket.serve_with(config).await;
+    server.store.set_acl(&server.caller, ROOT, AclKind::Default, Some(&list())).await.unwrap();
+    for text in ["kept", "freed"] {
+        server.save("f", text.as_bytes()).await;
+        server.snapshot(text).await;
+        server.remove(ROOT, "f").await.unwrap();
+    }
+    sleep(MINUTE / 10).await;
+    server.free("freed").await;
+    server.link.cut();
+}
+
+async fn check_snapshots(bucket: Bucket) {
+    for server in [bucket.follow().await, bucket.serve().await] {
+        sleep(RECLAIMED).await;
+        let id = server.at(".snapshots/kept/f").await.unwrap();
+        assert_eq!(id, FileId { volume: 0, inode: 1 << 40 | 2, generation: 1 });
+        assert_eq!(server.contents(id).await, b"kept");
+        assert_eq!(server.at(".snapshots/freed").await, Err(Error::NotFound));
+        for (id, kind) in [(id, AclKind::Access), (ROOT, AclKind::Default)] {
+            assert_eq!(server.store.acl(&server.caller, id, kind).await, Ok(Some(list())));
+        }
+    }
+    assert_eq!(bucket.data_bytes().await, 4);
+    let server = bucket.serve().await;
+    assert_eq!(server.snapshot("next").await.inode, 3 << 40 | 1);
+    server.free("next").await;
+    server.free("kept").await;
+    bucket.assert_tidy(&server).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bucket_of_layout_2_with_snapshots_and_lists_opens_whole() {
+    check_snapshots(load("layout-2-snapshots").await).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_bucket_with_snapshots_holds_what_that_fixture_does() {
+    let bucket = Bucket::new();
+    fill_with_snapshots(&bucket).await;
+    keep(&bucket, "snapshots").await;
+    check_snapshots(bucket).await;
 }

@@ -52,6 +52,21 @@ async fn a_writer_with_a_date_in_the_future_locks_out_nobody() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_writer_with_a_date_far_in_the_past_still_deletes_its_old_log() {
+    for is_new in [true, false] {
+        let mut bucket = Bucket::new();
+        if !is_new {
+            bucket.serve().await.bucket_store.close().await.unwrap();
+        }
+        bucket.start.0 -= Duration::from_secs(10 * 365 * 86_400);
+        let server = bucket.serve().await;
+        make_tables(&server, "f", 3).await;
+        sleep(RECLAIMED).await;
+        assert!(server.link.count(Verb::Delete, "wal") > 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_busy_writer_leaves_its_successor_a_short_log() {
     let bucket = Bucket::new();
     let server = bucket.serve().await;

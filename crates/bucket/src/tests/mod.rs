@@ -1,5 +1,6 @@
 //! The store on a bucket in memory, with faults and delays, in virtual time.
 
+mod acls;
 mod admission;
 mod costs;
 mod data;
@@ -10,6 +11,7 @@ mod followers;
 mod index;
 mod reclaiming;
 mod service;
+mod snapshots;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Included};
@@ -137,6 +139,11 @@ impl Bucket {
         assert_eq!(summary.bytes, chunks.iter().map(|(_, extents)| extents.bytes()).sum::<u64>());
         let queue = Key::Garbage(0).through(Key::Garbage(u64::MAX));
         assert_eq!(index.first::<ObjectId>(queue, 1).await, Ok(Vec::new()));
+        for letter in [b'k', b'v'] {
+            let keys = (Included(vec![letter]), Excluded(vec![letter + 1]));
+            assert_eq!(index.rows(keys, 1).await, Ok(Vec::new()));
+        }
+        assert_eq!(index.checkpoints(), []);
     }
 }
 
