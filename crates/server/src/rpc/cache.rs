@@ -6,13 +6,14 @@ use std::hash::BuildHasher;
 use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use pacenfs_drc::{Begin, Cache, Config, Fingerprint, Fingerprinter, Guard};
 use pacenfs_xdr::nfs::{self, Procedure};
 use smallvec::SmallVec;
+use thread_local::ThreadLocal;
 
 use super::header::CallHeader;
 use super::peer::Peer;
@@ -66,8 +67,10 @@ struct Tables {
     changes: Arc<Cache>,
     /// Apart, so that a stream of writes cannot evict a REMOVE.
     writes: Arc<Cache>,
-    /// Calls that are safe to repeat: kept only while they run, to merge their copies.
+    /// Calls that are safe to repeat: kept only while they wait, to merge their copies.
     others: Arc<Cache>,
+    /// The new calls of that kind, most of which never wait.
+    new_others: ThreadLocal<AtomicU64>,
     /// Whether `changes` and `writes` have been given huge pages.
     have_filled: [AtomicBool; 2],
 }
@@ -102,6 +105,7 @@ impl ReplyCache {
             changes: table(entries, LARGEST_CHANGE),
             writes: table(entries / 2, LARGEST_WRITE),
             others: table(RUNNING_ENTRIES, 0),
+            new_others: ThreadLocal::new(),
             have_filled: Default::default(),
         });
         let (fingerprinter, placer) = (Fingerprinter::new(key), Default::default());
@@ -148,50 +152,56 @@ impl ReplyCache {
         u128::from(self.placer.hash_one((sender, xid, end))) << u64::BITS & PLACE
     }
 
-    /// Starts fetching the entries that the first of `messages` will take. Even those of the small
-    /// table are often in another core's cache.
+    /// Starts fetching the entries that the first of `messages` will take.
     pub fn prefetch<'a>(&self, peer: &Peer, messages: impl Iterator<Item = &'a [u8]>) {
         let Some(tables) = &self.tables else { return };
-        let [mut changes, mut writes, mut others] =
-            <[SmallVec<[Fingerprint; BATCH]>; 3]>::default();
+        let [mut changes, mut writes] = <[SmallVec<[Fingerprint; BATCH]>; 2]>::default();
         for message in messages.take(BATCH) {
             let calls = match nfs_procedure(message) {
                 Some(Procedure::Write) => &mut writes,
                 Some(Procedure::SetAttr) => &mut changes,
                 Some(it) if (Procedure::Create..=Procedure::Link).contains(&it) => &mut changes,
-                _ => &mut others,
+                _ => continue,
             };
             calls.push(self.place(peer, message).into());
         }
         tables.changes.prefetch(&changes);
         tables.writes.prefetch(&writes);
-        tables.others.prefetch(&others);
     }
 
     pub fn begin(&self, class: Class, call: Fingerprint) -> Seen {
-        let Some(tables) = &self.tables else {
-            return Seen::New(Entry { guard: None, keeps_reply: false });
+        let unlisted = Entry { guard: None, keeps_reply: false };
+        let Some(tables) = &self.tables else { return Seen::New(unlisted) };
+        let table = match class {
+            Class::Change => &tables.changes,
+            Class::Write | Class::StableWrite => &tables.writes,
+            Class::Query | Class::Read | Class::Commit => {
+                return if tables.has_waiting(call) { Seen::Running } else { Seen::New(unlisted) };
+            }
         };
-        let (table, keeps_reply) = match class {
-            Class::Change => (&tables.changes, true),
-            Class::Write | Class::StableWrite => (&tables.writes, true),
-            Class::Query | Class::Read | Class::Commit => (&tables.others, false),
-        };
-        // Only kept replies age, so the other calls need not read the clock.
-        let now = if keeps_reply { self.epoch.elapsed() } else { Duration::ZERO };
-        match Cache::begin_with(Arc::clone(table), call, now) {
+        match Cache::begin_with(Arc::clone(table), call, self.epoch.elapsed()) {
             Begin::New(guard) => {
-                if keeps_reply && u128::from(call).is_multiple_of(FILL_CHECK_EVERY) {
+                if u128::from(call).is_multiple_of(FILL_CHECK_EVERY) {
                     self.check_fill(tables);
                 }
-                Seen::New(Entry { guard: Some(guard), keeps_reply })
+                Seen::New(Entry { guard: Some(guard), keeps_reply: true })
             }
             Begin::Running => Seen::Running,
             Begin::Done(kept) => Seen::Done(served(&kept)),
-            // It is safe to repeat, so it need not wait for others' calls just to be merged.
-            Begin::Full if !keeps_reply => Seen::New(Entry { guard: None, keeps_reply }),
             // Each table is sized for its largest reply. Were one larger, it still must not run again.
             Begin::TooLarge | Begin::Full => Seen::Full,
+        }
+    }
+
+    /// Lists a call that is safe to repeat, now that there is time for copies to come. It runs even
+    /// if the table has no room.
+    pub fn note_waiting(&self, entry: &mut Entry, call: Fingerprint) {
+        if entry.guard.is_none()
+            && let Some(tables) = &self.tables
+            && let Begin::New(guard) =
+                Cache::begin_with(Arc::clone(&tables.others), call, Duration::ZERO)
+        {
+            entry.guard = Some(guard);
         }
     }
 
@@ -233,11 +243,24 @@ impl ReplyCache {
     }
 
     pub fn stats(&self) -> DrcStats {
-        self.tables.as_ref().map_or_else(DrcStats::default, |tables| DrcStats {
-            changes: tables.changes.stats(),
-            writes: tables.writes.stats(),
-            others: tables.others.stats(),
-        })
+        let Some(tables) = &self.tables else { return DrcStats::default() };
+        let mut others = tables.others.stats();
+        others.misses = tables.new_others.iter().map(|count| count.load(Relaxed)).sum();
+        DrcStats { changes: tables.changes.stats(), writes: tables.writes.stats(), others }
+    }
+}
+
+impl Tables {
+    /// Whether `call` is a copy of one in `others`. Either way it is counted.
+    fn has_waiting(&self, call: Fingerprint) -> bool {
+        // Each guard holds the table, so an empty one need not be read.
+        let is_copy = Arc::strong_count(&self.others) > 1
+            && self.others.is_running(call)
+            && matches!(self.others.begin(call, Duration::ZERO), Begin::Running);
+        if !is_copy {
+            self.new_others.get_or_default().fetch_add(1, Relaxed);
+        }
+        is_copy
     }
 }
 
@@ -276,13 +299,33 @@ mod tests {
     }
 
     #[test]
+    fn a_read_is_merged_only_while_it_waits_and_counts_once() {
+        let cache = ReplyCache::new(16).unwrap();
+        let call = cache.fingerprinter.fingerprint(&[b"read"], &[]);
+        let Seen::New(mut entry) = cache.begin(Class::Read, call) else { panic!("not new") };
+        assert!(!cache.is_running(call));
+        (0..2).for_each(|_| cache.note_waiting(&mut entry, call));
+        assert!(matches!(cache.begin(Class::Read, call), Seen::Running));
+        cache.finish(&mut entry, &Ok(Results::from_body(&[])));
+        assert!(matches!(cache.begin(Class::Read, call), Seen::New(_)));
+        let others = cache.stats().others;
+        assert_eq!((others.misses, others.merges, others.hits), (2, 1, 0));
+    }
+
+    #[test]
     fn a_full_table_holds_back_only_calls_that_must_not_run_twice() {
         let replies = ReplyCache::new(16).unwrap();
         let waiting = |class| {
             let call =
                 |number: usize| replies.fingerprinter.fingerprint(&[&number.to_ne_bytes()], &[]);
-            let seen: Vec<_> =
-                (0..2 * RUNNING_ENTRIES).map(|number| replies.begin(class, call(number))).collect();
+            let begin = |call| {
+                let mut seen = replies.begin(class, call);
+                if let Seen::New(entry) = &mut seen {
+                    replies.note_waiting(entry, call);
+                }
+                seen
+            };
+            let seen: Vec<_> = (0..2 * RUNNING_ENTRIES).map(call).map(begin).collect();
             seen.iter().filter(|seen| !matches!(seen, Seen::New(_))).count()
         };
         assert_eq!(waiting(Class::Read), 0);

@@ -1,8 +1,10 @@
 //! A call that has been admitted, and how it runs.
 
 use std::any::Any;
+use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -43,7 +45,8 @@ pub(super) struct Route {
     pub run: Run,
 }
 
-/// A new call. Its copies are merged with it until it has run or is dropped.
+/// A new call. Its copies are merged with it until it has run or is dropped. For a call that is safe
+/// to repeat, that begins when it first waits.
 ///
 /// It is large, and so travels in a box.
 pub(crate) struct Call {
@@ -74,6 +77,11 @@ impl Call {
 
     pub fn keeps_reply(&self) -> bool {
         self.entry.keeps_reply()
+    }
+
+    /// For whoever queues it: from now on its copies are merged with it, whatever its procedure.
+    pub fn note_waiting(&mut self) {
+        self.context.cache.note_waiting(&mut self.entry, self.fingerprint);
     }
 
     /// Ends it with the reply that the cache has for `first`, if any. That came from `port`, and
@@ -160,7 +168,15 @@ impl Call {
 
             let (client, table) = (self.peer.client(), exports.table());
             let request = self.header.request(&self.message, &self.peer, &client, &table);
-            let served = AssertUnwindSafe(program.serve(&request)).catch_unwind().await;
+            let mut serving = pin!(AssertUnwindSafe(program.serve(&request)).catch_unwind());
+            let served = poll_fn(|cx| {
+                let polled = serving.as_mut().poll(cx);
+                if polled.is_pending() {
+                    cache.note_waiting(&mut self.entry, self.fingerprint);
+                }
+                polled
+            })
+            .await;
             let served = served.unwrap_or_else(|_| {
                 tracing::error!(
                     program = labels.program,

@@ -88,8 +88,9 @@ impl AdmissionControl {
     }
 
     /// Polls the call once, right here, if there is room for it.
-    pub fn try_run(&self, call: Box<Call>) -> Result<Reply, Unfinished> {
+    pub fn try_run(&self, mut call: Box<Call>) -> Result<Reply, Unfinished> {
         if is_rate_limited(&call) || !self.has_room(&call) {
+            call.note_waiting();
             return Err(Unfinished::Waiting(call));
         }
         let (export, class, demand) = (call.export(), call.class(), demand(&call));

@@ -297,7 +297,7 @@ impl<S: Stream> Connection<S> {
         match room {
             Ok(Room::Found) => self.start(call),
             Ok(Room::Never) => self.send(self.in_flight.put_off(call)),
-            Err(_) => self.next = Some(call),
+            Err(_) => self.next.insert(call).note_waiting(),
         }
         room.map(drop)
     }

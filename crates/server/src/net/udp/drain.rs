@@ -126,7 +126,8 @@ impl Drain {
         let mut peer = self.dispatcher.peer(remote, local, Protocol::Udp, MAX_TRANSFER);
         peer.max_write = self.endpoint.transfer_size;
         match self.dispatcher.admit(peer, &message) {
-            Admission::Run(call) => {
+            Admission::Run(mut call) => {
+                call.note_waiting();
                 if let Some(ticket) =
                     self.senders.admit(demand(call.export(), call.reply_len()), now)
                 {
