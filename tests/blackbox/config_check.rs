@@ -98,13 +98,13 @@ fn a_missing_directory_is_a_warning_to_check_and_stops_serve() {
 }
 
 #[test]
-fn state_inside_any_export_is_refused() {
-    let text = "state_dir = 'b/state'\n[[export]]\npath = 'a'\n[[export]]\npath = 'b'";
+fn no_export_can_be_the_state_directory() {
+    let text = "state_dir = 'b'\n[[export]]\npath = 'a'\n[[export]]\npath = 'b'";
     let site = Site::new(Account::current(), text);
     for command in [&["check"], SERVE] {
         let (code, _, stderr) = run(command, site.file());
         assert_eq!(code, Some(1));
         assert!(stderr.contains("file:4: the state directory"), "{stderr}");
     }
-    assert!(!fs::exists(site.path("b/state")).unwrap());
+    assert_eq!(fs::read_dir(site.path("b")).unwrap().count(), 0);
 }

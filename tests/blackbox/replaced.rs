@@ -1,7 +1,7 @@
 //! An export's directory is moved or replaced under a running server, with no reload.
 
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{lchown, symlink};
 
 use pacenfs_xdr::mount;
 use pacenfs_xdr::nfs::Status;
@@ -88,15 +88,92 @@ fn a_link_is_not_followed_to_where_its_exports_rules_would_not_hold() {
     assert_eq!(server.client(Tcp).mount("/strict"), Err(mount::Status::NoEnt));
 }
 
+/// `a`, with the export `a/on/inner` in it.
+fn nested_site() -> Site {
+    let site = Site::new(Account::current(), &format!("{A}{}", A.replace("a'", "a/on/inner'")));
+    site.add_directory("a/on");
+    site.add_directory("a/on/inner");
+    site
+}
+
 #[test]
-fn a_link_that_a_client_puts_in_an_inner_exports_place_is_not_followed() {
-    let site = Site::new(Account::current(), &format!("{A}{}", A.replace("a'", "a/inner'")));
-    site.add_directory("a/inner");
+fn no_client_changes_a_name_on_the_way_to_an_export() {
+    let site = nested_site();
     let server = site.serve(&[]);
     let client = server.client(Tcp);
     let root = client.mount("/a").unwrap();
-    client.rename(root.at("inner"), root.at("away")).unwrap();
-    client.symlink(root, "inner", "../b").unwrap();
+    let (on, other) = (client.lookup(root, "on").unwrap(), client.mkdir(root, "other").unwrap());
+    let link = client.symlink(other, "inner", site.path("b")).unwrap();
+    let refused = [
+        client.rename(on.at("inner"), on.at("away")),
+        client.rename(root.at("on"), root.at("away")),
+        client.rename(root.at("other"), on.at("inner")),
+        client.rmdir(on, "inner"),
+    ];
+    assert_eq!(refused, [Err(Status::Access); 4]);
+
+    fs::remove_dir(site.path("a/on/inner")).unwrap();
+    let refused = [
+        client.symlink(on, "inner", site.path("b")).map(drop),
+        client.symlink(on, "INNER", site.path("b")).map(drop),
+        client.link(link, on, "inner"),
+        client.rename(other.at("inner"), on.at("inner")),
+        client.rename(root.at("other"), root.at("on")),
+    ];
+    assert_eq!(refused, [Err(Status::Access); 5]);
+}
+
+#[test]
+fn a_reload_reserves_the_names_of_new_exports_and_frees_those_of_old_ones() {
+    let (site, mut server) = serve(A);
+    site.add_directory("a/inner");
+    let client = server.client(Tcp);
+    let root = client.mount("/a").unwrap();
+    site.reload(&mut server, &format!("{A}{}", A.replace("a'", "a/inner'")));
+    assert_eq!(client.rmdir(root, "inner"), Err(Status::Access));
+    site.reload(&mut server, A);
+    assert_eq!(client.rmdir(root, "inner"), Ok(()));
+}
+
+#[test]
+fn the_administrators_link_inside_an_export_is_followed_at_a_reload_and_no_client_replaces_it() {
+    let site = nested_site();
+    let mut server = site.serve(&[]);
+    fs::remove_dir(site.path("a/on/inner")).unwrap();
+    point(&site, "a/on/inner", "b");
     wait_until("the server says so", || server.stderr().contains("is inside an export"));
-    assert_eq!(client.mount("/a/inner"), Err(mount::Status::NoEnt));
+    assert_eq!(server.client(Tcp).mount("/a/on/inner"), Err(mount::Status::NoEnt));
+
+    site.reload(&mut server, &fs::read_to_string(site.file()).unwrap());
+    let client = server.client(Tcp);
+    assert!(writes_into(&site, &client, "/a/on/inner", "b"));
+    assert_eq!(client.remove(client.mount("/a/on").unwrap(), "inner"), Err(Status::Access));
+    assert!(writes_into(&site, &server.restart().client(Tcp), "/a/on/inner", "b"));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_link_that_a_client_may_have_made_is_followed_at_no_reload_or_restart() {
+    let exports = "$D/a 127.0.0.1(rw,insecure)\n$D/a/inner 127.0.0.1(rw,insecure)\n";
+    let site = Site::new(Account::current(), exports);
+    site.add_directory("a/inner");
+    let mut server = site.serve(&[]);
+    fs::remove_dir(site.path("a/inner")).unwrap();
+    symlink("../b", site.path("draft")).unwrap();
+    // A client can claim the id of any directory's owner.
+    for name in ["draft", "b"] {
+        lchown(site.path(name), Some(4001), None).unwrap();
+    }
+    fs::rename(site.path("draft"), site.path("a/inner")).unwrap();
+    let is_served = |server: &Process| {
+        let client = server.client(Tcp);
+        client.mount(site.path("a")).unwrap();
+        ["a/inner", "b"].iter().any(|name| client.mount(site.path(name)).is_ok())
+    };
+    site.reload(&mut server, exports);
+    assert!(!is_served(&server));
+    let server = server.restart();
+    assert!(!is_served(&server) && server.stderr().contains("chown -h"));
+    lchown(site.path("a/inner"), Some(0), None).unwrap();
+    wait_until("root's link is followed", || is_served(&server));
 }

@@ -85,8 +85,9 @@ fn a_port_busy_on_either_transport_gets_one_line_with_cause_and_remedy() {
 fn an_unusable_state_directory_gets_one_line_with_cause_and_remedy() {
     let [export, locked] = [(); 2].map(|()| Account::ordinary().temp_dir());
     fs::set_permissions(&locked, fs::Permissions::from_mode(0o555)).unwrap();
-    let inside = export.path().join("state");
-    for (state, cause) in [(locked.path(), "Permission denied"), (&inside, "inside the export")] {
+    for (state, cause) in
+        [(locked.path(), "Permission denied"), (export.path(), "the export itself")]
+    {
         let message = refusal(1, &[text(export.path()), "--state-dir", text(state)]);
         assert_one_line_with(&message, &[text(state), cause, "--state-dir"]);
     }

@@ -5,8 +5,8 @@ use std::{fs, io};
 
 use pacenfs::store::{MemoryStore, Store, Wrapper};
 use pacenfs::{Error, Export};
-use pacenfs_xdr::nfs::Status;
-use pacenfs_xdr::nlm;
+use pacenfs_xdr::nfs::{Cookie, Status};
+use pacenfs_xdr::{mount, nlm};
 use rustix::process::Signal;
 use support::Transport::Tcp;
 use support::*;
@@ -166,4 +166,60 @@ fn a_second_server_serves_the_same_handles_and_leaves_the_lock_holders_alone() {
     first.kill();
     assert_eq!(newcomer.lock(Kind::Write, 0..1), nlm::Status::DeniedGracePeriod);
     assert_eq!(holder.reclaim(Kind::Write, 0..1), nlm::Status::Granted);
+}
+
+#[test]
+fn a_state_directory_inside_an_export_is_out_of_reach() {
+    let config = CONFIG.replace("'state'", "'a/local/state'") + "squash = 'none'\n";
+    let site = Site::new(Account::current(), &config);
+    let server = site.serve(&[]);
+    let client = server.client(Tcp);
+    let root = client.mount("/a").unwrap();
+    let (local, file) = (client.lookup(root, "local").unwrap(), client.put(root, "file", "data"));
+    client.symlink(root, "link", "local/state").unwrap();
+    // The name alone is nothing special.
+    client.mkdir(client.mkdir(root, "other").unwrap(), "state").unwrap();
+    let expect_unreachable = || {
+        assert_eq!(client.names(local).unwrap(), [""; 0]);
+        assert_eq!(client.readdirplus(local, Cookie(0), 8192).unwrap().0.len(), 2);
+        let refused = [
+            client.lookup(local, "state").map(drop),
+            client.mkdir(local, "state").map(drop),
+            client.rmdir(local, "state"),
+            client.link(file, local, "state"),
+            client.rename(local.at("state"), root.at("away")),
+            client.rename(root.at("other"), local.at("state")),
+            client.rename(root.at("local"), root.at("away")),
+        ];
+        assert_eq!(refused, [Err(Status::Access); 7]);
+        for path in ["/a/local/state", "/a/link"] {
+            assert_eq!(client.mount(path), Err(mount::Status::Access));
+        }
+    };
+    expect_unreachable();
+
+    fs::rename(site.path("a/local/state"), site.path("b/old")).unwrap();
+    wait_until("it is made again", || fs::exists(site.path("a/local/state")).unwrap());
+    expect_unreachable();
+}
+
+#[test]
+fn handles_from_before_a_directory_held_the_state_go_stale() {
+    let config = format!("{CONFIG}squash = 'none'\n");
+    let site = Site::new(Account::current(), &config);
+    let server = site.serve(&[]);
+    let client = server.client(Tcp);
+    let root = client.mount("/a").unwrap();
+    let dir = client.mkdir(root, "kept").unwrap();
+    let file = client.put(dir, "file", "data");
+    drop(server);
+    let folder = fs::read_dir(site.path("state")).unwrap().next().unwrap().unwrap();
+    fs::rename(folder.path(), Path::new(&site.path("a/kept")).join(folder.file_name())).unwrap();
+
+    site.write(&config.replace("'state'", "'a/kept'"));
+    let server = site.serve(&[]);
+    let client = server.client(Tcp);
+    assert_eq!(client.names(root).unwrap(), [""; 0]);
+    assert_eq!([file, dir].map(|it| client.getattr(it).err()), [Some(Status::Stale); 2]);
+    assert_eq!(client.link(file, root, "link"), Err(Status::Stale));
 }

@@ -2,8 +2,6 @@
 
 use std::io;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
 use pacenfs_os::fs::PathFd;
 use pacenfs_os::is_shortage;
@@ -13,26 +11,19 @@ use super::node::Node;
 
 #[derive(Default)]
 pub(super) struct BareRoot {
-    /// Set once some rule hides mounts.
-    is_enabled: AtomicBool,
     /// With its mount's id. Made when first needed, and `None` if the server may not.
     copy: OnceLock<Option<(PathFd, u64)>>,
 }
 
 impl BareRoot {
-    pub(super) fn enable(&self) {
-        self.is_enabled.store(true, Relaxed);
-    }
-
     /// Whether `node` was reached on the copy.
     pub(super) fn has_reached(&self, node: &Node) -> bool {
         let copy = self.copy.get().and_then(Option::as_ref);
         copy.is_some_and(|(_, copy)| node.mount().is_ok_and(|mount| mount == *copy))
     }
 
-    pub(super) fn open(&self, root: &Node) -> io::Result<Option<&PathFd>> {
+    pub(super) fn open(&self, root: &Node) -> io::Result<Option<PathFd>> {
         if self.copy.get().is_none()
-            && self.is_enabled.load(Relaxed)
             && let Ok(location) = root.location()
             && MountTable::current()?.has_mounts_in(&location.path)
         {
@@ -43,6 +34,6 @@ impl BareRoot {
             };
             self.copy.get_or_init(|| made);
         }
-        Ok(self.copy.get().and_then(Option::as_ref).map(|(fd, _)| fd))
+        self.copy.get().and_then(Option::as_ref).map(|(fd, _)| fd.again()).transpose()
     }
 }

@@ -13,6 +13,15 @@ use pacenfs_os::mounts::{self, Mount, MountTable};
 
 use super::location::path_of;
 
+/// The type of the file system that stands where something is mounted on demand.
+pub(super) const AUTOMOUNTER: &str = "autofs";
+
+/// The type of the file system that `file` is on, as in the mount table.
+pub(super) fn kind_of(file: &PathFd) -> io::Result<Option<String>> {
+    let mount = mounts::of(file.on_same_volume())?;
+    Ok(MountTable::current()?.get(mount).map(|mount| mount.kind.clone()))
+}
+
 /// The mount points on one mount.
 pub(super) struct Borders {
     table: Arc<MountTable>,
@@ -30,10 +39,16 @@ impl Borders {
         !self.mounts_on(dir, name).is_empty()
     }
 
-    /// Whether that is so, and `file_system` shows neither there nor further down.
+    /// Whether that is so, and `file_system` shows neither there nor further down, nor may be
+    /// mounted there on demand.
     pub(super) fn bars(&self, dir: &PathFd, name: &[u8], file_system: u64) -> bool {
         let mounts = self.mounts_on(dir, name);
-        !mounts.is_empty() && !mounts.iter().any(|mount| self.table.leads_to(mount, file_system))
+        let is_vacant = |mount: &Mount| {
+            mount.kind == AUTOMOUNTER
+                && !self.table.at(&mount.point).any(|it| it.parent == mount.id)
+        };
+        !mounts.is_empty()
+            && !mounts.iter().any(|it| self.table.leads_to(it, file_system) || is_vacant(it))
     }
 
     /// The mount on an entry, or all of that name if its path is too long to tell them apart.

@@ -60,12 +60,19 @@ impl Tree {
         if volume.has_removed(&status) {
             return Ok(Outcome::Gone);
         }
+        // Only a descent name by name would meet the hidden directory.
+        let may_be_hidden = self.may_hide_on(status.device);
+        let follow = if may_be_hidden { Self::descend_to } else { Self::follow };
         if let Some(route) = self.present_route(&fd)
-            && let Some(file) = self.follow(&route, id.into())?
+            && let Some(file) = follow(self, &route, id.into())?
         {
             return Ok(Outcome::Inside(file.into()));
         }
-        if status.kind != FileType::RegularFile || !volume.holds(&status) || !shows_all(&top)? {
+        if may_be_hidden
+            || status.kind != FileType::RegularFile
+            || !volume.holds(&status)
+            || !shows_all(&top)?
+        {
             return Ok(Outcome::Unknown);
         }
         // Landlock and AppArmor go by a file's path, and may refuse one that has none.

@@ -66,6 +66,7 @@ impl Backend {
     }
 
     pub(super) fn remove(&self, dir: &Node, name: &[u8], is_directory: bool) -> Result<()> {
+        self.tree.check_unreserved(&dir.fd, name)?;
         let _locked = self.tree.recording.lock_names(&[(dir.as_dir(), name)]);
         let remove = || {
             let remove = || dir.fd.remove(name, is_directory);
@@ -96,6 +97,8 @@ impl Backend {
         (to, new_name): (&Node, &[u8]),
     ) -> Result<()> {
         let tree = &self.tree;
+        tree.check_unreserved(&from.fd, name)?;
+        tree.check_unreserved(&to.fd, new_name)?;
         let _locked = tree.recording.lock_names(&[(from.as_dir(), name), (to.as_dir(), new_name)]);
         let moved = tree.enter(from.as_dir(), name)?;
         let replaced = self.enter_to_unlink(to, new_name).ok();
@@ -125,6 +128,7 @@ impl Backend {
     }
 
     pub(super) fn link(&self, file: &Node, dir: &Node, name: &[u8]) -> Result<()> {
+        self.tree.check_unreserved(&dir.fd, name)?;
         let _locked = self.tree.recording.lock_names(&[(dir.as_dir(), name)]);
         let link = || dir.fd.link(name, &file.fd);
         self.tree.modes.changing(&[&dir.fd], link).map_err(|error| match error.into() {

@@ -89,7 +89,8 @@ impl Tree {
         }
         // A directory that changes once is likely to change again, so its descriptor is kept.
         if node.kind == FileType::Directory && node.volume.is_native() {
-            let root = self.opened_root.as_ref().filter(|_| node.key() == self.root.key());
+            let root = (node.key() == self.root.key()).then(|| self.open_root().ok()).flatten();
+            let root = root.as_ref().and_then(|root| root.file.as_ref());
             if let Some(dir) = root.or_else(|| self.reader(node).ok()) {
                 return dir.sync_all();
             }
@@ -144,12 +145,14 @@ impl Tree {
 
     /// Whether [`Self::sync_all_around`] is as good as syncing the file. FUSE may ignore it.
     fn is_covered_by_root(&self, id: FileId) -> bool {
-        id.volume == 0 && self.root.volume.is_local() && self.opened_root.is_some()
+        id.volume == 0
+            && self.root.volume.is_local()
+            && self.root.if_open(|it| it.file.is_some()) == Some(true)
     }
 
     /// Syncs the file's whole file system, or more, and opens nothing.
     fn sync_all_around(&self, id: FileId) -> io::Result<()> {
-        match &self.opened_root {
+        match self.open_root().as_ref().ok().and_then(|root| root.file.as_ref()) {
             Some(root) if id.volume == 0 => fs::sync_volume(root),
             _ => fs::sync_everything(),
         }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
 
 use pacenfs_os::mounts::{self, MountTable};
 
@@ -44,13 +45,14 @@ impl Tree {
 
     /// The mounts that paths from the root lead to.
     pub(super) fn entrances(&self) -> io::Result<Vec<Entrance>> {
-        let own = self.root.mount()?;
+        let top = Arc::clone(&self.open_root()?.node);
+        let own = top.mount()?;
         if !self.opening(MountTable::current)?.has_mounts_on(own) {
             return Ok(Vec::new());
         }
         // Paths change without notice, so the table is read afresh.
-        let (root, table) = (path_of(&self.root.fd)?, self.opening(MountTable::read)?);
-        if root != path_of(&self.root.fd)? {
+        let (root, table) = (path_of(&top.fd)?, self.opening(MountTable::read)?);
+        if root != path_of(&top.fd)? {
             return Err(io::ErrorKind::WouldBlock.into());
         }
         let inner = table.inside(own, &root).into_iter();

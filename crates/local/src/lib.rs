@@ -39,7 +39,9 @@ mod query;
 mod quota;
 mod reached;
 mod recording;
+mod reserved;
 mod rights;
+mod root;
 mod search;
 mod snapshot;
 mod store;
@@ -68,6 +70,7 @@ use pacenfs_store::{
     FileLocks, Listing, LockKind, Name, NewFile, PendingChange, Permissions, Quota, QuotaOwner,
     Result, SetAttributes, Space, Stability, Store, View, Written, async_trait,
 };
+pub use reserved::{Reserved, Step};
 pub use store::LocalStore;
 pub use underneath::Covered;
 
@@ -97,8 +100,9 @@ impl Store for LocalStore {
     }
 
     fn open_state(&self, dir: &Path) -> io::Result<()> {
+        self.tree().reserved.load().find_hidden();
         self.tree().open_id_table(dir)?;
-        self.tree().modes.open_record(dir, &self.tree().root.fd)
+        self.tree().modes.open_record(dir, &self.tree().root)
     }
 
     async fn attributes(&self, _: &Caller, id: FileId) -> Result<Attributes> {

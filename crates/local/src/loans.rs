@@ -7,8 +7,11 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use pacenfs_os::fs::{PathFd, Status};
+
+use super::root::Root;
 
 const FILE_NAME: &str = "lent-modes";
 const HEADER: &str = "pacenfs lent modes 1\n";
@@ -37,12 +40,12 @@ impl Loan {
 
 pub(super) struct Record {
     path: PathBuf,
-    root: PathFd,
+    root: Arc<Root>,
 }
 
 impl Record {
     /// Takes back the loans that the record in `state_dir` has for the export at `root`.
-    pub(super) fn recover(state_dir: &Path, root: PathFd) -> io::Result<Self> {
+    pub(super) fn recover(state_dir: &Path, root: Arc<Root>) -> io::Result<Self> {
         let record = Self { path: state_dir.join(FILE_NAME), root };
         let text = match fs::read(&record.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
@@ -80,12 +83,12 @@ impl Record {
 
     fn open(&self, path: &[u8]) -> io::Result<PathFd> {
         let mut names = path.split(|byte| *byte == b'/').filter(|it| !matches!(*it, b"" | b".."));
-        names.try_fold(self.root.again()?, |dir, name| dir.child(name))
+        names.try_fold(self.root.open()?.node.fd.again()?, |dir, name| dir.child(name))
     }
 
     /// Returns when the record is durable.
     pub(super) fn write(&self, loans: &[(&PathFd, Loan)]) -> io::Result<()> {
-        let (root, mut text) = (self.root.last_path()?, HEADER.to_owned());
+        let (root, mut text) = (self.root.open()?.node.fd.last_path()?, HEADER.to_owned());
         for (file, Loan { inode, mode, bits }) in loans {
             let path = file.last_path()?;
             let path = hex::encode(path.strip_prefix(&*root).ok_or(io::ErrorKind::NotFound)?);

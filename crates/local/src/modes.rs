@@ -9,9 +9,9 @@ use std::fs::File;
 use std::io;
 use std::num::NonZeroUsize;
 use std::path::Path;
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
 
 use lru::LruCache;
 use pacenfs_os::child::{self, UserNamespace};
@@ -21,6 +21,7 @@ use pacenfs_store::Timestamp;
 use parking_lot::Mutex;
 
 use super::loans::{Loan, Record};
+use super::root::Root;
 
 const OWNER_READS: u32 = 0o400;
 const OWNER_WRITES: u32 = 0o200;
@@ -61,10 +62,10 @@ impl Modes {
     }
 
     /// Takes back what a crash left on loan below `root`, and records later loans in `state_dir`.
-    pub(super) fn open_record(&self, state_dir: &Path, root: &PathFd) -> io::Result<()> {
+    pub(super) fn open_record(&self, state_dir: &Path, root: &Arc<Root>) -> io::Result<()> {
         let _no_loans = self.loan_lock.lock();
         if self.record.get().is_none() {
-            let _ = self.record.set(Record::recover(state_dir, root.again()?)?);
+            let _ = self.record.set(Record::recover(state_dir, Arc::clone(root))?);
         }
         Ok(())
     }

@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use pacenfs_os::fs::Family;
 use pacenfs_os::mounts::{self, Crossed, MountTable};
 use pacenfs_store::{Error, FileId, Name, Result};
 
@@ -25,11 +26,16 @@ impl LocalStore {
         tree.trusted(id).or_else(|| Some(tree.locate(id).ok()??.0))?.location().ok()
     }
 
+    /// Whether it is on a file system that has subvolumes.
+    pub fn has_subvolumes(&self) -> bool {
+        self.tree().root.volume.family == Family::Btrfs
+    }
+
     /// True only if `id` was seen lately with no mount between it and the root.
     pub fn is_on_root_mount(&self, id: FileId) -> bool {
         let tree = self.tree();
-        let own = tree.root.mount.get();
-        own.is_some() && tree.trusted(id).is_some_and(|node| node.mount.get() == own)
+        let own = tree.root.if_open(|root| root.node.mount.get().copied()).flatten();
+        own.is_some() && tree.trusted(id).is_some_and(|node| node.mount.get().copied() == own)
     }
 
     pub async fn location(&self, id: FileId) -> Result<Location> {
@@ -45,11 +51,11 @@ impl LocalStore {
 
     /// The mounts on the way from the root to `id`.
     pub async fn mounts_above(&self, id: FileId) -> Result<Vec<Crossed>> {
-        let own = self.mount_of(&self.tree().root).await?;
+        let own = self.mount_of(&self.node(self.tree().root_id()).await?).await?;
         for _ in 0..2 {
             let node = self.node(id).await?;
             let mount = self.mount_of(&node).await?;
-            if mount == own || self.tree().bare_root.has_reached(&node) {
+            if mount == own || self.tree().is_on_bare_root(&node) {
                 return Ok(Vec::new());
             }
             if let Some(way) = MountTable::current()?.between(own, mount) {
@@ -111,7 +117,8 @@ impl LocalStore {
 
 impl Tree {
     fn shorter_way(&self, node: &Node) -> io::Result<Option<Reached>> {
-        let (Ok(root), Ok(met)) = (self.root.location(), node.location()) else { return Ok(None) };
+        let root = self.open_root()?.node.location();
+        let (Ok(root), Ok(met)) = (root, node.location()) else { return Ok(None) };
         // Paths change without notice, so the table is read afresh.
         let table = self.opening(MountTable::read)?;
         let ancestry: Vec<_> = table.ancestry(met.mount).collect();

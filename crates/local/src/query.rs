@@ -41,6 +41,10 @@ impl LocalStore {
     }
 
     async fn find_slowly(&self, id: FileId) -> Result<Found> {
+        if self.tree().root.if_open(|_| ()).is_none() {
+            let root = Topic::of(self.tree().root_id());
+            self.read_off_thread(root, |tree| Ok(tree.open_root().map(drop)?)).await?;
+        }
         let index = &self.tree().index;
         if index.is_absent(id) && index.parent(id.into()).is_none() {
             return Err(Error::Stale);
@@ -110,7 +114,7 @@ impl LocalStore {
         }
         let name = name.clone();
         Box::pin(self.identify_off_thread(Topic::of((dir.id, &name)), move |tree| {
-            let reached = tree.enter(dir.as_dir(), name.as_bytes())?;
+            let reached = tree.enter_mounting(dir.as_dir(), name.as_bytes(), true)?;
             let (node, status) = tree.adopt_entry(&dir, name.as_bytes(), reached)?;
             Ok(describe(node.id, &status))
         }))
@@ -193,6 +197,7 @@ impl Tree {
             opened => opened.ok()?,
         };
         let status = self.status(&fd).ok().filter(|status| volume.holds(status))?;
+        self.check_unhidden((&dir.fd, name), &status).ok()?;
         let (node, status) = self.adopt_entry(dir, name, Reached::new(fd, status, volume)).ok()?;
         Some(Ok(describe(node.id, &status)))
     }
@@ -228,11 +233,17 @@ impl Tree {
     fn list(&self, dir: &Node, listing: Listing) -> Result<DirPage> {
         let limit = listing.limit.clamp(1, MAX_ENTRIES_PER_PAGE);
         let mut entries = Vec::with_capacity(limit.min(256));
-        let needs_look = listing.with_attributes || dir.volume.is_recorded;
+        // Only a lookup has an automounter mount.
+        let needs_look =
+            (listing.with_attributes || dir.volume.is_recorded) && !dir.volume.is_automounter;
+        let is_hidden = self.hider(dir.as_dir());
         let borders = needs_look.then(|| self.opening(|| Borders::around(&dir.fd))).transpose()?;
         let visit = |entry: Entry<'_>| {
             if entries.len() == limit {
                 return ControlFlow::Break(());
+            }
+            if is_hidden(&entry) {
+                return ControlFlow::Continue(());
             }
             // A mount may hang, so a client that wants to know of one has to look it up.
             let looks = borders.as_ref().is_some_and(|it| !it.has_mount_on(&dir.fd, entry.name));

@@ -37,24 +37,31 @@ impl LocalStore {
     }
 
     pub(super) fn open_tuned(dir: &Path, config: &LocalConfig, tuning: Tuning) -> io::Result<Self> {
-        Self::open_fd(PathFd::directory(dir)?, config, tuning)
+        Self::open_fd(PathFd::directory(dir)?, config, tuning, false)
     }
 
-    /// Serves a directory that is open already, wherever its path leads by now.
+    /// Serves a directory that is open already, wherever its path leads by now. While it is idle, it
+    /// lets its disk be unmounted.
     #[doc(hidden)]
     pub fn open_pinned(dir: PathFd, config: &LocalConfig) -> io::Result<Self> {
-        Self::open_fd(dir, config, Tuning::default())
+        Self::open_fd(dir, config, Tuning::default(), true)
     }
 
-    fn open_fd(dir: PathFd, config: &LocalConfig, tuning: Tuning) -> io::Result<Self> {
+    fn open_fd(
+        dir: PathFd,
+        config: &LocalConfig,
+        tuning: Tuning,
+        may_close: bool,
+    ) -> io::Result<Self> {
         let acting = Arc::new(Acting::detect()?);
-        let tree = Tree::open(dir, tuning, acting.only_user().map(|user| user.uid))?;
-        let file_system = FileSystem::of(&tree.root.fd)?;
+        let tree = Tree::open(dir, tuning, acting.only_user().map(|user| user.uid), may_close)?;
+        let root = tree.open_root()?;
+        let file_system = FileSystem::of(&root.node.fd)?;
         let mut capabilities = Capabilities::default();
         capabilities.persistent = true;
         capabilities.hard_links = file_system.max_links() > 1;
         capabilities.symlinks = file_system.has_symlinks();
-        capabilities.ignores_case = FileSystem::ignores_case(&tree.root.fd);
+        capabilities.ignores_case = FileSystem::ignores_case(&root.node.fd);
         capabilities.max_links = file_system.max_links();
         capabilities.max_name_len = file_system.max_name_len.min(Name::MAX_LEN as u64) as u32;
         capabilities.max_file_size = file_system.max_file_size();
@@ -103,6 +110,7 @@ impl LocalStore {
     /// Takes the place of `open_state` where another server has the state directory.
     #[doc(hidden)]
     pub fn do_without_state(&self) {
+        self.tree().reserved.load().find_hidden();
         self.tree().recording.id_table().adopt_no_ids();
     }
 

@@ -14,6 +14,9 @@ const PERIOD: Duration = Duration::from_millis(250);
 pub(super) fn attach(backend: &Arc<Backend>) {
     let weak = Arc::downgrade(backend);
     backend.tree.wakeup.order.get_or_init(|| Box::new(move || order_sweep(&weak)));
+    if backend.tree.root.is_to_close() {
+        backend.tree.wakeup.wake();
+    }
 }
 
 fn order_sweep(backend: &Weak<Backend>) -> bool {
@@ -23,7 +26,12 @@ fn order_sweep(backend: &Weak<Backend>) -> bool {
         let tree = &job.tree;
         tree.wakeup.is_ordered.store(false, SeqCst);
         sweep(&job);
-        if !(tree.nodes.is_empty() && tree.writers.is_empty() && tree.snapshots.is_empty()) {
+        let is_empty =
+            tree.nodes.is_empty() && tree.writers.is_empty() && tree.snapshots.is_empty();
+        if is_empty {
+            tree.root.close(|used| used.plus(tree.tuning.node_idle) <= Moment::now());
+        }
+        if !is_empty || tree.root.is_to_close() {
             tree.wakeup.wake();
         }
     };

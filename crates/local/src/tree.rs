@@ -1,17 +1,18 @@
 //! The exported tree: from ids and names to descriptors, always starting at the root.
 
-use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
+use arc_swap::ArcSwap;
 use foldhash::HashMap;
-use pacenfs_os::fs::{Access, IoMode, PathFd, Status};
+use pacenfs_os::fs::{IoMode, PathFd, Status};
 use pacenfs_store::{Error, FileId, Result};
 use parking_lot::RwLock;
 
-use super::bare_root::BareRoot;
-use super::borders::Borders;
+use super::borders::{AUTOMOUNTER, Borders, kind_of};
 use super::clock::Moment;
 use super::config::Tuning;
 use super::index::Index;
@@ -19,15 +20,15 @@ use super::modes::Modes;
 use super::node::{Node, Nodes};
 use super::reached::{Dir, Found, Reached, leads_nowhere, worth};
 use super::recording::{RECORDED_ROOT, Recording};
+use super::reserved::Reserved;
+use super::root::{OpenRoot, Root};
 use super::snapshot::Snapshots;
 use super::volume::{Key, Volume};
 use super::wakeup::Wakeup;
 use super::writers::Writers;
 
 pub(super) struct Tree {
-    pub root: Arc<Node>,
-    /// For syncs when no descriptor is left. `None` if the server may not read the root.
-    pub opened_root: Option<File>,
+    pub root: Arc<Root>,
     pub tuning: Tuning,
     pub index: Index,
     pub nodes: Nodes,
@@ -36,7 +37,9 @@ pub(super) struct Tree {
     pub snapshots: Snapshots,
     pub modes: Modes,
     pub wakeup: Wakeup,
-    pub bare_root: BareRoot,
+    pub reserved: ArcSwap<Reserved>,
+    /// Set once some rule hides mounts.
+    pub is_uncovered: AtomicBool,
     /// Whether the kernel has `openat2` and `RESOLVE_CACHED`: Linux 5.12 or later.
     has_openat2: bool,
     nested_volumes: RwLock<HashMap<u32, Volume>>,
@@ -44,7 +47,12 @@ pub(super) struct Tree {
 
 impl Tree {
     /// `only_user` is the ordinary user that the server runs as, if it does.
-    pub(super) fn open(fd: PathFd, tuning: Tuning, only_user: Option<u32>) -> io::Result<Self> {
+    pub(super) fn open(
+        fd: PathFd,
+        tuning: Tuning,
+        only_user: Option<u32>,
+        may_close: bool,
+    ) -> io::Result<Self> {
         if let Err(error) = fd.again() {
             return Err(io::Error::other(format!("/proc must be mounted, but gave: {error}")));
         }
@@ -60,8 +68,7 @@ impl Tree {
         let (recording, fd) = (Recording::new(&root)?, root.fd);
         let trial = fd.beneath(b".", IoMode::CachedOnly).err().map(|error| error.kind());
         Ok(Self {
-            opened_root: fd.open(Access::Read).ok(),
-            root: Arc::new(Node::new(id, status.kind, volume, fd, Moment::NEVER)),
+            root: Arc::new(Root::new(id, volume, (fd, &status), may_close)),
             tuning,
             index: Index::new(id.into(), tuning.index_bytes),
             nodes: Nodes::new(tuning.nodes, &tuning.usage.nodes),
@@ -70,7 +77,8 @@ impl Tree {
             snapshots: Snapshots::new(),
             modes: Modes::new(only_user),
             wakeup: Wakeup::default(),
-            bare_root: BareRoot::default(),
+            reserved: ArcSwap::default(),
+            is_uncovered: AtomicBool::new(false),
             has_openat2: tuning.use_openat2
                 && matches!(trial, None | Some(io::ErrorKind::WouldBlock)),
             nested_volumes: RwLock::default(),
@@ -80,6 +88,15 @@ impl Tree {
     /// The root's id as clients know it.
     pub(super) fn root_id(&self) -> FileId {
         if self.root.volume.is_recorded { self.recording.root_id() } else { self.root.id }
+    }
+
+    /// This may block.
+    pub(super) fn open_root(&self) -> io::Result<Arc<OpenRoot>> {
+        let root = self.opening(|| self.root.open())?;
+        if self.root.is_to_close() {
+            self.wakeup.wake();
+        }
+        Ok(root)
     }
 
     /// Takes up the table in the first state directory offered, or writes it again if it is gone.
@@ -127,7 +144,7 @@ impl Tree {
     /// The node for `id`, if it is cached and was seen inside the export lately.
     pub(super) fn trusted(&self, id: FileId) -> Option<Arc<Node>> {
         if id == self.root_id() {
-            return Some(Arc::clone(&self.root));
+            return self.root.if_open(|root| Arc::clone(&root.node));
         }
         let now = Moment::now();
         self.nodes
@@ -144,7 +161,9 @@ impl Tree {
             self.without_blocking(&self.root.volume)?;
             let route = self.index.route(id.into()).filter(|_| volume.is_local())?;
             // Even from tmpfs: a file system that hangs may have been mounted on the way.
-            self.leap(&route, id.into(), volume, IoMode::CachedOnly).ok()?
+            let leap =
+                |root: &OpenRoot| self.leap(root, &route, id.into(), volume, IoMode::CachedOnly);
+            self.root.if_open(leap)?.ok()?
         };
         let trusted_until = self.trust_from_now();
         reach().map(|reached| self.confirm(id, reached, trusted_until)).transpose()
@@ -152,6 +171,10 @@ impl Tree {
 
     /// Finds `id` where the index says, or where the kernel saw its cached descriptor go.
     pub(super) fn locate(&self, id: FileId) -> Result<Option<Found>> {
+        if id == self.root_id() {
+            let node = Arc::clone(&self.open_root()?.node);
+            return Ok(Some((Arc::clone(&node), self.status(&node.fd)?)));
+        }
         let (key, trusted_until) = (id.into(), self.trust_from_now());
         let by_index = self.index.route(key).map_or(Ok(None), |route| self.follow(&route, key));
         if let Ok(Some(reached)) = by_index {
@@ -171,7 +194,8 @@ impl Tree {
 
     /// The path that the kernel shows for `file`, if that is below the root.
     pub(super) fn present_route(&self, file: &PathFd) -> Option<Vec<u8>> {
-        let (root, path) = (self.root.fd.last_path().ok()?, file.last_path().ok()?);
+        let (root, path) =
+            (self.open_root().ok()?.node.fd.last_path().ok()?, file.last_path().ok()?);
         let root = root.strip_suffix(b"/").unwrap_or(&root);
         Some(path.strip_prefix(root)?.strip_prefix(b"/")?.to_vec())
     }
@@ -189,7 +213,8 @@ impl Tree {
             .volume(key.volume)
             .filter(|it| self.has_openat2 && !it.is_recorded && !route.is_empty())
         {
-            match self.opening(|| self.leap(route, key, volume, IoMode::Wait)) {
+            let root = self.open_root()?;
+            match self.opening(|| self.leap(&root, route, key, volume, IoMode::Wait)) {
                 Ok(Some(reached)) => return Ok(Some(reached)),
                 Err(error) if leads_nowhere(&error) => return Ok(None),
                 // There may be a mount on the way.
@@ -202,12 +227,13 @@ impl Tree {
     /// Opens `route` in one call, if it leads to `key`.
     fn leap(
         &self,
+        root: &OpenRoot,
         route: &[u8],
         key: Key,
         volume: Volume,
         io_mode: IoMode,
     ) -> io::Result<Option<Reached>> {
-        let fd = self.root.fd.beneath(route, io_mode)?;
+        let fd = root.node.fd.beneath(route, io_mode)?;
         let status = match io_mode {
             IoMode::CachedOnly => self.modes.true_status(|| fd.cached_status_of(c""))?,
             IoMode::Wait => self.status(&fd)?,
@@ -228,21 +254,31 @@ impl Tree {
         route: &[u8],
         file_system: u64,
     ) -> io::Result<Option<Reached>> {
-        self.descend_from(&self.root.fd, route, Some(file_system))
+        self.descend_from(&self.open_root()?.node.fd, route, Some(file_system))
     }
 
     /// Opens `route` one name at a time, and indexes all that it meets.
     pub(super) fn descend(&self, route: &[u8]) -> io::Result<Option<Reached>> {
-        self.descend_from(&self.root.fd, route, None)
+        self.descend_from(&self.open_root()?.node.fd, route, None)
     }
 
     /// Opens `route` as if nothing were mounted.
     pub(super) fn descend_underneath(&self, route: &[u8]) -> io::Result<Option<Reached>> {
-        self.open_bare_root()?.map_or(Ok(None), |root| self.descend_from(root, route, None))
+        self.open_bare_root()?.map_or(Ok(None), |root| self.descend_from(&root, route, None))
     }
 
-    pub(super) fn open_bare_root(&self) -> io::Result<Option<&PathFd>> {
-        self.opening(|| self.bare_root.open(&self.root))
+    pub(super) fn open_bare_root(&self) -> io::Result<Option<PathFd>> {
+        if !self.is_uncovered.load(Relaxed) {
+            return Ok(None);
+        }
+        let root = self.open_root()?;
+        self.opening(|| root.bare.open(&root.node))
+    }
+
+    /// Whether `node` was reached as if nothing were mounted.
+    pub(super) fn is_on_bare_root(&self, node: &Node) -> bool {
+        self.is_uncovered.load(Relaxed)
+            && self.root.if_open(|root| root.bare.has_reached(node)) == Some(true)
     }
 
     fn descend_from(
@@ -264,7 +300,7 @@ impl Tree {
             {
                 return Ok(None);
             }
-            let next = match self.enter(at.as_dir(), name) {
+            let next = match self.enter_mounting(at.as_dir(), name, toward.is_some()) {
                 Err(error) if leads_nowhere(&error) => return Ok(None),
                 next => next?,
             };
@@ -276,8 +312,18 @@ impl Tree {
 
     /// Opens the entry `name` of `dir`.
     pub(super) fn enter(&self, dir: Dir<'_>, name: &[u8]) -> io::Result<Reached> {
+        self.enter_mounting(dir, name, false)
+    }
+
+    /// The same. If it `mounts`, it first has an automounter mount what belongs there.
+    pub(super) fn enter_mounting(
+        &self,
+        dir: Dir<'_>,
+        name: &[u8],
+        mounts: bool,
+    ) -> io::Result<Reached> {
         let _locked = self.recording.lock_names(&[(dir, name)]);
-        let mut reached = self.open_entry(dir, name)?;
+        let mut reached = self.open_entry_mounting(dir, name, mounts)?;
         if reached.volume.is_recorded {
             reached.known_id = self.recognize((dir, name), &mut reached, true)?;
         }
@@ -309,8 +355,25 @@ impl Tree {
 
     /// Opens the entry `name` of `dir`, without asking the `id_table` for its id.
     pub(super) fn open_entry(&self, dir: Dir<'_>, name: &[u8]) -> io::Result<Reached> {
+        self.open_entry_mounting(dir, name, false)
+    }
+
+    fn open_entry_mounting(&self, dir: Dir<'_>, name: &[u8], mounts: bool) -> io::Result<Reached> {
         let fd = self.opening(|| self.modes.child(dir.fd, name))?;
         let (status, own) = (self.status(&fd)?, self.root.volume);
+        self.check_unhidden((dir.fd, name), &status)?;
+        if dir.volume.is_automounter || !dir.volume.holds(&status) {
+            match self.opening(|| kind_of(&fd))?.as_deref() {
+                // It shows the server's own memory, and so its keys.
+                Some("proc") => return Err(rustix::io::Errno::ACCESS.into()),
+                Some(AUTOMOUNTER) if mounts && status.is_dir() => {
+                    // Only a path that goes on past the name asks for the mount.
+                    self.opening(|| dir.fd.child(&[name, b"/."].concat()))?;
+                    return self.open_entry(dir, name);
+                }
+                _ => {}
+            }
+        }
         // The table would take what a bind mount shows for files that have moved.
         let volume =
             if dir.volume.holds(&status) && !(dir.volume.is_recorded && status.is_mount_root) {
@@ -343,7 +406,7 @@ impl Tree {
     pub(super) fn adopt(&self, reached: Reached, until: Moment) -> io::Result<Found> {
         let cached = self.nodes.get(reached.key(), Moment::now()).filter(|_| PathFd::FOLLOWS_FILE);
         // The mount that covered it may have gone.
-        let cached = cached.filter(|node| !self.bare_root.has_reached(node));
+        let cached = cached.filter(|node| !self.is_on_bare_root(node));
         // A cached descriptor keeps its inode number from being reused.
         let id = match &cached {
             Some(node) if node.volume.is_native() && reached.known_id.is_none() => node.id,

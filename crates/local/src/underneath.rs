@@ -4,6 +4,7 @@
 //! nothing mounted on it, under the same routes and ids as before they were covered.
 
 use std::io;
+use std::sync::atomic::Ordering::Relaxed;
 
 use pacenfs_store::{Attributes, FileId, Name, Result};
 
@@ -30,7 +31,7 @@ pub enum Covered {
 impl LocalStore {
     /// Makes covered files part of the store, if the server has the right.
     pub fn uncover(&self) {
-        self.tree().bare_root.enable();
+        self.tree().is_uncovered.store(true, Relaxed);
     }
 
     pub async fn covered(&self, dir: FileId, name: &Name) -> Result<Covered> {

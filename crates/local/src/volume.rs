@@ -9,6 +9,8 @@ use pacenfs_os::mounts::MountTable;
 use pacenfs_store::FileId;
 use siphasher::sip::SipHasher13;
 
+use super::borders::{AUTOMOUNTER, kind_of};
+
 /// A file's volume and inode number: what a directory listing reveals of its id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(Rust, packed(4))]
@@ -38,6 +40,8 @@ pub(super) struct Volume {
     pub family: Family,
     /// Whether its files have their ids from the `id_table`, since its own numbers will not do.
     pub is_recorded: bool,
+    /// Whether its directories are where an automounter mounts.
+    pub is_automounter: bool,
     /// What the mount table calls its file system, until that is unmounted. Subvolumes share it.
     pub file_system: u64,
     /// The inode number of the directory where it begins.
@@ -114,8 +118,19 @@ impl Volume {
         let is_recorded = !(tells_files_apart && inodes_last(family, status.inode, listed));
         let (device, file_system) =
             (status.device, MountTable::current()?.device_of(top, status.device)?);
+        let is_automounter = kind_of(top)?.as_deref() == Some(AUTOMOUNTER);
         let top = status.inode;
-        Ok(Self { id, family, is_recorded, file_system, top, mount: id, device, generations })
+        Ok(Self {
+            id,
+            family,
+            is_recorded,
+            is_automounter,
+            file_system,
+            top,
+            mount: id,
+            device,
+            generations,
+        })
     }
 
     /// Whether a file that was reached from one of this volume's directories is on it too.

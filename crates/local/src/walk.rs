@@ -302,9 +302,12 @@ impl<'a, 'b> Walk<'a, 'b> {
         let tree = &self.backend.tree;
         let file = tree.opening(|| tree.modes.open(&dir.fd, Access::Read))?;
         let Some(entries) = Entries::from_offset(file, 0) else { return Ok(()) };
+        let is_hidden = tree.hider(dir.as_dir());
         let visit = |entry: Entry<'_>| {
             self.wanted.admit_arrivals();
-            children.extend(self.meet((dir, name), &entry));
+            if !is_hidden(&entry) {
+                children.extend(self.meet((dir, name), &entry));
+            }
             if self.is_needless() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
         entries.visit(BATCH_BYTES, visit).map(drop)
@@ -375,9 +378,8 @@ impl<'a, 'b> Walk<'a, 'b> {
     fn is_below_root(&self, dir: &Reached) -> bool {
         let tree = &self.backend.tree;
         let climb = || -> io::Result<bool> {
-            let root = tree.status(&tree.root.fd)?;
             let (mut fd, mut at) = (None, (dir.status.device, dir.status.inode));
-            while at != (root.device, root.inode) {
+            while at != tree.root.identity {
                 let above = tree.modes.child(fd.as_ref().unwrap_or(&dir.fd), b"..")?;
                 let status = tree.status(&above)?;
                 if at == (status.device, status.inode) {

@@ -8,7 +8,7 @@ use super::*;
 fn page(it: &Fixture, after: u64) -> (Vec<String>, u64) {
     let (tree, mut names, mut last) = (it.local.tree(), Vec::new(), after);
     let visited = tree.snapshots.visit(
-        &tree.root,
+        &tree.open_root().unwrap().node,
         after,
         || fs::File::open(it.path("")),
         |entry| {

@@ -127,6 +127,7 @@ async fn a_mode_that_is_set_during_a_loan_stays() {
     let it = as_user(usual());
     it.chmod(it.root, 0o555).await;
     let Tree { modes, root, .. } = it.local.tree();
+    let root = &root.open().unwrap().node;
     let change = || root.fd.make_directory(b"d", 0o700).map(|()| it.chmod_on_disk("", 0o700));
     modes.changing(&[&root.fd], change).unwrap();
     assert_eq!(it.mode_on_disk(""), 0o700);

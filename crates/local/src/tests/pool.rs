@@ -92,8 +92,9 @@ async fn a_store_is_dropped_though_its_remote_files_do_not_close() {
     remote.family = Family::Fuse;
     let ((written, _peer), (read, _other_peer)) = (lingering(), lingering());
     tree.writers.insert(id, remote, written);
-    let (fd, until) = (tree.root.fd.again().unwrap(), tree.trust_from_now());
-    let node = Arc::new(crate::node::Node::new(id, tree.root.kind, remote, fd, until));
+    let (fd, until) = (tree.open_root().unwrap().node.fd.again().unwrap(), tree.trust_from_now());
+    let node =
+        Arc::new(crate::node::Node::new(id, rustix::fs::FileType::Directory, remote, fd, until));
     node.reader.get_or_init(|| read);
     tree.nodes.insert(&node);
     in_time(tokio::task::spawn_blocking(|| drop((node, it)))).await.unwrap();

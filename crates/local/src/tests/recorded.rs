@@ -44,7 +44,7 @@ async fn ids_that_were_given_out_without_the_table_still_work() {
     paths.iter().for_each(|path| fs::write(top.path().join("export").join(path), path).unwrap());
     let it = Fixture::within(top, LocalConfig::default(), without_features());
     let tree = it.local.tree();
-    let dir = tree.root.fd.child(b"d").unwrap();
+    let dir = tree.open_root().unwrap().node.fd.child(b"d").unwrap();
     for path in &paths {
         let file = dir.child(&path.as_bytes()[2..]).unwrap();
         let id = tree.root.volume.identify(&file, &file.status().unwrap()).unwrap();

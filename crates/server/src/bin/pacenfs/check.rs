@@ -3,9 +3,12 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use rustix::process::geteuid;
+
 use super::config::{Config, Format, Loader, Origin, Overrides, Report, describe};
 use super::failure::Failure;
 use super::manual::printed;
+use super::serve::links::{Way, writable_directories};
 use super::serve::state_dir;
 
 #[derive(clap::Args)]
@@ -36,9 +39,12 @@ pub(super) fn run(Args { file }: Args) -> Result<(), Failure> {
 /// What depends on this machine or user is only a warning: the file may be meant for another.
 fn check_directories(config: &Config, report: &mut Report) {
     let state_root = config.settings.state_dir.as_deref();
-    for export in config.exports.iter().filter(|export| export.directory().is_some()) {
+    let writable = writable_directories(&config.exports);
+    for export in &config.exports {
+        let Some(way) = export.directory().map(Way::to) else { continue };
         let dir = export.name();
-        if let (Err(error), []) = (dir.read_dir(), export.mount_points.as_slice()) {
+        let missing = dir.read_dir().err().filter(|_| export.mount_points.is_empty());
+        if let Some(error) = way.check(&writable, geteuid().as_raw()).err().or(missing) {
             let fate = if export.may_be_missing { "would be withheld" } else { "cannot be served" };
             report.warn(export.line, format!("as things stand, {dir:?} {fate}: {error}"));
         }

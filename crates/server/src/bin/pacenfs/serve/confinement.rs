@@ -1,9 +1,8 @@
 //! What a server may still reach under Landlock.
 
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io::ErrorKind;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use pacenfs_os::fs::{Access, PathFd};
@@ -55,10 +54,8 @@ pub(super) fn enter(config: &Config, file: Option<&Path>) -> Result<(Pins, Pins)
 fn needs(config: &Config, file: Option<&Path>) -> Vec<(PathBuf, Right)> {
     let exports = config.exports.iter().filter_map(|export| Some(export.directory()?.to_owned()));
     let state = state_dir::root(config.settings.state_dir.as_deref()).ok();
-    let is_outside = |state: &PathBuf| {
-        !exports.clone().any(|dir| resolve_existing(state).starts_with(resolve_existing(&dir)))
-    };
-    let state = state.filter(is_outside).inspect(|state| make_durably(state));
+    // A rule needs something to hold on to, and the folders above cannot be synced afterwards.
+    let state = state.inspect(|state| state_dir::make_durably(state));
     let mut needs: Vec<_> = exports.chain(state).map(|dir| (dir, Right::Change)).collect();
     let mut read = Vec::from(OWN_PROCESS.map(PathBuf::from));
     read.extend(file.into_iter().flat_map(config_folders));
@@ -82,16 +79,6 @@ fn needs(config: &Config, file: Option<&Path>) -> Vec<(PathBuf, Right)> {
     }
     needs.extend(read.into_iter().map(|path| (path, Right::Read)));
     needs
-}
-
-/// A rule needs something to hold on to, and the folders above cannot be synced afterwards. If this
-/// fails, so does making a key, and says why.
-fn make_durably(dir: &Path) {
-    if !dir.exists() && DirBuilder::new().recursive(true).mode(0o700).create(dir).is_ok() {
-        for folder in resolve_existing(dir).ancestors() {
-            File::open(folder).and_then(|folder| folder.sync_all()).ok();
-        }
-    }
 }
 
 fn true_folder(file: &Path) -> Option<PathBuf> {

@@ -5,7 +5,7 @@ mod announce;
 mod buckets;
 mod confinement;
 mod disks;
-mod links;
+pub(super) mod links;
 mod reload;
 pub(super) mod state_dir;
 mod stores;

@@ -62,6 +62,7 @@ impl Reloader {
         opened: Vec<Opened>,
         buckets: Buckets,
     ) -> Self {
+        stores::reserve_names(&opened, &at_start.settings);
         let shared = Arc::new(Shared { newest_turn: 0.into(), served: Mutex::new(opened.clone()) });
         let reloader = Self { loader, at_start, opened, buckets, turn: 0, shared };
         reloader.note_exported_buckets();
@@ -262,9 +263,15 @@ impl Reloader {
             return Err("a later reload has taken over".into());
         }
         if let Some(exports) = exports {
-            let new = opened.iter().map(Opened::to_export).collect();
-            exports.replace(new).map_err(|error| error.to_string())?;
+            // Until the change has taken effect, the names of both must hold.
+            stores::reserve_names(&[&served[..], &opened].concat(), &self.at_start.settings);
+            let replaced = exports.replace(opened.iter().map(Opened::to_export).collect());
+            replaced.map_err(|error| {
+                stores::reserve_names(&served, &self.at_start.settings);
+                error.to_string()
+            })?;
         }
+        stores::reserve_names(&opened, &self.at_start.settings);
         let _old = std::mem::replace(&mut *served, opened.clone());
         drop(served);
         self.opened = opened;

@@ -1,7 +1,9 @@
 //! Where an export's state is kept.
 
 use std::env;
+use std::fs::{DirBuilder, File};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use siphasher::sip::SipHasher24;
@@ -13,10 +15,10 @@ const MAX_LABEL_LEN: usize = 40;
 /// The folder of the directory whose canonical path is `export`, under `root` or the default one.
 pub(crate) fn for_export(export: &Path, root: Option<&Path>) -> Result<PathBuf, String> {
     let root = self::root(root)?;
-    if resolve_existing(&root).starts_with(export) {
+    if resolve_existing(&root) == export {
         return Err(format!(
-            "the state directory {root:?} is inside the export, where clients could read or remove \
-             its key; choose one outside with --state-dir"
+            "the state directory {root:?} is the export itself, where clients could read or remove \
+             its keys; choose another with --state-dir"
         ));
     }
     Ok(root.join(folder_name(export)))
@@ -26,6 +28,15 @@ pub(crate) fn for_export(export: &Path, root: Option<&Path>) -> Result<PathBuf, 
 pub(super) fn root(chosen: Option<&Path>) -> Result<PathBuf, String> {
     let unset = "neither XDG_STATE_HOME nor HOME is set; choose a state directory with --state-dir";
     Ok(chosen.map(Path::to_path_buf).or_else(default_root).ok_or(unset)?)
+}
+
+/// If this fails, so does making a key, and says why.
+pub(super) fn make_durably(dir: &Path) {
+    if !dir.exists() && DirBuilder::new().recursive(true).mode(0o700).create(dir).is_ok() {
+        for folder in resolve_existing(dir).ancestors() {
+            File::open(folder).and_then(|folder| folder.sync_all()).ok();
+        }
+    }
 }
 
 fn default_root() -> Option<PathBuf> {
@@ -58,16 +69,16 @@ mod tests {
     }
 
     #[test]
-    fn state_inside_the_export_is_refused_even_through_a_link() {
+    fn the_export_itself_is_refused_as_the_state_directory_even_through_a_link() {
         let scratch = tempfile::tempdir().unwrap();
         let base = scratch.path().canonicalize().unwrap();
         let export = base.join("export");
         std::fs::create_dir(&export).unwrap();
         std::os::unix::fs::symlink(&export, base.join("link")).unwrap();
-        for inside in ["export", "export/new/state", "link/state"] {
+        for inside in ["export", "link"] {
             assert!(for_export(&export, Some(&base.join(inside))).is_err(), "{inside}");
         }
-        let beside = base.join("export-state");
-        assert!(for_export(&export, Some(&beside)).unwrap().starts_with(beside));
+        let inside = base.join("export/state");
+        assert!(for_export(&export, Some(&inside)).unwrap().starts_with(inside));
     }
 }

@@ -1,21 +1,24 @@
 //! Opens the stores of a configuration's exports, keeping those that are open already.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
 use std::net::TcpListener;
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use pacenfs::store::{Caller, LocalConfig, LocalStore, MemoryStore, Store};
 use pacenfs::{Export, Origin};
-use pacenfs_os::fs::PathFd;
+use pacenfs_local::Reserved;
+use pacenfs_os::fs::{Family, FileSystem, PathFd};
 use pacenfs_os::mounts::{self, MountTable};
 use rustix::process::{getegid, geteuid};
 
 use super::buckets::Buckets;
-use super::{confinement, disks, links, state_dir};
+use super::links::{Way, is_writable_directory, writable_directories};
+use super::{confinement, disks, state_dir};
 use crate::config::{
     BucketUrl, ClientRule, Config, ExportConfig, Report, Settings, Source, check_nesting,
     resolve_existing,
@@ -32,6 +35,7 @@ pub(super) struct Opened {
     state_dir: Option<PathBuf>,
     /// The directory's true path, as of the last reload or check of its links.
     approved: PathBuf,
+    way: Way,
     /// Why the directory that its path now leads to is not served.
     pub failure: Option<String>,
     /// It is a bucket that another server writes.
@@ -46,6 +50,7 @@ enum Identity {
         mount: u64,
         device: u64,
         inode: u64,
+        born: Option<SystemTime>,
     },
     Memory {
         size: u64,
@@ -63,12 +68,17 @@ pub(super) fn open_all(
     buckets: &Buckets,
     report: &mut Report,
 ) -> Vec<Opened> {
-    let mut unclaimed = old.to_vec();
+    let (mut unclaimed, writable) = (old.to_vec(), writable_directories(exports));
+    let check = |way: &Way| way.check(&writable, geteuid().as_raw());
     let mut open = |export: &ExportConfig, report: &mut Report| match &export.source {
         Source::Memory(size) => Some(Opened::memory(export, *size, &mut unclaimed, report)),
         Source::Directory(dir) => {
-            let opened = Opened::directory(export, dir, settings, old, |_| Ok(()));
-            let opened = opened.or_else(|cause| Opened::missing(export, dir, settings, cause));
+            let opened = Opened::directory(export, dir, settings, old, check);
+            let opened = opened.or_else(|cause| {
+                let way = Way::to(dir);
+                let is_there = check(&way).is_ok() && PathFd::directory(dir).is_ok();
+                if is_there { Err(cause) } else { Opened::missing(export, way, settings, cause) }
+            });
             let opened = report.accept(export.line, opened)?;
             opened.failure.iter().for_each(|cause| report.error(export.line, cause));
             Some(opened)
@@ -92,6 +102,24 @@ pub(super) fn open_all(
         }
     }
     with_present_roles(&opened, buckets, settings)
+}
+
+/// Keeps clients from changing the way to any export, and out of the state directory.
+pub(super) fn reserve_names(opened: &[Opened], settings: &Settings) {
+    let stores = opened.iter().filter_map(|one| one.store.as_local()?.downcast_ref::<LocalStore>());
+    let stores = Vec::from_iter(stores);
+    let Some(state) =
+        stores.first().and_then(|_| state_dir::root(settings.state_dir.as_deref()).ok())
+    else {
+        return;
+    };
+    // Only what exists can be known through a bind mount.
+    state_dir::make_durably(&state);
+    let state = Way::to(&state);
+    let hidden = state.steps.iter().rfind(|step| step.path == state.end).cloned();
+    let steps = opened.iter().flat_map(|one| &one.way.steps).chain(&state.steps);
+    let reserved = Arc::new(Reserved::new(steps.cloned(), hidden));
+    stores.into_iter().for_each(|store| store.reserve(Arc::clone(&reserved)));
 }
 
 /// Gives each bucket the store that it has now.
@@ -144,6 +172,7 @@ impl Opened {
             store,
             state_dir: None,
             approved,
+            way: Way::default(),
             failure: None,
             is_standby: false,
         }
@@ -158,20 +187,25 @@ impl Opened {
     /// Stands in for a directory that failed for `cause`, if that need not stop the others.
     fn missing(
         config: &ExportConfig,
-        dir: &Path,
+        way: Way,
         settings: &Settings,
         cause: String,
     ) -> Result<Self, String> {
-        if !config.may_be_missing || PathFd::directory(dir).is_ok() {
+        if !config.may_be_missing {
             return Err(cause);
         }
         let state_dir = state_dir::for_export(&config.name(), settings.state_dir.as_deref())?;
-        Ok(Self { failure: Some(cause), ..Self::withheld(config, Some(state_dir)) })
+        Ok(Self { failure: Some(cause), way, ..Self::withheld(config, Some(state_dir)) })
     }
 
     pub fn to_withheld(&self) -> Self {
         let withheld = Self::withheld(&self.config, self.state_dir.clone());
-        Self { paths: self.paths.clone(), approved: self.approved.clone(), ..withheld }
+        Self {
+            paths: self.paths.clone(),
+            approved: self.approved.clone(),
+            way: self.way.clone(),
+            ..withheld
+        }
     }
 
     /// Takes over the files of the export in memory that had any of the same paths.
@@ -213,25 +247,31 @@ impl Opened {
         if let Identity::Bucket(url) = &self.identity { Some(url) } else { None }
     }
 
-    /// `check` may refuse a directory that is not served yet.
+    /// `check` may refuse the links that lead to it.
     fn directory(
         config: &ExportConfig,
         dir: &Path,
         settings: &Settings,
         old: &[Self],
-        check: impl FnOnce(&PathFd) -> io::Result<()>,
+        check: impl FnOnce(&Way) -> io::Result<()>,
     ) -> Result<Self, String> {
         let cannot_serve = |error| explain(dir, &error);
-        let path = resolve_existing(dir);
-        let state_dir = state_dir::for_export(&path, settings.state_dir.as_deref());
-        let pinned = if config.is_mistyped { Ok(None) } else { pin(path, &config.mount_points) };
+        let way = Way::to(dir);
+        let state_dir = state_dir::for_export(&way.end, settings.state_dir.as_deref());
+        let pinned =
+            if config.is_mistyped { Ok(None) } else { pin(way.end.clone(), &config.mount_points) };
         let Some((file, identity)) = pinned.map_err(cannot_serve)? else {
-            return state_dir.map(|dir| Self::withheld(config, Some(dir)));
+            return state_dir.map(|dir| Self { way, ..Self::withheld(config, Some(dir)) });
         };
+        check(&way).map_err(|error| format!("cannot serve {dir:?}: {error}"))?;
+        // Else a link has come onto the way since.
+        let opened_at = file.last_path().map_err(cannot_serve)?;
+        if !OsStr::from_bytes(&opened_at).eq_ignore_ascii_case(&way.end) && PathFd::FOLLOWS_FILE {
+            return Err(format!("cannot serve {dir:?}: it changed while it was opened"));
+        }
         let store = match old.iter().find(|old| old.identity == identity) {
             Some(old) => Arc::clone(&old.store),
             None => {
-                check(&file).map_err(|error| format!("cannot serve {dir:?}: {error}"))?;
                 // Through the descriptor, since by now the path may lead under the mount.
                 confinement::check_directory(dir, &file, settings)?;
                 let mut local = LocalConfig::default();
@@ -240,7 +280,7 @@ impl Opened {
                 Arc::new(store.map_err(cannot_serve)?)
             }
         };
-        Ok(Self { state_dir: Some(state_dir?), ..Self::new(config, identity, store) })
+        Ok(Self { state_dir: Some(state_dir?), way, ..Self::new(config, identity, store) })
     }
 
     /// Opens the directory that its path leads to now, though no one has asked for a reload.
@@ -249,12 +289,17 @@ impl Opened {
         let served = all.iter().filter(|one| one.config.directory().is_some());
         let served: Vec<_> = served.map(|one| one.approved.clone()).collect();
         let mut approved = self.approved.clone();
-        let new = Self::directory(&self.config, dir, &at_start.settings, all, |file| {
-            approved = OsString::from_vec(file.last_path()?).into();
+        let new = Self::directory(&self.config, dir, &at_start.settings, all, |way| {
+            approved.clone_from(&way.end);
+            let writable = all.iter().filter(|one| is_writable_directory(&one.config));
+            way.check(
+                &Vec::from_iter(writable.map(|one| one.approved.clone())),
+                geteuid().as_raw(),
+            )?;
             if approved == self.approved {
                 return Ok(());
             }
-            links::check(dir, &approved, &served, geteuid().as_raw())?;
+            way.check_unasked(&served, geteuid().as_raw())?;
             let configs = all.iter().map(|one| one.config.clone()).collect();
             check_nesting(at_start, configs).map_err(io::Error::other)
         })?;
@@ -272,8 +317,8 @@ impl Opened {
     }
 
     fn origin(&self) -> Option<Origin> {
-        let Identity::Directory { device, inode, .. } = self.identity else { return None };
-        Some(Origin::new(self.config.directory()?, device, inode))
+        let Identity::Directory { device, inode, born, .. } = self.identity else { return None };
+        Some(Origin::new(self.config.directory()?, device, inode).born(born))
     }
 
     pub fn is_withheld(&self) -> bool {
@@ -336,7 +381,16 @@ fn pin(path: PathBuf, mount_points: &[PathBuf]) -> io::Result<Option<(PathFd, Id
     let file = file?;
     let (mount, status) = (mounts::of(file.on_same_volume())?, file.status()?);
     let is_admitted = required.iter().all(|point| disks::admits(&table, point, &path, mount));
-    let identity = Identity::Directory { path, mount, device: status.device, inode: status.inode };
+    // These may make a birth time up, or change it at the first write.
+    let is_true = !matches!(
+        FileSystem::of(&file)?.family,
+        Family::Overlay | Family::Fuse | Family::Fat | Family::Unknown
+    );
+    let born = status.born.filter(|_| is_true).and_then(|(seconds, nanoseconds)| {
+        SystemTime::UNIX_EPOCH.checked_add(Duration::new(seconds.try_into().ok()?, nanoseconds))
+    });
+    let (device, inode) = (status.device, status.inode);
+    let identity = Identity::Directory { path, mount, device, inode, born };
     Ok(is_admitted.then_some((file, identity)))
 }
 

@@ -1,0 +1,141 @@
+//! Names that the server itself depends on: those that lead to its exports and its state directory.
+//!
+//! Whoever could replace one would choose what the next start serves, or where it finds its keys.
+//! So no client changes them, and none enters the state directory.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arc_swap::ArcSwapOption;
+use foldhash::HashMap;
+use pacenfs_os::fs::{Entry, PathFd, Status, Time};
+use pacenfs_store::{Error, Result};
+use smallvec::SmallVec;
+
+use super::location::path_of;
+use super::reached::Dir;
+use super::store::LocalStore;
+use super::tree::Tree;
+
+/// One name on the way to a directory.
+#[doc(hidden)]
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Step {
+    /// Only its last name may be a symbolic link.
+    pub path: PathBuf,
+    /// The device and inode of the directory that holds it, which a bind mount may show elsewhere.
+    pub parent: Option<(u64, u64)>,
+}
+
+#[doc(hidden)]
+#[derive(Default)]
+pub struct Reserved {
+    /// By their folded names.
+    steps: HashMap<Vec<u8>, Vec<Step>>,
+    hidden: Option<Step>,
+    /// The device, inode and birth time of the hidden directory.
+    hidden_now: ArcSwapOption<(u64, u64, Option<Time>)>,
+}
+
+impl Step {
+    fn name(&self) -> &[u8] {
+        self.path.file_name().map_or(&[], OsStr::as_bytes)
+    }
+
+    /// In doubt, it is.
+    fn is_in(&self, dir: &PathFd) -> bool {
+        let folded = |path: &Path| fold(path.as_os_str().as_bytes());
+        dir.status().ok().is_none_or(|it| self.parent == Some((it.device, it.inode)))
+            || path_of(dir).is_ok_and(|path| self.path.parent().map(folded) == Some(folded(&path)))
+    }
+}
+
+impl Reserved {
+    /// Reserves `steps`, and hides the directory `hidden`. This may block.
+    pub fn new(steps: impl IntoIterator<Item = Step>, hidden: Option<Step>) -> Self {
+        let mut this = Self { hidden: hidden.clone(), ..Self::default() };
+        for step in steps.into_iter().chain(hidden) {
+            let alike = this.steps.entry(fold(step.name()).into_vec()).or_default();
+            if !alike.contains(&step) {
+                alike.push(step);
+            }
+        }
+        this.find_hidden();
+        this
+    }
+
+    /// The directory may have been made anew. This may block.
+    pub(super) fn find_hidden(&self) {
+        if let Some(hidden) = &self.hidden
+            && let Ok(now) = PathFd::directory(&hidden.path).and_then(|dir| dir.status())
+        {
+            self.hidden_now.store(Some(Arc::new((now.device, now.inode, now.born))));
+        }
+    }
+
+    fn is_hidden_name(&self, dir: &PathFd, name: &[u8]) -> bool {
+        self.hidden.as_ref().is_some_and(|it| it.name().eq_ignore_ascii_case(name) && it.is_in(dir))
+    }
+}
+
+impl LocalStore {
+    /// Replaces what was reserved before.
+    #[doc(hidden)]
+    pub fn reserve(&self, reserved: Arc<Reserved>) {
+        self.tree().reserved.store(reserved);
+    }
+}
+
+impl Tree {
+    /// Fails if no client may add, remove or replace `name` in `dir`.
+    pub(super) fn check_unreserved(&self, dir: &PathFd, name: &[u8]) -> Result<()> {
+        let reserved = self.reserved.load();
+        let alike = reserved.steps.get(&*fold(name)).map_or(&[][..], Vec::as_slice);
+        if alike.iter().any(|step| step.is_in(dir)) { Err(Error::AccessDenied) } else { Ok(()) }
+    }
+
+    /// Fails if `file`, which has `name` in `dir`, is the hidden directory.
+    pub(super) fn check_unhidden(
+        &self,
+        (dir, name): (&PathFd, &[u8]),
+        file: &Status,
+    ) -> io::Result<()> {
+        let is_hidden = file.is_dir() && {
+            let reserved = self.reserved.load();
+            reserved.hidden_now.load().as_deref() == Some(&(file.device, file.inode, file.born))
+                || reserved.is_hidden_name(dir, name)
+        };
+        if is_hidden { Err(rustix::io::Errno::ACCESS.into()) } else { Ok(()) }
+    }
+
+    /// A test for whether an entry of `dir` is the hidden directory.
+    pub(super) fn hider<'a>(&self, dir: Dir<'a>) -> impl Fn(&Entry<'_>) -> bool + use<'a> {
+        let reserved = self.reserved.load_full();
+        let here = reserved.hidden_now.load_full().filter(|it| it.0 == dir.volume.device());
+        move |entry| {
+            // A listed number may be a subvolume's, or be used again by now.
+            let is_it = |it: &(u64, u64, Option<Time>)| {
+                let identity = |file: Status| (file.device, file.inode, file.born);
+                it.1 == entry.inode && dir.fd.status_of(entry.name).map(identity).ok() == Some(*it)
+            };
+            here.as_deref().is_some_and(is_it) || reserved.is_hidden_name(dir.fd, entry.name)
+        }
+    }
+
+    /// Whether a file on `device` may lie in the hidden directory.
+    pub(super) fn may_hide_on(&self, device: u64) -> bool {
+        self.reserved.load().hidden_now.load().as_ref().is_some_and(|it| it.0 == device)
+    }
+}
+
+/// Linux has no one way to ask whether a directory ignores case, so each is taken to.
+fn fold(name: &[u8]) -> SmallVec<[u8; 256]> {
+    if name.is_ascii() {
+        return name.iter().map(u8::to_ascii_uppercase).collect();
+    }
+    // Down and then up, since some letters have two forms in one case.
+    String::from_utf8_lossy(name).to_lowercase().to_uppercase().as_bytes().into()
+}
