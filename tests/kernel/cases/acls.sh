@@ -4,6 +4,7 @@
 variants() { echo tcp; }
 
 host() {
+    need_packages rsync
     make_disk ext4
     attach_disk disk.raw
     in_guest guest "$1"
@@ -29,7 +30,7 @@ guest() {
     ! setfacl -m u:1003:r nfs/masked 2>/dev/null || die "a list was set in spite of --no-acl"
     unmount_nfs
     stop_server
-    say "setfacl, default lists and cp -a gave the same lists as on the disk"
+    say "setfacl, default lists, cp -a and rsync -aA gave the same lists as on the disk"
 }
 
 as() { setpriv --reuid "$1" --regid "$1" --groups "$2" bash -ec "$3"; }
@@ -43,10 +44,11 @@ work_in() (
     as 1002 600 'echo two >>team/notes; mkdir team/guest'
     as 1001 500 'setfacl -m u:1003:r,g::- team/notes; chmod g-w team/new; setfacl -k team/drafts; setfacl -b team/pipe'
     cp -a team copy
+    rsync -aA team/ synced
     lists_in .
 )
 
 lists_in() (
     cd "$1" || exit
-    find team copy | sort | xargs getfacl --numeric
+    find team copy synced | sort | xargs getfacl --numeric
 )
