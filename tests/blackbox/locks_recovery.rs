@@ -140,6 +140,46 @@ fn after_a_restart_only_earlier_holders_get_locks_until_the_grace_period_ends() 
 }
 
 #[test]
+fn after_a_restart_only_files_that_had_locks_wait() {
+    let disk = Disk::new();
+    let on = |server: &TestServer, locker: &Locker, name: &str| {
+        let (nfs, root) = server.mounted(Tcp);
+        locker.on(nfs.lookup(root, name).unwrap())
+    };
+    let path = |name| disk.dir.path().join("files").join(name);
+    for name in ["second", "third"] {
+        fs::write(path(name), "").unwrap();
+    }
+    fs::hard_link(path("file"), path("link")).unwrap();
+    let (server, [a, _]) = disk.serve(LONG);
+    a.take(Write, ALL);
+    drop(server);
+
+    let (server, [_, b]) = disk.serve(LONG);
+    assert_eq!(on(&server, &b, "link").lock(Read, ALL), Status::DeniedGracePeriod);
+    assert_eq!(on(&server, &b, "second").sees(ALL), None);
+    on(&server, &b, "second").take(Write, ALL);
+    drop(server);
+
+    // Neither the lock that was never reclaimed nor the one from the grace period is at risk.
+    let (server, [a, b]) = disk.serve(LONG);
+    let refused = [b.lock(Read, ALL), on(&server, &a, "second").lock(Read, ALL)];
+    assert_eq!(refused, [Status::DeniedGracePeriod; 2]);
+    let reclaimed = [a.reclaim(Write, ALL), on(&server, &b, "second").reclaim(Write, ALL)];
+    assert_eq!(reclaimed, [Status::Granted; 2]);
+    drop(server);
+
+    // The first release named no files.
+    let list = "pacenfs lock clients, format 1\nstate 5\n127.0.0.2 127.0.0.1\nend\n";
+    fs::write(disk.list(), list).unwrap();
+    for _ in 0..2 {
+        let (server, [a, b]) = disk.serve(LONG);
+        assert_eq!(on(&server, &b, "third").lock(Read, ALL), Status::DeniedGracePeriod);
+        assert_eq!(a.reclaim(Write, ALL), Status::Granted);
+    }
+}
+
+#[test]
 fn there_is_no_grace_period_when_no_one_held_a_lock() {
     let disk = Disk::new();
     let (server, [a, _]) = disk.serve(LONG);

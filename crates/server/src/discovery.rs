@@ -1,7 +1,7 @@
 //! How clients that ask port 111 find the server.
 
-use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::io::ErrorKind;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use pacenfs_xdr::{nfs, portmap};
 
 use crate::error::Error;
 use crate::net::{Sockets, Transport};
+use crate::programs::lock::Locks;
 use crate::programs::portmap::Registrar;
 use crate::rpc::Dispatcher;
 use crate::schedule::PacingConfig;
@@ -22,8 +23,8 @@ pub enum Portmap {
     /// Nothing. The portmapper answers only on the server's own port.
     #[default]
     Off,
-    /// The system's rpcbind, if one runs and the server's port is 2049. The start never fails
-    /// for it.
+    /// On port 2049, the system's rpcbind. Where none is installed, a server of root's that is not
+    /// on loopback answers itself. The start never fails for it.
     Auto,
     /// The server itself, which then needs the right to bind port 111.
     BuiltIn,
@@ -54,36 +55,62 @@ pub(crate) struct Discovery {
 impl Portmap {
     /// The port on which a server at `address` serves its portmapper and nothing else.
     pub(crate) fn extra_port(self, address: SocketAddr) -> Option<u16> {
-        (self == Self::BuiltIn && address.port() != portmap::PORT).then_some(portmap::PORT)
+        (self.is_built_in(address) && address.port() != portmap::PORT).then_some(portmap::PORT)
+    }
+
+    fn is_built_in(self, address: SocketAddr) -> bool {
+        self == Self::BuiltIn
+            || self == Self::Auto && is_the_machines(address) && !Registrar::is_rpcbind_installed()
     }
 }
 
+/// Whether a server at `address` is this machine's NFS server, which others expect on port 111.
+fn is_the_machines(address: SocketAddr) -> bool {
+    address.port() == nfs::PORT
+        && !address.ip().to_canonical().is_loopback()
+        && rustix::process::geteuid().is_root()
+}
+
 impl Discovery {
+    /// `extra_port` is what [`Portmap::extra_port`] gave, and `bound` are sockets on it.
     pub async fn start(
-        mode: Portmap,
+        (mode, extra_port): (Portmap, Option<u16>),
+        bound: Option<(TcpListener, UdpSocket)>,
         address: SocketAddr,
+        locks: &Locks,
         dispatcher: &Arc<Dispatcher>,
         write_back: &Arc<WriteBack>,
     ) -> Result<Self, Error> {
         let mut this = Self { found: Advertised::Nothing, listeners: Vec::new(), registrar: None };
         let served = dispatcher.registry().ids();
-        match mode {
-            Portmap::BuiltIn => {
-                if let Some(port) = mode.extra_port(address) {
-                    this.listeners = listen(address, port, dispatcher, write_back)?;
-                }
-                this.found = Advertised::Locks;
+        let register = async |wait| {
+            // On loopback the lock manager is not registered.
+            let callback = match address.ip().to_canonical().is_loopback() {
+                true => None,
+                false => locks.manager().use_statd(address.port()).await.ok(),
+            };
+            Registrar::start(&served, address, callback, wait).await
+        };
+        if let Some(port) = extra_port {
+            match listen(address, port, bound, dispatcher, write_back) {
+                Ok(listeners) => (this.listeners, this.found) = (listeners, Advertised::Locks),
+                // In a container, it may be the host's rpcbind that has the port.
+                Err(error) if mode == Portmap::Auto => tracing::warn!("{error}"),
+                Err(error) => return Err(error),
             }
+        }
+        match mode {
+            Portmap::BuiltIn => this.found = Advertised::Locks,
             Portmap::Rpcbind => {
-                let registrar = Registrar::start(&served, address).await.map_err(Error::Rpcbind)?;
+                let registrar = register(false).await.map_err(Error::Rpcbind)?;
                 this.found = found_through(&registrar);
                 if let Err(error) = registrar.at_start {
                     return Err(Error::Rpcbind(error));
                 }
                 this.registrar = Some(registrar);
             }
-            Portmap::Auto if address.port() == nfs::PORT => {
-                let started = Registrar::start(&served, address).await;
+            Portmap::Auto if address.port() == nfs::PORT && this.listeners.is_empty() => {
+                let started = register(is_the_machines(address) && extra_port.is_none()).await;
                 let trouble = started.as_ref().map_or_else(Some, |it| it.at_start.as_ref().err());
                 if let Some(error) = trouble.filter(|error| error.kind() != ErrorKind::NotFound) {
                     tracing::warn!("cannot register with rpcbind: {error}");
@@ -118,6 +145,7 @@ fn found_through(registrar: &Registrar) -> Advertised {
 fn listen(
     mut address: SocketAddr,
     port: u16,
+    bound: Option<(TcpListener, UdpSocket)>,
     dispatcher: &Arc<Dispatcher>,
     write_back: &Arc<WriteBack>,
 ) -> Result<Vec<Transport>, Error> {
@@ -131,16 +159,21 @@ fn listen(
         tcp_stall_timeout: Duration::from_secs(10),
         ..PacingConfig::default()
     };
-    let listen = |address| -> io::Result<_> {
-        let sockets = Sockets::bind(address, &limits)?;
+    let start = |sockets| {
         let write_back = Arc::clone(write_back);
         Transport::start(sockets, Arc::clone(dispatcher), &limits, move || {
             write_back.dirty_fraction()
         })
     };
+    let listen = |address| start(Sockets::bind(address, &limits)?);
     address.set_port(port);
+    let sockets = match bound {
+        Some((tcp, udp)) => Sockets::adopt(tcp, udp, &limits),
+        None => Sockets::bind(address, &limits),
+    };
+    address = sockets.as_ref().map_or(address, Sockets::local_addr);
     let mut listeners =
-        vec![listen(address).map_err(|source| Error::Portmapper { address, source })?];
+        vec![sockets.and_then(start).map_err(|source| Error::Portmapper { address, source })?];
     let ip = address.ip().to_canonical();
     // The kernel registers over IPv4, and libtirpc over IPv6 if the machine has it.
     for loopback in [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)] {

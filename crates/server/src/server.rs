@@ -38,6 +38,7 @@ pub struct Builder {
     sockets: Option<(TcpListener, UdpSocket)>,
     has_udp: bool,
     portmap: Portmap,
+    portmap_sockets: Option<(TcpListener, UdpSocket)>,
     exports: Vec<Export>,
     hook: Option<Hook>,
     unmount_hook: Option<UnmountHook>,
@@ -70,6 +71,12 @@ impl Builder {
     /// the port, and cannot lock files.
     pub fn portmap(self, portmap: Portmap) -> Self {
         Self { portmap, ..self }
+    }
+
+    /// Serves the built-in portmapper on sockets that are already bound to port 111, such as those
+    /// from systemd, whatever [`portmap`](Self::portmap) says.
+    pub fn portmap_sockets(self, tcp: TcpListener, udp: UdpSocket) -> Self {
+        Self { portmap_sockets: Some((tcp, udp)), ..self }
     }
 
     /// Adds an export.
@@ -191,14 +198,15 @@ impl Builder {
             (None, false) => Sockets::without_udp(None, address, &pacing).map_err(cannot_listen),
         }?;
         let address = sockets.local_addr();
+        let portmap = if self.portmap_sockets.is_some() { Portmap::BuiltIn } else { portmap };
+        let portmap_port = portmap.extra_port(address);
         let write_back = WriteBack::new(self.write_back).map_err(Error::Start)?;
         let (exports, hook, shared) = (self.exports, self.hook, Arc::clone(&write_back));
         let open = async move { Exports::open(exports, hook, drc_entries, shared, timeouts) };
         let exports = detached::run(open).await?;
         self.unmount_hook.into_iter().for_each(|hook| exports.on_unmount(hook));
         let state = StateKeeper::start(&exports);
-        let (programs, locks) =
-            programs::all(&exports, self.locks, address, has_udp, portmap.extra_port(address));
+        let (programs, locks) = programs::all(&exports, self.locks, address, has_udp, portmap_port);
         let dispatcher =
             Arc::new(Dispatcher::new(exports, programs, drc_entries).map_err(Error::Start)?);
         let dirty = Arc::clone(&write_back);
@@ -206,7 +214,15 @@ impl Builder {
             dirty.dirty_fraction()
         })
         .map_err(Error::Start)?;
-        let discovery = Discovery::start(portmap, address, &dispatcher, &write_back).await?;
+        let discovery = Discovery::start(
+            (portmap, portmap_port),
+            self.portmap_sockets,
+            address,
+            &locks,
+            &dispatcher,
+            &write_back,
+        )
+        .await?;
         locks.start().await;
         let (exports, advertised) = (dispatcher.exports().clone(), discovery.found);
         let running = Running { discovery, transport, dispatcher, write_back, locks, state };
@@ -236,6 +252,7 @@ impl Server {
             sockets: None,
             has_udp: true,
             portmap: Portmap::default(),
+            portmap_sockets: None,
             exports: Vec::new(),
             hook: None,
             unmount_hook: None,

@@ -5,7 +5,8 @@ use pacenfs_fuzz::within_memory;
 
 use crate::{Format, texts};
 
-const SEEDS: [&str; 2] = [
+const SEEDS: [&str; 3] = [
+    "pacenfs lock clients, format 2\nstate 3\n192.0.2.7 192.0.2.1\nfile 12\nend\n",
     "pacenfs lock clients, format 1\nstate 1\nend\n",
     "pacenfs lock clients, format 1\nstate 7\n192.0.2.7 192.0.2.1\n2001:db8::7 2001:db8::1\nend\n",
 ];

@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Two clients contend for locks. Each has its own network, host name, rpcbind and statd, and calls another address
-# of the server. In `same-host`, the client is the server's own machine.
+# of the server. In `same-host`, the client is the server's own machine. In `statd`, the server's machine runs rpcbind
+# and rpc.statd, as after a move from the kernel's server.
 
 # shellcheck source=tests/kernel/nfs-utils.sh
 source "$HERE/nfs-utils.sh"
@@ -14,7 +15,7 @@ METRICS=9049
 
 declare -A INIT INPUT OUTPUT LOCKER_PID
 
-variants() { echo tcp udp6 same-host; }
+variants() { echo tcp udp6 same-host statd; }
 
 host() {
     need_nfs_utils
@@ -30,9 +31,36 @@ guest() {
     use_nfs_utils
     mount_disk ext4
     touch disk/export/file
+    [[ $1 != statd ]] || start_system_daemons
     serve
     start_locker local - disk/export/file
-    if [[ $1 == same-host ]]; then same_host; else two_clients; fi
+    case $1 in
+    same-host) same_host ;;
+    statd) beside_statd ;;
+    *) two_clients ;;
+    esac
+}
+
+start_system_daemons() {
+    TRANSPORT=tcp PORTMAP=auto
+    # The clients have no names here.
+    echo 'hosts: files' >nsswitch.conf
+    busybox mount --bind nsswitch.conf /etc/nsswitch.conf
+    start_rpcbind
+    rpc.statd
+}
+
+beside_statd() {
+    boot_client alpha 1
+    boot_client beta 2
+    start_locker a alpha /mnt/file
+    start_locker b beta /mnt/file
+    expect ok a fcntl try write 0 10
+    wait_until test -e /var/lib/nfs/sm/10.1.1.2
+    restart_a_client
+    stop_server
+    expect_equal "the clients that statd still watches" "$(ls /var/lib/nfs/sm)" ""
+    ! grep rpcbind server.log || die "the server complained of rpcbind"
 }
 
 two_clients() {
@@ -61,7 +89,7 @@ same_host() {
 ## Machines
 
 serve() {
-    serve_disk root --listen '[::]:2049' --portmap built-in --landlock --allow 10.1.0.0/16 --allow fd00::/16 --allow 127.0.0.1 \
+    serve_disk root --listen '[::]:2049' --portmap "${PORTMAP:-built-in}" --landlock --allow 10.1.0.0/16 --allow fd00::/16 --allow 127.0.0.1 \
         --lock-grace "$GRACE" --metrics "127.0.0.1:$METRICS"
 }
 

@@ -42,6 +42,39 @@ with_built_in() {
     start_server "${SERVE[@]}" --portmap built-in
     ADDRESS=127.0.0.1 is_found_at 2049
     stop_server
+
+    local without_rpcbind=(unshare --mount sh -c 'busybox mount -t tmpfs tmpfs /usr/sbin && exec "$@"' -)
+    start_server "${without_rpcbind[@]}" "${SERVE[@]}"
+    ! rpcbind_answers || die "a server on loopback took port 111 unasked"
+    stop_server
+    start_server "${without_rpcbind[@]}" "${SERVE[@]}" "${EVERYWHERE[@]}" 0.0.0.0:2049
+    expect_equal "the ports where no rpcbind is installed" "$(ports_of 100000) $(ports_of 100021)" "111 2049"
+    stop_server
+    start_server with_sockets "${SERVE[@]}" --allow "$ADDRESS"
+    expect_equal "the ports on sockets that were handed over" "$(ports_of 100000) $(ports_of 100021)" "111 2049"
+    rpcinfo -T udp "$ADDRESS" mountd >/dev/null
+    stop_server
+    say "port 111 was served unasked where no rpcbind is installed, and on sockets that were handed over"
+
+    start_server "${SERVE[@]}" "${EVERYWHERE[@]}" 0.0.0.0:2049
+    grep -q 'installed but does not run' server.log || die "the server did not say that rpcbind is down"
+    start_rpcbind
+    wait_until is_registered 100021 2049
+    stop_server
+    say "the server waited for an rpcbind that started late"
+}
+
+# with_sockets COMMAND...: as systemd would.
+with_sockets() {
+    # shellcheck disable=SC2016
+    exec perl -MIO::Socket::INET -e '
+        $^F = 6;
+        my @sockets = map {
+            IO::Socket::INET->new(LocalPort => $_, Listen => 8, ReuseAddr => 1) // die,
+            IO::Socket::INET->new(LocalPort => $_, Proto => "udp") // die
+        } 111, 2049;
+        @ENV{qw(LISTEN_FDS LISTEN_PID)} = (4, $$);
+        exec @ARGV' "$@" 3<&- 4<&- 5<&- 6<&-
 }
 
 with_rpcbind() {

@@ -5,6 +5,8 @@ use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::os::fd::AsFd;
 
 use listenfd::ListenFd;
+use pacenfs::Builder;
+use pacenfs_xdr::portmap;
 use sd_notify::NotifyState;
 use tracing::Level;
 
@@ -13,9 +15,11 @@ use super::failure::Failure;
 /// The sockets of socket activation.
 pub(super) struct Activation {
     pub address: SocketAddr,
-    tcp: TcpListener,
-    udp: UdpSocket,
+    main: Pair,
+    portmapper: Option<Pair>,
 }
+
+type Pair = (TcpListener, UdpSocket);
 
 impl Activation {
     /// It changes the environment, so it must run before any thread starts.
@@ -25,20 +29,34 @@ impl Activation {
         if count == 0 {
             return Ok(None);
         }
-        let tcp = (0..count).find_map(|index| passed.take_tcp_listener(index).ok()?);
-        let udp = (0..count).find_map(|index| passed.take_udp_socket(index).ok()?);
-        let (2, Some(tcp), Some(udp)) = (count, tcp, udp) else {
+        let mut tcp =
+            Vec::from_iter((0..count).filter_map(|at| passed.take_tcp_listener(at).ok()?));
+        let mut udp = Vec::from_iter((0..count).filter_map(|at| passed.take_udp_socket(at).ok()?));
+        let is_portmap = |at: io::Result<SocketAddr>| at.is_ok_and(|at| at.port() == portmap::PORT);
+        tcp.sort_by_key(|it| is_portmap(it.local_addr()));
+        udp.sort_by_key(|it| is_portmap(it.local_addr()));
+        let mut pairs = tcp.into_iter().zip(udp);
+        let (main, portmapper) = (pairs.next(), pairs.next());
+        let portmapper =
+            portmapper.filter(|it| is_portmap(it.0.local_addr()) && is_portmap(it.1.local_addr()));
+        let Some(main) = main.filter(|_| count == if portmapper.is_some() { 4 } else { 2 }) else {
             return Err(Failure::new(format!(
                 "socket activation needs one TCP and one UDP socket, and passed {count} in all; \
-                 give the socket unit one ListenStream= and one ListenDatagram= with the same port"
+                 give the socket unit one ListenStream= and one ListenDatagram= with the same port, \
+                 and at most one more of each with port 111"
             )));
         };
-        Ok(Some(Self { address: tcp.local_addr().map_err(pacenfs::Error::Start)?, tcp, udp }))
+        let address = main.0.local_addr().map_err(pacenfs::Error::Start)?;
+        Ok(Some(Self { address, main, portmapper }))
     }
 
-    /// Copies, so that the sockets outlast a server that goes back to standing by.
-    pub fn sockets(&self) -> io::Result<(TcpListener, UdpSocket)> {
-        Ok((self.tcp.try_clone()?, self.udp.try_clone()?))
+    /// Gives copies, so that the sockets outlast a server that goes back to standing by.
+    pub fn lend(&self, builder: Builder) -> io::Result<Builder> {
+        let builder = builder.sockets(self.main.0.try_clone()?, self.main.1.try_clone()?);
+        Ok(match &self.portmapper {
+            Some((tcp, udp)) => builder.portmap_sockets(tcp.try_clone()?, udp.try_clone()?),
+            None => builder,
+        })
     }
 }
 

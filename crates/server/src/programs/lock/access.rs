@@ -19,7 +19,7 @@ pub(super) struct Named<'a> {
     pub key: HandleBytes,
     manager: &'a Arc<Manager>,
     request: &'a Request<'a>,
-    id: FileId,
+    pub id: FileId,
 }
 
 impl<'a> Named<'a> {

@@ -53,7 +53,8 @@ impl Share {
 /// A host's word that it has restarted.
 pub(super) struct Restart<'a> {
     pub address: IpAddr,
-    pub host_name: &'a [u8],
+    /// Without one it is every host at the address.
+    pub host_name: Option<&'a [u8]>,
     /// Its new state number, if it has a status monitor.
     pub state: Option<u32>,
 }
@@ -63,7 +64,7 @@ impl Restart<'_> {
     /// come late or twice, and must then spare what the host has locked since.
     pub fn ends(&self, owner: &Owner, state: Option<u32>) -> bool {
         owner.address == self.address
-            && is_same_host(&owner.host_name, self.host_name)
+            && self.host_name.is_none_or(|name| is_same_host(&owner.host_name, name))
             && (state.is_none() || state != self.state)
     }
 }

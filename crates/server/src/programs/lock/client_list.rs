@@ -4,10 +4,12 @@ use std::fmt::Write as _;
 use std::io::{self, ErrorKind};
 use std::net::IpAddr;
 
+use super::locked_files::Inodes;
 use crate::export::StateFolder;
 
 pub(super) const FILE_NAME: &str = "lock-clients";
-const HEADING: &str = "pacenfs lock clients, format 1";
+/// Format 1 names no files, and is still written when any file may have locks.
+const HEADINGS: [&str; 2] = ["pacenfs lock clients, format 1", "pacenfs lock clients, format 2"];
 /// Shows that the file is whole.
 const LAST_LINE: &str = "end";
 
@@ -23,6 +25,8 @@ pub(crate) struct ClientList {
     /// The server's state number when it wrote the list.
     pub state: u32,
     pub contacts: Vec<Contact>,
+    /// The files that may have locks. `None` is every file.
+    pub files: Option<Inodes>,
 }
 
 impl ClientList {
@@ -43,24 +47,37 @@ impl ClientList {
     }
 
     pub fn to_text(&self) -> String {
-        let mut text = format!("{HEADING}\nstate {}\n", self.state);
+        let heading = HEADINGS[usize::from(self.files.is_some())];
+        let mut text = format!("{heading}\nstate {}\n", self.state);
         for Contact { client, server } in &self.contacts {
             let _ = writeln!(text, "{client} {server}");
+        }
+        for inode in self.files.iter().flatten() {
+            let _ = writeln!(text, "file {inode}");
         }
         text + LAST_LINE + "\n"
     }
 
     pub fn parse(contents: &[u8]) -> Option<Self> {
         let mut lines = str::from_utf8(contents).ok()?.lines();
-        if (lines.next()?, lines.next_back()?) != (HEADING, LAST_LINE) {
+        let heading = lines.next().filter(|heading| HEADINGS.contains(heading))?;
+        if lines.next_back()? != LAST_LINE {
             return None;
         }
         let state = lines.next()?.strip_prefix("state ")?.parse().ok()?;
-        let contact = |line: &str| {
-            let (client, server) = line.split_once(' ')?;
-            Some(Contact { client: client.parse().ok()?, server: server.parse().ok()? })
-        };
-        Some(Self { state, contacts: lines.map(contact).collect::<Option<_>>()? })
+        let (mut contacts, mut files) = (Vec::new(), (heading == HEADINGS[1]).then(Inodes::new));
+        for line in lines {
+            match line.split_once(' ')? {
+                ("file", inode) => files.as_mut()?.insert(inode.parse().ok()?).then_some(())?,
+                (client, server) => {
+                    contacts.push(Contact {
+                        client: client.parse().ok()?,
+                        server: server.parse().ok()?,
+                    });
+                }
+            }
+        }
+        Some(Self { state, contacts, files })
     }
 }
 
@@ -81,7 +98,7 @@ mod tests {
             .map(|(client, server)| (client.parse().unwrap(), server.parse().unwrap()))
             .map(|(client, server)| Contact { client, server });
         let list = ClientList::load(&StateFolder::new(dir.path().into())).unwrap();
-        assert_eq!(list, ClientList { state: 220_000_001, contacts: contacts.into() });
+        assert_eq!(list, ClientList { state: 220_000_001, contacts: contacts.into(), files: None });
 
         let other = dir.path().join("new/state");
         list.save(&StateFolder::new(other.clone())).unwrap();
@@ -89,11 +106,22 @@ mod tests {
     }
 
     #[test]
+    fn a_format_2_file_opens_and_is_written_the_same() {
+        let stored = "pacenfs lock clients, format 2\nstate 220000001\n192.0.2.7 192.0.2.1\n\
+                      file 12\nfile 18446744073709551615\nend\n";
+        let list = ClientList::parse(stored.as_bytes()).unwrap();
+        assert_eq!((list.contacts.len(), &list.files), (1, &Some([12, u64::MAX].into())));
+        assert_eq!(list.to_text(), stored);
+    }
+
+    #[test]
     fn a_file_that_is_cut_short_garbled_or_newer_is_refused() {
         for length in 0..FORMAT_1.len() - 1 {
             assert_eq!(ClientList::parse(&FORMAT_1.as_bytes()[..length]), None, "at {length}");
         }
-        for (right, wrong) in [("format 1", "format 2"), (".7 ", ".700 "), ("220", "2x0")] {
+        for (right, wrong) in
+            [("format 1", "format 3"), ("end", "file 7\nend"), (".7 ", ".700 "), ("220", "2x0")]
+        {
             assert_eq!(ClientList::parse(FORMAT_1.replace(right, wrong).as_bytes()), None);
         }
     }

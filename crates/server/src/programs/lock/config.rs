@@ -8,8 +8,8 @@ use smart_default::SmartDefault;
 #[derive(Clone, Debug, PartialEq, Eq, SmartDefault)]
 #[non_exhaustive]
 pub struct LockConfig {
-    /// How long clients have to reclaim their locks after a restart. No new lock is granted
-    /// meanwhile. Default: 45 s.
+    /// How long clients have to reclaim their locks after a restart. Meanwhile no new lock is
+    /// granted on a file that had one. Default: 45 s.
     #[default(Duration::from_secs(45))]
     pub grace: Duration,
     /// The most locked ranges, waiting requests and shares in all. Default: 65,536.
@@ -34,7 +34,7 @@ pub struct LockStats {
     pub waiting: usize,
     /// Client addresses that hold or wait for any.
     pub clients: usize,
-    /// Exports on which only reclaims are granted at present.
+    /// Exports whose clients may reclaim their locks at present.
     pub exports_in_grace: usize,
     /// Requests refused because a bound was reached, or their client could not be recorded.
     pub refused: u64,

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pacenfs_xdr::nlm::Status;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio_util::sync::DropGuard;
 
 use super::callbacks::Callbacks;
@@ -15,6 +16,7 @@ use super::config::LockConfig;
 use super::mirror::Mirror;
 use super::monitor::{Monitor, Ticket};
 use super::recent::Recent;
+use super::statd::Watched;
 use super::table::Table;
 use super::tasks::Tasks;
 use super::waiter::Callback;
@@ -33,6 +35,9 @@ pub(crate) struct Manager {
     pub(super) state_number: tokio::sync::Mutex<u32>,
     pub(super) callbacks: Arc<Callbacks>,
     pub(super) refused: AtomicU64,
+    /// Told when a client enters or leaves a list.
+    pub(super) contacts_changed: Arc<Notify>,
+    pub(super) watched: tokio::sync::Mutex<Watched>,
     pub(super) tasks: Tasks,
 }
 

@@ -3,6 +3,7 @@
 //! `nlm` and `nsm` decode calls, and `access` checks them. A `file_guard` then changes the `table`,
 //! which decides, and the `mirror`, which tells the store. `waking` offers freed locks to waiters
 //! through `callbacks`. For each export, `sites` has a `monitor` that keeps its `client_list`.
+//! Where the system has a status monitor of its own, `statd` has it pass on the word of restarts.
 
 mod access;
 mod callbacks;
@@ -12,6 +13,7 @@ pub(crate) mod client_list;
 mod config;
 mod file_guard;
 mod list_home;
+mod locked_files;
 mod manager;
 mod mirror;
 mod monitor;
@@ -20,14 +22,17 @@ mod nsm;
 pub(crate) mod ports;
 mod recent;
 mod sites;
+pub(crate) mod statd;
 mod table;
 mod tasks;
 mod waiter;
 pub(crate) mod waking;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -40,6 +45,8 @@ use self::ports::{LocalPorts, Ports};
 use self::table::{Limits, Table};
 use self::tasks::Tasks;
 use crate::export::Exports;
+
+const STATD_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Owns a lock manager. Dropping it frees every lock, and leaves the lists of clients as they are.
 pub(crate) struct Locks(Arc<Manager>);
@@ -58,6 +65,8 @@ impl Locks {
             state_number: sites::next_state(0).into(),
             callbacks: Callbacks::new(ports, tasks.clone()),
             refused: AtomicU64::new(0),
+            contacts_changed: Arc::default(),
+            watched: tokio::sync::Mutex::default(),
             tasks,
         }))
     }
@@ -85,6 +94,8 @@ impl Locks {
         }
         self.0.tasks.stop();
         self.0.tasks.ended().await;
+        // Or else the next boot's sm-notify would have them reclaim before a server runs.
+        let _ = tokio::time::timeout(STATD_TIMEOUT, self.0.have_watched(&BTreeMap::new())).await;
     }
 
     pub fn stats(&self) -> LockStats {

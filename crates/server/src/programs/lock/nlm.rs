@@ -113,7 +113,7 @@ impl Program for Nlm {
                 let FreeAllArgs { name, .. } = request.decode()?;
                 let address = request.client.address.ip();
                 manager
-                    .free_host(request, &Restart { address, host_name: name.0, state: None })
+                    .free_host(request, &Restart { address, host_name: Some(name.0), state: None })
                     .await;
                 Ok(Results::new(&()))
             }
@@ -179,7 +179,7 @@ impl<'a> Call<'a> {
         let claim = self.claim(&args.lock, args.exclusive)?;
         let file = Named::new(self.manager, self.request, args.lock.file.0).await?;
         file.permit(LockKind::Shared).await?;
-        if file.site.monitor.is_in_grace() {
+        if self.must_wait(&file) {
             return Err(Status::DeniedGracePeriod);
         }
         file.guard().await?.test(&claim).await
@@ -200,7 +200,7 @@ impl<'a> Call<'a> {
 
         let (route, is_monitored) = (self.route(), self.procedure != Procedure::NmLock);
         let ticket = match is_monitored {
-            true => match file.site.monitor.watch(route.contact).await {
+            true => match file.site.monitor.watch(route.contact, file.id.inode).await {
                 Ok(ticket) => Some(ticket),
                 Err(Unlisted::TryLater) => return Err(Status::DeniedGracePeriod),
                 Err(Unlisted::Refused) => return Err(self.manager.refuse()),
@@ -262,14 +262,23 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// In the grace period only reclaims are granted, and only then.
+    /// Reclaims are granted only in the grace period, and nothing that could be in their way.
     fn check_grace(&self, file: &Named<'_>, is_reclaim: bool) -> Result<(), Status> {
         let (monitor, client) = (&file.site.monitor, self.request.client.address);
         if is_reclaim && !monitor.may_reclaim(client.ip()) {
             tracing::warn!(%client, "a client lost a lock: it reclaimed it outside a grace period");
             return Err(Status::DeniedGracePeriod);
         }
-        if !is_reclaim && monitor.is_in_grace() { Err(Status::DeniedGracePeriod) } else { Ok(()) }
+        // The list names no file for its shares.
+        let is_share = self.procedure == Procedure::Share;
+        let must_wait = || if is_share { monitor.is_in_grace() } else { self.must_wait(file) };
+        if !is_reclaim && must_wait() { Err(Status::DeniedGracePeriod) } else { Ok(()) }
+    }
+
+    /// Whether a lock on `file` may yet be reclaimed, perhaps through another export that has it.
+    fn must_wait(&self, file: &Named<'_>) -> bool {
+        file.site.monitor.is_in_grace()
+            && self.manager.sites.lock().values().any(|site| site.monitor.awaits(file.id.inode))
     }
 
     /// Fails with the first copy's result. Under the file's guard, no copy is half done.

@@ -55,7 +55,9 @@ impl Program for Nsm {
             Procedure::Notify => {
                 let NotifyArgs { name, state } = request.decode()?;
                 let (address, state) = (request.client.address.ip(), Some(state));
-                manager.free_host(request, &Restart { address, host_name: name.0, state }).await;
+                manager
+                    .free_host(request, &Restart { address, host_name: Some(name.0), state })
+                    .await;
                 Results::new(&())
             }
         })
@@ -66,7 +68,7 @@ impl Manager {
     /// Each file's export rule applies, so where locking takes a low port, freeing does too.
     pub(super) async fn free_host(self: &Arc<Self>, request: &Request<'_>, restart: &Restart<'_>) {
         let files = self.table.lock().files_of(restart.address);
-        let host = restart.host_name.escape_ascii();
+        let host = restart.host_name.unwrap_or_default().escape_ascii();
         tracing::debug!(client = %restart.address, %host, "a client says that it has restarted");
         self.recent.lock().forget(restart.address);
         for file in files {

@@ -76,13 +76,15 @@ impl Manager {
         *state = lists.iter().map(|(.., list)| next_state(list.state)).fold(*state, u32::max);
         for (key, store, home, list) in lists {
             let tasks = self.tasks.child();
-            let (monitor, earlier) = Monitor::new(home, *state, &list.contacts, tasks.clone());
+            let (monitor, earlier) =
+                Monitor::new(home, *state, list, Arc::clone(&self.contacts_changed), tasks.clone());
             let site = Site { store, monitor, tasks };
             if !earlier.is_empty() {
                 site.tasks.spawn(Arc::clone(self).recover(Arc::clone(&site.monitor), earlier));
             }
             self.sites.lock().insert(key, Arc::new(site));
         }
+        self.contacts_changed.notify_one();
     }
 
     async fn recover(self: Arc<Self>, monitor: Arc<Monitor>, earlier: Vec<Ticket>) {

@@ -167,7 +167,10 @@ fn apply(step: Step, id: WaiterId, table: &mut Table<()>, model: &mut Model) {
         Step::Cancel(_) => {}
         Step::Restart(number) => {
             let Owner { address, host_name, .. } = &*owner(number);
-            table.free_host(&FILE, &Restart { address: *address, host_name, state: Some(3) });
+            table.free_host(
+                &FILE,
+                &Restart { address: *address, host_name: Some(host_name), state: Some(3) },
+            );
             model.held[number].fill(None);
             model.waiters.retain(|(wish, _)| wish.owner != number);
         }

@@ -43,6 +43,13 @@ pub(super) struct Conflict {
     cause: Cause,
 }
 
+impl Conflict {
+    /// Whether only the status monitor is another's, which then passes on what it hears.
+    pub fn is_harmless(&self) -> bool {
+        GROUPS[self.held].1 == [NSM] && matches!(self.cause, Cause::Taken(_))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Cause {
     Taken(u16),
@@ -56,6 +63,8 @@ pub(super) struct Registration {
     groups: Vec<Vec<Binding>>,
     /// These need only NFS. Where `rpc.rquotad` runs, it does the same job, and keeps its place.
     quotas: Vec<Binding>,
+    /// Where `rpc.statd` calls back. It is registered while that has the status monitor's place.
+    pub statd_callback: Option<Binding>,
 }
 
 impl Registration {
@@ -68,7 +77,7 @@ impl Registration {
         let wanted = if address.ip().to_canonical().is_loopback() { 1 } else { GROUPS.len() };
         let groups = GROUPS[..wanted].iter().map(|(_, numbers)| bindings(numbers));
         let groups = groups.take_while(|group| !group.is_empty()).collect();
-        Self { groups, quotas: bindings(&[rquota::PROGRAM]) }
+        Self { groups, quotas: bindings(&[rquota::PROGRAM]), statd_callback: None }
     }
 
     /// Whether the lock manager is registered after a claim that ended so.
@@ -82,6 +91,9 @@ impl Registration {
         for (held, group) in self.groups.iter().enumerate() {
             if let Some(cause) = claim_group(group, &listed, registry)? {
                 self.withdraw_from(held, registry)?;
+                if GROUPS[held].1 == [NSM] {
+                    claim_group(self.statd_callback.as_slice(), &listed, registry)?;
+                }
                 return Ok(Some(Conflict { held, what: GROUPS[held].0, cause }));
             }
             if held == 0 && claim_group(&self.quotas, &listed, registry)?.is_some() {
@@ -97,7 +109,8 @@ impl Registration {
 
     fn withdraw_from(&self, group: usize, registry: &mut impl Registry) -> Result<(), Error> {
         let quotas = self.quotas.iter().filter(|_| group == 0);
-        withdraw(self.groups[group..].iter().flatten().chain(quotas), registry)
+        let callback = self.statd_callback.iter().filter(|_| group <= 1);
+        withdraw(self.groups[group..].iter().flatten().chain(quotas).chain(callback), registry)
     }
 }
 

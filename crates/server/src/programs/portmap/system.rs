@@ -8,17 +8,20 @@ use std::thread;
 use std::time::Duration;
 
 use pacenfs_client::{Connection, Error};
+use pacenfs_xdr::nlm;
 use pacenfs_xdr::portmap::PORT;
 use pacenfs_xdr::rpcbind::{DumpArgs, SetArgs, UnsetArgs};
 use tokio::sync::oneshot;
 
 use super::binding::Binding;
 use super::registration::{Conflict, Registration, Registry};
+use crate::programs::lock::statd::CALLBACK_VERSION;
 use crate::rpc::{ProgramId, Protocol};
 
 /// rpcbind takes registrations only here, where it can see whose they are.
 const SOCKET: &str =
     if cfg!(target_os = "linux") { "/run/rpcbind.sock" } else { "/var/run/rpcbind.sock" };
+const PROGRAM_PATHS: [&str; 3] = ["/sbin/rpcbind", "/usr/sbin/rpcbind", "/usr/bin/rpcbind"];
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// rpcbind may restart and forget, and the kernel's lockd removes whoever has its number.
 const CHECK_EVERY: Duration = Duration::from_secs(10);
@@ -35,26 +38,48 @@ pub(crate) struct Registrar {
 }
 
 impl Registrar {
-    /// Fails with `NotFound` if no rpcbind runs. With any other trouble it keeps trying.
-    pub async fn start(served: &[ProgramId], address: SocketAddr) -> io::Result<Self> {
-        let registration = Registration::new(served, address);
+    pub fn is_rpcbind_installed() -> bool {
+        PROGRAM_PATHS.iter().any(|path| Path::new(path).exists())
+    }
+
+    /// Fails with `NotFound` if no rpcbind runs, unless it is to `wait` for one. With any other
+    /// trouble it keeps trying.
+    pub async fn start(
+        served: &[ProgramId],
+        address: SocketAddr,
+        statd_callback: Option<SocketAddr>,
+        wait: bool,
+    ) -> io::Result<Self> {
+        let mut registration = Registration::new(served, address);
+        registration.statd_callback = statd_callback.map(|address| Binding {
+            program: nlm::PROGRAM,
+            version: CALLBACK_VERSION,
+            protocol: Protocol::Udp,
+            address,
+        });
         let ((stop, stopped), (alive, ended)) = (mpsc::channel(), oneshot::channel());
         let (report, reported) = oneshot::channel();
         thread::Builder::new().name("pacenfs-rpcbind".into()).spawn(move || {
             let _alive: oneshot::Sender<()> = alive;
             let first = claim(&registration);
-            if matches!(&first, Err(Error::Io(error)) if is_absent(error)) {
+            let is_down = matches!(&first, Err(Error::Io(error)) if is_absent(error));
+            if is_down && !wait {
                 return;
             }
             let has_locks = first.as_ref().is_ok_and(|&conflict| registration.has_locks(conflict));
             let trouble = trouble_of(&first);
             let at_start = match first {
-                Ok(None) => Ok(()),
+                Ok(_) if trouble.is_none() => Ok(()),
+                Err(_) if is_down => Err(io::Error::other(
+                    "it is installed but does not run; start it, or use --portmap built-in",
+                )),
                 Ok(Some(conflict)) if conflict.held > 0 => {
                     tracing::warn!("not all is registered with rpcbind: {conflict}");
                     Ok(())
                 }
-                Ok(Some(conflict)) => Err(io::Error::new(ErrorKind::AddrInUse, conflict)),
+                Ok(conflict) => {
+                    conflict.map_or(Ok(()), |it| Err(io::Error::new(ErrorKind::AddrInUse, it)))
+                }
                 Err(error) => Err(io::Error::other(error)),
             };
             report.send((at_start, has_locks)).ok();
@@ -99,7 +124,7 @@ fn keep(registration: &Registration, mut trouble: Option<String>, stopped: &mpsc
 
 fn trouble_of(claimed: &Result<Option<Conflict>, Error>) -> Option<String> {
     match claimed {
-        Ok(conflict) => conflict.map(|conflict| conflict.to_string()),
+        Ok(conflict) => conflict.filter(|it| !it.is_harmless()).map(|it| it.to_string()),
         Err(error) => Some(error.to_string()),
     }
 }

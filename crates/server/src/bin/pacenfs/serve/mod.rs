@@ -177,8 +177,7 @@ async fn start(
 ) -> Result<Server, pacenfs::Error> {
     let mut builder = builder(&reloader.at_start, &reloader.opened, address);
     if let Some(activation) = activation {
-        let (tcp, udp) = activation.sockets().map_err(pacenfs::Error::Start)?;
-        builder = builder.sockets(tcp, udp);
+        builder = activation.lend(builder).map_err(pacenfs::Error::Start)?;
     }
     builder.start().await
 }
