@@ -2,9 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use pacenfs::store::{
+    self, Caller, DirPage, FileId, Listing, MemoryStore, Store, Wrapper, async_trait,
+};
+use pacenfs::{Clients, Export, Rule, Squash};
 use pacenfs_xdr::Encode;
 use pacenfs_xdr::nfs::*;
-use support::{Client, Fh, Listed, Op};
+use support::{Client, EXPORT, Fh, Listed, Op, TestServer, Transport, builder};
 
 use crate::site::{Backend, Site, everywhere, spied_on};
 
@@ -196,4 +200,48 @@ fn cookies_are_the_file_systems_own_offsets() {
         let cookie = listed.iter().find(|listed| listed.name == name).unwrap().cookie;
         assert!(name.starts_with(b".") || cookie == Cookie(entry.offset() as u64), "{entry:?}");
     }
+}
+
+/// Has cookies as long as ext4's, and long ids in its listings.
+struct Long(MemoryStore);
+
+#[async_trait]
+impl Wrapper for Long {
+    fn inner(&self) -> &dyn Store {
+        &self.0
+    }
+
+    async fn read_dir(
+        &self,
+        by: &Caller,
+        dir: FileId,
+        mut listing: Listing,
+    ) -> store::Result<DirPage> {
+        listing.after.0 >>= 40;
+        let mut page = self.0.read_dir(by, dir, listing).await?;
+        for entry in &mut page.entries {
+            (entry.cookie.0, entry.inode) = (entry.cookie.0 << 40, entry.inode << 32);
+        }
+        Ok(page)
+    }
+}
+
+#[test]
+fn with_short_ids_a_listing_has_32_bits_and_goes_on_from_any_entry() {
+    let rule = Rule::default().squash(Squash::None).short_ids(true);
+    let export = Export::new(EXPORT, Long(MemoryStore::new(1 << 20))).allow(Clients::local(), rule);
+    let server = TestServer::start(builder().export(export));
+    let (nfs, root) = server.mounted(Transport::Tcp);
+    let names = Vec::from_iter(fill(&nfs, root, 60));
+    let all = pages(&nfs, root, Client::readdir, |_| {});
+    assert_eq!(sorted_names(&all), names);
+    assert!(all.iter().all(|it| it.cookie.0 < 1 << 31 && it.fileid < 1 << 32));
+    for pair in all.windows(2) {
+        assert_eq!(nfs.readdir(root, pair[0].cookie, 700).unwrap().0[0].name, pair[1].name);
+    }
+    assert_eq!(nfs.readdir(root, Cookie(1 << 30), 700).err(), Some(Status::BadCookie));
+
+    // As `rm -r` does, so that the entry of each cookie is gone.
+    let remove = |page: &[Listed]| page.iter().for_each(|it| _ = nfs.remove(root, &it.name));
+    assert_eq!(sorted_names(&pages(&nfs, root, Client::readdirplus, remove)), names);
 }

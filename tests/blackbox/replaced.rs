@@ -111,6 +111,7 @@ fn no_client_changes_a_name_on_the_way_to_an_export() {
         client.rmdir(on, "inner"),
     ];
     assert_eq!(refused, [Err(Status::Access); 4]);
+    assert_eq!(client.mkdir(root, "on"), Err(Status::Exist));
 
     fs::remove_dir(site.path("a/on/inner")).unwrap();
     let refused = [

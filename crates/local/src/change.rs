@@ -128,7 +128,7 @@ impl Backend {
     }
 
     pub(super) fn link(&self, file: &Node, dir: &Node, name: &[u8]) -> Result<()> {
-        self.tree.check_unreserved(&dir.fd, name)?;
+        self.tree.check_unreserved_new(dir.as_dir(), name)?;
         let _locked = self.tree.recording.lock_names(&[(dir.as_dir(), name)]);
         let link = || dir.fd.link(name, &file.fd);
         self.tree.modes.changing(&[&dir.fd], link).map_err(|error| match error.into() {

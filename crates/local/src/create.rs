@@ -79,7 +79,7 @@ struct Made {
 impl Creation<'_> {
     pub(super) fn run(&self, blueprint: &Blueprint) -> Result<(Arc<Node>, Attributes)> {
         let tree = &self.backend.tree;
-        tree.check_unreserved(&self.dir.fd, self.name)?;
+        tree.check_unreserved_new(self.dir.as_dir(), self.name)?;
         let _locked = tree.recording.lock_names(&[(self.dir.as_dir(), self.name)]);
         let Made { mut reached, writing, was_adjusted } = match blueprint {
             Blueprint::Regular => self.make_regular(),

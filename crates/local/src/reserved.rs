@@ -97,6 +97,12 @@ impl Tree {
         if alike.iter().any(|step| step.is_in(dir)) { Err(Error::AccessDenied) } else { Ok(()) }
     }
 
+    /// The same for a new name. Programs that make a whole path expect to hear that it exists.
+    pub(super) fn check_unreserved_new(&self, dir: Dir<'_>, name: &[u8]) -> Result<()> {
+        self.check_unreserved(dir.fd, name)
+            .map_err(|error| self.open_entry(dir, name).map_or(error, |_| Error::Exists))
+    }
+
     /// Fails if `file`, which has `name` in `dir`, is the hidden directory.
     pub(super) fn check_unhidden(
         &self,

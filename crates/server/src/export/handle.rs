@@ -7,7 +7,6 @@ use pacenfs_store::FileId;
 use siphasher::sip::SipHasher24;
 use siphasher::sip128::{self, Hasher128};
 
-const FORMAT_VERSION: u8 = 1;
 /// The version, then seven bytes that name the export.
 const PREFIX: Range<usize> = 0..8;
 const VOLUME: Range<usize> = 8..12;
@@ -21,6 +20,33 @@ pub(crate) type HandleBytes = [u8; 32];
 /// The secret that signs one export's handles.
 pub(crate) type Key = [u8; 16];
 
+/// A handle's first byte, which says what file ids go with it. Linux takes a file whose id changes
+/// for stale, so a mount keeps the version that it began with, in every handle that it is given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum HandleVersion {
+    /// A file's id is its inode number.
+    InodeIds = 1,
+    /// Its volume is mixed in, so that no two files of an export have the same.
+    UniqueIds = 2,
+}
+
+impl HandleVersion {
+    pub fn of(handle: &[u8]) -> Self {
+        if handle.first() == Some(&(Self::UniqueIds as u8)) {
+            Self::UniqueIds
+        } else {
+            Self::InodeIds
+        }
+    }
+
+    pub fn file_id(self, volume: u32, inode: u64) -> u64 {
+        match self {
+            Self::InodeIds => inode,
+            Self::UniqueIds => inode ^ u64::from(volume) << 32,
+        }
+    }
+}
+
 /// Names an export in its handles. It comes from the key, so the order of exports does not matter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct ExportId(u64);
@@ -29,7 +55,9 @@ impl ExportId {
     /// The export that a handle claims, if it has this format at all.
     pub fn claimed_by(handle: &[u8]) -> Option<Self> {
         let handle: &HandleBytes = handle.try_into().ok()?;
-        (handle[0] == FORMAT_VERSION).then(|| Self(u64::from_be_bytes(field(handle, PREFIX))))
+        let mut prefix = field(handle, PREFIX);
+        let version = std::mem::replace(&mut prefix[0], HandleVersion::InodeIds as u8);
+        (version == HandleVersion::of(handle) as u8).then_some(Self(u64::from_be_bytes(prefix)))
     }
 
     /// What stands in the place of the export, if `handle` is shaped like those of Linux's server:
@@ -54,7 +82,7 @@ pub(crate) struct Signer {
 impl Signer {
     pub fn new(key: &Key) -> Self {
         let mac = SipHasher24::new_with_key(key);
-        let export = ExportId(u64::from(FORMAT_VERSION) << 56 | mac.hash(b"export id") >> 8);
+        let export = ExportId((HandleVersion::InodeIds as u64) << 56 | mac.hash(b"export id") >> 8);
         Self { mac, export }
     }
 
@@ -68,8 +96,13 @@ impl Signer {
     }
 
     pub fn sign(&self, id: FileId) -> HandleBytes {
+        self.sign_as(HandleVersion::InodeIds, id)
+    }
+
+    pub fn sign_as(&self, version: HandleVersion, id: FileId) -> HandleBytes {
         let mut handle = HandleBytes::default();
         handle[PREFIX].copy_from_slice(&self.export.0.to_be_bytes());
+        handle[0] = version as u8;
         handle[VOLUME].copy_from_slice(&id.volume.to_be_bytes());
         handle[INODE].copy_from_slice(&id.inode.to_be_bytes());
         handle[GENERATION].copy_from_slice(&id.generation.to_be_bytes());
@@ -137,6 +170,21 @@ mod tests {
         assert_eq!(
             hex::encode(handle),
             "013cd24bc9f853cc01020304111213141516171821222324284cfb500d28a06c"
+        );
+    }
+
+    #[test]
+    fn a_version_2_handle_keeps_its_bytes_and_its_file_id() {
+        let stored = "02031e499955429201020304111213141516171821222324aad4ee5a30d34609";
+        let signer = Signer::new(&KEY);
+        let handle = signer.sign_as(HandleVersion::UniqueIds, FILE);
+        assert_eq!(hex::encode(handle), stored);
+        assert_eq!(signer.verify(&handle), Some(FILE));
+        assert_eq!(ExportId::claimed_by(&handle), Some(signer.export()));
+        let file_id = |handle: &[u8]| HandleVersion::of(handle).file_id(FILE.volume, FILE.inode);
+        assert_eq!(
+            [file_id(&handle), file_id(&signer.sign(FILE))],
+            [0x1010_1010_1516_1718, FILE.inode]
         );
     }
 

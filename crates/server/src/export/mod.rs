@@ -46,7 +46,7 @@ pub(crate) use clients::{Account, Client, Undecided};
 pub(crate) use crossing::{Found, Visitor};
 pub use definition::Export;
 pub(crate) use grant::Grant;
-pub(crate) use handle::HandleBytes;
+pub(crate) use handle::{HandleBytes, HandleVersion};
 pub(crate) use hook::{Hook, UnmountHook};
 pub use hook::{MountRequest, Unmounted};
 pub(crate) use mounts::Mounted;

@@ -71,6 +71,7 @@ pub struct Rule {
     pub(crate) acls: bool,
     #[default(true)]
     pub(crate) readdir_plus: bool,
+    pub(crate) short_ids: bool,
     pub(super) ports: Ports,
     pub(super) look_up_groups: bool,
     pub(super) owned_by_caller: bool,
@@ -156,6 +157,12 @@ impl Rule {
     /// With `false`, refuses READDIRPLUS, like `nordirplus` in exports(5). Clients then use READDIR.
     pub fn readdir_plus(self, readdir_plus: bool) -> Self {
         Self { readdir_plus, ..self }
+    }
+
+    /// Gives file ids and directory cookies of 32 bits, for old programs that fail on longer ones.
+    /// Two files may then share an id. Clients must mount again after a change.
+    pub fn short_ids(self, short_ids: bool) -> Self {
+        Self { short_ids, ..self }
     }
 
     /// Hides whatever is mounted inside the directory, now or later. Clients find the files that a

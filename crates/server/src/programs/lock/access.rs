@@ -6,7 +6,7 @@ use pacenfs_xdr::nlm::Status;
 
 use super::file_guard::FileGuard;
 use super::manager::{Manager, Site, status_of};
-use crate::export::{Grant, HandleBytes, Refusal, Refused};
+use crate::export::{Grant, HandleBytes, HandleVersion, Refusal, Refused};
 use crate::rpc::Request;
 use crate::store::{FileId, LockKind, Permissions};
 
@@ -33,7 +33,14 @@ impl<'a> Named<'a> {
         let (Grant { export, .. }, id) =
             found.map_err(|refusal| refuse(request, refusal.into()))?;
         let site = manager.site(export).await?;
-        Ok(Self { site, handle: export.handle(id), key: export.lock_key(id), manager, request, id })
+        Ok(Self {
+            site,
+            handle: export.handle(HandleVersion::of(handle), id),
+            key: export.lock_key(id),
+            manager,
+            request,
+            id,
+        })
     }
 
     /// As in POSIX, an exclusive lock is for those who may write. The owner is always let in, as

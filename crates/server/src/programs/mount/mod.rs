@@ -120,7 +120,7 @@ async fn mount(request: &Request<'_>, args: MountArgs<'_>, exports: &Exports) ->
     let visitor = Visitor { table: chosen.as_ref().unwrap_or(&table), ..request.visitor() };
     match walk::find(visitor, &path, walk::Rights::OfMount).await {
         Ok((grant, dir)) => {
-            let handle = grant.export.handle(dir);
+            let handle = grant.export.handle(grant.export.handle_version(grant.rule), dir);
             tracing::debug!(%client, %path, "mounted");
             exports.note_mounted(grant.export, &path, request.client);
             if request.version < VERSION {

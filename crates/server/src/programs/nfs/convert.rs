@@ -8,7 +8,7 @@ use crate::store::{Attributes, FileKind, SetAttributes, SetTime, Stability, Time
 const PERMISSION_BITS: u32 = 0o7777;
 const NANOSECONDS_PER_SECOND: u32 = 1_000_000_000;
 
-pub(super) fn attr(file: &Attributes, fsid: u64) -> wire::Attr {
+pub(super) fn attr(file: &Attributes, fsid: u64, fileid: u64) -> wire::Attr {
     wire::Attr {
         kind: match file.kind {
             FileKind::Regular => FileType::Regular,
@@ -27,11 +27,16 @@ pub(super) fn attr(file: &Attributes, fsid: u64) -> wire::Attr {
         used: file.used,
         rdev: wire::Device { major: file.device.major, minor: file.device.minor },
         fsid,
-        fileid: file.id.inode,
+        fileid,
         atime: time(file.accessed),
         mtime: time(file.modified),
         ctime: time(file.changed),
     }
+}
+
+/// An id that fits in 32 bits stays as it is. None becomes 0, which old programs take for no file.
+pub(super) fn short_id(id: u64) -> u64 {
+    u64::from(((id ^ id >> 32) as u32).max(1))
 }
 
 pub(super) fn wcc_attr(file: &Attributes) -> wire::WccAttr {

@@ -99,7 +99,7 @@ async fn serve(
         Ok(made)
     };
     let (made, dir_wcc) = dir.finish(result.await).await?;
-    let handle = dir.grant.export.handle(made.id);
+    let handle = dir.handle(made.id);
     Ok(Results::ok(Created {
         object: Some(Handle::new(&handle)),
         attr: Some(dir.describe(&made)),

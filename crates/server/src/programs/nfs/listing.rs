@@ -11,8 +11,9 @@ use pacenfs_xdr::{Encode, List, ListBuilder};
 
 use super::error::{Error, Outcome};
 use super::object::Object;
+use super::short_cookies;
 use crate::rpc::{Request, Results};
-use crate::store::{Attributes, Cookie, Listing};
+use crate::store::{Attributes, Cookie, FileId, Listing};
 
 const NO_VERIFIER: Verifier = [0; 8];
 const AFTER_DOT: wire::Cookie = wire::Cookie(1);
@@ -96,6 +97,10 @@ impl<'a> Page<'a> {
         }
         // Handles and attributes are what a lookup gives, and so need its permission.
         let with_attributes = self.info_room.is_some() && may.execute;
+        let cookie = match self.dir.grant.rule.short_ids {
+            true => Box::pin(short_cookies::lengthen(self.dir, cookie)).await?,
+            false => cookie,
+        };
         let eof = self.room.is_some()
             && self.add_dots(cookie, with_attributes).await?
             && self.add_stored(cookie, with_attributes).await?;
@@ -110,7 +115,7 @@ impl<'a> Page<'a> {
         if after >= AFTER_DOT_DOT {
             return Ok(true);
         }
-        let Object { grant, attributes: own, visitor } = self.dir;
+        let Object { grant, attributes: own, visitor, .. } = self.dir;
         let own = *own;
         // Only a lookup leads out of an export.
         let parent = if own.id == grant.export.store.root() {
@@ -124,7 +129,7 @@ impl<'a> Page<'a> {
         let dots = [(&b"."[..], AFTER_DOT, Some(own)), (b"..", AFTER_DOT_DOT, parent)];
         Ok(dots.iter().filter(|(_, cookie, _)| *cookie > after).all(|&(name, cookie, ref dir)| {
             self.add(
-                Entry { fileid: dir.unwrap_or(own).id.inode, name, cookie },
+                Entry { fileid: self.dir.file_id(grant, dir.unwrap_or(own).id), name, cookie },
                 dir.as_ref().filter(|_| with_attributes),
             )
         }))
@@ -143,15 +148,22 @@ impl<'a> Page<'a> {
         let listing = Listing::new(store_cookie(after), fitting.max(1), with_attributes);
         let mut page = self.dir.store().read_dir(self.dir.caller(), self.dir.id(), listing).await?;
         self.dir.visitor.screen(&self.dir.grant, &self.dir.attributes, &mut page.entries).await?;
-        let all_fit = page.entries.iter().all(|stored| {
+        let (dir, is_short) = (self.dir, self.dir.grant.rule.short_ids);
+        let added = page.entries.iter().take_while(|stored| {
+            let (file, cookie) = (stored.attributes.as_ref(), wire_cookie(stored.cookie));
+            let id = FileId { inode: stored.inode, ..file.map_or(dir.id(), |file| file.id) };
             let entry = Entry {
-                fileid: stored.inode,
+                fileid: dir.file_id(&dir.grant, id),
                 name: stored.name.as_bytes(),
-                cookie: wire_cookie(stored.cookie),
+                cookie: if is_short { short_cookies::shorten(cookie) } else { cookie },
             };
-            self.add(entry, stored.attributes.as_ref().filter(|_| with_attributes))
+            self.add(entry, file.filter(|_| with_attributes))
         });
-        Ok(all_fit && page.is_last)
+        let added = added.count();
+        if let Some(last) = page.entries[..added].last().filter(|_| is_short) {
+            short_cookies::remember(dir, wire_cookie(last.cookie));
+        }
+        Ok(added == page.entries.len() && page.is_last)
     }
 
     /// False if the entry does not fit.
@@ -163,7 +175,7 @@ impl<'a> Page<'a> {
             return false;
         };
         self.info_room = Some(info_room);
-        let handle = file.map(|file| self.dir.grant.export.handle(file.id));
+        let handle = file.map(|file| self.dir.handle(file.id));
         let attr = file.map(|file| self.dir.describe(file));
         self.push(&EntryPlus {
             entry,
@@ -182,7 +194,7 @@ impl<'a> Page<'a> {
     }
 }
 
-fn wire_cookie(Cookie(position): Cookie) -> wire::Cookie {
+pub(super) fn wire_cookie(Cookie(position): Cookie) -> wire::Cookie {
     wire::Cookie(if position <= AFTER_DOT_DOT.0 { DISPLACED + position } else { position })
 }
 

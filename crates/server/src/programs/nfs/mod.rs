@@ -14,6 +14,7 @@ mod namespace;
 mod object;
 mod once;
 mod permission;
+mod short_cookies;
 
 use pacenfs_xdr::nfs::{
     CommitArgs, DirOp, Handle, PROGRAM, Procedure, ReadArgs, ReadDirArgs, ReadDirPlusArgs, Stable,

@@ -8,7 +8,7 @@ use pacenfs_xdr::nfs::{
 use super::create;
 use super::error::{Error, Failure, Outcome};
 use super::intent::Intent;
-use super::object::{Changing, Object, describe};
+use super::object::{Changing, Object};
 use crate::export::Found;
 use crate::rpc::{Request, Results};
 use crate::store::{self, Attributes, Change, FileKind};
@@ -25,10 +25,10 @@ pub(super) async fn lookup(request: &Request<'_>, args: LookupArgs<'_>) -> Outco
     };
     let Found { file, entered } = result.await.map_err(|error| dir.fail(error))?;
     let grant = entered.as_deref().unwrap_or(&dir.grant);
-    let handle = grant.export.handle(file.id);
+    let handle = grant.export.handle(dir.version, file.id);
     Ok(Results::ok(LookupOk {
         object: Handle::new(&handle),
-        attr: Some(describe(grant, &file)),
+        attr: Some(dir.describe_in(grant, &file)),
         dir_attr: dir.attr(),
     }))
 }

@@ -11,7 +11,7 @@ use super::error::{Error, Failure};
 use super::intent::{At, Intent};
 use super::judge;
 use crate::export::journal;
-use crate::export::{Grant, Refusal, Refused, Visitor, Watch};
+use crate::export::{Grant, HandleBytes, HandleVersion, Refusal, Refused, Visitor, Watch};
 use crate::rpc::{Remembered, Request};
 use crate::store::{self, Attributes, Caller, Change, Changed, FileId, Name, Store};
 
@@ -20,13 +20,20 @@ pub(super) struct Object<'a> {
     pub grant: Grant<'a>,
     pub attributes: Attributes,
     pub visitor: Visitor<'a>,
+    /// That of the handle that named it.
+    pub version: HandleVersion,
 }
 
 impl<'a> Object<'a> {
     pub async fn open(request: &Request<'a>, handle: Handle<'_>) -> Result<Self, Error> {
         let (grant, id) = grant(request, handle).await?;
         let attributes = attributes_of(&grant, id).await?;
-        Ok(Self { grant, attributes, visitor: request.visitor() })
+        Ok(Self {
+            grant,
+            attributes,
+            visitor: request.visitor(),
+            version: HandleVersion::of(handle.0),
+        })
     }
 
     pub fn id(&self) -> FileId {
@@ -43,7 +50,23 @@ impl<'a> Object<'a> {
 
     /// The wire form of this or another file of the same export.
     pub fn describe(&self, file: &Attributes) -> Attr {
-        describe(&self.grant, file)
+        self.describe_in(&self.grant, file)
+    }
+
+    /// The same for a file of any export.
+    pub fn describe_in(&self, grant: &Grant<'_>, file: &Attributes) -> Attr {
+        let ((uid, gid), fsid) = (grant.shown_owner(file), grant.export.fsid(file.id));
+        Attr { uid, gid, ..convert::attr(file, fsid, self.file_id(grant, file.id)) }
+    }
+
+    pub fn file_id(&self, grant: &Grant<'_>, id: FileId) -> u64 {
+        let long = self.version.file_id(id.volume, id.inode);
+        if grant.rule.short_ids { convert::short_id(long) } else { long }
+    }
+
+    /// The handle of this or another file of the same export.
+    pub fn handle(&self, id: FileId) -> HandleBytes {
+        self.grant.export.handle(self.version, id)
     }
 
     pub fn attr(&self) -> Option<Attr> {
@@ -77,11 +100,6 @@ impl<'a> Object<'a> {
     pub fn is_in_export_of(&self, other: &Object<'_>) -> bool {
         std::ptr::eq(self.grant.export, other.grant.export)
     }
-}
-
-pub(super) fn describe(grant: &Grant<'_>, file: &Attributes) -> Attr {
-    let (uid, gid) = grant.shown_owner(file);
-    Attr { uid, gid, ..convert::attr(file, grant.export.fsid(file.id)) }
 }
 
 async fn grant<'a>(
@@ -123,7 +141,12 @@ impl<'a> Changing<'a> {
         judge::settle_doubts(grant.export).await;
         let watch = grant.export.watch(id);
         let attributes = attributes_of(&grant, id).await?;
-        let object = Object { grant, attributes, visitor: request.visitor() };
+        let object = Object {
+            grant,
+            attributes,
+            visitor: request.visitor(),
+            version: HandleVersion::of(handle.0),
+        };
         Ok(Self { object, watch, changed: OnceLock::new(), remembered: request.remembered })
     }
 

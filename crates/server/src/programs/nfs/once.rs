@@ -19,7 +19,7 @@ use super::error::{Error, failure};
 use super::object::Object;
 use super::{attributes, create, judge, namespace};
 use crate::export::journal::{CallKey, Lasting, Past};
-use crate::export::{Grant, Refusal, Rule, Served};
+use crate::export::{Grant, HandleVersion, Refusal, Rule, Served};
 use crate::rpc::{Fault, Protocol, Remembered, Request, Results};
 use crate::store::{CallId, FileId, FileKind};
 
@@ -144,7 +144,7 @@ fn call_key(request: &Request<'_>, export: &Served, procedure: Procedure) -> Cal
     let words = [u32::from(request.protocol == Protocol::Tcp), request.xid.0, procedure as u32];
     let words = words.map(u32::to_be_bytes);
     // A directory that was made anew, as a tmpfs is at each boot, has none of the old one's changes.
-    let root = export.handle(export.store.root());
+    let root = export.handle(HandleVersion::InodeIds, export.store.root());
     let parts =
         [&root[..], &address.octets(), words.as_flattened(), request.identity, request.arguments];
     CallKey { hash: export.digest(&parts), port: request.client.address.port() }
@@ -209,7 +209,7 @@ impl Resend<'_> {
             }
             _ => made,
         };
-        let handle = made.map(|id| export.handle(id));
+        let handle = made.map(|id| export.handle(HandleVersion::of(self.subjects[0].dir.0), id));
         let made = match &handle {
             Some(handle) => self.open(Handle::new(handle)).await?,
             None => None,

@@ -115,6 +115,7 @@ fn describe_options(options: &Options) -> Vec<String> {
         options.owned_by_caller.then(|| "files appear to be the caller's".into()),
         (!options.acls).then(|| "ACLs cannot be read or set".into()),
         (!options.readdir_plus).then(|| "no READDIRPLUS".into()),
+        options.short_ids.then(|| "file ids and cookies of 32 bits".into()),
         options.hide_mounts.then(|| "mounts inside it are hidden".into()),
         options.nohide.then(|| "shown in the export above it".into()),
         (options.weight.get() > 1).then(|| format!("weight {}", options.weight)),

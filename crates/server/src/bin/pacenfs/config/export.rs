@@ -154,6 +154,7 @@ pub(crate) struct Options {
     pub acls: bool,
     #[default(true)]
     pub readdir_plus: bool,
+    pub short_ids: bool,
     pub hide_mounts: bool,
     pub nohide: bool,
     pub cross_mounts_like_linux: bool,
@@ -180,6 +181,7 @@ impl Options {
             .owned_by_caller(self.owned_by_caller)
             .acls(self.acls)
             .readdir_plus(self.readdir_plus)
+            .short_ids(self.short_ids)
             .hide_mounts(self.hide_mounts)
             .nohide(self.nohide)
             .cross_mounts_like_linux(self.cross_mounts_like_linux)

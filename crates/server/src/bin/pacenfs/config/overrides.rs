@@ -36,6 +36,10 @@ pub(crate) struct Overrides {
     #[arg(long, hide_short_help = true)]
     no_acl: bool,
 
+    /// Give file ids and directory cookies of 32 bits, for old programs
+    #[arg(long, hide_short_help = true)]
+    short_ids: bool,
+
     /// Take a caller's groups from this machine's user database, not from the call
     #[arg(long, hide_short_help = true)]
     look_up_groups: bool,
@@ -72,6 +76,7 @@ impl Overrides {
             options.read_only |= self.read_only;
             options.sync &= !self.is_async;
             options.acls &= !self.no_acl;
+            options.short_ids |= self.short_ids;
             options.look_up_groups |= self.look_up_groups;
             options.owned_by_caller |= self.owned_by_caller;
             options.hide_mounts |= self.hide_mounts;

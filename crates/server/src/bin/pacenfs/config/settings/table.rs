@@ -63,7 +63,7 @@ pub(crate) static SETTINGS: LazyLock<Vec<Setting>> = LazyLock::new(|| {
             "listen" => listen: address().optional(),
             /// What answers on port 111, which file locks and mounts without a port need: the
             /// server itself (built-in, which needs root), the system's rpcbind, or nothing.
-            /// With auto it is rpcbind, if that runs and the server's port is 2049
+            /// On port 2049, auto is rpcbind, or built-in for root where none is installed
             "portmap" => portmap: choice("MODE", &[
                 ("auto", Portmap::Auto),
                 ("built-in builtin", Portmap::BuiltIn),

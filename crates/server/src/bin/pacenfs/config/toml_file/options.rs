@@ -22,6 +22,7 @@ pub(super) const KEYS: &[(&str, Setter)] = &[
     ("look_up_groups", |to, value| set(&mut to.look_up_groups, value.boolean())),
     ("owned_by_caller", |to, value| set(&mut to.owned_by_caller, value.boolean())),
     ("acls", |to, value| set(&mut to.acls, value.boolean())),
+    ("short_ids", |to, value| set(&mut to.short_ids, value.boolean())),
     ("hide_mounts", |to, value| set(&mut to.hide_mounts, value.boolean())),
     ("weight", |to, value| set(&mut to.weight, count(&value.text()?))),
     ("max_bytes_per_second", |to, value| set(&mut to.max_bytes_per_second, limit(value, rate))),
