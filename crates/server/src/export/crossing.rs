@@ -92,7 +92,7 @@ impl<'a> Visitor<'a> {
         for entry in entries {
             if is_described(entry)
                 && (may_be_covered(&entry.name)
-                    || self.closed_as(grant, &entry.name).next().is_some())
+                    || self.blocked_as(grant, &entry.name).next().is_some())
                 && !matches!(self.way_at(grant, dir.id, &entry.name).await, Ok(Way::Through))
             {
                 entry.attributes = None;
@@ -128,8 +128,9 @@ impl<'a> Visitor<'a> {
     /// Whether renaming `dir` would take a mount away from the path by which its export knows it.
     pub async fn holds_inner_export(self, grant: &Grant<'a>, dir: FileId) -> Result<bool> {
         let inner = self.table.inside(grant.export).iter();
-        let inner = inner
-            .filter_map(|it| it.place.as_ref().filter(|at| at.mount.is_some() || it.is_closed));
+        let inner = inner.filter_map(|it| {
+            it.place.as_ref().filter(|at| at.mount.is_some() || it.blocks_outer_exports)
+        });
         let mounted: Vec<_> = inner.collect();
         let Some(local) = grant.export.local().filter(|_| !mounted.is_empty()) else {
             return Ok(false);
@@ -313,9 +314,9 @@ impl<'a> Visitor<'a> {
     async fn way_at(self, grant: &Grant<'a>, dir: FileId, name: &Name) -> Result<Way<'a>> {
         match self.guarded(grant).filter(|_| grant.export.stand_ins.place_of(dir).is_none()) {
             Some(local) => {
-                for closed in self.closed_as(grant, name) {
+                for blocked in self.blocked_as(grant, name) {
                     let here = Box::pin(local.location(dir)).await?.path;
-                    if closed.parent().is_some_and(|parent| spelling::is_alike(parent, &here)) {
+                    if blocked.parent().is_some_and(|parent| spelling::is_alike(parent, &here)) {
                         return Err(Refusal::Withheld.into());
                     }
                 }
@@ -325,10 +326,11 @@ impl<'a> Visitor<'a> {
         }
     }
 
-    /// The directories of the closed exports inside this one whose last name may be `name`.
-    fn closed_as(self, grant: &Grant<'a>, name: &Name) -> impl Iterator<Item = &'a Path> {
-        let closed = self.table.inside(grant.export).iter().filter(|inner| inner.is_closed);
-        let dirs = closed.filter_map(|inner| Some(inner.place.as_ref()?.dir.as_path()));
+    /// The directories that inner exports block in this one, if their last name may be `name`.
+    fn blocked_as(self, grant: &Grant<'a>, name: &Name) -> impl Iterator<Item = &'a Path> {
+        let blocking =
+            self.table.inside(grant.export).iter().filter(|inner| inner.blocks_outer_exports);
+        let dirs = blocking.filter_map(|inner| Some(inner.place.as_ref()?.dir.as_path()));
         dirs.filter(|dir| {
             dir.file_name()
                 .is_some_and(|last| spelling::is_alike(last, OsStr::from_bytes(name.as_bytes())))
@@ -368,7 +370,7 @@ impl<'a> Visitor<'a> {
         for inner in self.table.inside(grant.export) {
             let Some(place) = &inner.place else { continue };
             if place.is_top_of(mount) {
-                if inner.is_closed {
+                if inner.blocks_outer_exports {
                     return Err(Refusal::Withheld.into());
                 }
                 is_exported = true;
@@ -383,8 +385,8 @@ impl<'a> Visitor<'a> {
                 return Ok(way_into(inner, rule, names));
             }
         }
-        let is_closed = outer.are_hidden || is_exported && !outer.follows_linux;
-        Ok(if is_closed { Way::Hidden } else { Way::Through })
+        let is_hidden = outer.are_hidden || is_exported && !outer.follows_linux;
+        Ok(if is_hidden { Way::Hidden } else { Way::Through })
     }
 
     async fn rule_of(self, export: &'a Served) -> Result<Option<&'a Rule>> {

@@ -26,7 +26,7 @@ pub struct Export {
     pub(super) acts_as: Option<Caller>,
     pub(super) is_hook_only: bool,
     pub(super) is_withheld: bool,
-    pub(super) is_closed: bool,
+    pub(super) blocks_outer_exports: bool,
     pub(super) configured: Option<PathBuf>,
     pub(super) origin: Option<Origin>,
 }
@@ -51,7 +51,7 @@ impl Export {
             acts_as: None,
             is_hook_only: false,
             is_withheld: false,
-            is_closed: false,
+            blocks_outer_exports: false,
             configured: None,
             origin: None,
         }
@@ -134,8 +134,8 @@ impl Export {
 
     /// Withholds it, and keeps every client of the exports above it out of its directory too.
     #[doc(hidden)]
-    pub fn closed(self) -> Self {
-        Self { is_closed: true, ..self.withheld() }
+    pub fn blocking_outer_exports(self) -> Self {
+        Self { blocks_outer_exports: true, ..self.withheld() }
     }
 
     /// Lets clients mount it only while `origin` is in its place. Once the path leads to another

@@ -45,7 +45,7 @@ pub(crate) struct Served {
     pub(super) is_hook_only: bool,
     pub is_withheld: bool,
     /// The exports above it do not lead into its directory.
-    pub(super) is_closed: bool,
+    pub(super) blocks_outer_exports: bool,
     pub(super) place: Option<Place>,
     pub(super) origin: Option<Origin>,
 }
@@ -101,7 +101,7 @@ impl Served {
             rules,
             is_hook_only,
             is_withheld: export.is_withheld,
-            is_closed: export.is_closed,
+            blocks_outer_exports: export.blocks_outer_exports,
             origin,
         })
     }

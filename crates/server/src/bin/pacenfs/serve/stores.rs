@@ -352,7 +352,7 @@ impl Opened {
             export = export.act_as(Caller::new(geteuid().as_raw(), getegid().as_raw()));
         }
         if self.is_faulty() {
-            export = export.closed();
+            export = export.blocking_outer_exports();
         } else if self.is_withheld() {
             export = export.withheld();
         }
