@@ -15,7 +15,7 @@ fn a_rule_has_its_exports_options_except_those_it_sets() {
     let config = valid(
         "[[export]]\npath = '/x'\nread_only = true\nsync = false\nsquash = 'All'\n\
          anonymous_uid = 7\nanonymous_gid = 8\nprivileged_port = true\nlook_up_groups = true\n\
-         owned_by_caller = true\nhide_mounts = true\nacls = false\n\
+         owned_by_caller = true\nhide_mounts = true\nacls = false\nshort_ids = true\n\
          weight = 0x10\nmax_bytes_per_second = '64 MB/s'\n\
          max_calls_per_second = 1_000\n\
          [[export.allow]]\nclients = 'nas'\nread_only = false\nmax_calls_per_second = 'unlimited'\n\
@@ -34,6 +34,7 @@ fn a_rule_has_its_exports_options_except_those_it_sets() {
         hide_mounts: true,
         acls: false,
         readdir_plus: true,
+        short_ids: true,
         nohide: false,
         cross_mounts_like_linux: false,
         weight: NonZeroU32::new(16).unwrap(),
