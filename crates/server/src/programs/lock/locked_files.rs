@@ -74,7 +74,8 @@ impl LockedFiles {
         self.entries.retain(|_, it| std::mem::take(&mut it.was_used) && !at_once || it.tickets > 0);
         let is_calm = std::mem::take(&mut self.newcomers) <= MAX_NEWCOMERS || at_once;
         self.every_since.take_if(|_| is_calm && self.entries.len() < MAX_FILES);
-        *version += u64::from(before != (self.entries.len(), self.every_since));
+        let has_changed = before != (self.entries.len(), self.every_since);
+        *version += u64::from(has_changed && self.every_since.is_none());
     }
 
     /// Whether [`tidy`](Self::tidy) has nothing to do.
