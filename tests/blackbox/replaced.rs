@@ -178,3 +178,23 @@ fn a_link_that_a_client_may_have_made_is_followed_at_no_reload_or_restart() {
     lchown(site.path("a/inner"), Some(0), None).unwrap();
     wait_until("root's link is followed", || is_served(&server));
 }
+
+#[test]
+fn an_idle_server_holds_nothing_on_a_disk_that_can_be_unmounted() {
+    if IS_PORTABLE {
+        return;
+    }
+    let dir = tempfile::tempdir_in("/dev/shm").unwrap();
+    let server =
+        Process::serve(Account::current(), [dir.path().as_os_str(), "--no-root-squash".as_ref()]);
+    let client = server.client(Tcp);
+    let root = client.mount(dir.path().to_str().unwrap()).unwrap();
+    let file = client.put(root, "file", "data");
+    client.commit(file, 0, 0).unwrap();
+    wait_until("it has closed all", || {
+        let open = fs::read_dir(format!("/proc/{}/fd", server.pid())).unwrap().flatten();
+        !open.filter_map(|fd| fd.path().read_link().ok()).any(|it| it.starts_with(&dir))
+    });
+    assert_eq!(client.contents(file).unwrap(), b"data");
+    assert_eq!(client.names(root).unwrap(), ["file"]);
+}
