@@ -73,7 +73,7 @@ impl Role {
             address if role.is_tcp() => server.tcp_sender(address, MAX_TRANSFER),
             address => server.udp_sender(address, MAX_TRANSFER),
         };
-        SENDERS.get_or_init(|| Self::ALL.map(make))[self as usize]
+        SENDERS.get_or_init(|| Self::ALL.map(make))[self as usize].clone()
     }
 }
 

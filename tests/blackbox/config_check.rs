@@ -66,12 +66,12 @@ It listens on 127.0.0.1:2049, TCP and UDP.
 
 #[test]
 fn check_and_serve_report_every_mistake_and_exit_with_1() {
-    let site = Site::new(Account::current(), "$D/a *(rw,sec=krb5p)\r\n\r\n$D/b *(asnyc)\r\n");
+    let site = Site::new(Account::current(), "$D/a *(rw,sec=none)\r\n\r\n$D/b *(asnyc)\r\n");
     for command in [&["check"], SERVE] {
         let (code, stdout, stderr) = run(command, site.file());
         assert_eq!((code, stdout.as_str()), (Some(1), ""));
         let file = site.path("file");
-        assert!(stderr.contains(&format!("{file}:1: `sec=krb5p` is refused")), "{stderr}");
+        assert!(stderr.contains(&format!("{file}:1: `sec=none` is refused")), "{stderr}");
         let misspelt = format!("{file}:3: unknown option `asnyc`; did you mean `async`?");
         assert!(stderr.contains(&misspelt), "{stderr}");
     }

@@ -67,3 +67,6 @@ mod stopping;
 mod store_timeout;
 mod stuck;
 mod threads;
+mod tls;
+mod tls_command;
+mod tls_support;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use pacenfs_xdr::rpc::Arguments;
 
-use crate::{Call, DEADLINE, Reply, Transport, User, Wire};
+use crate::{Call, ClientTls, DEADLINE, Reply, Transport, User, Wire};
 
 /// One socket and one credential, which is root's until [`acting_as`](Self::acting_as).
 pub struct Client {
@@ -39,6 +39,11 @@ impl Client {
             }
         };
         Self { wire, server, transport, user: User::root() }
+    }
+
+    /// Asks for TLS, and shakes hands. The server judges a certificate only after this has returned.
+    pub fn start_tls(mut self, tls: &ClientTls) -> std::io::Result<Self> {
+        self.wire.start_tls(tls).map(|()| self)
     }
 
     /// Resets the connection and makes another from the same port, as Linux does.

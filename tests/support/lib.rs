@@ -9,6 +9,7 @@ mod message;
 mod procedures;
 mod server;
 mod spy;
+mod tls;
 mod wire;
 
 use std::time::{Duration, Instant};
@@ -20,6 +21,7 @@ pub use message::{Call, Fh, Reply, User};
 pub use procedures::{Listed, mode, size};
 pub use server::{EXPORT, TestServer, builder, export};
 pub use spy::{Event, Gate, Op, Spy};
+pub use tls::ClientTls;
 pub use wire::{Transport, Wire, fragment};
 
 /// Longer than anything takes on a loaded machine. Only a failing test waits this long.

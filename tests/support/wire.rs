@@ -2,12 +2,14 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use pacenfs_xdr::rpc::LAST_FRAGMENT;
+use rustls::ClientConnection;
 use socket2::{Domain, Socket, Type};
 
-use crate::DEADLINE;
+use crate::{ClientTls, DEADLINE};
 
 /// What carries the calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +35,12 @@ pub fn fragment(bytes: &[u8], is_last: bool) -> Vec<u8> {
 pub struct Wire {
     socket: Socket,
     transport: Transport,
+    tls: Option<Mutex<ClientConnection>>,
 }
+
+trait Duplex: Read + Write {}
+
+impl<T: Read + Write> Duplex for T {}
 
 impl Wire {
     /// Connects to `server`, from `source` if there is one.
@@ -56,7 +63,19 @@ impl Wire {
         socket.bind(&source.unwrap_or((any, 0).into()).into())?;
         socket.set_write_timeout(Some(DEADLINE))?;
         socket.connect_timeout(&server.into(), DEADLINE)?;
-        Ok(Self { socket, transport })
+        Ok(Self { socket, transport, tls: None })
+    }
+
+    pub(crate) fn start_tls(&mut self, tls: &ClientTls) -> io::Result<()> {
+        self.socket.set_read_timeout(Some(DEADLINE))?;
+        self.tls = Some(Mutex::new(tls.start(&mut &self.socket)?));
+        Ok(())
+    }
+
+    fn with_stream<T>(&self, work: impl FnOnce(&mut dyn Duplex) -> T) -> T {
+        let mut socket = &self.socket;
+        let Some(tls) = &self.tls else { return work(&mut socket) };
+        work(&mut rustls::Stream::new(&mut *tls.lock().expect("no user has panicked"), &mut socket))
     }
 
     /// The socket, to set options on or shut down.
@@ -80,7 +99,7 @@ impl Wire {
     /// Sends `bytes` with no record mark.
     pub fn send_raw(&self, bytes: &[u8]) -> io::Result<()> {
         match self.transport {
-            Transport::Tcp => (&self.socket).write_all(bytes),
+            Transport::Tcp => self.with_stream(|it| it.write_all(bytes).and_then(|()| it.flush())),
             Transport::Udp => self.socket.send(bytes).map(drop),
         }
     }
@@ -126,10 +145,10 @@ impl Wire {
         let mut record = Vec::new();
         loop {
             let mut mark = [0; 4];
-            (&self.socket).read_exact(&mut mark)?;
+            self.with_stream(|it| it.read_exact(&mut mark))?;
             let (mark, start) = (u32::from_be_bytes(mark), record.len());
             record.append(&mut vec![0; (mark & !LAST_FRAGMENT) as usize]);
-            (&self.socket).read_exact(&mut record[start..])?;
+            self.with_stream(|it| it.read_exact(&mut record[start..]))?;
             if mark & LAST_FRAGMENT != 0 {
                 return Ok(record);
             }

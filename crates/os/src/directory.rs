@@ -170,6 +170,15 @@ fn unless_unknown<T: Default>(error: LookupError) -> io::Result<T> {
     }
 }
 
+/// The uid and the primary group of the user `name`, if there is one.
+pub fn ids_of(name: &str) -> io::Result<Option<(u32, u32)>> {
+    with_descriptors(|| match User::from_name(name) {
+        Ok(user) => Ok(user.map(|user| (user.uid.as_raw(), user.gid.as_raw()))),
+        Err(Errno::ENOENT | Errno::ESRCH) if !ENOENT_IS_AN_OUTAGE => Ok(None),
+        Err(error) => Err(outage(error)),
+    })
+}
+
 /// A user whom this machine does not know is in no group.
 pub fn groups_of(uid: u32) -> io::Result<Vec<u32>> {
     with_descriptors(|| {

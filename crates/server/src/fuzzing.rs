@@ -15,17 +15,18 @@ use crate::programs::lock::channel::Delivery;
 use crate::programs::lock::client_list::ClientList;
 use crate::programs::lock::{Locks, ports, waking};
 use crate::programs::portmap::binding;
-use crate::rpc::{Admission, Dispatcher, Peer, Protocol, Reply};
+pub use crate::rpc::Toy;
+use crate::rpc::{Admission, Dispatcher, Peer, Protocol, Reply, Security};
 use crate::server::DEFAULT_ADDRESS;
 use crate::store::FileId;
 use crate::writeback::WriteBack;
 use crate::{Error, Export, Exports, LockConfig, WriteBackConfig};
 
 /// A server that is handed its calls. It neither listens nor sends.
-pub struct Direct(Dispatcher, #[expect(dead_code, reason = "dropping it frees the locks")] Locks);
+pub struct Direct(Dispatcher, Locks);
 
 /// Where calls seem to come from. It is good for any [`Direct`].
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Sender(Peer);
 
 impl Direct {
@@ -44,6 +45,12 @@ impl Direct {
         let (programs, locks) = programs::all(&exports, no_callbacks, DEFAULT_ADDRESS, true, None);
         let dispatcher = Dispatcher::new(exports, programs, drc_entries);
         Ok(Self(dispatcher.map_err(Error::Start)?, locks))
+    }
+
+    /// Accepts the tickets of [`Toy`], and asks for them wherever a rule does not say.
+    #[must_use]
+    pub fn with_kerberos(self) -> Self {
+        Self(self.0.with_security(Security::new(None, Some(Toy::kerberos()))), self.1)
     }
 
     /// A connection from `address`, whose calls and replies carry at most `max_transfer` of data.
@@ -131,7 +138,7 @@ mod tests {
         let header = Header::call(Xid(7), Target::of::<MountArgs<'_>>(), Auth::default());
         let call = [header.to_bytes(), MountArgs { path: Path::new(b"/m") }.to_bytes()].concat();
 
-        let reply = server.call(from, &call.into()).await.unwrap();
+        let reply = server.call(from.clone(), &call.into()).await.unwrap();
         let mut reader = Reader::new(&reply);
         assert_eq!(reader.read::<Header<'_>>().unwrap().xid, Xid(7));
         assert!(reader.read::<Result<MountOk<'_>, Status>>().unwrap().is_ok());

@@ -31,6 +31,7 @@
 //! | serve a directory | [`store::LocalStore`], and [`Export::state_dir`] for handles that survive restarts |
 //! | write a store, or wrap one | [`store`] |
 //! | let in other machines, or root | [`Export::allow`] |
+//! | encrypt, or make clients prove who they are | [`Builder::tls`] and [`Builder::kerberos`] |
 //! | change exports while serving | [`Exports`] |
 //! | reach the server from other tasks | [`Server::handle`] |
 //! | choose a store for each mount | [`Builder::on_mount`] |
@@ -71,11 +72,13 @@ pub use backlog::{Backlog, Unflushed};
 pub use discovery::{Advertised, Portmap};
 pub use error::Error;
 pub use export::{
-    Clients, Export, Exports, MountRequest, Origin, Rule, Squash, Unmounted, find_bypasses,
+    Channel, Clients, Export, Exports, Flavor, MountRequest, Origin, Rule, Squash, Unmounted,
+    find_bypasses,
 };
 pub use ipnet::IpNet;
 pub use metrics::{CallStats, ClientStats, DrcStats, ExportStats, Histogram, ProcedureStats};
 pub use programs::lock::{LockConfig, LockStats};
+pub use rpc::{Expiry, Kerberos, KerberosError, SecurityStats, Tls, TlsConfig, TlsError, TlsPart};
 pub use running::ServerHandle;
 pub use schedule::{LimitTooLow, PacingConfig, PacingMode, PacingStats, StuckExport, StuckFile};
 pub use server::{

@@ -38,6 +38,7 @@ impl Running {
             pacing: self.transport.stats(),
             write_back: self.write_back.stats(),
             locks: self.locks.stats(),
+            security: self.dispatcher.security().stats(),
             exports: exports.collect(),
         }
     }

@@ -13,7 +13,7 @@ use crate::export::{
 use crate::metrics::{CallStats, DrcStats, ExportStats};
 use crate::net::{Sockets, Transport};
 use crate::programs::lock::{LockConfig, LockStats};
-use crate::rpc::Dispatcher;
+use crate::rpc::{Dispatcher, Kerberos, Security, SecurityStats, Tls};
 use crate::running::{Owner, Running, ServerHandle};
 use crate::schedule::{PacingConfig, PacingStats};
 use crate::stopping::Progress;
@@ -42,6 +42,8 @@ pub struct Builder {
     exports: Vec<Export>,
     hook: Option<Hook>,
     unmount_hook: Option<UnmountHook>,
+    tls: Option<Tls>,
+    kerberos: Option<Kerberos>,
     pacing: PacingConfig,
     write_back: WriteBackConfig,
     locks: LockConfig,
@@ -139,6 +141,33 @@ impl Builder {
         Self { unmount_hook: Some(Box::new(move |event| Box::pin(hook(event)))), ..self }
     }
 
+    /// Offers RPC over TLS (RFC 9289) on the server's port, and refuses NFS calls in clear unless a
+    /// [rule](crate::Rule::channels) allows them. Keep a clone to [reload](Tls::reload) it.
+    ///
+    /// ```no_run
+    /// use std::fs::read;
+    ///
+    /// use pacenfs::store::MemoryStore;
+    /// use pacenfs::{Clients, Export, Rule, Server, Tls, TlsConfig};
+    ///
+    /// let files = TlsConfig::new(read("server.pem")?, read("server.key")?);
+    /// let tls = Tls::new(&files.client_authorities(read("ca.pem")?))?;
+    /// let export = Export::new("/scratch", MemoryStore::new(1 << 30))
+    ///     .allow(Clients::certificate("laptop")?, Rule::default().uid(1000));
+    /// let builder = Server::builder().tls(tls).export(export);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn tls(self, tls: Tls) -> Self {
+        Self { tls: Some(tls), ..self }
+    }
+
+    /// Accepts Kerberos (RFC 2203), and refuses NFS calls without it unless a
+    /// [rule](crate::Rule::flavors) allows them. A principal acts as the user that `krb5.conf` maps
+    /// it to. Machines' principals, and those that map to no user, are anonymous.
+    pub fn kerberos(self, kerberos: Kerberos) -> Self {
+        Self { kerberos: Some(kerberos), ..self }
+    }
+
     /// How calls are queued and clients slowed down.
     pub fn pacing(self, pacing: PacingConfig) -> Self {
         Self { pacing, ..self }
@@ -207,8 +236,8 @@ impl Builder {
         self.unmount_hook.into_iter().for_each(|hook| exports.on_unmount(hook));
         let state = StateKeeper::start(&exports);
         let (programs, locks) = programs::all(&exports, self.locks, address, has_udp, portmap_port);
-        let dispatcher =
-            Arc::new(Dispatcher::new(exports, programs, drc_entries).map_err(Error::Start)?);
+        let dispatcher = Dispatcher::new(exports, programs, drc_entries).map_err(Error::Start)?;
+        let dispatcher = Arc::new(dispatcher.with_security(Security::new(self.tls, self.kerberos)));
         let dirty = Arc::clone(&write_back);
         let transport = Transport::start(sockets, Arc::clone(&dispatcher), &pacing, move || {
             dirty.dirty_fraction()
@@ -256,6 +285,8 @@ impl Server {
             exports: Vec::new(),
             hook: None,
             unmount_hook: None,
+            tls: None,
+            kerberos: None,
             pacing: PacingConfig::default(),
             write_back: WriteBackConfig::default(),
             locks: LockConfig::default(),
@@ -334,6 +365,8 @@ pub struct Stats {
     pub write_back: WriteBackStats,
     /// File locks.
     pub locks: LockStats,
+    /// TLS and Kerberos.
+    pub security: SecurityStats,
     /// Every export, also those that the mount hook chose.
     pub exports: Vec<ExportStats>,
 }

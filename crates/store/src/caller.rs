@@ -1,5 +1,7 @@
 //! Who is calling, and what a file's mode lets them do.
 
+use std::hash::{Hash, Hasher};
+use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 
 use super::Attributes;
@@ -15,6 +17,27 @@ pub struct Caller {
     pub gid: u32,
     groups: Groups,
     attached: Attached,
+    sender: Sender,
+}
+
+/// Where a call came from. It is no part of who the caller acts as.
+#[derive(Clone, Debug, Default)]
+struct Sender {
+    address: Option<IpAddr>,
+    certificate: Option<Arc<str>>,
+    principal: Option<Arc<str>>,
+}
+
+impl PartialEq for Sender {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Sender {}
+
+impl Hash for Sender {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
 /// Inline up to the 16 that a call can carry, so that no call allocates for them.
@@ -23,7 +46,8 @@ type Groups = smallvec::SmallVec<[u32; 16]>;
 impl Caller {
     /// A user with no further groups.
     pub fn new(uid: u32, gid: u32) -> Self {
-        Self { uid, gid, groups: Groups::new(), attached: Attached::default() }
+        let (attached, sender) = Default::default();
+        Self { uid, gid, groups: Groups::new(), attached, sender }
     }
 
     /// Replaces the further groups.
@@ -37,6 +61,31 @@ impl Caller {
     /// The groups beside the primary one.
     pub fn groups(&self) -> &[u32] {
         &self.groups
+    }
+
+    /// The address that the call came from. `None` for what the server does by itself.
+    pub fn address(&self) -> Option<IpAddr> {
+        self.sender.address
+    }
+
+    /// The first name in the certificate that the client has shown.
+    pub fn certificate_name(&self) -> Option<&str> {
+        self.sender.certificate.as_deref()
+    }
+
+    /// The Kerberos principal that made the call, even if it acts as the anonymous user.
+    pub fn principal(&self) -> Option<&str> {
+        self.sender.principal.as_deref()
+    }
+
+    /// Says where the call came from. Callers that differ only in this are equal.
+    pub fn set_sender(
+        &mut self,
+        address: IpAddr,
+        certificate: Option<Arc<str>>,
+        principal: Option<Arc<str>>,
+    ) {
+        self.sender = Sender { address: Some(address), certificate, principal };
     }
 
     /// The same caller, in the course of `call`.

@@ -21,6 +21,7 @@ mod describe;
 pub mod acl;
 mod decode;
 mod encode;
+pub mod gss;
 pub mod mount;
 pub mod nfs;
 pub mod nlm;

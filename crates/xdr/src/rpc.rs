@@ -8,6 +8,10 @@ pub const VERSION: u32 = 2;
 pub const AUTH_NONE: u32 = 0;
 /// The flavor whose body is an [`AuthSys`].
 pub const AUTH_SYS: u32 = 1;
+/// The flavor whose body is a [`gss::Credential`](crate::gss::Credential).
+pub const RPCSEC_GSS: u32 = 6;
+/// The flavor of a NULL call that asks for TLS (RFC 9289).
+pub const AUTH_TLS: u32 = 7;
 /// Set in the mark before the last fragment of a TCP record; the other bits are its length.
 pub const LAST_FRAGMENT: u32 = 1 << 31;
 
@@ -78,7 +82,7 @@ enums! {
     /// `msg_type`: the word that begins a [`Body`].
     MessageType { Call = 0, Reply = 1 }
 
-    /// `auth_stat`, without the values of Kerberos and GSS.
+    /// `auth_stat`, without the values of Kerberos 4.
     #[non_exhaustive]
     AuthError {
         BadCredential = 1,
@@ -88,6 +92,8 @@ enums! {
         TooWeak = 5,
         InvalidResponse = 6,
         Failed = 7,
+        GssCredentialProblem = 13,
+        GssContextProblem = 14,
     }
 }
 

@@ -1,5 +1,6 @@
-//! The user and groups that one thread acts as.
+//! The user and groups that one thread acts as, and how Kerberos proves who a user is.
 
+pub mod gss;
 #[cfg_attr(not(portable), path = "linux.rs")]
 #[cfg_attr(portable, path = "portable.rs")]
 mod system;

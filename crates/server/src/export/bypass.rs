@@ -9,6 +9,7 @@ use std::path::Path;
 use foldhash::HashMap;
 
 use super::clients::Clients;
+use super::protection::{Channel, Choices};
 use super::rules::{Ports, Rule, Squash};
 use crate::error::Error;
 
@@ -68,7 +69,19 @@ impl Rule {
         };
         let is_another_user =
             self.squash != Squash::None && self.identify(None) != other.identify(None);
-        is_another_user || limits(self).into_iter().zip(limits(other)).any(|(own, its)| own && !its)
+        let is_bound = self.uid.is_some() && self.uid != other.uid;
+        let has_a_limit = limits(self).into_iter().zip(limits(other)).any(|(own, its)| own && !its);
+        is_another_user || is_bound || has_a_limit || self.asks_more_protection_than(other)
+    }
+
+    /// Where a rule does not say, the server may or may not have TLS and Kerberos.
+    fn asks_more_protection_than(&self, other: &Self) -> bool {
+        let fewest = self.channels.unwrap_or(Choices::all_but(Channel::Clear));
+        let most = other.channels.unwrap_or(Choices::all());
+        let has_every_flavor =
+            self.flavors.zip(other.flavors).is_some_and(|(own, its)| own.includes(its));
+        self.channels != other.channels && !fewest.includes(most)
+            || self.flavors != other.flavors && !has_every_flavor
     }
 }
 
@@ -79,11 +92,21 @@ fn takes_rights_away(
     counts: impl Fn(&Rule) -> bool,
 ) -> bool {
     outer.iter().enumerate().filter(|(_, (_, rule))| counts(rule)).any(|(at, (clients, rule))| {
-        let match_earlier = |these: &Clients| outer[..at].iter().any(|(it, _)| it.covers(these));
+        let match_earlier = |these: &Clients| {
+            let passes_on = |it: &Clients, earlier: &Rule| {
+                it == clients && earlier.asks_more_protection_than(rule)
+            };
+            outer[..at].iter().any(|(it, earlier)| it.covers(these) && !passes_on(it, earlier))
+        };
         if match_earlier(clients) {
             return false;
         }
         for (inner_clients, inner_rule) in inner {
+            let is_twin = |(it, twin): &(Clients, Rule)| it == inner_clients && twin == rule;
+            // Its calls pass on to the same rule as outside.
+            if inner_rule.asks_more_protection_than(rule) && inner.iter().any(is_twin) {
+                continue;
+            }
             let may_apply = inner_clients.may_overlap(clients) && !match_earlier(inner_clients);
             if may_apply && inner_rule.is_stricter_than(rule) {
                 return true;
@@ -140,11 +163,27 @@ mod tests {
             Rule::default().look_up_groups(true),
             Rule::default().hide_mounts(true),
             Rule::default().acls(false),
+            Rule::default().uid(7),
         ] {
             let strict = vec![(Clients::anyone(), strict)];
             assert_eq!(bypassed(&[("/a", &loose), ("/a/b", &strict)], &[]), [(0, 1)]);
             assert_eq!(bypassed(&[("/a", &strict), ("/a/b", &loose)], &[]), []);
         }
+    }
+
+    #[test]
+    fn an_inner_export_cannot_ask_for_more_protection() {
+        use crate::Flavor::{Krb5p, Sys};
+        let anyone = |rule| (Clients::anyone(), rule);
+        let both = vec![anyone(Rule::default().flavors([Krb5p, Sys]))];
+        let kerberos = vec![anyone(Rule::default().flavors([Krb5p]))];
+        let tls = vec![anyone(Rule::default().flavors([Krb5p, Sys]).channels([Channel::Tls]))];
+        let reads = anyone(Rule::default().flavors([Sys]).read_only(true));
+        let by_flavor = [kerberos.clone(), vec![reads]].concat();
+        let holds =
+            |outer: &Rules, inner| bypassed(&[("/a", outer), ("/a/b", inner)], &[]).is_empty();
+        assert!(!holds(&both, &kerberos) && !holds(&both, &tls) && !holds(&by_flavor, &kerberos));
+        assert!(holds(&kerberos, &both) && holds(&by_flavor, &by_flavor));
     }
 
     #[test]

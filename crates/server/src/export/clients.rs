@@ -8,17 +8,48 @@ use glob::{MatchOptions, Pattern};
 use ipnet::IpNet;
 
 use super::lookups::{Lookups, Member};
+use super::protection::{Errand, Expected, Proof};
 use crate::error::Error;
+use crate::store::Caller;
 
 /// The longest name that MOUNT's list of exports can carry.
 const MAX_PATTERN_LEN: usize = 255;
 
 /// What is known of a sender without trusting its call.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Client {
     /// With an IPv4 address as such, even if it reached an IPv6 socket.
     pub address: SocketAddr,
     pub account: Account,
+    pub proof: Option<Arc<Proof>>,
+    pub expected: Expected,
+    pub errand: Errand,
+}
+
+impl Client {
+    /// One that has proved nothing, to a server without TLS or Kerberos.
+    pub fn new(address: SocketAddr, account: Account) -> Self {
+        let (proof, expected, errand) = Default::default();
+        Self { address, account, proof, expected, errand }
+    }
+
+    /// Those of its certificate.
+    pub fn names(&self) -> &[String] {
+        self.proof.as_ref().map_or(&[], |proof| &proof.names)
+    }
+
+    /// Lets a store see that `caller`'s call is from here.
+    pub fn sign(&self, caller: &mut Caller) {
+        let names = self.proof.as_ref().map(|it| (it.certificate.clone(), it.principal.clone()));
+        let (certificate, principal) = names.unwrap_or_default();
+        caller.set_sender(self.address.ip(), certificate, principal);
+    }
+
+    /// The port that a resend is known by. Linux takes a new one for each TLS connection, and a
+    /// proof tells senders apart without it.
+    pub fn resend_port(&self) -> u16 {
+        if self.proof.is_some() { 0 } else { self.address.port() }
+    }
 }
 
 /// Who owns the calling socket.
@@ -59,6 +90,8 @@ enum Set {
     Host(Arc<str>),
     #[display("@{_0}")]
     Netgroup(Arc<str>),
+    #[display("cert:{_0}")]
+    Certificate(Pattern),
     #[display("*")]
     Anyone,
 }
@@ -106,6 +139,21 @@ impl Clients {
         Ok(Self(Set::Netgroup(name.into())))
     }
 
+    /// Clients at any address whose certificate has a name that matches `pattern`, which may have
+    /// `*`, `?` and `[...]`. Its names are its DNS names or, if it has none, its common name.
+    ///
+    /// Linux mounts and locks in clear. So anyone can get the handles of the export's directories
+    /// that the anonymous user can reach, and whoever has a file's handle can lock it.
+    pub fn certificate(pattern: &str) -> Result<Self, Error> {
+        let refuse = |reason| Error::HostPattern { pattern: pattern.into(), reason };
+        check_length(&format!("cert:{pattern}"))?;
+        Ok(Self(Set::Certificate(Pattern::new(pattern).map_err(|error| refuse(error.msg))?)))
+    }
+
+    pub(crate) fn is_by_certificate(&self) -> bool {
+        matches!(self.0, Set::Certificate(_))
+    }
+
     /// Everyone who can reach the server.
     pub fn anyone() -> Self {
         Self(Set::Anyone)
@@ -119,7 +167,7 @@ impl Clients {
     pub(super) fn may_have_other_accounts(&self) -> bool {
         let loopback: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
         match &self.0 {
-            Set::Local => false,
+            Set::Local | Set::Certificate(_) => false,
             Set::Network(network) => {
                 network.addr().is_loopback() || loopback.iter().any(|ip| network.contains(ip))
             }
@@ -163,6 +211,7 @@ impl Clients {
             Set::Netgroup(group) => {
                 lookups.netgroups.ask(Member::new(group, client)).map_err(|_| Undecided)?
             }
+            Set::Certificate(pattern) => client.names().iter().any(|name| matches(pattern, name)),
             Set::Anyone => true,
         })
     }
@@ -173,7 +222,7 @@ impl Clients {
             Set::Named(_) => drop(lookups.host_names.get(client.address.ip()).await),
             Set::Host(name) => drop(lookups.addresses.get(Arc::clone(name)).await),
             Set::Netgroup(group) => drop(lookups.netgroups.get(Member::new(group, client)).await),
-            Set::Local | Set::Network(_) | Set::Anyone => {}
+            Set::Local | Set::Network(_) | Set::Certificate(_) | Set::Anyone => {}
         }
     }
 }
@@ -197,7 +246,7 @@ mod tests {
             |_| Ok([].into()),
         );
         let [named, nameless] = ["192.0.2.1:700", "[2001:db8::1]:700"]
-            .map(|address| Client { address: address.parse().unwrap(), account: Account::Remote });
+            .map(|address| Client::new(address.parse().unwrap(), Account::Remote));
         let lab = Clients::host_pattern("build[0-9].*.example").unwrap();
         for client in [&named, &nameless] {
             assert_eq!(lab.contains(client, &lookups), Err(Undecided));

@@ -7,10 +7,11 @@ use pacenfs_store::{self as store, Attributes, Caller, FileId};
 use super::clients::{Account, Client};
 use super::guest::Guest;
 use super::lookups::Lookups;
+use super::protection::Flavor;
 use super::refusal::Refusal;
 use super::rules::Rule;
 use super::served::Served;
-use super::trust::Trust;
+use super::trust::{self, Trust};
 
 /// A call's right to use an export.
 pub(crate) struct Grant<'a> {
@@ -42,19 +43,39 @@ impl<'a> Grant<'a> {
         }
         let trust = rule.trust(client, export.acts_as.is_some())?;
         let Some(host) = &export.acts_as else {
-            let caller = identify(rule, trust, claimed, lookups).await?;
+            let mut caller = identify(rule, trust, claimed, lookups).await?;
+            if !claimed.is_some_and(|claimed| std::ptr::eq(claimed, &*caller)) {
+                client.sign(caller.to_mut());
+            }
             return Ok(Self { export, rule, caller, guest: None, claimed, trust });
         };
         // Root's mount carries the calls of every account here, each under its true uid.
         let is_host = |user: &Caller| [0, host.uid, export.server_uid].contains(&user.uid);
         let is_other_account =
             rule.is_local && client.account == Account::Root && !claimed.is_some_and(is_host);
+        let is_stranger = match trust {
+            Trust::Claim => is_other_account,
+            Trust::Account(uid) => uid != host.uid,
+            Trust::Anonymous | Trust::Unproven => true,
+        };
         let mut guest = None;
-        if is_other_account || rule.squashes_explicitly(claimed) {
+        if is_stranger || rule.squashes_explicitly(claimed) {
             let identity = identify(rule, trust, claimed, lookups).await?.into_owned();
             guest = Some(Box::new(Guest { identity, host, creators: &export.creators }));
         }
-        Ok(Self { export, rule, caller: Cow::Borrowed(host), guest, claimed, trust })
+        let mut caller = host.clone();
+        client.sign(&mut caller);
+        Ok(Self { export, rule, caller: Cow::Owned(caller), guest, claimed, trust })
+    }
+
+    /// Whether the call came without the protection that its rule asks for, as a mount or lock may.
+    pub fn is_unproven(&self) -> bool {
+        self.trust == Trust::Unproven
+    }
+
+    /// What the client may call the export with, the preferred first.
+    pub fn flavors(&self, client: &Client) -> Vec<Flavor> {
+        trust::offered_flavors(self.export.rules_at(client), self.rule, client)
     }
 
     /// Whether a mount may lead through `dir`. The client's root, who is usually squashed, may mount
@@ -107,7 +128,7 @@ async fn identify<'a>(
     lookups: &Lookups,
 ) -> Result<Cow<'a, Caller>, Refusal> {
     let (uid, claimed_gid) = match (trust, claimed) {
-        (Trust::Anonymous, _) | (_, None) => return Ok(rule.identify(None)),
+        (Trust::Anonymous | Trust::Unproven, _) | (_, None) => return Ok(rule.identify(None)),
         (Trust::Claim, _) if !rule.look_up_groups => return Ok(rule.identify(claimed)),
         (Trust::Claim, Some(user)) => (user.uid, user.gid),
         (Trust::Account(uid), Some(user)) => (uid, user.gid),

@@ -1,5 +1,7 @@
 //! Why a call is not served.
 
+use super::protection::Shortfall;
+
 const INSECURE: &str = "let any user claim any uid with --insecure (`insecure = true` in TOML, \
                         `insecure` in an exports file)";
 
@@ -29,6 +31,8 @@ pub(crate) enum Refusal {
     Withheld,
     #[error("the caller's host name or groups cannot be looked up just now")]
     TryLater,
+    #[error(transparent)]
+    Unprotected(Shortfall),
 }
 
 /// Why a call did not get to a file.

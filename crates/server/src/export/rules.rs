@@ -6,6 +6,8 @@ use std::num::{NonZeroU32, NonZeroU64};
 use pacenfs_store::Caller;
 use smart_default::SmartDefault;
 
+use super::protection::{Channel, Choices, Flavor};
+
 /// `nobody` and `nogroup`, as in exports(5).
 const ANONYMOUS_ID: u32 = 65_534;
 /// To the kernel this id means "leave unchanged", which for a server run by root means root.
@@ -60,7 +62,7 @@ impl MountRule {
 /// that they cannot claim each other's uids. A read-only rule serves other ports as the anonymous
 /// user. A rule that squashes everyone, and an export that acts as one user, serve any port. On
 /// loopback, root and the server's own account are believed from any port, and every other account
-/// acts as itself.
+/// acts as itself. A client with a certificate or a Kerberos ticket may call from any port.
 #[derive(Clone, Debug, PartialEq, Eq, SmartDefault)]
 #[must_use]
 pub struct Rule {
@@ -79,6 +81,13 @@ pub struct Rule {
     pub(crate) share: Share,
     /// Its clients are [`Clients::local`](super::Clients::local).
     pub(super) is_local: bool,
+    /// Its clients are named by their certificates.
+    pub(super) is_for_certificate: bool,
+    pub(super) channels: Option<Choices<Channel>>,
+    pub(super) flavors: Option<Choices<Flavor>>,
+    /// The same, in the order that they were given.
+    pub(super) preferred_flavors: Vec<Flavor>,
+    pub(super) uid: Option<u32>,
     pub(super) squash: Squash,
     /// Squashing was asked for and is no mere default, so it binds a store of one user too.
     is_squash_explicit: bool,
@@ -134,6 +143,33 @@ impl Rule {
     /// client machine can then act as any other.
     pub fn privileged_port(self, privileged_port: bool) -> Self {
         Self { ports: if privileged_port { Ports::Privileged } else { Ports::Any }, ..self }
+    }
+
+    /// Serves calls only over these, like `xprtsec=` in exports(5). Default: both kinds of TLS if
+    /// the server has [TLS](crate::Builder::tls), and otherwise any.
+    ///
+    /// A call that this or [`flavors`](Self::flavors) turns away may use a later rule of the export
+    /// for the very same [`Clients`](super::Clients), and no other.
+    pub fn channels(self, channels: impl IntoIterator<Item = Channel>) -> Self {
+        Self { channels: Some(channels.into_iter().collect()), ..self }
+    }
+
+    /// Serves only calls with these, like `sec=` in exports(5). A client that mounts without
+    /// choosing takes the first that it can. Default: the three of Kerberos, the strongest first, if
+    /// the server has [Kerberos](crate::Builder::kerberos), and otherwise [`Flavor::Sys`].
+    pub fn flavors(self, flavors: impl IntoIterator<Item = Flavor>) -> Self {
+        let preferred_flavors = Vec::from_iter(flavors);
+        Self {
+            flavors: Some(preferred_flavors.iter().copied().collect()),
+            preferred_flavors,
+            ..self
+        }
+    }
+
+    /// Makes every user of these clients act as `uid`, with its groups from this machine's user
+    /// database. A laptop that is named by its certificate then cannot claim another user.
+    pub fn uid(self, uid: u32) -> Self {
+        Self { uid: Some(uid), ..self }
     }
 
     /// Takes a caller's further groups from this machine's user database instead of from the call,

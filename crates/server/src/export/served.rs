@@ -19,6 +19,7 @@ use super::path::MountPath;
 use super::place::Place;
 use super::rules::Rule;
 use super::table::Table;
+use super::trust::choose;
 use crate::error::Error;
 use crate::metrics::ExportMeter;
 
@@ -81,6 +82,7 @@ impl Served {
         for (clients, rule) in &mut rules {
             rule.share.export = export.rate_limits;
             rule.is_local = clients.is_local();
+            rule.is_for_certificate = clients.is_by_certificate();
             rule.read_only |= backing.capabilities.read_only;
         }
         let signer = export.id.as_deref().map(|id| backing.signer.for_id(id));
@@ -141,7 +143,7 @@ impl Served {
         self.rules.iter().chain(self.tenants.values().flat_map(|rules| rules.iter()))
     }
 
-    fn rules_at(&self, client: &Client) -> &Rules {
+    pub(super) fn rules_at(&self, client: &Client) -> &Rules {
         self.tenants.get(&client.address.ip()).map_or(&self.rules, |rules| &**rules)
     }
 
@@ -155,12 +157,13 @@ impl Served {
         client: &Client,
         lookups: &Lookups,
     ) -> Result<Option<&Rule>, Undecided> {
-        for (clients, rule) in self.rules_at(client) {
+        let rules = self.rules_at(client);
+        for entry @ (clients, _) in rules {
             if clients.contains(client, lookups)? {
-                return Ok(Some(rule));
+                return Ok(choose(rules, Some(entry), client));
             }
         }
-        Ok(None)
+        Ok(choose(rules, None, client))
     }
 
     /// Like [`rule_for`](Self::rule_for), but waits for each lookup, unless those are failing.
@@ -169,13 +172,14 @@ impl Served {
         client: &Client,
         lookups: &Lookups,
     ) -> Result<Option<&Rule>, Undecided> {
-        for (clients, rule) in self.rules_at(client) {
+        let rules = self.rules_at(client);
+        for entry @ (clients, _) in rules {
             clients.look_up(client, lookups).await;
             if clients.contains(client, lookups)? {
-                return Ok(Some(rule));
+                return Ok(choose(rules, Some(entry), client));
             }
         }
-        Ok(None)
+        Ok(choose(rules, None, client))
     }
 }
 

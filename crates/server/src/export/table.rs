@@ -14,6 +14,7 @@ use super::hook::Hook;
 use super::lookups::Lookups;
 use super::nesting;
 use super::path::MountPath;
+use super::protection::{Expected, Protection, Shortfall};
 use super::refusal::Refusal;
 use super::rules::{Rule, Share};
 use super::served::Served;
@@ -28,6 +29,7 @@ pub(crate) struct Placement {
     pub share: Share,
     /// That rule accepts the client's port and account.
     pub is_trusted: bool,
+    pub protection: Protection,
 }
 
 pub(crate) struct Table {
@@ -135,7 +137,13 @@ impl Table {
 
     /// What to add to the log when no rule allows `client`, if the default rule may be why.
     pub fn local_rule_hint(&self, client: &Client) -> &'static str {
-        if !self.has_local_rule || client.account.is_trusted() {
+        let is_by_certificate = |(clients, _): &(Clients, Rule)| clients.is_by_certificate();
+        if self.all().flat_map(Served::every_rule).any(is_by_certificate) {
+            match client.names() {
+                [] => "; a client that is named by its certificate must mount with xprtsec=mtls",
+                _ => "; --allow cert:NAME serves the certificate with that name",
+            }
+        } else if !self.has_local_rule || client.account.is_trusted() {
             ""
         } else if client.address.ip().is_loopback() {
             "; by default only root and the server's own account are served, and --allow 127.0.0.1 \
@@ -149,6 +157,21 @@ impl Table {
         self.listed()
             .filter(|export| matches!(export.rule_for(client, &self.lookups), Ok(Some(_))))
             .collect()
+    }
+
+    /// The exports whose paths the client is told. A certificate's are told to its holder alone.
+    pub fn shown_to(&self, client: &Client) -> Vec<&Served> {
+        self.open_if(client, |shortfall| shortfall != Some(Shortfall::Certificate))
+    }
+
+    /// Those whose rules the call meets in full.
+    pub fn met_by(&self, client: &Client) -> Vec<&Served> {
+        self.open_if(client, |shortfall| shortfall.is_none())
+    }
+
+    fn open_if(&self, client: &Client, is_enough: fn(Option<Shortfall>) -> bool) -> Vec<&Served> {
+        let is_open = |rule: &Rule| is_enough(rule.shortfall(client));
+        self.listed().filter(|export| self.rule_of(export, client).is_some_and(is_open)).collect()
     }
 
     pub fn count(&self) -> usize {
@@ -172,14 +195,19 @@ impl Table {
             && let Some(rule) = export.rule_for(client, &self.lookups)?
         {
             let is_trusted = rule.trust(client, export.acts_as.is_some()).is_ok();
-            return Ok(Some(Placement { export: Some(export.key), share: rule.share, is_trusted }));
+            let (export, protection) = (Some(export.key), rule.protection(client));
+            return Ok(Some(Placement { export, share: rule.share, is_trusted, protection }));
         }
         // With no export left, a client is told that its handle is stale, which is the truth.
         let mut otherwise = Ok(self.all.is_empty().then(Placement::default));
         for verdict in self.verdicts(client) {
             match verdict {
-                Ok(true) => return Ok(Some(Placement::default())),
-                Ok(false) => {}
+                Ok(Some(Protection::Met)) => return Ok(Some(Placement::default())),
+                Ok(Some(protection)) => {
+                    otherwise =
+                        otherwise.map(|_| Some(Placement { protection, ..Placement::default() }));
+                }
+                Ok(None) => {}
                 Err(undecided) => otherwise = Err(undecided),
             }
         }
@@ -243,10 +271,18 @@ impl Table {
     }
 
     /// Whether the hook, and each export, could serve the client.
-    fn verdicts(&self, client: &Client) -> impl Iterator<Item = Result<bool, Undecided>> {
-        let hook = self.hook.iter().map(|it| it.clients.contains(client, &self.lookups));
+    fn verdicts(
+        &self,
+        client: &Client,
+    ) -> impl Iterator<Item = Result<Option<Protection>, Undecided>> {
+        let is_met = client.expected == Expected::default() || client.proof.is_some();
+        let of_hook = if is_met { Protection::Met } else { Protection::Excused };
+        let hook = self
+            .hook
+            .iter()
+            .map(move |it| Ok(it.clients.contains(client, &self.lookups)?.then_some(of_hook)));
         let rules = self.all.iter().map(|export| export.rule_for(client, &self.lookups));
-        hook.chain(rules.map(|rule| Ok(rule?.is_some())))
+        hook.chain(rules.map(|rule| Ok(rule?.map(|rule| rule.protection(client)))))
     }
 
     pub async fn by_handle<'a>(
@@ -309,7 +345,7 @@ mod tests {
         let table = Table::empty(Arc::new(failing), None).with(exports.table().all.clone());
         let (table, claimed) = (table.unwrap(), Caller::new(8, 8));
         let decide = |account| {
-            let client = Client { address: "127.0.0.1:7000".parse().unwrap(), account };
+            let client = Client::new("127.0.0.1:7000".parse().unwrap(), account);
             table.decide_mount(&MountPath::new(b"/x"), &client, Some(&claimed))
         };
         assert_eq!([Account::Other(7), Account::Root].map(decide), [Err(Undecided), Ok(())]);

@@ -1,11 +1,13 @@
 //! What a call's claim to be some user is worth.
 //!
 //! Any program can put any uid in a call. Another machine's kernel and root are known by their low
-//! port, as in exports(5). On loopback the server knows who owns the calling socket.
+//! port, as in exports(5). On loopback the server knows who owns the calling socket. A client
+//! with a certificate is believed, and a Kerberos ticket proves the user itself.
 
 use pacenfs_os::FIRST_UNPRIVILEGED_PORT;
 
 use super::clients::{Account, Client, Clients};
+use super::protection::{Channel, Choices, Errand, Flavor, Protection, Shortfall};
 use super::refusal::Refusal;
 use super::rules::{Ports, Rule, Squash};
 
@@ -18,17 +20,143 @@ pub(super) enum Trust {
     Account(u32),
     /// No one in particular.
     Anonymous,
+    /// The same, on an errand without the protection that the rule asks for.
+    Unproven,
+}
+
+/// The rule for a client, where `first` is the first of an export's `rules` that names it.
+#[inline]
+pub(super) fn choose<'a>(
+    rules: &'a [(Clients, Rule)],
+    first: Option<&'a (Clients, Rule)>,
+    client: &Client,
+) -> Option<&'a Rule> {
+    match first {
+        Some((_, rule)) if rule.shortfall(client).is_none() => Some(rule),
+        _ => choose_another(rules, first.map(|(clients, _)| clients), client),
+    }
+}
+
+fn choose_another<'a>(
+    rules: &'a [(Clients, Rule)],
+    own: Option<&Clients>,
+    client: &Client,
+) -> Option<&'a Rule> {
+    let named = rules.iter().filter(|(clients, _)| Some(clients) == own).map(|(_, rule)| rule);
+    // A call in clear does not show which certificate its client has.
+    let may_have_any = client.errand != Errand::None && client.names().is_empty();
+    let certified =
+        rules.iter().map(|(_, rule)| rule).filter(|it| may_have_any && it.is_for_certificate);
+    let mut possible = named.chain(certified);
+    (possible.clone().find(|rule| rule.shortfall(client).is_none()))
+        .or_else(|| possible.clone().find(|rule| client.errand == Errand::Lock && !rule.read_only))
+        .or_else(|| possible.next())
+}
+
+/// What MOUNT tells a client that has `rule` to call with, the preferred first.
+pub(super) fn offered_flavors(
+    rules: &[(Clients, Rule)],
+    rule: &Rule,
+    client: &Client,
+) -> Vec<Flavor> {
+    let own = rules.iter().find(|(_, it)| std::ptr::eq(it, rule)).map(|(clients, _)| clients);
+    let mut offered = Vec::new();
+    for (clients, it) in rules {
+        if Some(clients) == own || rule.is_for_certificate && it.is_for_certificate {
+            for flavor in
+                it.preferred_flavors.iter().copied().chain(it.allowed_flavors(client).iter())
+            {
+                if !offered.contains(&flavor) {
+                    offered.push(flavor);
+                }
+            }
+        }
+    }
+    if !client.expected.kerberos && offered.contains(&Flavor::Sys) {
+        vec![Flavor::Sys]
+    } else {
+        offered
+    }
 }
 
 impl Rule {
+    fn allowed_channels(&self, client: &Client) -> Choices<Channel> {
+        let expects_tls = client.expected.tls;
+        self.channels.unwrap_or(if expects_tls {
+            Choices::all_but(Channel::Clear)
+        } else {
+            Choices::all()
+        })
+    }
+
+    fn allowed_flavors(&self, client: &Client) -> Choices<Flavor> {
+        let usual = if client.expected.kerberos { Choices::all_but } else { Choices::only };
+        self.flavors.unwrap_or(usual(Flavor::Sys))
+    }
+
+    #[inline]
+    pub(super) fn shortfall(&self, client: &Client) -> Option<Shortfall> {
+        let proved = client.proof.as_ref().map(|proof| (proof.channel, proof.flavor));
+        let (channel, flavor) = proved.unwrap_or((Channel::Clear, Flavor::Sys));
+        let (channels, flavors) = (self.allowed_channels(client), self.allowed_flavors(client));
+        if self.is_for_certificate && client.names().is_empty() {
+            Some(Shortfall::Certificate)
+        } else if !channels.contains(channel) {
+            Some(Shortfall::Channel { used: channel, allowed: channels })
+        } else if !flavors.contains(flavor) {
+            Some(Shortfall::Flavor { used: flavor, allowed: flavors })
+        } else {
+            None
+        }
+    }
+
+    #[inline]
+    pub(super) fn protection(&self, client: &Client) -> Protection {
+        match self.shortfall(client) {
+            None => Protection::Met,
+            Some(_) if client.errand != Errand::None => Protection::Excused,
+            Some(shortfall) => Protection::Lacking(shortfall),
+        }
+    }
+
     /// Where every caller acts as one user, a false claim gains nothing.
     pub(super) fn trust(&self, client: &Client, is_single_user: bool) -> Result<Trust, Refusal> {
+        match self.protection(client) {
+            Protection::Met => self.weigh(client, is_single_user),
+            Protection::Lacking(shortfall) => Err(Refusal::Unprotected(shortfall)),
+            // Its port counts as much as that of the client's NFS calls could.
+            Protection::Excused
+                if self.ports == Ports::Privileged || self.serves_unnamed(client) =>
+            {
+                self.weigh(client, is_single_user).map(|_| Trust::Unproven)
+            }
+            Protection::Excused => Ok(Trust::Unproven),
+        }
+    }
+
+    /// Whether it serves calls that have neither a certificate nor a ticket.
+    fn serves_unnamed(&self, client: &Client) -> bool {
+        !self.is_for_certificate
+            && self.allowed_flavors(client).contains(Flavor::Sys)
+            && self.allowed_channels(client).iter().any(|channel| channel != Channel::MutualTls)
+    }
+
+    fn weigh(&self, client: &Client, is_single_user: bool) -> Result<Trust, Refusal> {
+        let proof = client.proof.as_deref();
+        if let Some(ticket) = proof.filter(|proof| proof.flavor != Flavor::Sys) {
+            let uid = ticket.uid.map(|own| self.uid.unwrap_or(own));
+            return Ok(uid.map_or(Trust::Anonymous, Trust::Account));
+        }
         let is_low_port = client.address.port() < FIRST_UNPRIVILEGED_PORT;
         if self.ports == Ports::Privileged && !is_low_port {
             return Err(Refusal::UnprivilegedPort);
         }
-        let is_proven =
-            client.account.is_trusted() || (client.account == Account::Remote && is_low_port);
+        if let Some(uid) = self.uid {
+            return Ok(Trust::Account(uid));
+        }
+        let is_proven = client.account.is_trusted()
+            || (client.account == Account::Remote && is_low_port)
+            || proof.is_some_and(|proof| proof.channel == Channel::MutualTls);
         match client.account {
             _ if is_proven || self.ports == Ports::Any => Ok(Trust::Claim),
             _ if self.squash == Squash::All => Ok(Trust::Anonymous),
@@ -55,7 +183,7 @@ mod tests {
     const HIGH_PORT: Result<Trust, Refusal> = Err(Refusal::UnprivilegedPort);
 
     fn client(address: &str, account: Account) -> Client {
-        Client { address: address.parse().unwrap(), account }
+        Client::new(address.parse().unwrap(), account)
     }
 
     #[test]

@@ -120,14 +120,7 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let local = listener.local_addr().unwrap();
         let account = |remote| {
-            let peer = Peer {
-                remote,
-                local,
-                protocol: Protocol::Tcp,
-                max_transfer: 0,
-                max_write: 0,
-                account: None,
-            };
+            let peer = Peer::new(remote, local, Protocol::Tcp, 0);
             Accounts::new().of_low_port(&peer).unwrap()
         };
         let own = TcpStream::connect(local).unwrap();

@@ -52,7 +52,7 @@ pub(crate) struct Likeness(pub u128);
 
 impl Likeness {
     pub(super) fn of(call: Fingerprint, peer: &Peer) -> Self {
-        Self(u128::from(call) & !PLACE ^ u128::from(peer.remote.port()))
+        Self(u128::from(call) & !PLACE ^ u128::from(peer.resend_port()))
     }
 }
 
@@ -124,7 +124,9 @@ impl ReplyCache {
             IpAddr::V4(address) => address.to_ipv6_mapped(),
             IpAddr::V6(address) => address,
         };
-        let sender = (peer.protocol as u32) << 1 | u32::from(standing);
+        let sender = u32::from(peer.proof.is_some()) << 2
+            | (peer.protocol as u32) << 1
+            | u32::from(standing);
         let words = [
             sender,
             call.xid.0,
@@ -139,16 +141,19 @@ impl ReplyCache {
         let is_bulky = arguments.len() > LARGEST_PLAIN_ARGUMENTS;
         let (head, bulk) =
             arguments.split_at(if is_bulky { WRITE_ARGUMENTS_HEAD } else { arguments.len() });
-        let whole = self.fingerprinter.fingerprint(&[&key, call.identity(message), head], bulk);
-        (self.place(peer, message) | u128::from(whole) & !PLACE ^ u128::from(peer.remote.port()))
-            .into()
+        let (identity, fingerprinter) = (call.identity(message), &self.fingerprinter);
+        let whole = match &peer.proof {
+            None => fingerprinter.fingerprint(&[&key, identity, head], bulk),
+            Some(proof) => fingerprinter.fingerprint(&[&key, &proof.key, identity, head], bulk),
+        };
+        let place = self.place(peer, Some(call.xid.0), message);
+        (place | u128::from(whole) & !PLACE ^ u128::from(peer.resend_port())).into()
     }
 
     /// From the xid, and from the end for clients that use one xid again. No resend changes either.
-    fn place(&self, peer: &Peer, message: &[u8]) -> u128 {
-        let xid = message.first_chunk().copied().map(u32::from_ne_bytes);
+    fn place(&self, peer: &Peer, xid: Option<u32>, message: &[u8]) -> u128 {
         let end = message.last_chunk().copied().map(u128::from_ne_bytes);
-        let sender = (peer.remote.ip().to_canonical(), peer.remote.port());
+        let sender = (peer.remote.ip().to_canonical(), peer.resend_port());
         u128::from(self.placer.hash_one((sender, xid, end))) << u64::BITS & PLACE
     }
 
@@ -163,7 +168,8 @@ impl ReplyCache {
                 Some(it) if (Procedure::Create..=Procedure::Link).contains(&it) => &mut changes,
                 _ => continue,
             };
-            calls.push(self.place(peer, message).into());
+            let xid = message.first_chunk().copied().map(u32::from_be_bytes);
+            calls.push(self.place(peer, xid, message).into());
         }
         tables.changes.prefetch(&changes);
         tables.writes.prefetch(&writes);

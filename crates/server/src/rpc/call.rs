@@ -14,13 +14,14 @@ use pacenfs_drc::Fingerprint;
 use pacenfs_xdr::rpc::Xid;
 
 use super::cache::{Entry, Likeness, ReplyCache};
+use super::gss::Duty;
 use super::header::CallHeader;
 use super::peer::Peer;
 use super::program::{Access, Class, Plan, Program};
 use super::reply::{FIXED_REPLY_LEN, Fault, Reply};
 use super::topic::Topic;
 use super::trace;
-use crate::export::{ExportKey, Exports, Share};
+use crate::export::{Errand, ExportKey, Exports, Share};
 use crate::metrics::{Meter, ProcedureIndex, Timing};
 
 /// What all calls to one server use.
@@ -42,6 +43,7 @@ pub(super) struct Route {
     pub program: usize,
     pub procedure: ProcedureIndex,
     pub issues_handles: bool,
+    pub errand: Errand,
     pub run: Run,
 }
 
@@ -60,6 +62,8 @@ pub(crate) struct Call {
     pub(super) entry: Entry,
     /// Boxed, since few calls are timed.
     pub(super) timing: Option<Box<Timing>>,
+    /// Set for a call with Kerberos.
+    pub(super) duty: Option<Box<Duty>>,
 }
 
 impl Call {
@@ -96,7 +100,7 @@ impl Call {
             program.note_inherited(&request, port, results);
         }
         cache.finish(&mut self.entry, &served);
-        Some(Reply::new(self.header.xid, served))
+        Some(sealed(self.duty.take(), Reply::new(self.header.xid, served)))
     }
 
     pub fn class(&self) -> Class {
@@ -112,8 +116,8 @@ impl Call {
         self.plan.topic.unwrap_or_else(|| Topic::default().and(self.route.procedure.0))
     }
 
-    pub fn sender(&self) -> SocketAddr {
-        self.peer.remote
+    pub fn share_holder(&self) -> SocketAddr {
+        self.peer.share_holder()
     }
 
     pub fn share(&self) -> Share {
@@ -150,12 +154,28 @@ impl Call {
         let answer = programs[self.route.program].try_later(&request);
         meter.start(self.route.procedure, None);
         meter.end(self.route.procedure, &trace::ended(meter.labels(self.route.procedure), &answer));
-        Reply::new(self.header.xid, answer)
+        sealed(self.duty, Reply::new(self.header.xid, answer))
     }
 
     /// Ready at the first poll, unless the store has to wait. A store that panics fails this call.
-    pub fn run(self: Box<Self>) -> BoxFuture<'static, Reply> {
-        (self.route.run)(self)
+    pub fn run(mut self: Box<Self>) -> BoxFuture<'static, Reply> {
+        match self.duty.take() {
+            None => (self.route.run)(self),
+            Some(duty) => self.run_with(*duty),
+        }
+    }
+
+    fn run_with(self: Box<Self>, duty: Duty) -> BoxFuture<'static, Reply> {
+        match duty {
+            Duty::Seal(mut sealing) => {
+                sealing.spend();
+                Box::pin((self.route.run)(self).map(|reply| sealing.apply(reply)))
+            }
+            Duty::Accept(gss, ticket) => {
+                let accepting = gss.accept(self.peer.client().address, self.header.xid, ticket);
+                Box::pin(accepting.inspect(|_| drop(self)))
+            }
+        }
     }
 
     pub(super) fn run_on<P: Program>(mut self: Box<Self>) -> BoxFuture<'static, Reply> {
@@ -198,5 +218,12 @@ impl Call {
             cache.finish(&mut self.entry, &served);
             Reply::new(self.header.xid, served)
         })
+    }
+}
+
+fn sealed(duty: Option<Box<Duty>>, reply: Reply) -> Reply {
+    match duty.map(|duty| *duty) {
+        Some(Duty::Seal(sealing)) => sealing.apply(reply),
+        Some(Duty::Accept(..)) | None => reply,
     }
 }

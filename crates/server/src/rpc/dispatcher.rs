@@ -1,12 +1,14 @@
 //! What becomes of a message, before it is queued.
 
+mod protected;
+
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use pacenfs_drc::Fingerprint;
-use pacenfs_xdr::rpc::{Header, Outcome, Target};
+use pacenfs_xdr::rpc::{Header, Outcome, Target, Xid};
 
 use super::accounts::Accounts;
 use super::cache::{ReplyCache, Seen};
@@ -16,8 +18,9 @@ use super::peer::{Peer, Protocol};
 use super::program::Access;
 use super::registry::Registry;
 use super::reply::{Fault, Reply};
+use super::security::Security;
 use super::trace;
-use crate::export::{ExportKey, Exports};
+use crate::export::{Client, ExportKey, Exports, Table};
 use crate::metrics::{CallStats, DrcStats, Meter, Rejection};
 
 /// What a transport is to do with a message.
@@ -41,13 +44,22 @@ pub(crate) struct Dispatcher {
     registry: Registry,
     accounts: Accounts,
     context: Arc<Context>,
+    security: Security,
 }
 
 impl Dispatcher {
     pub fn new(exports: Exports, registry: Registry, drc_entries: usize) -> io::Result<Self> {
         let (cache, meter) = (ReplyCache::new(drc_entries)?, Meter::new(registry.labels()));
         let context = Arc::new(Context { exports, programs: registry.programs(), cache, meter });
-        Ok(Self { registry, accounts: Accounts::new(), context })
+        Ok(Self { registry, accounts: Accounts::new(), context, security: Security::default() })
+    }
+
+    pub fn with_security(self, security: Security) -> Self {
+        Self { security, ..self }
+    }
+
+    pub fn security(&self) -> &Security {
+        &self.security
     }
 
     pub fn registry(&self) -> &Registry {
@@ -81,9 +93,9 @@ impl Dispatcher {
         protocol: Protocol,
         max_transfer: u32,
     ) -> Peer {
-        let peer =
-            Peer { remote, local, protocol, max_transfer, max_write: max_transfer, account: None };
-        Peer { account: self.accounts.of(&peer, &self.exports().table()), ..peer }
+        let peer = Peer::new(remote, local, protocol, max_transfer);
+        let account = self.accounts.of(&peer, &self.exports().table());
+        Peer { account, expected: self.security.expected(), ..peer }
     }
 
     /// A hint that `messages` are about to be admitted.
@@ -92,15 +104,22 @@ impl Dispatcher {
     }
 
     /// It never blocks.
-    pub fn admit(&self, mut peer: Peer, message: &Bytes) -> Admission {
-        let Context { exports, programs, cache, meter } = &*self.context;
-        let header = match CallHeader::parse(message) {
-            Ok(header) => header,
-            Err(HeaderError::NotACall) => return Admission::Ignore,
+    pub fn admit(&self, peer: Peer, message: &Bytes) -> Admission {
+        match CallHeader::parse(message) {
+            Ok(header) => self.admit_call(peer, header, message),
+            Err(HeaderError::NotACall) => Admission::Ignore,
             Err(HeaderError::Denied(xid, target, reason)) => {
-                return self.unsupported(&peer, target, Header::denied(xid, reason));
+                self.unsupported(&peer, target, Header::denied(xid, reason))
             }
-        };
+            Err(HeaderError::Protected(xid, target, flavor)) => {
+                self.admit_protected(peer, (xid, target, flavor), message)
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn admit_call(&self, mut peer: Peer, mut header: CallHeader, message: &Bytes) -> Admission {
+        let Context { exports, programs, cache, meter } = &*self.context;
         let route = match self.registry.route(header.target, peer.local.port()) {
             Ok(route) => route,
             Err(outcome) => return self.unavailable(&peer, &header, outcome),
@@ -112,7 +131,9 @@ impl Dispatcher {
         if is_loopback && peer.protocol == Protocol::Udp && route.issues_handles {
             peer.account = self.accounts.of_receiver(&peer);
         }
+        peer.errand = route.errand;
         let (client, table) = (peer.client(), exports.table());
+        header.note_sender(&client);
         let request = header.request(message, &peer, &client, &table);
         // It waits for its sender's name here, where a slow name server holds up no one else.
         let Ok(plan) = programs[route.program].admit(&request) else { return Admission::Later };
@@ -124,13 +145,10 @@ impl Dispatcher {
             // A refusal would be final. Without an answer, the client tries again.
             _ if peer.account.is_none() && needs_account() => return Admission::Ignore,
             // Refused here, it can fill neither the cache nor a queue.
-            Access::Denied => {
+            Access::Denied => return self.refuse_stranger(header.xid, &client, &table),
+            Access::Unprotected(shortfall) => {
                 meter.reject(Rejection::Denied);
-                tracing::warn!(
-                    client = %client.address,
-                    "refused a call: no rule of any export allows this client{}",
-                    table.local_rule_hint(&client)
-                );
+                tracing::warn!(client = %client.address, "refused a call: {shortfall}");
                 return Admission::Answer(Reply::new(header.xid, Err(Fault::TooWeak)));
             }
             Access::Open | Access::Allowed(_) => {}
@@ -151,6 +169,7 @@ impl Dispatcher {
                 plan,
                 fingerprint,
                 entry,
+                duty: None,
                 timing: meter.arrive(route.procedure, trace::is_enabled()),
             })),
             Seen::Running => Admission::Merged(fingerprint),
@@ -171,6 +190,17 @@ impl Dispatcher {
 
     pub fn export_count(&self) -> usize {
         self.exports().table().count()
+    }
+
+    fn refuse_stranger(&self, xid: Xid, client: &Client, table: &Table) -> Admission {
+        self.context.meter.reject(Rejection::Denied);
+        tracing::warn!(
+            client = %client.address,
+            certificate = client.names().first().map(tracing::field::debug),
+            "refused a call: no rule of any export allows this client{}",
+            table.local_rule_hint(client)
+        );
+        Admission::Answer(Reply::new(xid, Err(Fault::TooWeak)))
     }
 
     fn unavailable(&self, peer: &Peer, call: &CallHeader, outcome: Outcome) -> Admission {

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use pacenfs_xdr::rpc::{
-    self, AUTH_NONE, AUTH_SYS, Auth, AuthError, AuthSys, Denial, MessageType, Target, Xid,
+    self, AUTH_NONE, AUTH_SYS, AUTH_TLS, Auth, AuthError, AuthSys, Denial, MessageType, RPCSEC_GSS,
+    Target, Xid,
 };
 use pacenfs_xdr::{Decode, Reader};
 
@@ -26,6 +27,8 @@ pub(super) enum HeaderError {
     /// No reply is possible or due, or one could start two servers answering each other for ever.
     NotACall,
     Denied(Xid, Target, Denial),
+    /// It has this flavor, which takes more than parsing.
+    Protected(Xid, Target, u32),
 }
 
 impl CallHeader {
@@ -53,10 +56,22 @@ impl CallHeader {
                 let caller = Caller::new(user.uid, user.gid).with_groups(user.groups.iter());
                 (Some(caller), body_at + size_of_val(&user.stamp)..body_at + body.len())
             }
+            flavor @ (RPCSEC_GSS | AUTH_TLS) => {
+                return Err(HeaderError::Protected(xid, target, flavor));
+            }
             _ => return Err(bad(AuthError::RejectedCredential)),
         };
         let arguments_at = message.len() - reader.rest().len();
         Ok(Self { xid, target, claimed, identity, arguments_at })
+    }
+
+    /// For a call whose credential was checked elsewhere, and proves it to be from `user`.
+    pub fn opened(xid: Xid, target: Target, user: Option<Caller>, arguments_at: usize) -> Self {
+        Self { xid, target, claimed: user, identity: 0..0, arguments_at }
+    }
+
+    pub fn note_sender(&mut self, client: &Client) {
+        self.claimed.iter_mut().for_each(|caller| client.sign(caller));
     }
 
     /// The credential without its time stamp, which some clients renew when they resend.

@@ -8,18 +8,24 @@ mod accounts;
 mod cache;
 mod call;
 mod dispatcher;
+mod gss;
 mod header;
 mod peer;
 mod program;
 mod registry;
 mod reply;
 mod request;
+mod security;
+mod tls;
 mod topic;
 mod trace;
 
 pub(crate) use self::cache::Likeness;
 pub(crate) use self::call::Call;
 pub(crate) use self::dispatcher::{Admission, Dispatcher};
+#[cfg(any(test, fuzzing))]
+pub use self::gss::toy::Toy;
+pub use self::gss::{Kerberos, KerberosError};
 pub(crate) use self::peer::{Peer, Protocol, canonical};
 pub(crate) use self::program::{
     Access, Class, Description, Plan, Procedure, Program, ProgramId, Subject,
@@ -27,5 +33,9 @@ pub(crate) use self::program::{
 pub(crate) use self::registry::Registry;
 pub(crate) use self::reply::{Fault, Reply, Results};
 pub(crate) use self::request::{Remembered, Request};
+pub(crate) use self::security::Security;
+pub use self::security::SecurityStats;
+pub(crate) use self::tls::Standing;
+pub use self::tls::{Expiry, Tls, TlsConfig, TlsError, TlsPart};
 pub(crate) use self::topic::Topic;
 pub(crate) use crate::export::ExportKey;

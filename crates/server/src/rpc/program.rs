@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use super::reply::{Fault, Results};
 use super::request::Request;
 use super::topic::Topic;
-use crate::export::{ExportKey, Placement, Share, Undecided};
+use crate::export::{Errand, ExportKey, Placement, Protection, Share, Shortfall, Undecided};
 
 /// An RPC program, which is served on TCP and UDP alike.
 pub(crate) trait Program: Any + Send + Sync {
@@ -53,12 +53,21 @@ pub(crate) struct Description {
     pub issues_handles: bool,
     /// A procedure whose calls are broadcast, so that no refusal is sent over UDP.
     pub broadcast: Option<u32>,
+    /// Set if clients call it in clear however they mount.
+    pub errand: Errand,
 }
 
 impl Description {
     pub fn new(number: u32, versions: RangeInclusive<u32>, procedures: Vec<Procedure>) -> Self {
         let id = ProgramId { number, versions, has_udp: true };
-        Self { id, procedures, errors: &[], issues_handles: false, broadcast: None }
+        Self {
+            id,
+            procedures,
+            errors: &[],
+            issues_handles: false,
+            broadcast: None,
+            errand: Errand::None,
+        }
     }
 }
 
@@ -117,7 +126,11 @@ impl Plan {
 
     /// The same for a call on a handle. Without a `placement`, it is denied.
     pub fn placed(placement: Option<Placement>) -> Self {
-        let access = placement.map_or(Access::Denied, |it| Access::Allowed(it.share));
+        let access = placement.map_or(Access::Denied, |it| match it.protection {
+            Protection::Met => Access::Allowed(it.share),
+            Protection::Excused => Access::Open,
+            Protection::Lacking(shortfall) => Access::Unprotected(shortfall),
+        });
         let is_refused = placement.is_none_or(|it| !it.is_trusted);
         Self { is_refused, export: placement.and_then(|it| it.export), ..Self::query(access) }
     }
@@ -131,6 +144,7 @@ pub(crate) enum Access {
     /// An export's rule allows its sender, and gives it this share of the server.
     Allowed(Share),
     Denied,
+    Unprotected(Shortfall),
     /// The server does not have the procedure for these arguments.
     Unavailable,
 }

@@ -74,7 +74,7 @@ impl Registry {
         }
         let program = self.position(number).ok_or(Outcome::ProgramUnavailable)?;
         let Entry { ref description, first_index, run, .. } = self.entries[program];
-        let Description { ref id, ref procedures, issues_handles, .. } = *description;
+        let Description { ref id, ref procedures, issues_handles, errand, .. } = *description;
         if !id.versions.contains(&version) {
             let (low, high) = id.versions.clone().into_inner();
             return Err(Outcome::ProgramMismatch { low, high });
@@ -85,7 +85,13 @@ impl Registry {
             .filter(|&index| procedures.get(index).is_some_and(is_called))
             .or_else(|| procedures.iter().position(is_called))
             .ok_or(Outcome::ProcedureUnavailable)?;
-        Ok(Route { program, procedure: ProcedureIndex(first_index + index), issues_handles, run })
+        Ok(Route {
+            program,
+            procedure: ProcedureIndex(first_index + index),
+            issues_handles,
+            errand,
+            run,
+        })
     }
 
     pub(super) fn is_broadcast(&self, target: Target) -> bool {

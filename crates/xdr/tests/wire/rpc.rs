@@ -36,6 +36,8 @@ pub const AUTH_STAT: &[(i32, AuthError)] = &[
     (5, AuthError::TooWeak),
     (6, AuthError::InvalidResponse),
     (7, AuthError::Failed),
+    (13, AuthError::GssCredentialProblem),
+    (14, AuthError::GssContextProblem),
 ];
 
 fn rejected_reply(o: &mut Oracle) -> ReplyStatus<'static> {

@@ -9,6 +9,7 @@ mod manual;
 mod metrics;
 mod serve;
 mod systemd;
+mod tls;
 mod top;
 mod units;
 
@@ -35,6 +36,8 @@ enum Command {
     Bench(bench::Args),
     /// Validate a configuration or exports file, and print what it means
     Check(check::Args),
+    /// Make and revoke the certificates for `serve --tls`
+    Tls(tls::Args),
     /// Watch a server that was started with --metrics, and say what is wrong with it
     Top(top::Args),
     /// Print a script that completes these commands in a shell
@@ -56,6 +59,7 @@ fn main() -> ExitCode {
         Command::Serve(args) => serve::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Check(args) => check::run(args),
+        Command::Tls(args) => tls::run(args),
         Command::Top(args) => top::run(&args),
         Command::Completions(args) => manual::completions(&args, Arguments::command()),
         Command::Man(args) => manual::man(&args, Arguments::command()),

@@ -217,7 +217,7 @@ async fn follow_exports(admission: Weak<AdmissionControl>, mut changes: watch::R
 
 fn demand(call: &Call) -> Demand<Topic> {
     Demand {
-        flow: call.sender().into(),
+        flow: call.share_holder().into(),
         weight: call.share().weight,
         cost: schedule::cost(call.message_len(), call.reply_len()),
         topic: call.topic(),

@@ -101,18 +101,26 @@ impl<S: Stream> Connection<S> {
                 stream.probe(),
             ),
             stream: Some(stream),
-            reader: Reader::new(peer),
             parked: Parked::default(),
             next: None,
             room: None,
             in_flight: InFlight::new(services.clone(), id),
             outbox: Outbox::default(),
             account: Account::new(services.pool.clone(), peer.remote.ip()),
+            reader: Reader::new(peer),
             timers: Timers::default(),
             is_stopping: false,
             control,
             services,
         }
+    }
+
+    /// For a stream whose first bytes have been read already.
+    pub fn after(mut self, start: &[u8]) -> Self {
+        if let Err(error) = self.reader.records.feed(start) {
+            self.fail(error);
+        }
+        self
     }
 
     pub async fn serve(mut self) {
@@ -241,7 +249,7 @@ impl<S: Stream> Connection<S> {
         }
         let message = self.reader.records.front().ok_or(Pause::Blocked)?;
         let dispatcher = &self.services.dispatcher;
-        match dispatcher.admit(self.reader.peer, message) {
+        match dispatcher.admit(self.reader.peer.clone(), message) {
             Admission::Run(mut call) => match self.unconfirmed.screen(&mut call, dispatcher) {
                 Screened::New => self.next = Some(call),
                 Screened::Resend(reply) => self.send(Answer { reply, estimate: 0 }),

@@ -19,6 +19,7 @@ mod stream_tests;
 #[cfg(test)]
 mod tests;
 mod timers;
+mod tls;
 #[cfg(test)]
 mod trickle_tests;
 mod unconfirmed;
@@ -30,6 +31,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use pacenfs_os::delivery::Probe;
 use pacenfs_os::fs::descriptor_limit;
 use pacenfs_os::stream::{set_delivery_timeout, shorten_queue_on_loopback, unpace_on_loopback};
@@ -45,10 +47,12 @@ use self::quota::Quota;
 use self::records::MAX_TRANSFER;
 use self::redirects::ConnectionId;
 use self::services::Services;
+use self::stream::Stream;
 use self::timers::SHORT_TIMEOUT;
+use self::tls::{Opening, TlsStream};
 use super::admission::AdmissionControl;
 use super::tasks::Tasks;
-use crate::rpc::{Dispatcher, Protocol};
+use crate::rpc::{Dispatcher, Peer, Protocol};
 use crate::schedule::{PacingConfig, PacingStats};
 use crate::store::spare;
 
@@ -162,7 +166,7 @@ async fn listen(
 }
 
 async fn serve(
-    stream: TcpStream,
+    mut stream: TcpStream,
     remote: SocketAddr,
     id: ConnectionId,
     control: Arc<Control>,
@@ -173,15 +177,41 @@ async fn serve(
     unpace_on_loopback(SockRef::from(&stream), remote.ip());
     shorten_queue_on_loopback(SockRef::from(&stream), remote.ip());
     let peer = services.dispatcher.peer(remote, local, Protocol::Tcp, MAX_TRANSFER);
-    let peer = peer.unless_orphaned(|| has_ended(&stream));
+    let mut peer = peer.unless_orphaned(|| has_ended(&stream));
+    let mut opening = Some(Opening::Clear(Vec::new()));
+    if let Some(tls) = services.dispatcher.security().tls() {
+        let idle_timeout = services.config.tcp_idle_timeout;
+        let opened = Box::pin(services.handshakes.open(&mut stream, &mut peer, tls, idle_timeout));
+        opening = control.stop.run_until_cancelled(opened).await.flatten();
+    }
+    let Some(opening) = opening else { return };
     let Tasks::Pool(executor) = tasks else {
-        return Box::pin(Connection::new(stream, peer, id, control, services).serve()).await;
+        return run(stream, opening, peer, id, control, services).await;
     };
     match stream.into_std().and_then(|stream| executor.watch(stream)) {
         Ok(socket) => {
-            executor.spawn(Connection::new(socket, peer, id, control, services).serve()).await;
+            executor.spawn(run(socket, opening, peer, id, control, services)).await;
         }
         Err(error) => tracing::warn!(client = %remote, "cannot serve a connection: {error}"),
+    }
+}
+
+fn run(
+    socket: impl Stream + Send + 'static,
+    opening: Opening,
+    peer: Peer,
+    id: ConnectionId,
+    control: Arc<Control>,
+    services: Arc<Services>,
+) -> BoxFuture<'static, ()> {
+    match opening {
+        Opening::Clear(start) => {
+            Box::pin(Connection::new(socket, peer, id, control, services).after(&start).serve())
+        }
+        Opening::Encrypted(session) => {
+            let stream = TlsStream { socket, session };
+            Box::pin(Connection::new(stream, peer, id, control, services).serve())
+        }
     }
 }
 

@@ -53,7 +53,6 @@ impl Reader {
     ) -> Poll<io::Result<usize>> {
         let records = &mut self.records;
         records.make_room();
-        let was_mid_record = records.is_mid_record();
         let max = if records.wants_short_read() { SHORT_READ } else { LONG_READ };
         let in_place = records.in_place().map(|mut rest| pin!(stream.read_buf(&mut rest)).poll(cx));
         let len = ready!(match in_place {
@@ -64,13 +63,6 @@ impl Reader {
                 read.map_ok(|len| records.feed(scratch).map(|()| len))
             }),
         })?;
-        if let Some(peer) = stream.take_identified_peer() {
-            // Otherwise anyone on the path could write the start of that peer's first call.
-            if was_mid_record {
-                return Poll::Ready(Err(io::Error::other("its peer changed inside a record")));
-            }
-            self.peer = peer;
-        }
         Poll::Ready(len.map_err(io::Error::other))
     }
 

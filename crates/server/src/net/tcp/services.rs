@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use super::memory::Pool;
 use super::redirects::Redirects;
+use super::tls::Handshakes;
 use super::unconfirmed::Lists;
 use crate::net::admission::AdmissionControl;
 use crate::rpc::Dispatcher;
@@ -17,6 +18,7 @@ pub(super) struct Services {
     pub pool: Arc<Pool>,
     pub redirects: Redirects,
     pub unconfirmed: Arc<Lists>,
+    pub handshakes: Handshakes,
     pub open: AtomicUsize,
     pub refused: AtomicU64,
     pub stalled: AtomicU64,
@@ -31,7 +33,18 @@ impl Services {
         let counted = dispatcher.clone();
         let pool = Pool::new(&config, Box::new(move || counted.export_count()));
         let pool = Arc::new(pool);
-        let (redirects, unconfirmed, open, refused, stalled) = Default::default();
-        Self { dispatcher, admission, config, pool, redirects, unconfirmed, open, refused, stalled }
+        let (redirects, unconfirmed, handshakes, open, refused, stalled) = Default::default();
+        Self {
+            dispatcher,
+            admission,
+            config,
+            pool,
+            redirects,
+            unconfirmed,
+            handshakes,
+            open,
+            refused,
+            stalled,
+        }
     }
 }

@@ -14,8 +14,6 @@ use tokio::io::{AsyncRead, AsyncWrite, Interest, Ready};
 use tokio::net::TcpStream;
 use tokio::task::unconstrained;
 
-use crate::rpc::Peer;
-
 /// The defaults are right for any stream. A socket overrides them to save wake-ups, and to answer
 /// for what the kernel holds.
 pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin {
@@ -52,12 +50,6 @@ pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin {
 
     /// A way to learn how many of its bytes have arrived, if the kernel counts the same bytes.
     fn probe(&self) -> Option<Probe> {
-        None
-    }
-
-    /// The new peer, if the last read proved who it is, as the end of a handshake does. Every byte
-    /// of that read, and of later ones, must come from that peer.
-    fn take_identified_peer(&mut self) -> Option<Peer> {
         None
     }
 }

@@ -9,7 +9,6 @@ use std::task::{Context, Poll};
 use pacenfs_xdr::nfs::{GetAttrArgs, Handle};
 use pacenfs_xdr::rpc::{Auth, Body, Header, LAST_FRAGMENT, ReplyStatus, Target, Xid};
 use pacenfs_xdr::{Encode, Reader, record};
-use parking_lot::Mutex;
 use tokio::io::{
     AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufWriter, DuplexStream, ReadBuf,
 };
@@ -37,7 +36,6 @@ const PIPE_BYTES: usize = 7;
 /// Like TLS, it buffers what is written.
 struct Pipe {
     bytes: BufWriter<DuplexStream>,
-    identified: Arc<Mutex<Option<Peer>>>,
 }
 
 impl AsyncRead for Pipe {
@@ -68,16 +66,11 @@ impl AsyncWrite for Pipe {
     }
 }
 
-impl Stream for Pipe {
-    fn take_identified_peer(&mut self) -> Option<Peer> {
-        self.identified.lock().take()
-    }
-}
+impl Stream for Pipe {}
 
 struct Client {
-    server: Server,
+    _server: Server,
     pipe: DuplexStream,
-    identified: Arc<Mutex<Option<Peer>>>,
     connection: JoinHandle<()>,
 }
 
@@ -103,16 +96,12 @@ impl Client {
         let admission =
             AdmissionControl::start(&config, server.dispatcher(), tasks, Box::new(|| 0.0));
         let services = Arc::new(Services::new(server.dispatcher(), admission, config));
-        let ((pipe, bytes), identified) = (tokio::io::duplex(PIPE_BYTES), Arc::default());
-        let stream = Pipe { bytes: BufWriter::new(bytes), identified: Arc::clone(&identified) };
+        let (pipe, bytes) = tokio::io::duplex(PIPE_BYTES);
+        let stream = Pipe { bytes: BufWriter::new(bytes) };
         let control = Newcomers::default().add(CancellationToken::new(), 0);
         let (peer, id) = (peer(&server, address), ConnectionId::default());
         let connection = tokio::spawn(Connection::new(stream, peer, id, control, services).serve());
-        Self { server, pipe, identified, connection }
-    }
-
-    fn identify_as(&self, address: Ipv4Addr) {
-        *self.identified.lock() = Some(peer(&self.server, address));
+        Self { _server: server, pipe, connection }
     }
 
     /// The next reply's xid, and whether its call was accepted.
@@ -137,21 +126,8 @@ async fn every_call_is_answered_before_the_connection_ends() {
 }
 
 #[tokio::test]
-async fn a_peer_that_gains_an_identity_is_judged_by_it() {
+async fn a_stranger_is_refused() {
     let mut client = Client::connect(STRANGER).await;
     client.pipe.write_all(&get_attr(1)).await.unwrap();
     assert_eq!(client.reply().await, (1, false));
-    client.identify_as(ALLOWED);
-    client.pipe.write_all(&get_attr(2)).await.unwrap();
-    assert_eq!(client.reply().await, (2, true));
-}
-
-#[tokio::test]
-async fn a_call_begun_before_the_identity_is_not_run() {
-    let (mut client, call) = (Client::connect(STRANGER).await, get_attr(1));
-    // It is longer than the pipe, so its start has been read.
-    client.pipe.write_all(&call[..call.len() - 1]).await.unwrap();
-    client.identify_as(ALLOWED);
-    client.pipe.write_all(&call[call.len() - 1..]).await.ok();
-    assert_eq!(client.pipe.read(&mut [0]).await.unwrap(), 0);
 }

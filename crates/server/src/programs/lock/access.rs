@@ -8,7 +8,7 @@ use super::file_guard::FileGuard;
 use super::manager::{Manager, Site, status_of};
 use crate::export::{Grant, HandleBytes, HandleVersion, Refusal, Refused};
 use crate::rpc::Request;
-use crate::store::{FileId, LockKind, Permissions};
+use crate::store::{FileId, FileKind, LockKind, Permissions};
 
 /// A file that the caller's export rule lets it name. It may have been removed.
 pub(super) struct Named<'a> {
@@ -53,6 +53,10 @@ impl<'a> Named<'a> {
         }
         let (store, caller) = (grant.export.store_of(id), &*grant.caller);
         let file = store.attributes(caller, id).await.map_err(status_of)?;
+        // Its uid is worth nothing. It has the handle, which only MOUNT gives in clear, for directories.
+        if grant.is_unproven() {
+            return if file.kind == FileKind::Regular { Ok(()) } else { Err(Status::Failed) };
+        }
         let mut may = if caller.is_root() || caller.uid == file.uid {
             Permissions::from_bits(0o6)
         } else {

@@ -22,7 +22,7 @@ use super::ports::Route;
 use super::recent::MessageId;
 use super::waiter::Callback;
 use super::waking;
-use crate::export::{self, Placement, Undecided};
+use crate::export::{self, Errand, Placement, Undecided};
 use crate::rpc::{self, Access, Class, Description, Fault, Plan, Program, Request, Results, Topic};
 use crate::store::LockKind;
 
@@ -31,7 +31,12 @@ pub(crate) struct Nlm(pub Arc<Manager>);
 impl Program for Nlm {
     fn describe(&self) -> Description {
         let named = |&it: &Procedure| rpc::Procedure::new("nlm", it as u32, it.name());
-        Description::new(PROGRAM, VERSION..=VERSION, Procedure::ALL.iter().map(named).collect())
+        let plain = Description::new(
+            PROGRAM,
+            VERSION..=VERSION,
+            Procedure::ALL.iter().map(named).collect(),
+        );
+        Description { errand: Errand::Lock, ..plain }
     }
 
     fn admit(&self, request: &Request<'_>) -> Result<Plan, Undecided> {

@@ -10,7 +10,7 @@ use pacenfs_xdr::nsm::{
 
 use super::claim::Restart;
 use super::manager::Manager;
-use crate::export::Undecided;
+use crate::export::{Errand, Undecided};
 use crate::rpc::{self, Access, Description, Fault, Plan, Program, Request, Results};
 
 pub(crate) struct Nsm(pub Arc<Manager>);
@@ -18,7 +18,12 @@ pub(crate) struct Nsm(pub Arc<Manager>);
 impl Program for Nsm {
     fn describe(&self) -> Description {
         let named = |&it: &Procedure| rpc::Procedure::new("nsm", it as u32, it.name());
-        Description::new(PROGRAM, VERSION..=VERSION, Procedure::ALL.iter().map(named).collect())
+        let plain = Description::new(
+            PROGRAM,
+            VERSION..=VERSION,
+            Procedure::ALL.iter().map(named).collect(),
+        );
+        Description { errand: Errand::Lock, ..plain }
     }
 
     fn admit(&self, request: &Request<'_>) -> Result<Plan, Undecided> {

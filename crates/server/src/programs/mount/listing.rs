@@ -12,7 +12,7 @@ const MAX_AMPLIFICATION: usize = 10;
 
 /// It tells of no path that EXPORT hides.
 pub(super) fn dump(request: &Request<'_>, mounts: Vec<export::Mounted>) -> Result<Results, Fault> {
-    let open = request.exports.open_to(request.client);
+    let open = request.exports.met_by(request.client);
     let is_shown = |entry: &export::Mounted| {
         let path = MountPath::new(&entry.path);
         entry.is_listed
@@ -28,9 +28,9 @@ pub(super) fn dump(request: &Request<'_>, mounts: Vec<export::Mounted>) -> Resul
 
 pub(super) fn export(request: &Request<'_>) -> Result<Results, Fault> {
     let mut list = ListBuilder::default();
-    for export in request.exports.open_to(request.client) {
+    for export in request.exports.shown_to(request.client) {
         let mut groups = ListBuilder::default();
-        for (clients, _) in &export.rules {
+        for (clients, _) in export.rules.iter().filter(|(it, _)| !it.is_by_certificate()) {
             groups.push(&Name::new(clients.to_string().as_bytes()));
         }
         for path in &export.paths {

@@ -12,13 +12,21 @@ use pacenfs_xdr::nfs::Handle;
 use pacenfs_xdr::rpc::{AUTH_NONE, AUTH_SYS};
 
 use super::nfs;
-use crate::export::{Exports, MountPath, Refusal, Refused, Undecided, Visitor};
+use crate::export::{Errand, Exports, Flavor, MountPath, Refusal, Refused, Undecided, Visitor};
 use crate::rpc::{
     self, Access, Description, Fault, Plan, Program, Request, Results, Subject, Topic,
 };
 use crate::store;
 
-const AUTH_FLAVORS: [[u8; 4]; 2] = [AUTH_SYS.to_be_bytes(), AUTH_NONE.to_be_bytes()];
+/// The numbers that MNT lists for `flavor` (RFC 2623, section 2.2).
+fn numbers(flavor: Flavor) -> &'static [u32] {
+    match flavor {
+        Flavor::Sys => &[AUTH_SYS, AUTH_NONE],
+        Flavor::Krb5 => &[390_003],
+        Flavor::Krb5i => &[390_004],
+        Flavor::Krb5p => &[390_005],
+    }
+}
 
 pub(super) struct Mount {
     exports: Exports,
@@ -35,7 +43,7 @@ impl Program for Mount {
         let named = |&it: &Procedure| rpc::Procedure::new("mount", it as u32, it.name());
         let plain =
             Description::new(PROGRAM, 1..=VERSION, Procedure::ALL.iter().map(named).collect());
-        Description { errors: nfs::ERRORS, issues_handles: true, ..plain }
+        Description { errors: nfs::ERRORS, issues_handles: true, errand: Errand::Mount, ..plain }
     }
 
     /// MOUNT has refusals of its own, but no status for "try again". So a call only waits here for
@@ -127,10 +135,9 @@ async fn mount(request: &Request<'_>, args: MountArgs<'_>, exports: &Exports) ->
                 // `fhstatus`: a handle of exactly 32 bytes, as ours are, without a length.
                 return Results::ok(handle);
             }
-            Results::ok(MountOk {
-                handle: Handle::new(&handle),
-                auth_flavors: Words(&AUTH_FLAVORS),
-            })
+            let flavors = grant.flavors(request.client).into_iter().flat_map(numbers);
+            let flavors = Vec::from_iter(flavors.map(|number| number.to_be_bytes()));
+            Results::ok(MountOk { handle: Handle::new(&handle), auth_flavors: Words(&flavors) })
         }
         Err(reason) => {
             let hint = match reason {

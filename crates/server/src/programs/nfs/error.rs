@@ -130,6 +130,7 @@ impl From<Refusal> for Error {
             | Refusal::Hidden
             | Refusal::UnprivilegedPort
             | Refusal::UnknownAccount
+            | Refusal::Unprotected(_)
             | Refusal::Withheld => Self::Access,
         }
     }

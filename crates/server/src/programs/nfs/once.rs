@@ -147,7 +147,9 @@ fn call_key(request: &Request<'_>, export: &Served, procedure: Procedure) -> Cal
     let root = export.handle(HandleVersion::InodeIds, export.store.root());
     let parts =
         [&root[..], &address.octets(), words.as_flattened(), request.identity, request.arguments];
-    CallKey { hash: export.digest(&parts), port: request.client.address.port() }
+    let hash = export.digest(&parts);
+    let hash = request.client.proof.as_ref().map_or(hash, |it| export.digest(&[&hash, &it.key]));
+    CallKey { hash, port: request.client.resend_port() }
 }
 
 /// The same for all spellings that a file system may take for one name. Names that share a key

@@ -65,7 +65,7 @@ impl Program for Quotas {
 
 /// Users run `quota` themselves, and so cannot call from a port below 1024.
 fn from_low_port(client: &Client) -> Client {
-    Client { address: (client.address.ip(), 0).into(), ..*client }
+    Client { address: (client.address.ip(), 0).into(), ..client.clone() }
 }
 
 async fn answer(

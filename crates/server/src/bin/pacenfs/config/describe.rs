@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use super::export::{ExportConfig, Options, Ports, Source};
+use super::export::{ClientRule, ExportConfig, Options, Ports, Source};
 use super::hosts::Hosts;
 use super::model::{Config, Format};
+use super::protection::joined;
 use pacenfs::Squash;
 
 use crate::units::format_size;
@@ -24,7 +25,7 @@ pub(crate) fn describe(config: &Config) -> String {
     lines.extend(settings.map(|(key, value)| format!("It sets {key} to {}.", value.display())));
     for export in &config.exports {
         lines.push(String::new());
-        lines.extend(describe_export(export));
+        lines.extend(describe_export(export, config.settings.security.has_tls()));
     }
     if config.exports.iter().any(|export| export.rules.len() > 1) {
         let order = match config.format {
@@ -41,7 +42,7 @@ pub(crate) fn describe(config: &Config) -> String {
     lines.join("\n") + "\n"
 }
 
-fn describe_export(export: &ExportConfig) -> Vec<String> {
+fn describe_export(export: &ExportConfig, has_tls: bool) -> Vec<String> {
     if export.is_mistyped {
         return vec![format!("{}: withheld until its mistake is mended", show(&export.name()))];
     }
@@ -67,7 +68,8 @@ fn describe_export(export: &ExportConfig) -> Vec<String> {
     for rule in &export.rules {
         lines.push(format!("  for {}:", rule.hosts));
         lines.push(format!("    {}", describe_options(&rule.options).join("; ")));
-        if rule.hosts != Hosts::Local {
+        lines.extend(describe_protection(rule, has_tls).map(|it| format!("    {it}")));
+        if rule.hosts != Hosts::Local && !rule.needs_certificate() && rule.options.has_sys() {
             lines.extend(describe_trust(&rule.hosts, &rule.options).map(|it| format!("    {it}")));
         }
     }
@@ -81,10 +83,18 @@ fn show(path: &Path) -> String {
     plain.map_or_else(|| format!("{path:?}"), String::from)
 }
 
+fn describe_protection(rule: &ClientRule, has_tls: bool) -> impl Iterator<Item = String> {
+    let usual = if rule.needs_certificate() { "mtls" } else { "tls:mtls" };
+    let channels = rule.options.channels.as_deref().map(joined).or(has_tls.then(|| usual.into()));
+    let flavors = rule.options.flavors.as_deref().map(joined);
+    let channels = channels.map(|list| format!("only with xprtsec={list}"));
+    channels.into_iter().chain(flavors.map(|list| format!("only with sec={list}")))
+}
+
 /// Whose uid a server that root runs believes, where the options do not say it already.
 fn describe_trust(hosts: &Hosts, options: &Options) -> Option<&'static str> {
     Some(match options.ports {
-        _ if options.squash == Squash::All => return None,
+        _ if options.squash == Squash::All || options.uid.is_some() => return None,
         Ports::Privileged => return None,
         Ports::Any => "any user there can claim any uid, from any port",
         Ports::AsNeeded if hosts.is_loopback() => {
@@ -104,7 +114,11 @@ fn describe_options(options: &Options) -> Vec<String> {
         (false, false) => "read and write, answered before it is durable",
     };
     let anonymous = format!("uid {}, gid {}", options.anonymous_uid, options.anonymous_gid);
+    let is_squashed =
+        |uid| options.squash == Squash::All || uid == 0 && options.squash == Squash::Root;
     let identity = match options.squash {
+        _ if options.uid.is_some_and(is_squashed) => format!("everyone acts as {anonymous}"),
+        _ if let Some(uid) = options.uid => format!("everyone acts as uid {uid}"),
         Squash::None => "root acts as root".into(),
         Squash::Root => format!("root acts as {anonymous}"),
         _ => format!("everyone acts as {anonymous}"),

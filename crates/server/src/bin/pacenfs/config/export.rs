@@ -3,7 +3,7 @@
 use std::num::{NonZeroU32, NonZeroU64};
 use std::path::{Path, PathBuf};
 
-use pacenfs::{Clients, Rule, Squash};
+use pacenfs::{Channel, Clients, Flavor, Rule, Squash};
 use smart_default::SmartDefault;
 
 use super::bucket::BucketUrl;
@@ -121,7 +121,9 @@ impl ClientRule {
     pub fn to_library(&self) -> Vec<(Clients, Rule)> {
         let clients = match &self.hosts {
             Hosts::Local => vec![Clients::local()],
-            Hosts::Pattern(clients) | Hosts::Netgroup(clients) => vec![clients.clone()],
+            Hosts::Certificate(clients) | Hosts::Pattern(clients) | Hosts::Netgroup(clients) => {
+                vec![clients.clone()]
+            }
             Hosts::Anyone => vec![Clients::anyone()],
             // Left out, it would pass its host on to a later rule.
             Hosts::Name(name, addresses) if addresses.is_empty() => {
@@ -148,6 +150,12 @@ pub(crate) struct Options {
     pub is_squash_explicit: bool,
     #[default(Ports::AsNeeded)]
     pub ports: Ports,
+    /// `None` asks for TLS if the server has it.
+    pub channels: Option<Vec<Channel>>,
+    /// `None` is `sys`. Where a keytab is given, loading puts Kerberos in its place.
+    pub flavors: Option<Vec<Flavor>>,
+    /// The one user that its clients act as.
+    pub uid: Option<u32>,
     pub look_up_groups: bool,
     pub owned_by_caller: bool,
     #[default(true)]
@@ -185,7 +193,10 @@ impl Options {
             .hide_mounts(self.hide_mounts)
             .nohide(self.nohide)
             .cross_mounts_like_linux(self.cross_mounts_like_linux)
+            .flavors(self.flavors.clone().unwrap_or(vec![Flavor::Sys]))
             .weight(self.weight);
+        let rule = self.channels.clone().into_iter().fold(rule, Rule::channels);
+        let rule = self.uid.into_iter().fold(rule, Rule::uid);
         let rule = match self.squash {
             Squash::Root if !self.is_squash_explicit => rule,
             Squash::None if !self.is_squash_explicit => rule.squash(Squash::None),

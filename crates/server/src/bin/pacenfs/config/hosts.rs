@@ -13,6 +13,8 @@ pub(crate) enum Hosts {
     /// Root and the server's own account, on loopback.
     #[display("root and the server's own account, on loopback")]
     Local,
+    /// By a name in their certificates, which may have wildcards.
+    Certificate(Clients),
     Address(IpAddr),
     /// A host name, with the addresses that it had when the file was read. If it had none, they
     /// are looked up as clients call.
@@ -57,8 +59,12 @@ impl Hosts {
             let group = Some(name).filter(|name| name.chars().all(is_in_name));
             let group = group.and_then(|name| Clients::netgroup(name).ok());
             group.map(Self::Netgroup).ok_or("expected the name of a netgroup after the @")
+        } else if let Some(name) = text.strip_prefix("cert:") {
+            let is_valid = |name: &&str| !name.is_empty() && !name.contains([',', '=', '(', ')']);
+            let clients = Some(name).filter(is_valid).and_then(|it| Clients::certificate(it).ok());
+            clients.map(Self::Certificate).ok_or("expected the name of a certificate after `cert:`")
         } else if text.starts_with("gss/") {
-            Err("Kerberos is not supported, and serving without it would weaken security")
+            Err("name the hosts, and ask for Kerberos with the option `sec=krb5`")
         } else if text.starts_with('[') && text.contains(':') {
             Err("write an IPv6 address without brackets")
         } else if text.contains(',') {
@@ -89,11 +95,12 @@ impl Hosts {
     /// Of the kinds that match a client, exports(5) applies the one that is lowest here.
     pub fn precedence(&self) -> u8 {
         match self {
-            Self::Local | Self::Address(_) | Self::Name(..) => 0,
-            Self::Network(_) => 1,
-            Self::Pattern(_) => 2,
-            Self::Netgroup(_) => 3,
-            Self::Anyone => 4,
+            Self::Certificate(names) => names.to_string().contains(['*', '?', '[']).into(),
+            Self::Local | Self::Address(_) | Self::Name(..) => 2,
+            Self::Network(_) => 3,
+            Self::Pattern(_) => 4,
+            Self::Netgroup(_) => 5,
+            Self::Anyone => 6,
         }
     }
 
@@ -103,7 +110,11 @@ impl Hosts {
             Self::Address(address) => vec![IpNet::from(*address)],
             Self::Name(_, addresses) => addresses.iter().copied().map(IpNet::from).collect(),
             Self::Network(network) => vec![*network],
-            Self::Local | Self::Pattern(_) | Self::Netgroup(_) | Self::Anyone => Vec::new(),
+            Self::Local
+            | Self::Certificate(_)
+            | Self::Pattern(_)
+            | Self::Netgroup(_)
+            | Self::Anyone => Vec::new(),
         }
     }
 

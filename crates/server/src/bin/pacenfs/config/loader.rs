@@ -8,7 +8,7 @@ use super::model::{Config, Format};
 use super::overrides::Overrides;
 use super::report::Report;
 use super::settings::Given;
-use super::{exports_file, nesting, review, text, toml_file};
+use super::{exports_file, nesting, protection, review, text, toml_file};
 
 /// Where exports are described.
 #[derive(Clone, Debug)]
@@ -83,10 +83,14 @@ impl Loader {
         let settings = report.accept(None, given.parse())?;
         for export in &mut exports {
             self.overrides.apply(export);
+            for rule in export.rules.iter_mut().filter(|_| settings.security.keytab.is_some()) {
+                rule.options.flavors.get_or_insert(protection::KERBEROS.into());
+            }
             export.rules.iter_mut().for_each(|rule| self.resolve(rule, report));
         }
         let config = Config { format, given, settings, exports };
         review::review(&config, report);
+        protection::review(&config, report);
         nesting::check(&config, report);
         (!report.has_mistakes()).then_some(config)
     }

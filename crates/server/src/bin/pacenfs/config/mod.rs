@@ -12,12 +12,14 @@ mod loader;
 mod model;
 mod nesting;
 mod overrides;
+mod protection;
 mod report;
 mod review;
 mod settings;
 #[cfg(test)]
 mod tests;
 mod text;
+mod tls_files;
 mod toml_file;
 
 pub(super) use self::bucket::BucketUrl;
@@ -31,3 +33,4 @@ pub(super) use self::nesting::check_nesting;
 pub(super) use self::overrides::Overrides;
 pub(super) use self::report::Report;
 pub(super) use self::settings::{LogSettings, Settings};
+pub(super) use self::tls_files::{SecuritySettings, TlsFiles, describe_expiry};

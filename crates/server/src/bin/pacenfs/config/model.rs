@@ -51,6 +51,10 @@ impl Config {
         self.rules().any(|rule| !rule.hosts.is_loopback())
     }
 
+    pub fn has_kerberos(&self) -> bool {
+        self.settings.security.keytab.is_some() || self.rules().any(|it| it.options.has_kerberos())
+    }
+
     pub fn rules(&self) -> impl Iterator<Item = &ClientRule> {
         self.exports.iter().flat_map(|export| &export.rules)
     }

@@ -2,19 +2,30 @@
 
 use std::net::IpAddr;
 
-use super::export::{ClientRule, ExportConfig, Ports};
+use super::export::{ClientRule, ExportConfig, Options, Ports, parse_id};
 use super::hosts::Hosts;
+use super::protection;
 use super::settings::Given;
-use pacenfs::{IpNet, Squash};
+use pacenfs::{Channel, Flavor, IpNet, Squash};
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Access")]
 pub(crate) struct Overrides {
-    /// Serve this network or address; may be repeated
+    /// Serve this network, address or cert:NAME; may be repeated
     ///
-    /// Without it, only root and the server's own account are served, on loopback.
-    #[arg(long, value_name = "CIDR", value_parser = parse_network)]
-    allow: Vec<IpNet>,
+    /// Without it, only root and the server's own account are served, on loopback. With --tls,
+    /// cert:NAME serves the client that has this certificate, and cert:NAME=UID makes it act as
+    /// that one user.
+    #[arg(long, value_name = "CIDR", value_parser = parse_allowed)]
+    allow: Vec<(Hosts, Option<u32>)>,
+
+    /// Serve only these of none, tls and mtls, joined by colons [default: with --tls, tls:mtls]
+    #[arg(long, value_name = "LIST", value_parser = protection::channels, hide_short_help = true)]
+    xprtsec: Option<List<Channel>>,
+
+    /// Serve only these of sys, krb5, krb5i and krb5p [default: sys, or with --keytab the others]
+    #[arg(long, value_name = "LIST", value_parser = protection::flavors, hide_short_help = true)]
+    sec: Option<List<Flavor>>,
 
     /// Refuse every change
     #[arg(long)]
@@ -56,21 +67,34 @@ pub(crate) struct Overrides {
     pub(super) settings: Given,
 }
 
-fn parse_network(text: &str) -> Result<IpNet, &'static str> {
-    (text.parse().ok())
-        .or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from))
-        .ok_or("expected an address or a network, such as 192.168.1.0/24")
+/// One value. To clap, a `Vec` would mean that the flag is repeated.
+type List<T> = Vec<T>;
+
+fn parse_allowed(text: &str) -> Result<(Hosts, Option<u32>), String> {
+    if text.starts_with("cert:") {
+        let (name, uid) =
+            text.split_once('=').map_or((text, None), |(name, uid)| (name, Some(uid)));
+        return Ok((Hosts::parse(name)?, uid.map(parse_id).transpose()?));
+    }
+    let network = text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from));
+    let network =
+        network.ok_or("expected an address or a network, such as 192.168.1.0/24, or cert:NAME")?;
+    Ok((Hosts::Network(network.trunc()), None))
 }
 
 impl Overrides {
     /// Leaves `export` with at least one rule.
     pub(super) fn apply(&self, export: &mut ExportConfig) {
-        let rule = |hosts| ClientRule { line: None, hosts, options: export.defaults.clone() };
+        let rule = |(hosts, uid): (Hosts, Option<u32>)| {
+            let options = Options { uid: uid.or(export.defaults.uid), ..export.defaults.clone() };
+            ClientRule { line: None, hosts, options }
+        };
         if !self.allow.is_empty() {
-            let networks = self.allow.iter().map(|network| Hosts::Network(network.trunc()));
-            export.rules = networks.map(rule).collect();
+            export.rules = self.allow.iter().cloned().map(rule).collect();
+            // Or a network would let a certificate that is bound to one user claim another.
+            export.rules.sort_by_key(|rule| rule.hosts.precedence());
         } else if export.rules.is_empty() {
-            export.rules = vec![rule(Hosts::Local)];
+            export.rules = vec![rule((Hosts::Local, None))];
         }
         for ClientRule { options, .. } in &mut export.rules {
             options.read_only |= self.read_only;
@@ -81,6 +105,8 @@ impl Overrides {
             options.owned_by_caller |= self.owned_by_caller;
             options.hide_mounts |= self.hide_mounts;
             options.nohide &= !self.hide_mounts;
+            options.channels = self.xprtsec.clone().or(options.channels.take());
+            options.flavors = self.sec.clone().or(options.flavors.take());
             if self.insecure {
                 options.ports = Ports::Any;
             }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use rustix::process::geteuid;
 
-use super::export::ExportConfig;
+use super::export::{ClientRule, ExportConfig};
 use super::model::Config;
 use super::report::Report;
 
@@ -58,7 +58,12 @@ fn check_paths(exports: &[ExportConfig], report: &mut Report) {
 
 fn warn_of_unreachable_rules(export: &ExportConfig, report: &mut Report) {
     for (index, rule) in export.rules.iter().enumerate() {
-        let first = export.rules[..index].iter().find(|earlier| earlier.hosts.covers(&rule.hosts));
+        let protection =
+            |it: &ClientRule| (it.options.channels.clone(), it.options.flavors.clone());
+        let passes_on =
+            |it: &ClientRule| it.hosts == rule.hosts && protection(it) != protection(rule);
+        let mut earlier = export.rules[..index].iter();
+        let first = earlier.find(|it| it.hosts.covers(&rule.hosts) && !passes_on(it));
         if let Some(first) = first.filter(|first| first.options != rule.options) {
             let (hosts, wider, place) =
                 (&rule.hosts, &first.hosts, report.refer_to(first.line, rule.line));

@@ -1,8 +1,8 @@
 //! The metrics that have no labels. Each is defined once, for Prometheus and for `top`.
 
-use std::time::Instant;
+use std::time::{Instant, UNIX_EPOCH};
 
-use pacenfs::{PacingConfig, Stats};
+use pacenfs::{PacingConfig, Stats, TlsPart};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
@@ -101,6 +101,18 @@ figures! { |stats, setup|
     Counter tcp_stalled_connections = stats.pacing.stalled_connections,
         "Connections closed because they stood still.";
 
+    Gauge tls_certificate_expiry_seconds = expiry(stats, TlsPart::Certificate),
+        "When the server's certificate or its chain expires, in seconds since 1970; 0 without TLS.";
+    Gauge tls_authority_expiry_seconds = expiry(stats, TlsPart::Authority),
+        "When the first of the clients' authorities expires, in seconds since 1970; 0 if there is none.";
+    Gauge tls_revocation_list_expiry_seconds = expiry(stats, TlsPart::RevocationList),
+        "When the first revocation list is due to be replaced, in seconds since 1970; 0 if there is none.";
+    Counter tls_refused_connections = stats.security.refused_tls_connections,
+        "Connections closed for a failed handshake, a certificate or an altered message.";
+    Gauge kerberos_contexts = stats.security.kerberos_contexts, "Kerberos contexts that are kept.";
+    Counter kerberos_refused_calls = stats.security.refused_kerberos_calls,
+        "Tickets that were refused, and calls that were altered or replayed.";
+
     Gauge drc_entries = setup.drc_entries, "The size of the duplicate request cache's table of changes.";
 
     Gauge dirty_bytes = stats.write_back.dirty_bytes, "Written data not yet known to be durable.";
@@ -122,6 +134,11 @@ figures! { |stats, setup|
     Gauge lock_grace_exports = stats.locks.exports_in_grace, "Exports that grant only reclaims at present.";
     Counter refused_locks = stats.locks.refused, "Locks refused at a bound, or for a fault in the state directory.";
     Counter failed_lock_callbacks = stats.locks.failed_callbacks, "Calls to clients that were not sent or not answered.";
+}
+
+fn expiry(stats: &Stats, part: TlsPart) -> u64 {
+    let times = stats.security.expiries.iter().filter(|it| it.part == part).map(|it| it.time);
+    times.min().and_then(|time| time.duration_since(UNIX_EPOCH).ok()).map_or(0, |it| it.as_secs())
 }
 
 fn cpu_seconds() -> f64 {

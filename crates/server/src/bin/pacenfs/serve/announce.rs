@@ -4,13 +4,19 @@ use std::io::{self, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
-use pacenfs::{Advertised, Squash};
+use pacenfs::{Advertised, Channel, Squash, Tls};
 
 use super::stores::Opened;
-use crate::config::{Config, Format, Hosts, Ports};
+use crate::config::{ClientRule, Config, Format, Hosts, Ports};
 use crate::systemd;
 
-pub(super) fn print(config: &Config, opened: &[Opened], address: SocketAddr, found: Advertised) {
+pub(super) fn print(
+    config: &Config,
+    opened: &[Opened],
+    address: SocketAddr,
+    found: Advertised,
+    tls: Option<&Tls>,
+) {
     let (withheld, served): (Vec<_>, Vec<_>) = opened.iter().partition(|one| one.is_faulty());
     let paths: Vec<_> = served.iter().chain(&withheld).map(|one| one.config.name()).collect();
     let names: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
@@ -21,13 +27,21 @@ pub(super) fn print(config: &Config, opened: &[Opened], address: SocketAddr, fou
         text += &format!("Withheld for the errors in the log: {}\n", withheld.join(", "));
     }
     if !systemd::is_service() {
-        text += &advice(config, &paths, address, found);
+        let first = opened.iter().find(|one| paths.first() == Some(&one.config.name()));
+        let protection = Protection::of(first.and_then(|one| one.config.rules.first()), tls);
+        text += &advice(config, &paths, address, found, &protection);
     }
     // Serving does not depend on anyone reading this.
     let _ = io::stdout().write_all(text.as_bytes());
 }
 
-fn advice(config: &Config, paths: &[PathBuf], address: SocketAddr, found: Advertised) -> String {
+fn advice(
+    config: &Config,
+    paths: &[PathBuf],
+    address: SocketAddr,
+    found: Advertised,
+    protection: &Protection,
+) -> String {
     let mut text = String::new();
     if config.listens_for_its_clients() {
         text +=
@@ -38,7 +52,7 @@ fn advice(config: &Config, paths: &[PathBuf], address: SocketAddr, found: Advert
         Ports::AsNeeded => rule.hosts != Hosts::Local,
         Ports::Any => false,
     });
-    text += &format!("\n{}", mount_commands(&paths[0], address, found, needs_low_port));
+    text += &format!("\n{}", mount_commands(&paths[0], address, found, needs_low_port, protection));
     if paths.len() > 1 {
         text += "The other exports are mounted in the same way.\n";
     }
@@ -49,11 +63,39 @@ fn advice(config: &Config, paths: &[PathBuf], address: SocketAddr, found: Advert
     text
 }
 
+/// What a rule adds to a mount command.
+#[derive(Default)]
+struct Protection {
+    options: String,
+    /// The name in the server's certificate.
+    host: Option<String>,
+}
+
+impl Protection {
+    fn of(rule: Option<&ClientRule>, tls: Option<&Tls>) -> Self {
+        let (Some(rule), mut protection) = (rule, Self::default()) else { return Self::default() };
+        let channels = rule.options.channels.as_deref();
+        if let Some(tls) = tls.filter(|_| channels != Some(&[Channel::Clear])) {
+            let is_mutual =
+                rule.needs_certificate() || channels.is_some_and(|it| !it.contains(&Channel::Tls));
+            protection.options += if is_mutual { ",xprtsec=mtls" } else { ",xprtsec=tls" };
+            protection.host = tls.server_names().into_iter().find(|name| !name.contains('*'));
+        }
+        if let Some(flavor) =
+            rule.options.flavors.iter().flatten().next().filter(|_| !rule.options.has_sys())
+        {
+            protection.options += &format!(",sec={flavor}");
+        }
+        protection
+    }
+}
+
 fn mount_commands(
     path: &Path,
     address: SocketAddr,
     found: Advertised,
     needs_low_port: bool,
+    protection: &Protection,
 ) -> String {
     let (host, tcp) = match address.ip().to_canonical() {
         any if any.is_unspecified() => {
@@ -61,6 +103,10 @@ fn mount_commands(
         }
         IpAddr::V4(host) => (host.to_string(), "tcp"),
         IpAddr::V6(host) => (format!("[{host}]"), "tcp6"),
+    };
+    let host = match &protection.host {
+        Some(name) if name.contains(':') => format!("[{name}]"),
+        name => name.clone().unwrap_or(host),
     };
     let source = quote(&format!("{host}:{}", path.display()));
     let (mut linux, mut macos) = (String::from("vers=3"), String::from("vers=3"));
@@ -83,13 +129,19 @@ fn mount_commands(
         }
         _ => "",
     };
+    if !protection.options.is_empty() {
+        let options = linux + &protection.options;
+        return format!(
+            "Mount it on Linux:\n  sudo mount -t nfs -o {options} {source} /mnt\n{caveat}"
+        );
+    }
     format!(
         "Mount it on Linux:\n  sudo mount -t nfs -o {linux} {source} /mnt\n\
          or on macOS:\n  mkdir -p ~/nfs && sudo mount -t nfs -o {macos} {source} ~/nfs\n{caveat}"
     )
 }
 
-fn quote(word: &str) -> String {
+pub(crate) fn quote(word: &str) -> String {
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "/:._-".contains(letter);
     if word.chars().all(is_plain) {
         word.into()
@@ -109,6 +161,7 @@ mod tests {
             "127.0.0.1:2049".parse().unwrap(),
             Advertised::Nothing,
             false,
+            &Protection::default(),
         );
         assert!(plain.contains(
             "proto=tcp,mountproto=tcp,port=2049,mountport=2049,nolock 127.0.0.1:/srv/a /mnt"
@@ -118,6 +171,7 @@ mod tests {
             "[::1]:7".parse().unwrap(),
             Advertised::Nothing,
             true,
+            &Protection::default(),
         );
         assert!(odd.contains("locallocks,resvport ") && !plain.contains("resvport"));
         assert!(
@@ -134,7 +188,13 @@ mod tests {
             (Advertised::LocksFromElsewhere, "vers=3", "vers=3"),
             (Advertised::Locks, "vers=3", "vers=3"),
         ] {
-            let text = mount_commands(Path::new("/a"), "10.0.0.1:7".parse().unwrap(), found, false);
+            let text = mount_commands(
+                Path::new("/a"),
+                "10.0.0.1:7".parse().unwrap(),
+                found,
+                false,
+                &Protection::default(),
+            );
             assert!(text.contains(&format!("-o {linux} 10.0.0.1:/a /mnt")), "{text}");
             assert!(text.contains(&format!("-o {macos} 10.0.0.1:/a ~/nfs")), "{text}");
             assert_eq!(text.contains("add nolock"), found == Advertised::LocksFromElsewhere);

@@ -66,6 +66,16 @@ fn needs(config: &Config, file: Option<&Path>) -> Vec<(PathBuf, Right)> {
         read.extend(true_folder(Path::new("/etc/resolv.conf")));
         needs.extend(CERTIFICATES.map(|dir| (dir.into(), Right::ReadAndList)));
     }
+    let security = &config.settings.security;
+    read.extend(security.tls.clone());
+    for files in security.tls_files().ok().flatten().iter() {
+        read.extend(files.all().flat_map(|file| config_folders(file)));
+    }
+    read.extend(security.keytab.iter().flat_map(|file| config_folders(file)));
+    if config.has_kerberos() {
+        // Its configuration includes whole folders.
+        needs.extend(NAME_SERVICES.map(|dir| (dir.into(), Right::ReadAndList)));
+    }
     if config.exports.iter().any(ExportConfig::is_bucket) {
         read.extend(
             config.settings.bucket.credentials.iter().flat_map(|file| config_folders(file)),
@@ -98,7 +108,10 @@ fn asks_name_services(export: &ExportConfig) -> bool {
         // An account that acts as itself gets its groups from the user database.
         let has_accounts = rustix::process::geteuid().is_root()
             && rule.to_library().iter().any(|(clients, rule)| rule.tells_accounts_apart(clients));
-        let has_groups = rule.options.look_up_groups || has_accounts;
+        let has_groups = rule.options.look_up_groups
+            || has_accounts
+            || rule.options.uid.is_some()
+            || rule.options.has_kerberos();
         has_name || matches!(rule.hosts, Hosts::Pattern(_) | Hosts::Netgroup(_)) || has_groups
     };
     export.is_bucket() || export.rules.iter().any(asks)

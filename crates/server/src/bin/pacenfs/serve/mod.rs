@@ -1,12 +1,13 @@
 //! `pacenfs serve`.
 
-mod announce;
+pub(super) mod announce;
 #[cfg_attr(not(feature = "s3"), path = "no_buckets.rs")]
 mod buckets;
 mod confinement;
 mod disks;
 pub(super) mod links;
 mod reload;
+mod security;
 pub(super) mod state_dir;
 mod stores;
 mod watchdog;
@@ -25,6 +26,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use self::buckets::Buckets;
 use self::reload::{Reloader, Triggers};
+use self::security::Security;
 use self::stores::Opened;
 use self::watchdog::{Signals, Watchdog};
 use super::config::{BucketUrl, Config, ExportConfig, Loader, Origin, Overrides, Report, Source};
@@ -107,6 +109,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     let log = Log::install(config.settings.log);
     // Before the first thread starts, so that all inherit it.
     let (export_pins, _other_pins) = confinement::enter(&config, loader.file())?;
+    let security = Security::open(&config)?;
     let watchdog = signals.watch(config.settings.stop_timeout).map_err(pacenfs::Error::Start)?;
     pacenfs_os::keep_heap_warm();
     let runtime = tokio::runtime::Runtime::new().map_err(pacenfs::Error::Start)?;
@@ -124,7 +127,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
         reload::log_warnings(&report, &opened);
         // The stores hold their directories now, and these would block an unmount.
         drop(export_pins);
-        let reloader = Reloader::new(loader, Arc::new(config), opened, buckets);
+        let reloader = Reloader::new(loader, security, Arc::new(config), opened, buckets);
         let triggers = Triggers { hangup, mounts };
         tokio::select! {
             result = serve_until_signal(reloader, triggers, activation, &watchdog) => result,
@@ -175,7 +178,8 @@ async fn start(
     address: SocketAddr,
     activation: Option<&Activation>,
 ) -> Result<Server, pacenfs::Error> {
-    let mut builder = builder(&reloader.at_start, &reloader.opened, address);
+    let mut builder =
+        reloader.security.apply(builder(&reloader.at_start, &reloader.opened, address));
     if let Some(activation) = activation {
         builder = activation.lend(builder).map_err(pacenfs::Error::Start)?;
     }
@@ -212,7 +216,8 @@ async fn serve_until_signal(
             };
             address = server.local_addr();
             watchdog.has_started(server.progress());
-            announce::print(&config, &reloader.opened, address, server.advertised());
+            let tls = reloader.security.tls.as_ref();
+            announce::print(&config, &reloader.opened, address, server.advertised(), tls);
             metrics.announce();
             systemd::ready(&format!("Serving on {address}"));
             Some(server)

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use tokio::signal::unix::Signal;
 
 use super::buckets::Buckets;
+use super::security::Security;
 use super::stores::{self, Opened};
 use super::{confinement, links};
 use crate::config::{Config, ExportConfig, Loader, Report};
@@ -40,6 +41,7 @@ pub(super) struct Reloader {
     pub at_start: Arc<Config>,
     pub opened: Vec<Opened>,
     pub buckets: Buckets,
+    pub security: Security,
     turn: u64,
     shared: Arc<Shared>,
 }
@@ -58,13 +60,14 @@ struct Shared {
 impl Reloader {
     pub fn new(
         loader: Loader,
+        security: Security,
         at_start: Arc<Config>,
         opened: Vec<Opened>,
         buckets: Buckets,
     ) -> Self {
         stores::reserve_names(&opened, &at_start.settings);
         let shared = Arc::new(Shared { newest_turn: 0.into(), served: Mutex::new(opened.clone()) });
-        let reloader = Self { loader, at_start, opened, buckets, turn: 0, shared };
+        let reloader = Self { loader, security, at_start, opened, buckets, turn: 0, shared };
         reloader.note_exported_buckets();
         reloader
     }
@@ -136,8 +139,13 @@ impl Reloader {
     }
 
     fn reload(&mut self, exports: Option<&Exports>, address: SocketAddr) {
+        // First, so that no mistake in the file can hold up a revocation.
+        let certificates = self.security.reload();
         let Some(file) = self.loader.file().map(ToOwned::to_owned) else {
-            return tracing::warn!("ignored SIGHUP: without --config there is nothing to reload");
+            if certificates.is_none() {
+                tracing::warn!("ignored SIGHUP: without --config there is nothing to reload");
+            }
+            return;
         };
         systemd::reloading();
         // One that was given up on may have got further than `self` knows.
@@ -147,6 +155,7 @@ impl Reloader {
         if let Some(mut config) = self.loader.load(&mut report) {
             self.keep_what_is_mistyped(&mut config, &mut report);
             self.warn_of_what_stays(&config, address, &mut report);
+            self.security.check_reload(&config, &mut report);
             confinement::check_reload(&config, &self.at_start, &mut report);
             let settings = &self.at_start.settings;
             let opened = stores::open_all(

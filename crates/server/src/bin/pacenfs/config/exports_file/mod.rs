@@ -172,7 +172,8 @@ impl ExportConfig {
 
     fn add(&mut self, hosts: Hosts, in_force: &InForce, line: Line, report: &mut Report) {
         report.accept(line, in_force.check_security());
-        self.rules.push(ClientRule { line: Some(line), hosts, options: in_force.options() });
+        let rule = |options| ClientRule { line: Some(line), hosts: hosts.clone(), options };
+        self.rules.extend(in_force.options_by_flavor().into_iter().map(rule));
         if let Some(path) = &in_force.mount_point {
             let path = if path.is_absolute() { path } else { &self.name() };
             if !self.mount_points.contains(path) {

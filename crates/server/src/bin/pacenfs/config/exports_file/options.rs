@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use crate::config::export::{Options, Ports, parse_id};
-use crate::config::report::{Line, Report, expected_one_of, nearest};
-use pacenfs::Squash;
+use crate::config::protection;
+use crate::config::report::{Line, Report, nearest};
+use pacenfs::{Flavor, Squash};
 
 /// Those that are obeyed, or that ask for what the server always does.
 #[rustfmt::skip]
@@ -13,7 +14,7 @@ pub(in crate::config) const HONOURED: &[&str] = &[
     "all_squash", "no_all_squash", "anonuid", "anongid", "mountpoint", "mp", "sec", "xprtsec",
     "crossmnt", "nocrossmnt", "nohide", "hide", "sign_fh", "no_pnfs", "secure_locks", "auth_nlm",
     "acl", "no_acl", "nordirplus", "subtree_check", "no_subtree_check", "wdelay", "no_wdelay",
-    "fsid",
+    "fsid", "uid",
 ];
 
 /// Those whose absence lets no one do more, with the reason that they have no effect.
@@ -27,22 +28,45 @@ pub(in crate::config) const HARMLESS: &[(&[&str], &str)] = &[
 pub(in crate::config) const REFUSED: &[(&[&str], &str)] =
     &[(&["squash_uids", "squash_gids"], "only root, or everyone, can be squashed")];
 
+/// The options that may differ between the flavors of `sec=`.
+#[derive(Clone, Copy, PartialEq, smart_default::SmartDefault)]
+struct Rights {
+    #[default(true)]
+    read_only: bool,
+    #[default(Ports::Privileged)]
+    ports: Ports,
+    #[default(true)]
+    root_squash: bool,
+    all_squash: bool,
+}
+
+impl Rights {
+    fn apply(&mut self, option: &str) {
+        match option {
+            "ro" | "rw" => self.read_only = option == "ro",
+            "secure" => self.ports = Ports::Privileged,
+            "insecure" => self.ports = Ports::Any,
+            "root_squash" | "no_root_squash" => self.root_squash = option == "root_squash",
+            "all_squash" | "no_all_squash" => self.all_squash = option == "all_squash",
+            _ => {}
+        }
+    }
+}
+
 /// The options in force for a client, or for the rest of an entry.
 #[derive(Clone, smart_default::SmartDefault)]
 pub(super) struct InForce {
     #[default(Options {
-        read_only: true,
-        ports: Ports::Privileged,
         hide_mounts: true,
         cross_mounts_like_linux: true,
         ..Options::default()
     })]
     options: Options,
-    #[default(true)]
-    root_squash: bool,
-    all_squash: bool,
-    /// What each `sec=` so far has listed.
-    flavors: Vec<String>,
+    /// Those of a client without `sec=`, and what each new flavor starts with.
+    rights: Rights,
+    by_flavor: Vec<(Flavor, Rights)>,
+    /// A `sec=` that lists only `none`.
+    unserved: Option<String>,
     /// An empty path stands for the export's own.
     pub mount_point: Option<PathBuf>,
 }
@@ -50,19 +74,19 @@ pub(super) struct InForce {
 impl InForce {
     /// Applies a list with commas between its options.
     pub fn apply(&mut self, list: &str, line: Line, report: &mut Report) {
-        // After `sec=krb5`, some options are for Kerberos callers alone, and leave `sys` as it was.
-        let mut is_for_others = false;
+        // Those that the latest `sec=` of this list names, and until then all.
+        let mut current = Vec::from_iter(self.by_flavor.iter().map(|&(flavor, _)| flavor));
         for option in list.split(',').map(str::trim).filter(|option| !option.is_empty()) {
             let (name, value) =
                 option.split_once('=').map_or((option, None), |(n, v)| (n, Some(v)));
             if let ("sec", Some(flavors)) = (name, value) {
-                self.flavors.push(flavors.into());
-                is_for_others = self.offers_sys() && !has_sys(flavors);
-            }
-            let varies = matches!(name, "ro" | "rw" | "secure" | "insecure");
-            if is_for_others && (varies || HONOURED.contains(&name) && name.ends_with("_squash")) {
+                current =
+                    report.accept(line, self.add_flavors(option, flavors)).unwrap_or_default();
                 continue;
             }
+            let own = self.by_flavor.iter_mut().filter(|(flavor, _)| current.contains(flavor));
+            own.for_each(|(_, rights)| rights.apply(option));
+            self.rights.apply(option);
             if let Some(Some(warning)) = report.accept(line, self.set(option, name, value)) {
                 report.warn(line, warning);
             }
@@ -76,15 +100,13 @@ impl InForce {
         name: &str,
         value: Option<&str>,
     ) -> Result<Option<String>, String> {
-        let id = |text| parse_id(text).map_err(|cause| format!("bad option `{option}`: {cause}"));
+        let id = |text| parse_id(text).map_err(|cause| bad(option, &cause));
         self.options.is_squash_explicit |= matches!(name, "root_squash" | "anonuid" | "anongid");
         match (name, value) {
-            ("ro" | "rw", None) => self.options.read_only = name == "ro",
+            ("ro" | "rw" | "secure" | "insecure", None)
+            | ("root_squash" | "no_root_squash" | "all_squash" | "no_all_squash", None) => {}
             ("sync" | "async", None) => self.options.sync = name == "sync",
-            ("secure", None) => self.options.ports = Ports::Privileged,
-            ("insecure", None) => self.options.ports = Ports::Any,
-            ("root_squash" | "no_root_squash", None) => self.root_squash = name == "root_squash",
-            ("all_squash" | "no_all_squash", None) => self.all_squash = name == "all_squash",
+            ("uid", Some(text)) => self.options.uid = Some(id(text)?),
             ("anonuid", Some(text)) => self.options.anonymous_uid = id(text)?,
             ("anongid", Some(text)) => self.options.anonymous_gid = id(text)?,
             ("mountpoint" | "mp", None | Some("")) => self.mount_point = Some(PathBuf::new()),
@@ -101,63 +123,74 @@ impl InForce {
             ("subtree_check" | "no_subtree_check" | "wdelay" | "no_wdelay", None)
             | ("fsid", Some(_)) => {}
             ("sign_fh" | "no_pnfs" | "secure_locks" | "auth_nlm", None) => {}
-            ("sec", Some(flavors)) => return check_flavors(option, flavors),
-            ("xprtsec", Some(policies)) => return check_policies(option, policies),
+            ("xprtsec", Some(list)) => {
+                self.options.channels =
+                    Some(protection::channels(list).map_err(|it| bad(option, &it))?);
+            }
             _ => return not_honoured(name, value).map(Some),
         }
         Ok(None)
     }
 
-    fn offers_sys(&self) -> bool {
-        self.flavors.iter().any(|flavors| has_sys(flavors))
+    /// Returns those that `list` names. `sys` covers calls without credentials too.
+    fn add_flavors(&mut self, option: &str, list: &str) -> Result<Vec<Flavor>, String> {
+        let mut named = Vec::new();
+        for name in list.split(':').filter(|name| !matches!(*name, "none" | "null")) {
+            let name = if name == "unix" { "sys" } else { name };
+            named.extend(protection::flavors(name).map_err(|cause| bad(option, &cause))?);
+        }
+        for &flavor in &named {
+            if self.by_flavor.iter().all(|&(known, _)| known != flavor) {
+                self.by_flavor.push((flavor, self.rights));
+            }
+        }
+        if named.is_empty() {
+            self.unserved = Some(option.into());
+        }
+        Ok(named)
     }
 
-    /// Refuses a client who must prove more than `sec=sys` does.
     pub fn check_security(&self) -> Result<(), String> {
-        match self.flavors.last() {
-            Some(flavors) if !self.offers_sys() => {
-                Err(refusal(&format!("sec={flavors}"), "only `sec=sys` is supported"))
-            }
-            _ => Ok(()),
+        match self.unserved.as_ref().filter(|_| self.by_flavor.is_empty()) {
+            Some(option) => Err(refusal(option, "to make everyone anonymous, write `all_squash`")),
+            None => Ok(()),
         }
     }
 
+    /// Those of a client without `sec=`.
     pub fn options(&self) -> Options {
-        let squash = match (self.all_squash, self.root_squash) {
+        self.options_with(self.rights)
+    }
+
+    /// One for each run of flavors that have the same rights.
+    pub fn options_by_flavor(&self) -> Vec<Options> {
+        let of_run = |run: &[(Flavor, Rights)]| {
+            let flavors = Some(run.iter().map(|&(flavor, _)| flavor).collect());
+            Options { flavors, ..self.options_with(run[0].1) }
+        };
+        let all = Vec::from_iter(self.by_flavor.chunk_by(|one, next| one.1 == next.1).map(of_run));
+        if all.is_empty() { vec![self.options()] } else { all }
+    }
+
+    fn options_with(
+        &self,
+        Rights { read_only, ports, root_squash, all_squash }: Rights,
+    ) -> Options {
+        let squash = match (all_squash, root_squash) {
             (true, _) => Squash::All,
             (false, true) => Squash::Root,
             (false, false) => Squash::None,
         };
-        Options { squash, ..self.options.clone() }
+        Options { read_only, ports, squash, ..self.options.clone() }
     }
+}
+
+fn bad(option: &str, cause: &str) -> String {
+    format!("bad option `{option}`: {cause}")
 }
 
 fn refusal(option: &str, reason: &str) -> String {
     format!("`{option}` is refused, since ignoring it would weaken security: {reason}")
-}
-
-fn has_sys(flavors: &str) -> bool {
-    flavors.split(':').any(|flavor| matches!(flavor, "sys" | "unix"))
-}
-
-fn check_flavors(option: &str, flavors: &str) -> Result<Option<String>, String> {
-    check_members(option, flavors, &["sys", "unix", "none", "null", "krb5", "krb5i", "krb5p"])?;
-    Ok(flavors.contains("krb5").then(|| format!("`{option}`: Kerberos is not offered")))
-}
-
-fn check_policies(option: &str, policies: &str) -> Result<Option<String>, String> {
-    check_members(option, policies, &["none", "tls", "mtls"])?;
-    if !policies.contains("none") {
-        return Err(refusal(option, "TLS is not supported"));
-    }
-    Ok(policies.contains("tls").then(|| format!("`{option}`: TLS is not offered")))
-}
-
-fn check_members(option: &str, list: &str, known: &[&str]) -> Result<(), String> {
-    match list.split(':').find(|member| !known.contains(member)) {
-        Some(member) => Err(format!("bad option `{option}`: {}", expected_one_of(member, known))),
-        None => Ok(()),
-    }
 }
 
 /// The warning for a harmless option, and the error for any other.

@@ -1,5 +1,5 @@
 use crate::config::export::{Options, Ports};
-use pacenfs::Squash;
+use pacenfs::{Channel, Flavor, Squash};
 
 use super::*;
 use crate::config::tests::{assert_one, clients, mistakes, read_with, valid, warnings};
@@ -90,15 +90,7 @@ fn an_entry_without_clients_is_for_anyone_with_a_warning() {
 
 #[test]
 fn what_would_weaken_security_if_ignored_is_refused_by_name() {
-    let options = ["sec=krb5", "sec=krb5i:krb5p", "sec=none", "xprtsec=tls:mtls"];
-    for option in options {
-        assert_one(
-            mistakes(&format!("/x \\\n *(rw,{option})")),
-            2,
-            &format!("`{option}` is refused"),
-        );
-    }
-    assert_one(mistakes("/x -sec=krb5p nas"), 1, "`sec=krb5p` is refused");
+    assert_one(mistakes("/x \\\n *(rw,sec=none)"), 2, "`sec=none` is refused");
     assert_one(mistakes("/x *(squash_uids=0-99)"), 1, "`squash_uids` is refused");
     assert_one(mistakes("/x *(noaccess)"), 1, "unknown option `noaccess`");
     assert_one(mistakes("/x gss/krb5(rw)"), 1, "Kerberos");
@@ -106,10 +98,29 @@ fn what_would_weaken_security_if_ignored_is_refused_by_name() {
 
 #[test]
 fn what_only_kerberos_callers_may_do_is_not_given_to_others() {
-    assert_eq!(options("nas(sec=sys,ro,sec=krb5,rw,no_root_squash,insecure)"), options("nas"));
-    assert_eq!(read_only("nas(sec=krb5,rw,sec=sys,ro)"), [true]);
+    let [sys, kerberos] = &options("nas(sec=sys,ro,sec=krb5,rw,no_root_squash,insecure)")[..]
+    else {
+        panic!("two rules");
+    };
+    assert_eq!(*sys, Options { flavors: Some(vec![Flavor::Sys]), ..options("nas").remove(0) });
+    assert_eq!(kerberos.flavors, Some(vec![Flavor::Krb5]));
+    assert_eq!(
+        (kerberos.read_only, kerberos.squash, kerberos.ports),
+        (false, Squash::None, Ports::Any)
+    );
+    assert_eq!(read_only("nas(sec=krb5,rw,sec=sys,ro)"), [false, true]);
     assert_eq!(read_only("nas(sec=krb5:sys,rw)"), [false]);
-    assert_one(warnings("/x *(sec=krb5:sys)"), 1, "Kerberos is not offered");
+    assert_eq!(read_only("-sec=krb5p nas(rw)"), [false]);
+    assert_eq!(warnings("/x *(sec=krb5,rw,sec=sys,ro)"), [""; 0]);
+}
+
+#[test]
+fn a_certificate_goes_before_every_address_and_needs_tls() {
+    let uids =
+        Vec::from_iter(options("nas cert:*(uid=2) cert:laptop(uid=1)").iter().map(|it| it.uid));
+    assert_eq!(uids, [Some(1), Some(2), None]);
+    assert_eq!(options("nas(xprtsec=mtls)")[0].channels, Some(vec![Channel::MutualTls]));
+    assert_one(warnings("/x cert:a(xprtsec=tls)"), 1, "serves no one");
     assert_one(warnings("/x *(xprtsec=none:tls)"), 1, "TLS is not offered");
 }
 

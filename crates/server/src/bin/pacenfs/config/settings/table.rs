@@ -81,6 +81,20 @@ pub(crate) static SETTINGS: LazyLock<Vec<Setting>> = LazyLock::new(|| {
             /// I/O error [default: no limit]
             "store-timeout" => store_timeout: time().not_zero().optional(),
         }
+        "Security" {
+            /// Require TLS, with the certificates in this folder, which `pacenfs tls init` makes
+            "tls" => security.tls: path("DIR").optional(),
+            /// The server's certificate and its chain; this too requires TLS [default: server.pem]
+            "tls-cert" => security.tls_cert: path("FILE").optional(),
+            /// Its private key [default: server.key, or else the certificate's file]
+            "tls-key" => security.tls_key: path("FILE").optional(),
+            /// The authorities that sign clients' certificates [default: ca.pem, if there is one]
+            "tls-ca" => security.tls_ca: path("FILE").optional(),
+            /// Their lists of revoked certificates [default: crl.pem, if there is one]
+            "tls-crl" => security.tls_crl: path("FILE").optional(),
+            /// Require Kerberos, with the key for nfs/HOST in this file
+            "keytab" => security.keytab: path("FILE").optional(),
+        }
         "Watching" {
             /// Serve Prometheus metrics, a health check and `pacenfs top` over HTTP, such as on
             /// 127.0.0.1:9049

@@ -11,6 +11,8 @@ use pacenfs::{
 use smart_default::SmartDefault;
 use tracing::level_filters::LevelFilter;
 
+use crate::config::tls_files::SecuritySettings;
+
 #[derive(Clone, Debug, PartialEq, SmartDefault)]
 pub(crate) struct Settings {
     pub listen: Option<SocketAddr>,
@@ -25,6 +27,7 @@ pub(crate) struct Settings {
     pub drc_entries: usize,
     pub metrics: Option<SocketAddr>,
     pub log: LogSettings,
+    pub security: SecuritySettings,
     pub range_sync: RangeSync,
     pub write_back: WriteBackConfig,
     pub pacing: PacingConfig,

@@ -3,6 +3,7 @@
 use std::num::{NonZeroU32, NonZeroU64};
 
 use crate::config::export::{Options, Ports, parse_id};
+use crate::config::protection::{channels, flavors};
 use crate::config::report::{Report, expected_one_of};
 use pacenfs::Squash;
 
@@ -19,6 +20,9 @@ pub(super) const KEYS: &[(&str, Setter)] = &[
     ("anonymous_gid", |to, value| set(&mut to.anonymous_gid, parse_id(&value.text()?))),
     ("privileged_port", |to, value| set(&mut to.ports, value.boolean().map(privileged_port))),
     ("insecure", insecure),
+    ("xprtsec", |to, value| set(&mut to.channels, channels(&value.text()?).map(Some))),
+    ("sec", |to, value| set(&mut to.flavors, flavors(&value.text()?).map(Some))),
+    ("uid", |to, value| set(&mut to.uid, parse_id(&value.text()?).map(Some))),
     ("look_up_groups", |to, value| set(&mut to.look_up_groups, value.boolean())),
     ("owned_by_caller", |to, value| set(&mut to.owned_by_caller, value.boolean())),
     ("acls", |to, value| set(&mut to.acls, value.boolean())),

@@ -16,6 +16,7 @@ fn a_rule_has_its_exports_options_except_those_it_sets() {
         "[[export]]\npath = '/x'\nread_only = true\nsync = false\nsquash = 'All'\n\
          anonymous_uid = 7\nanonymous_gid = 8\nprivileged_port = true\nlook_up_groups = true\n\
          owned_by_caller = true\nhide_mounts = true\nacls = false\nshort_ids = true\n\
+         xprtsec = 'tls:none'\nsec = 'krb5p:sys'\nuid = 9\n\
          weight = 0x10\nmax_bytes_per_second = '64 MB/s'\n\
          max_calls_per_second = 1_000\n\
          [[export.allow]]\nclients = 'nas'\nread_only = false\nmax_calls_per_second = 'unlimited'\n\
@@ -29,6 +30,9 @@ fn a_rule_has_its_exports_options_except_those_it_sets() {
         anonymous_gid: 8,
         is_squash_explicit: true,
         ports: Ports::Privileged,
+        channels: Some(vec![pacenfs::Channel::Tls, pacenfs::Channel::Clear]),
+        flavors: Some(vec![pacenfs::Flavor::Krb5p, pacenfs::Flavor::Sys]),
+        uid: Some(9),
         look_up_groups: true,
         owned_by_caller: true,
         hide_mounts: true,
@@ -69,8 +73,17 @@ fn sync_and_weight_reach_the_library() {
     let config =
         valid(&format!("{EXPORT}allow = [{{ clients = 'local', sync = false, weight = 5 }}, '*']"));
     let rules: Vec<_> = config.rules().flat_map(ClientRule::to_library).collect();
-    let changed = Rule::default().sync(false).weight(NonZeroU32::new(5).unwrap());
-    assert_eq!(rules, [(Clients::local(), changed), (Clients::anyone(), Rule::default())]);
+    let changed = Rule::default()
+        .flavors([pacenfs::Flavor::Sys])
+        .sync(false)
+        .weight(NonZeroU32::new(5).unwrap());
+    assert_eq!(
+        rules,
+        [
+            (Clients::local(), changed),
+            (Clients::anyone(), Rule::default().flavors([pacenfs::Flavor::Sys]))
+        ]
+    );
 }
 
 #[test]

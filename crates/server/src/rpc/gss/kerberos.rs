@@ -1,0 +1,127 @@
+//! The system's Kerberos, and how its principals become users.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use pacenfs_os::directory;
+use pacenfs_os::identity::gss;
+
+use super::mechanism::{Accepted, Keys, Mechanism, Rejected};
+use crate::store::Caller;
+
+/// The codes of krb5.h.
+const TICKET_EXPIRED: i32 = -1_765_328_352;
+const TICKET_NOT_YET_VALID: i32 = -1_765_328_351;
+const CLOCK_SKEW: i32 = -1_765_328_347;
+const GSS_S_FAILURE: u32 = 13 << 16;
+
+/// What a server needs for [Kerberos](crate::Builder::kerberos). It uses MIT's
+/// `libgssapi_krb5.so.2`, which it loads at run time, and the system's `krb5.conf`.
+#[derive(Clone, derive_more::Debug)]
+#[debug("Kerberos {{ .. }}")]
+pub struct Kerberos(pub(crate) Arc<dyn Mechanism>);
+
+/// Why Kerberos cannot be used.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum KerberosError {
+    /// The library is not installed.
+    #[error(
+        "Kerberos needs MIT's libgssapi_krb5.so.2; install it (libgssapi-krb5-2 on Debian, \
+         krb5-libs on Fedora)"
+    )]
+    NoLibrary,
+    /// The keytab cannot be read, or has no key for the service. This is the library's message.
+    #[error(
+        "cannot use the keytab: {0}; make one with `kadmin ktadd nfs/HOST`, and let the server's \
+         user read it"
+    )]
+    Keytab(String),
+}
+
+impl Kerberos {
+    /// Accepts tickets for the `nfs/HOST` principals in `keytab`, or else in the system's. The file
+    /// is read for each ticket, so new keys need no reload.
+    pub fn new(keytab: Option<&Path>) -> Result<Self, KerberosError> {
+        let acceptor = gss::Acceptor::new(keytab).ok_or(KerberosError::NoLibrary)?;
+        acceptor.check().map_err(|error| KerberosError::Keytab(error.text))?;
+        Ok(Self(Arc::new(acceptor)))
+    }
+}
+
+impl Mechanism for gss::Acceptor {
+    fn accept(&self, ticket: &[u8]) -> Result<Accepted, Rejected> {
+        let gss::Accepted { context, token, principal, local_name, lifetime } =
+            gss::Acceptor::accept(self, ticket).map_err(rejected)?;
+        let user = match local_name.filter(|_| !is_of_machine(&principal)) {
+            // Otherwise it would be anonymous for as long as its ticket lasts.
+            Some(name) => directory::ids_of(&name).map_err(|error| Rejected {
+                major: GSS_S_FAILURE,
+                minor: 0,
+                cause: format!(
+                    "cannot look up the user {name:?}: {error}; check the user database"
+                ),
+            })?,
+            None => None,
+        };
+        let user = user.map(|(uid, gid)| Caller::new(uid, gid));
+        Ok(Accepted {
+            keys: Box::new(context),
+            token: token.as_ref().into(),
+            principal,
+            user,
+            lifetime,
+        })
+    }
+}
+
+/// The names under which rpc.gssd calls for a machine's root.
+fn is_of_machine(principal: &str) -> bool {
+    let name = principal.rsplit_once('@').map_or(principal, |(name, _realm)| name);
+    name.ends_with('$') || ["host/", "nfs/", "root/"].iter().any(|it| name.starts_with(it))
+}
+
+fn rejected(gss::Error { major, minor, text }: gss::Error) -> Rejected {
+    let remedy = match minor.cast_signed() {
+        CLOCK_SKEW | TICKET_NOT_YET_VALID => {
+            "set the clocks of client, server and KDC, as with NTP"
+        }
+        TICKET_EXPIRED => "run kinit on the client, and check the clocks",
+        _ => {
+            "the keytab needs the KDC's present key for nfs/HOST, where HOST is the name that the \
+             client mounted; check with `klist -k` and `kvno`"
+        }
+    };
+    Rejected { major, minor, cause: format!("{text:?}; {remedy}") }
+}
+
+impl Keys for gss::Context {
+    fn sign(&mut self, data: &[u8]) -> Option<Bytes> {
+        gss::Context::sign(self, data).map(Bytes::from_owner)
+    }
+
+    fn verify(&mut self, data: &[u8], checksum: &[u8]) -> bool {
+        gss::Context::verify(self, data, checksum)
+    }
+
+    fn encrypt(&mut self, data: &[u8]) -> Option<Bytes> {
+        gss::Context::encrypt(self, data).map(Bytes::from_owner)
+    }
+
+    fn decrypt(&mut self, token: &[u8]) -> Option<Bytes> {
+        gss::Context::decrypt(self, &mut token.to_vec()).map(Bytes::from_owner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_machine_is_known_by_the_names_that_gssd_tries() {
+        let machines = ["host/a.example@R", "nfs/a@R", "root/a@R", "LAPTOP$@AD.EXAMPLE"];
+        assert_eq!(machines.map(is_of_machine), [true; 4]);
+        assert_eq!(["root@R", "alice@R", "alice/admin@R", "nfs@R"].map(is_of_machine), [false; 4]);
+    }
+}

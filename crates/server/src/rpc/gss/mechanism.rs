@@ -1,0 +1,41 @@
+//! What RPCSEC_GSS needs of the cryptography beneath it.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::store::Caller;
+
+pub(crate) trait Mechanism: Send + Sync + 'static {
+    /// Checks a client's ticket. It may block.
+    fn accept(&self, ticket: &[u8]) -> Result<Accepted, Rejected>;
+}
+
+pub(crate) struct Accepted {
+    pub keys: Box<dyn Keys>,
+    /// Proves the server to the client.
+    pub token: Vec<u8>,
+    pub principal: String,
+    /// `None` for a principal that is anonymous here.
+    pub user: Option<Caller>,
+    pub lifetime: Duration,
+}
+
+pub(crate) struct Rejected {
+    /// The statuses of GSS-API, for the client.
+    pub major: u32,
+    pub minor: u32,
+    /// For the log, with the remedy.
+    pub cause: String,
+}
+
+/// What one client shares with the server.
+pub(crate) trait Keys: Send {
+    fn sign(&mut self, data: &[u8]) -> Option<Bytes>;
+
+    fn verify(&mut self, data: &[u8], checksum: &[u8]) -> bool;
+
+    fn encrypt(&mut self, data: &[u8]) -> Option<Bytes>;
+
+    fn decrypt(&mut self, token: &[u8]) -> Option<Bytes>;
+}

@@ -1,0 +1,214 @@
+//! The certificates for RPC over TLS (RFC 9289), and what they say of a client. The handshake and
+//! the encrypted stream are in `net`.
+
+mod loaded;
+mod pem;
+mod trouble;
+mod x509;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::{Duration, SystemTime};
+
+use arc_swap::ArcSwap;
+use rustls::ServerConnection;
+use rustls::pki_types::{CertificateDer, UnixTime};
+
+use self::loaded::Loaded;
+use self::x509::Certificate;
+use super::peer::Peer;
+use crate::export::Proof;
+
+/// The contents of the files that [`Tls`] is made from. Each may be PEM or DER, and PEM may hold
+/// other things too, so one file can serve as both certificate and key.
+#[derive(Clone, derive_more::Debug)]
+#[debug("TlsConfig {{ .. }}")]
+#[must_use]
+pub struct TlsConfig {
+    certificate: Vec<u8>,
+    key: Vec<u8>,
+    authorities: Option<Vec<u8>>,
+    revocation_lists: Option<Vec<u8>>,
+}
+
+impl TlsConfig {
+    /// The server's certificate, with any that lead to its authority, and its private key.
+    pub fn new(certificate: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
+        let (certificate, key) = (certificate.into(), key.into());
+        Self { certificate, key, authorities: None, revocation_lists: None }
+    }
+
+    /// Asks clients for certificates, and trusts those that one of `authorities` has signed. The
+    /// [rules](crate::Rule::channels) decide whether a client may do without.
+    pub fn client_authorities(self, authorities: impl Into<Vec<u8>>) -> Self {
+        Self { authorities: Some(authorities.into()), ..self }
+    }
+
+    /// Refuses the client certificates in these lists. Only each authority's newest list counts.
+    pub fn revocation_lists(self, lists: impl Into<Vec<u8>>) -> Self {
+        Self { revocation_lists: Some(lists.into()), ..self }
+    }
+}
+
+/// One of the things in a [`TlsConfig`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[non_exhaustive]
+pub enum TlsPart {
+    /// The server's certificate, or one that leads to its authority.
+    #[display("the server's certificate")]
+    Certificate,
+    /// Its private key.
+    #[display("the server's key")]
+    Key,
+    /// An authority that signs clients' certificates.
+    #[display("the clients' authority")]
+    Authority,
+    /// A list of revoked certificates.
+    #[display("the revocation list")]
+    RevocationList,
+}
+
+/// Why a [`TlsConfig`] cannot be used. It says what to do, and never quotes a key.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("cannot use {part}: {cause}")]
+#[non_exhaustive]
+pub struct TlsError {
+    /// What is at fault.
+    pub part: TlsPart,
+    cause: String,
+}
+
+/// When something in a [`TlsConfig`] runs out. A revocation list stays in force all the same.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Expiry {
+    /// What it is.
+    pub part: TlsPart,
+    /// Its common name, or that of a list's authority.
+    pub name: String,
+    /// The end of its validity, or when a list is due to be replaced.
+    pub time: SystemTime,
+}
+
+impl Expiry {
+    /// How long before an expiry warnings begin.
+    pub const NOTICE: Duration = Duration::from_secs(30 * 86_400);
+}
+
+/// What a server needs for [TLS](crate::Builder::tls). Its clones share their certificates.
+#[derive(Clone, derive_more::Debug)]
+#[debug("Tls {{ .. }}")]
+pub struct Tls(Arc<Shared>);
+
+struct Shared {
+    loaded: ArcSwap<Loaded>,
+    reloads: AtomicU64,
+    refused: AtomicU64,
+}
+
+impl Tls {
+    /// Fails unless the certificate is valid now, and belongs to the key.
+    pub fn new(config: &TlsConfig) -> Result<Self, TlsError> {
+        let loaded = ArcSwap::from_pointee(Loaded::new(config, SystemTime::now())?);
+        Ok(Self(Arc::new(Shared { loaded, reloads: 0.into(), refused: 0.into() })))
+    }
+
+    /// Takes new certificates and lists, or changes nothing if they are faulty. Connections stay,
+    /// but one whose certificate is no longer trusted is closed before its next call is read.
+    pub fn reload(&self, config: &TlsConfig) -> Result<(), TlsError> {
+        self.0.loaded.store(Arc::new(Loaded::new(config, SystemTime::now())?));
+        self.0.reloads.fetch_add(1, Release);
+        Ok(())
+    }
+
+    /// The host names and addresses that clients can mount the server by.
+    pub fn server_names(&self) -> Vec<String> {
+        self.0.loaded.load().names.clone()
+    }
+
+    /// When each certificate and list runs out.
+    pub fn expiries(&self) -> Vec<Expiry> {
+        self.0.loaded.load().expiries.clone()
+    }
+
+    pub(crate) fn refused(&self) -> u64 {
+        self.0.refused.load(Relaxed)
+    }
+
+    /// The server's end of a handshake.
+    pub(crate) fn accept(
+        &self,
+        peer: &Peer,
+    ) -> Result<(ServerConnection, Standing), rustls::Error> {
+        // First, so that a reload during the handshake is noticed after it.
+        let checked_at = self.0.reloads.load(Acquire);
+        let connection = ServerConnection::new(Arc::clone(&self.0.loaded.load().config))?;
+        let (tls, client) = (self.clone(), peer.client().address);
+        Ok((connection, Standing { tls, client, checked_at, certified: None }))
+    }
+}
+
+/// Whether one connection's client is still trusted.
+pub(crate) struct Standing {
+    tls: Tls,
+    client: std::net::SocketAddr,
+    /// The count of reloads when its certificate was last verified.
+    checked_at: u64,
+    certified: Option<(Arc<Proof>, SystemTime)>,
+}
+
+impl Standing {
+    /// What the finished handshake has proved.
+    pub fn establish(
+        &mut self,
+        connection: &ServerConnection,
+    ) -> Result<Arc<Proof>, rustls::Error> {
+        let Some([own, ..]) = connection.peer_certificates() else { return Ok(Proof::of_tls()) };
+        let own = Certificate::parse(own).ok_or(rustls::CertificateError::BadEncoding)?;
+        let not_after = own.not_after;
+        let proof = Proof::of_certificate(own.client_names());
+        if not_after < SystemTime::now() + Expiry::NOTICE {
+            tracing::warn!(
+                client = %self.client,
+                certificate = ?proof.names.first().map_or("", String::as_str),
+                "a client's certificate expires within 30 days; give it a new one"
+            );
+        }
+        self.certified = Some((Arc::clone(&proof), not_after));
+        Ok(proof)
+    }
+
+    /// Verifies the client's certificate again if it may have stopped being valid.
+    #[inline]
+    pub fn check(&mut self, connection: &ServerConnection) -> Result<(), rustls::Error> {
+        let Some((_, not_after)) = self.certified else { return Ok(()) };
+        let reloads = self.tls.0.reloads.load(Acquire);
+        if reloads != self.checked_at || SystemTime::now() > not_after {
+            self.verify(connection.peer_certificates().unwrap_or_default())?;
+            self.checked_at = reloads;
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn verify(&self, chain: &[CertificateDer<'_>]) -> Result<(), rustls::Error> {
+        let loaded = self.tls.0.loaded.load();
+        let (Some(verifier), [own, rest @ ..]) = (&loaded.verifier, chain) else {
+            return Err(rustls::CertificateError::UnknownIssuer.into());
+        };
+        verifier.verify_client_cert(own, rest, UnixTime::now()).map(drop)
+    }
+
+    /// Logs why a connection ends. Without an `error`, the client left during the handshake.
+    pub fn report(&self, connection: &ServerConnection, error: Option<&rustls::Error>) {
+        self.refuse(&trouble::explain(&self.tls.0.loaded.load(), connection.server_name(), error));
+    }
+
+    pub fn refuse(&self, cause: &str) {
+        self.tls.0.refused.fetch_add(1, Relaxed);
+        let name = self.certified.as_ref().and_then(|(proof, _)| proof.names.first());
+        let certificate = name.map(tracing::field::debug);
+        tracing::warn!(client = %self.client, certificate, "closed a TLS connection: {cause}");
+    }
+}
