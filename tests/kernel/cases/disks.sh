@@ -117,11 +117,11 @@ hide_the_state() {
     mkdir -p disk/var/state alias
     busybox mount --bind disk/var/state alias
     STATE=disk/var/state serve /
-    local seen=nfs$WORK
-    expect_equal "a file through the root" "$(<"$seen/disk/export/file")" new
-    expect_equal "what holds the state directory" "$(ls -A "$seen/disk/var")" ""
-    ! ls "$seen/alias" &>/dev/null || die "a bind mount showed the state directory"
-    ! mv "$seen/disk/var" "$seen/disk/away" 2>/dev/null || die "the state directory was moved"
+    local work=nfs$WORK
+    expect_equal "a file through the root" "$(<"$work/disk/export/file")" new
+    expect_equal "what holds the state directory" "$(ls -A "$work/disk/var")" ""
+    ! ls "$work/alias" &>/dev/null || die "a bind mount showed the state directory"
+    ! mv "$work/disk/var" "$work/disk/away" 2>/dev/null || die "the state directory was moved"
     ! ls "nfs/proc/$SERVER_PID" &>/dev/null || die "the server's process was shown"
     umount --internal-only --recursive nfs
     stop_server
