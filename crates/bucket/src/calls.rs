@@ -4,7 +4,6 @@
 //! a wrong date nor the time without a writer makes one expire.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use pacenfs_store::{CallId, Caller, FileId, Recalled, Result};
@@ -21,21 +20,79 @@ fn periods(first: u64, last: u64) -> KeyRange {
     Key::Call(first, CallId([0; 16])).through(Key::Call(last, CallId([u8::MAX; 16])))
 }
 
+/// A Bloom filter of the calls of one period. Nearly every call is new, and to learn that from the
+/// index takes a look at each of its tables.
+struct Filter(Vec<u8>);
+
+impl Filter {
+    /// With two million calls, one new call in 500 goes to the index.
+    const BYTES: usize = 4 << 20;
+
+    fn new() -> Self {
+        Self(vec![0; Self::BYTES])
+    }
+
+    /// An id is a hash already.
+    fn bits(call: &CallId) -> impl Iterator<Item = (usize, u8)> {
+        let words = call.0.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word) as usize);
+        words.map(|word| (word / 8 % Self::BYTES, 1 << (word % 8)))
+    }
+
+    fn add(&mut self, call: CallId) {
+        Self::bits(&call).for_each(|(at, bit)| self.0[at] |= bit);
+    }
+
+    fn may_have(&self, call: CallId) -> bool {
+        Self::bits(&call).all(|(at, bit)| self.0[at] & bit != 0)
+    }
+}
+
+pub(super) struct Calls {
+    period: u64,
+    /// For this period and the last. `None` for one in which another writer may have recorded calls.
+    filters: [Option<Filter>; 2],
+}
+
+impl Calls {
+    pub fn new(period: u64, is_first_writer: bool) -> Self {
+        Self { period, filters: [is_first_writer.then(Filter::new), None] }
+    }
+
+    fn begin_period(&mut self) {
+        self.period += 1;
+        self.filters = [Some(Filter::new()), self.filters[0].take()];
+    }
+
+    /// The periods that may have it.
+    fn periods_of(&self, call: CallId) -> [Option<u64>; 2] {
+        std::array::from_fn(|age| {
+            let may_have = self.filters[age].as_ref().is_none_or(|filter| filter.may_have(call));
+            self.period.checked_sub(age as u64).filter(|_| may_have)
+        })
+    }
+}
+
 impl Change {
     pub fn record(&mut self, caller: &Caller, made: Option<FileId>) {
-        if let Some(call) = caller.call() {
-            self.put(Key::Call(self.volume.period.load(SeqCst), call), &Recalled::new(made));
-        }
+        let Some(call) = caller.call() else { return };
+        let period = {
+            let mut calls = self.volume.calls.lock();
+            calls.filters[0].iter_mut().for_each(|filter| filter.add(call));
+            calls.period
+        };
+        self.put(Key::Call(period, call), &Recalled::new(made));
     }
 }
 
 impl Volume {
     pub(super) async fn recall(&self, call: CallId) -> Result<Option<Recalled>> {
-        let period = self.period.load(SeqCst);
-        match self.index.get(Key::Call(period, call)).await? {
-            None if period > 0 => self.index.get(Key::Call(period - 1, call)).await,
-            found => Ok(found),
+        let periods = self.calls.lock().periods_of(call);
+        for period in periods.into_iter().flatten() {
+            if let found @ Some(_) = self.index.get(Key::Call(period, call)).await? {
+                return Ok(found);
+            }
         }
+        Ok(None)
     }
 
     /// What fails has been logged, and is tried again after the next period.
@@ -47,14 +104,14 @@ impl Volume {
     }
 
     async fn end_period(self: &Arc<Self>) -> Result<()> {
-        let period = self.period.load(SeqCst);
+        let period = self.calls.lock().period;
         if self.index.rows(periods(period.saturating_sub(1), period), 1).await?.is_empty() {
             return Ok(());
         }
         let mut change = self.begin().await?;
         change.put(Key::Period, &(period + 1));
         change.apply().await?;
-        self.period.store(period + 1, SeqCst);
+        self.calls.lock().begin_period();
 
         let Some(expired) = period.checked_sub(1) else { return Ok(()) };
         let mut keys = periods(0, expired);

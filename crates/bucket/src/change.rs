@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use pacenfs_store::{Error, Result};
-use slatedb::{KeyValue, WriteBatch};
+use slatedb::KeyValue;
 use tokio::sync::OwnedMutexGuard;
 
 use super::chunk::{ChunkId, Extents, Form, ObjectId};
 use super::layout::{Key, Node, Record, Summary};
 use super::ledger::Ledger;
+use super::recent::Batch;
 use super::volume::Volume;
 
 /// Nothing of it shows until it is applied.
@@ -16,7 +17,7 @@ pub(super) struct Change {
     pub volume: Arc<Volume>,
     ledger: OwnedMutexGuard<Ledger>,
     pub summary: Summary,
-    batch: WriteBatch,
+    batch: Batch,
     nodes: Vec<Node>,
     removed: Option<u64>,
     /// The chunks of its one node whose staged uploads it names, with how many of them.
@@ -33,7 +34,7 @@ impl Volume {
             volume: Arc::clone(self),
             summary: ledger.summary,
             ledger,
-            batch: WriteBatch::new(),
+            batch: Batch::new(),
             nodes: Vec::new(),
             removed: None,
             published: Vec::new(),
@@ -44,15 +45,15 @@ impl Volume {
 
 impl Change {
     pub fn put(&mut self, key: Key<'_>, record: &impl Record) {
-        self.batch.put_bytes(key.encode().into(), record.encode());
+        self.batch.push((key.encode().into(), Some(record.encode())));
     }
 
     pub fn delete(&mut self, key: Key<'_>) {
-        self.batch.delete(key.encode());
+        self.batch.push((key.encode().into(), None));
     }
 
     pub fn delete_row(&mut self, row: &KeyValue) {
-        self.batch.delete(&row.key);
+        self.batch.push((row.key.to_vec().into(), None));
     }
 
     pub fn put_node(&mut self, node: Node) {

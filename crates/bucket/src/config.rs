@@ -32,6 +32,8 @@ pub struct BucketConfig {
     pub state_dir: Option<PathBuf>,
     /// Data that ends within this many bytes of a file's start goes in the index.
     pub(crate) small_file_len: u32,
+    /// Memory for the parts of the index that were used last.
+    pub(crate) index_cache_bytes: usize,
 }
 
 impl Default for BucketConfig {
@@ -47,6 +49,7 @@ impl Default for BucketConfig {
             keep_deleted: Duration::from_secs(600),
             state_dir: None,
             small_file_len: 32 << 10,
+            index_cache_bytes: 64 << 20,
         }
     }
 }

@@ -10,7 +10,6 @@ use slatedb::config::{
     CompactionWorkerOptions, CompactorOptions, DbReaderOptions, GarbageCollectorDirectoryOptions,
     GarbageCollectorOptions,
 };
-use slatedb::db_cache::moka::{MokaCache, MokaCacheOptions};
 use slatedb::{
     Db, DbReader, DbReaderBuilder, DbReaderMode, Error, ErrorKind, Settings, WalFile, WalReader,
 };
@@ -20,6 +19,7 @@ use super::clock::{BUSY_POLL, IndexClock};
 use super::layout::INDEX_FOLDER;
 use super::location::Location;
 use super::log_reader::LogReader;
+use super::table_cache::TableCache;
 
 /// How far a read-only server lags at most, beside the time that a look takes.
 pub(super) const FOLLOW_INTERVAL: Duration = Duration::from_secs(30);
@@ -29,7 +29,6 @@ pub(super) const TABLES_TO_COMPACT: usize = 4;
 const MAX_NEW_TABLES: usize = 32;
 /// For changes that nobody waits for. It costs nothing while there are none.
 const LOG_INTERVAL: Duration = Duration::from_secs(1);
-const CACHE_BYTES: u64 = 64 << 20;
 const TABLE_BYTES: usize = 8 << 20;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
@@ -39,17 +38,16 @@ pub(super) struct Home {
     pub bucket: Arc<dyn ObjectStore>,
     pub path: Path,
     pub clock: Arc<IndexClock>,
-    cache: Arc<MokaCache>,
+    cache: Arc<TableCache>,
 }
 
 impl Home {
     pub fn new(location: &Location) -> Self {
-        let options = MokaCacheOptions { max_capacity: CACHE_BYTES, ..Default::default() };
         Self {
             bucket: location.logged(),
             path: location.path(INDEX_FOLDER),
             clock: Arc::new(IndexClock::new((location.wall)())),
-            cache: Arc::new(MokaCache::new_with_opts(options)),
+            cache: Arc::new(TableCache::new(location.config.index_cache_bytes)),
         }
     }
 

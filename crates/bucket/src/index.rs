@@ -4,6 +4,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use pacenfs_store::{Error, Result};
 use slatedb::config::{CheckpointOptions, CheckpointScope, FlushOptions, FlushType, ScanOptions};
 use slatedb::{
@@ -17,6 +18,7 @@ use super::engine::{Home, TABLES_TO_COMPACT};
 use super::layout::{Key, KeyRange, LEASE, Record};
 use super::location::Location;
 use super::log_reader::LogReader;
+use super::recent::{Batch, Recent};
 
 /// A successor reads each write of the log back, while clients wait.
 const LONG_LOG: u32 = 256;
@@ -29,7 +31,7 @@ const CHECKPOINT_NAME: &str = "snapshot ";
 pub(super) struct Sequence(u64);
 
 enum Engine {
-    Writer(Box<Db>),
+    Writer(Box<Db>, parking_lot::Mutex<Recent>),
     /// A follower has a log to follow, and a checkpoint has none.
     Reader(Box<DbReader>, Option<Arc<LogReader>>),
 }
@@ -50,7 +52,8 @@ impl Index {
     pub async fn open(location: &Location, is_writer: bool) -> Result<Self, BucketError> {
         let home = Home::new(location);
         let engine = if is_writer {
-            Engine::Writer(Box::pin(home.open_writer(&location.path(LEASE))).await?.into())
+            let db = Box::pin(home.open_writer(&location.path(LEASE))).await?;
+            Engine::Writer(db.into(), Recent::new().into())
         } else {
             let log = Arc::new(LogReader::new(Arc::clone(&home.bucket), &home.path)?);
             Engine::Reader(Box::pin(home.open_follower(Arc::clone(&log))).await?.into(), Some(log))
@@ -60,7 +63,7 @@ impl Index {
 
     fn new(engine: Engine, home: Home) -> Self {
         let status = match &engine {
-            Engine::Writer(db) => db.subscribe(),
+            Engine::Writer(db, _) => db.subscribe(),
             Engine::Reader(db, _) => db.subscribe(),
         };
         Self { engine, home, status, flushing: Mutex::default(), flushes: watch::Sender::new(0) }
@@ -117,24 +120,33 @@ impl Index {
     }
 
     pub fn is_writer(&self) -> bool {
-        matches!(self.engine, Engine::Writer(_))
+        matches!(self.engine, Engine::Writer(..))
     }
 
     fn writer(&self) -> Result<&Db> {
-        let Engine::Writer(db) = &self.engine else { return Err(Error::ReadOnly) };
+        let Engine::Writer(db, _) = &self.engine else { return Err(Error::ReadOnly) };
         Ok(db)
     }
 
     pub async fn get<T: Record>(&self, key: Key<'_>) -> Result<Option<T>> {
         let key = key.encode();
-        let value = self.get_raw(&key).await.map_err(failed)?;
+        let value = self.get_recent(&key).await.map_err(failed)?;
         value.map(|value| T::decode(&value).ok_or_else(|| damaged(&key))).transpose()
     }
 
-    async fn get_raw(&self, key: &[u8]) -> Result<Option<bytes::Bytes>, slatedb::Error> {
+    async fn get_recent(&self, key: &[u8]) -> Result<Option<Bytes>, slatedb::Error> {
+        let Engine::Writer(_, recent) = &self.engine else { return self.get_raw(key).await };
+        let ticket = match recent.lock().get(key) {
+            Ok(value) => return Ok(value),
+            Err(ticket) => ticket,
+        };
+        self.get_raw(key).await.inspect(|value| recent.lock().fill(key, ticket, value.as_deref()))
+    }
+
+    async fn get_raw(&self, key: &[u8]) -> Result<Option<Bytes>, slatedb::Error> {
         // Boxed, or every call's future would be as large as these are.
         match &self.engine {
-            Engine::Writer(db) => Box::pin(db.get(key)).await,
+            Engine::Writer(db, _) => Box::pin(db.get(key)).await,
             Engine::Reader(db, _) => Box::pin(db.get(key)).await,
         }
     }
@@ -175,7 +187,7 @@ impl Index {
             ..Default::default()
         };
         let rows = match &self.engine {
-            Engine::Writer(db) => db.scan_with_options(keys, &how).await,
+            Engine::Writer(db, _) => db.scan_with_options(keys, &how).await,
             Engine::Reader(db, _) => db.scan_with_options(keys, &how).await,
         };
         let (mut rows, mut found) = (rows.map_err(failed)?, Vec::new());
@@ -187,9 +199,20 @@ impl Index {
         Ok(found)
     }
 
-    /// Readers see the batch at once. It is not yet durable.
-    pub async fn write(&self, batch: WriteBatch) -> Result<Sequence> {
-        Ok(Sequence(self.writer()?.write(batch).await.map_err(failed)?.seqnum()))
+    /// Readers see the batch at once. It is not yet durable. Only the ledger's holder may call this.
+    pub async fn write(&self, batch: Batch) -> Result<Sequence> {
+        let Engine::Writer(db, recent) = &self.engine else { return Err(Error::ReadOnly) };
+        let mut rows = WriteBatch::new();
+        for (key, value) in &batch {
+            match value {
+                Some(value) => rows.put_bytes(key.clone(), value.clone()),
+                None => rows.delete(key),
+            }
+        }
+        recent.lock().begin_write(&batch);
+        let written = db.write(rows).await.map_err(failed)?;
+        recent.lock().end_write(batch);
+        Ok(Sequence(written.seqnum()))
     }
 
     pub fn durable(&self) -> Sequence {
@@ -244,7 +267,7 @@ impl Index {
 
     pub async fn close(&self) -> Result<(), BucketError> {
         match &self.engine {
-            Engine::Writer(db) => Ok(db.close().await?),
+            Engine::Writer(db, _) => Ok(db.close().await?),
             Engine::Reader(db, _) => Ok(db.close().await?),
         }
     }

@@ -34,6 +34,7 @@ mod overlay;
 mod place;
 mod profile_host;
 mod read;
+mod recent;
 mod reclaim;
 mod redacted;
 mod retention;
@@ -42,6 +43,7 @@ mod seat;
 mod snapshots;
 mod spans;
 mod standby;
+mod table_cache;
 #[cfg(test)]
 mod tests;
 mod tree;

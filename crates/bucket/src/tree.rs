@@ -14,6 +14,8 @@ use super::layout::{Entry, Key, Listed, Node};
 
 const MAX_PAGE: usize = 1024;
 const CONCURRENT_LOOKUPS: usize = 16;
+/// How many nodes a listing may scan for each that it needs.
+const MAX_SPREAD: u64 = 4;
 
 pub(super) struct Tree {
     pub index: Index,
@@ -93,6 +95,9 @@ impl Tree {
         let mut rows = self.index.first::<Listed>(keys, limit + 1).await?;
         let is_last = rows.len() <= limit;
         rows.truncate(limit);
+        if listing.with_attributes {
+            self.fetch_nodes(&rows).await?;
+        }
         let describe = |(cookie, Listed { inode, name })| async move {
             let mut entry = DirEntry::new(name, inode, Cookie(cookie));
             if listing.with_attributes {
@@ -103,5 +108,18 @@ impl Tree {
         let entries =
             stream::iter(rows).map(describe).buffered(CONCURRENT_LOOKUPS).try_collect().await?;
         Ok(DirPage::new(entries, is_last))
+    }
+
+    /// Files that were made together have neighbouring nodes. One scan brings those into the cache
+    /// with a few requests, where lookups would take one for each block.
+    async fn fetch_nodes(&self, rows: &[(u64, Listed)]) -> Result<()> {
+        let inodes = || rows.iter().map(|(_, listed)| listed.inode);
+        if let Some((first, last)) = inodes().min().zip(inodes().max())
+            && rows.len() > CONCURRENT_LOOKUPS
+            && last - first < MAX_SPREAD * rows.len() as u64
+        {
+            self.index.rows(Key::Node(first).through(Key::Node(last)), usize::MAX).await?;
+        }
+        Ok(())
     }
 }

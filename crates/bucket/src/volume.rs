@@ -18,6 +18,7 @@ use super::BucketError;
 use super::admission::Admission;
 use super::buffers::Buffers;
 use super::cache::Cache;
+use super::calls::Calls;
 use super::chunk::CHUNK_LEN;
 use super::index::Index;
 use super::layout::{DATA_FOLDER, HandleKey, Key, Node, ROOT, Summary};
@@ -52,8 +53,7 @@ pub(super) struct Volume {
     /// A follower has none.
     pub lease: Option<Arc<Lease>>,
     pub epoch: u32,
-    /// Under which calls are being recorded.
-    pub period: AtomicU64,
+    pub calls: Mutex<Calls>,
     /// By export, as the index has them.
     pub lock_holders: Mutex<HashMap<u64, Bytes>>,
     pub last_serial: AtomicU64,
@@ -135,7 +135,7 @@ impl Volume {
             small_file_len: config.small_file_len,
             lease,
             epoch: summary.epoch + 1,
-            period: period.into(),
+            calls: Calls::new(period, summary.epoch == 0).into(),
             lock_holders: lock_holders.into(),
             last_serial: 0.into(),
             ledger: Arc::new(Ledger::new(summary).into()),

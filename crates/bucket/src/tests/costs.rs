@@ -115,3 +115,20 @@ async fn sixteen_clients_unpack_small_files_with_under_half_a_put_each() {
     assert!((puts as u64) < 16 * FILES / 2, "{puts}");
     assert_eq!(bucket.list("data").await, []);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_listing_fetches_its_files_attributes_in_a_few_requests() {
+    let bucket = Bucket::new();
+    let server = bucket.serve().await;
+    for number in 0..600 {
+        server.file(&number.to_string()).await;
+    }
+    server.bucket_store.close().await.unwrap();
+    let server = bucket.serve().await;
+    server.link.requests();
+    let listing = pacenfs_store::Listing::new(pacenfs_store::Cookie::START, 600, true);
+    let page = server.store.read_dir(&server.caller, ROOT, listing).await.unwrap();
+    assert_eq!(page.entries.iter().filter_map(|entry| entry.attributes).count(), 600);
+    let requests = server.link.count(Verb::Get, "compacted");
+    assert!(requests <= 6, "{requests}");
+}

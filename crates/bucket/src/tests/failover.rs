@@ -185,3 +185,19 @@ async fn calls_are_recalled_with_their_changes_for_six_minutes_of_serving() {
     let all = Key::Call(0, CallId([0; 16])).through(Key::Call(u64::MAX, CallId([0; 16])));
     assert!(server.bucket_store.volume.index.rows(all, 1).await.unwrap().is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_writer_recalls_its_own_calls_in_their_period_and_the_next() {
+    let server = Bucket::new().serve().await;
+    let id = |number: u8| CallId(std::array::from_fn(|at| number * 16 + at as u8));
+    sleep(MINUTE).await;
+    for latest in 0..4 {
+        let caller = server.caller.clone().with_call(id(latest));
+        server.store.set_attributes(&caller, ROOT, &SetAttributes::default()).await.unwrap();
+        for number in 0..5 {
+            let found = server.store.recall(&caller, id(number)).await.unwrap();
+            assert_eq!(found.is_some(), number == latest || number + 1 == latest);
+        }
+        sleep(6 * MINUTE).await;
+    }
+}

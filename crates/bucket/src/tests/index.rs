@@ -67,6 +67,34 @@ async fn a_writer_with_a_date_far_in_the_past_still_deletes_its_old_log() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_full_cache_makes_room_for_a_new_tables_filter() {
+    let config = BucketConfig { index_cache_bytes: 64 << 10, ..BucketConfig::default() };
+    let server = Bucket::new().serve_with(config).await;
+    let index = &server.bucket_store.volume.index;
+    let long_name = |number: u32| format!("{number:0>200}");
+    for numbers in [0..200, 200..400] {
+        for number in numbers {
+            server.file(&long_name(number)).await;
+        }
+        index.shorten_log().await.unwrap();
+        server.link.requests();
+        for number in 0..200 {
+            assert_eq!(
+                server.named(&format!("{}-", long_name(number))).await,
+                Err(Error::NotFound)
+            );
+        }
+        let requests = server.link.count(Verb::Get, "compacted");
+        assert!(requests < 20, "{requests}");
+        // Many small blocks become popular.
+        for _ in 0..8 {
+            index.rows((Included(b"l".into()), Excluded(b"m".into())), 400).await.unwrap();
+            index.rows((Included(b"n".into()), Excluded(b"o".into())), 400).await.unwrap();
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_busy_writer_leaves_its_successor_a_short_log() {
     let bucket = Bucket::new();
     let server = bucket.serve().await;

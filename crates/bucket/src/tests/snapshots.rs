@@ -257,6 +257,22 @@ async fn a_snapshot_takes_as_long_whatever_the_number_of_files() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_snapshot_costs_an_idle_writer_twelve_requests_an_hour() {
+    let server = Bucket::new().serve().await;
+    let mut counts = Vec::new();
+    for round in 0..2 {
+        for number in 0..5 {
+            server.snapshot(&format!("{round}-{number}")).await;
+        }
+        sleep(3 * RECLAIMED).await;
+        server.link.requests();
+        sleep(60 * MINUTE).await;
+        counts.push(server.link.count(Verb::Get, "manifest"));
+    }
+    assert!((counts[1] - counts[0]).abs_diff(5 * 12) < 10, "{counts:?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_kill_at_any_write_leaves_a_whole_snapshot_or_no_trace() {
     for survived in 0.. {
         let bucket = Bucket::new();
