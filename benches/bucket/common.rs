@@ -1,4 +1,4 @@
-//! What the three programs share.
+//! What the programs share.
 
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -11,4 +11,8 @@ pub fn noise(length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
     fastrand::Rng::with_seed(1).fill(&mut bytes);
     bytes
+}
+
+pub fn failed(status: impl std::fmt::Debug) -> String {
+    format!("a call failed: {status:?}")
 }

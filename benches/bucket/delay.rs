@@ -1,4 +1,5 @@
 //! A proxy that holds each HTTP request back for a while, and does not limit bandwidth.
+//! It prints its port, and then the method of each request.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -32,6 +33,7 @@ fn forward(client: TcpStream, mut upstream: &TcpStream, delay: Duration) -> Resu
                 return Ok(());
             }
         }
+        println!("{}", head.split(' ').next().unwrap_or_default());
         thread::sleep(delay);
         upstream.write_all(head.as_bytes())?;
         let head = head.to_ascii_lowercase();

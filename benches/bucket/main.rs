@@ -4,12 +4,16 @@
 //! bucket-bench delay ADDR MILLISECONDS      forward HTTP to ADDR, each request late; prints its port
 //! bucket-bench direct write|read MIB        through the client library alone; prints MiB/s
 //! bucket-bench nfs write|read MIB ADDR PATH one file in that export; prints MiB/s
+//! bucket-bench make|list|remove FILES ADDR  empty files in one directory; prints times and rates
+//! bucket-bench unpack CLIENTS FILES ADDR    each client unpacks that many small files
 //! ```
 
 mod common;
 mod delay;
 mod direct;
+mod files;
 mod nfs;
+mod unpack;
 
 use std::time::{Duration, Instant};
 
@@ -27,6 +31,12 @@ fn main() -> Result<()> {
         }
         ["nfs", way @ ("write" | "read"), size, server, path] => {
             nfs::stream(way == "write", size.parse()?, server.parse()?, path)?
+        }
+        [phase @ ("make" | "list" | "remove"), count, server] => {
+            return files::run(phase, count.parse()?, server.parse()?);
+        }
+        ["unpack", clients, files, server] => {
+            return unpack::run(clients.parse()?, files.parse()?, server.parse()?);
         }
         _ => return Err("see the top of benches/bucket/main.rs for the usage".into()),
     };

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use pacenfs_xdr::nfs::{ReadArgs, Stable, WriteArgs};
 use support::{Client, Transport};
 
-use crate::common::{DEPTH, MIB, Result, noise};
+use crate::common::{DEPTH, MIB, Result, failed, noise};
 
 /// A slow reader is measured on what it has by then.
 const READ_LIMIT: Duration = Duration::from_secs(20);
@@ -51,8 +51,4 @@ pub fn stream(is_write: bool, size: usize, server: SocketAddr, path: &str) -> Re
         assert!(verifiers.iter().all(|verifier| *verifier == committed.verifier));
     }
     Ok(sent)
-}
-
-fn failed(status: impl std::fmt::Debug) -> String {
-    format!("a call failed: {status:?}")
 }

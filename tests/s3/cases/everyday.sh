@@ -6,8 +6,8 @@
 
 # shellcheck source=tests/kernel/cases/everyday.sh
 source "$HERE/cases/everyday.sh"
-# shellcheck source=tests/s3/seaweed.sh
-source "$CASES/../seaweed.sh"
+# shellcheck source=tests/s3/service.sh
+source "$CASES/../service.sh"
 
 variants() { if [[ ${FULL:-} ]]; then echo tcp udp; else echo tcp; fi; }
 
@@ -21,7 +21,7 @@ host() {
         tar -cf tree.tar scripts
     fi
     head -c 100M /dev/urandom >random
-    start_seaweed
+    start_service
     serve_bucket --s3-keep-deleted 5s
     in_guest guest_with_folder "$trees" "$ENTRIES" "$LEAST_FILES" "$1" "$PORT" "$WORK/random" "$(cksum <random)"
     wait_until is_reclaimed

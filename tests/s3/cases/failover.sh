@@ -1,10 +1,10 @@
 # shellcheck shell=bash
 # While the guest copies, the server is killed and replaced by one with an empty state directory, and then the bucket
 # stands still for 20 s, which is longer than the lease.
-# The copies must be whole, and the open files must work.
+# The copies must be whole, the open files must work, and a snapshot and an ACL must still be there.
 
-# shellcheck source=tests/s3/seaweed.sh
-source "$CASES/../seaweed.sh"
+# shellcheck source=tests/s3/service.sh
+source "$CASES/../service.sh"
 
 PAUSE=20
 
@@ -12,7 +12,7 @@ variants() { echo tcp; }
 
 host() {
     head -c 40M /dev/urandom >random
-    start_seaweed
+    start_service
     serve_bucket
     in_guest guest "$1" "$PORT" "$WORK" "$(cksum <random)" &
     local guest=$!
@@ -26,9 +26,9 @@ host() {
     serve_bucket
     say "replaced the server"
     wait_for_uploads
-    kill -STOP "$WEED_PID"
+    kill -STOP "$SERVICE_PID"
     sleep "$PAUSE"
-    kill -CONT "$WEED_PID"
+    kill -CONT "$SERVICE_PID"
     say "paused the bucket for $PAUSE s"
     wait_for_uploads
     touch enough
@@ -52,6 +52,9 @@ guest() {
     echo kept >nfs/before/inner/read
     exec 3<nfs/before/inner/read 4>nfs/before/inner/written
     echo first >&4
+    setfacl -m d:u:1234:rx nfs/before
+    mkdir nfs/.snapshots/early
+    exec 5<nfs/.snapshots/early/before/inner/read
     mv nfs/before nfs/after
 
     cp "$3/random" random
@@ -66,9 +69,29 @@ guest() {
     exec 3<&- 4>&-
     forget_cached_files
     expect_equal "a file open for writing" "$(<nfs/after/inner/written)" $'first\nsecond'
+    check_snapshot
+    touch nfs/after/heir
+    [[ $(getfacl -cn nfs/after/heir) == *user:1234:r-x* ]] || die "the default ACL was not handed down"
     for ((copy = 1; copy <= copies; copy++)); do
         expect_equal "the checksum of copy $copy" "$(cksum <"nfs/copy-$copy")" "$4"
     done
     say "$copies copies are intact"
     unmount_nfs
+    EXPORT=/export/.snapshots/second mount_nfs "$1" "$HOST" "$2"
+    expect_equal "a mounted snapshot" "$(<nfs/after/inner/read)" kept
+    unmount_nfs
+}
+
+check_snapshot() {
+    local old=nfs/.snapshots/early/before/inner
+    mkdir nfs/.snapshots/second
+    echo changed >nfs/after/inner/read
+    forget_cached_files
+    expect_equal "a snapshot's open file" "$(cat <&5)" kept
+    exec 5<&-
+    ! touch "$old/new" 2>/dev/null || die "a snapshot took a file"
+    [[ $(ls -A nfs) != *.snapshots* ]] || die "the top's listing shows .snapshots"
+    cp "$old/read" nfs/after/inner/read
+    rmdir nfs/.snapshots/early
+    expect_equal "the snapshots that are left" "$(ls nfs/.snapshots)" second
 }

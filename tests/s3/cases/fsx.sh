@@ -3,15 +3,15 @@
 #
 #   SEED=N, OPERATIONS=N
 
-# shellcheck source=tests/s3/seaweed.sh
-source "$CASES/../seaweed.sh"
+# shellcheck source=tests/s3/service.sh
+source "$CASES/../service.sh"
 
 variants() { echo tcp; }
 
 host() {
     local fsx
     fsx=$("$HERE/build-suite" fsx)
-    start_seaweed
+    start_service
     serve_bucket --s3-keep-deleted 5s
     in_guest guest "$1" "$PORT" "$fsx" "${SEED:-1}" "${OPERATIONS:-600}"
     stop_server

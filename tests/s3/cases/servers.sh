@@ -1,14 +1,14 @@
 # shellcheck shell=bash
 # What starts and what is refused, standbys, and read-only servers. It needs no guest: the client is libnfs.
 
-# shellcheck source=tests/s3/seaweed.sh
-source "$CASES/../seaweed.sh"
+# shellcheck source=tests/s3/service.sh
+source "$CASES/../service.sh"
 
 variants() { echo libnfs; }
 
 host() {
     head -c 9M /dev/urandom >random
-    start_seaweed
+    start_service
     refuse_bad_starts
     serve_from_a_file
     follow_with_keys_that_only_read
