@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use pacenfs::store::{
-    self, Caller, DirPage, FileId, Listing, MemoryStore, Store, Wrapper, async_trait,
+    self, Caller, DirEntry, DirPage, FileId, Listing, LocalStore, MemoryStore, Name, Store,
+    Wrapper, async_trait,
 };
 use pacenfs::{Clients, Export, Rule, Squash};
 use pacenfs_xdr::Encode;
@@ -202,46 +203,56 @@ fn cookies_are_the_file_systems_own_offsets() {
     }
 }
 
-/// Has cookies as long as ext4's, and long ids in its listings.
-struct Long(MemoryStore);
+fn with_short_ids(store: impl Store) -> TestServer {
+    let rule = Rule::default().squash(Squash::None).short_ids(true);
+    TestServer::start(builder().export(Export::new(EXPORT, store).allow(Clients::local(), rule)))
+}
+
+#[test]
+fn with_short_ids_a_listing_has_32_bits_and_goes_on_from_any_entry_even_if_that_is_gone() {
+    let dir = tempfile::tempdir().unwrap();
+    let local = with_short_ids(LocalStore::open(dir.path()).unwrap());
+    for server in [local, with_short_ids(MemoryStore::new(1 << 20))] {
+        let (nfs, root) = server.mounted(Transport::Tcp);
+        let names = Vec::from_iter(fill(&nfs, root, 60));
+        let all = pages(&nfs, root, Client::readdir, |_| {});
+        assert_eq!(sorted_names(&all), names);
+        assert!(all.iter().all(|it| it.cookie.0 < 1 << 31 && it.fileid < 1 << 32));
+        // As Linux does for a program that removes each name that it reads.
+        for pair in all[2..].windows(2) {
+            nfs.remove(root, &pair[0].name).unwrap();
+            assert_eq!(nfs.readdir(root, pair[0].cookie, 700).unwrap().0[0].name, pair[1].name);
+        }
+    }
+}
+
+/// Lists 100 names, of which each three have hashes that differ only in their lower bits.
+struct Clashing(LocalStore);
 
 #[async_trait]
-impl Wrapper for Long {
+impl Wrapper for Clashing {
     fn inner(&self) -> &dyn Store {
         &self.0
     }
 
-    async fn read_dir(
-        &self,
-        by: &Caller,
-        dir: FileId,
-        mut listing: Listing,
-    ) -> store::Result<DirPage> {
-        listing.after.0 >>= 40;
-        let mut page = self.0.read_dir(by, dir, listing).await?;
-        for entry in &mut page.entries {
-            (entry.cookie.0, entry.inode) = (entry.cookie.0 << 40, entry.inode << 32);
-        }
-        Ok(page)
+    async fn read_dir(&self, _: &Caller, _: FileId, listing: Listing) -> store::Result<DirPage> {
+        let entry = |at: u64| {
+            let name = Name::new(at.to_string().as_bytes()).unwrap();
+            DirEntry::new(name, at << 32, store::Cookie((at / 3) << 40 | at))
+        };
+        let mut rest = (3..103).map(entry).filter(|entry| entry.cookie > listing.after);
+        let entries = Vec::from_iter(rest.by_ref().take(listing.limit));
+        Ok(DirPage::new(entries, rest.next().is_none()))
     }
 }
 
 #[test]
-fn with_short_ids_a_listing_has_32_bits_and_goes_on_from_any_entry() {
-    let rule = Rule::default().squash(Squash::None).short_ids(true);
-    let export = Export::new(EXPORT, Long(MemoryStore::new(1 << 20))).allow(Clients::local(), rule);
-    let server = TestServer::start(builder().export(export));
+fn names_that_share_a_short_cookie_are_all_listed() {
+    let dir = tempfile::tempdir().unwrap();
+    let server = with_short_ids(Clashing(LocalStore::open(dir.path()).unwrap()));
     let (nfs, root) = server.mounted(Transport::Tcp);
-    let names = Vec::from_iter(fill(&nfs, root, 60));
     let all = pages(&nfs, root, Client::readdir, |_| {});
-    assert_eq!(sorted_names(&all), names);
     assert!(all.iter().all(|it| it.cookie.0 < 1 << 31 && it.fileid < 1 << 32));
-    for pair in all.windows(2) {
-        assert_eq!(nfs.readdir(root, pair[0].cookie, 700).unwrap().0[0].name, pair[1].name);
-    }
-    assert_eq!(nfs.readdir(root, Cookie(1 << 30), 700).err(), Some(Status::BadCookie));
-
-    // As `rm -r` does, so that the entry of each cookie is gone.
-    let remove = |page: &[Listed]| page.iter().for_each(|it| _ = nfs.remove(root, &it.name));
-    assert_eq!(sorted_names(&pages(&nfs, root, Client::readdirplus, remove)), names);
+    let names = all[2..].iter().map(|it| it.name.escape_ascii().to_string());
+    assert_eq!(Vec::from_iter(names), Vec::from_iter((3..103).map(|at| at.to_string())));
 }

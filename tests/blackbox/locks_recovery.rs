@@ -180,6 +180,27 @@ fn after_a_restart_only_files_that_had_locks_wait() {
 }
 
 #[test]
+fn a_file_that_had_locks_waits_through_another_export_too() {
+    let disk = Disk::new();
+    let inner = disk.dir.path().join("files/inner");
+    fs::create_dir(&inner).unwrap();
+    fs::hard_link(disk.dir.path().join("files/file"), inner.join("link")).unwrap();
+    fs::write(inner.join("other"), "").unwrap();
+    let (server, [a, _]) = disk.serve(LONG);
+    a.take(Write, ALL);
+    drop(server);
+
+    let (server, [a, b]) = disk.serve(LONG);
+    let export = Export::new("/inner", LocalStore::open(inner).unwrap());
+    server.exports().add(export.allow(loopback(), open_rule())).unwrap();
+    let nfs = server.client(Tcp);
+    let on = |name: &str| b.on(nfs.lookup(nfs.mount("/inner").unwrap(), name).unwrap());
+    assert_eq!(on("link").lock(Read, ALL), Status::DeniedGracePeriod);
+    on("other").take(Write, ALL);
+    assert_eq!(a.reclaim(Write, ALL), Status::Granted);
+}
+
+#[test]
 fn there_is_no_grace_period_when_no_one_held_a_lock() {
     let disk = Disk::new();
     let (server, [a, _]) = disk.serve(LONG);

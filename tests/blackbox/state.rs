@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use pacenfs::store::{MemoryStore, Store, Wrapper};
-use pacenfs::{Error, Export};
+use pacenfs::store::{LocalStore, MemoryStore, Store, Wrapper};
+use pacenfs::{Clients, Error, Export, Rule, Squash};
 use pacenfs_xdr::nfs::{Cookie, Status};
 use pacenfs_xdr::{mount, nlm};
 use rustix::process::Signal;
@@ -222,4 +222,26 @@ fn handles_from_before_a_directory_held_the_state_go_stale() {
     assert_eq!(client.names(root).unwrap(), [""; 0]);
     assert_eq!([file, dir].map(|it| client.getattr(it).err()), [Some(Status::Stale); 2]);
     assert_eq!(client.link(file, root, "link"), Err(Status::Stale));
+}
+
+/// A server of the library for `dir`, with the state in `dir/local/state`.
+fn serve_with_state_inside(dir: &Path) -> TestServer {
+    let export = Export::new(EXPORT, LocalStore::open(dir).unwrap());
+    let export = export.allow(Clients::local(), Rule::default().squash(Squash::None));
+    TestServer::start(builder().export(export.state_dir(dir.join("local/state"))))
+}
+
+#[test]
+fn an_embedders_state_directory_inside_its_store_is_out_of_reach() {
+    let dir = tempfile::tempdir().unwrap();
+    let server = serve_with_state_inside(dir.path());
+    let (client, root) = server.mounted(Tcp);
+    let local = client.lookup(root, "local").unwrap();
+    assert_eq!(client.names(local).unwrap(), [""; 0]);
+    let refused = [
+        client.lookup(local, "state").map(drop),
+        client.rename(root.at("local"), root.at("away")),
+        client.mkdir(local, "STATE.").map(drop),
+    ];
+    assert_eq!(refused, [Err(Status::Access); 3]);
 }

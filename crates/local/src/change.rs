@@ -80,12 +80,14 @@ impl Backend {
         let is_plain = PathFd::FOLLOWS_FILE && dir.volume.is_native() && !dir.volume.is_recorded;
         let known = is_plain.then(|| self.tree.nodes.by_name(dir.key(), name, Moment::now()));
         if let Some(node) = known.flatten().filter(|node| node.id.volume == dir.id.volume) {
+            self.tree.check_unreserved_file(&dir.fd, (&node.fd, node.kind))?;
             remove()?;
             let is_gone = node.fd.status().is_ok_and(|now| node.volume.has_removed(&now));
             self.forget_name((node.key(), Some(node.id)), is_gone, dir, name);
             return Ok(());
         }
         let file = self.enter_to_unlink(dir, name)?;
+        self.tree.check_unreserved_file(&dir.fd, (&file.fd, file.status.kind))?;
         remove()?;
         self.note_unlinked(file, dir, name);
         Ok(())
@@ -102,6 +104,10 @@ impl Backend {
         let _locked = tree.recording.lock_names(&[(from.as_dir(), name), (to.as_dir(), new_name)]);
         let moved = tree.enter(from.as_dir(), name)?;
         let replaced = self.enter_to_unlink(to, new_name).ok();
+        tree.check_unreserved_file(&from.fd, (&moved.fd, moved.status.kind))?;
+        if let Some(replaced) = &replaced {
+            tree.check_unreserved_file(&to.fd, (&replaced.fd, replaced.status.kind))?;
+        }
         // A directory that moves has its `..` rewritten.
         let directories = [&from.fd, &to.fd, &moved.fd];
         let directories = &directories[..if moved.status.is_dir() { 3 } else { 2 }];

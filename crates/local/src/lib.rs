@@ -70,7 +70,7 @@ use pacenfs_store::{
     FileLocks, Listing, LockKind, Name, NewFile, PendingChange, Permissions, Quota, QuotaOwner,
     Result, SetAttributes, Space, Stability, Store, View, Written, async_trait,
 };
-pub use reserved::{Reserved, Step};
+pub use reserved::{Reserved, Step, fold};
 pub use store::LocalStore;
 pub use underneath::Covered;
 
@@ -100,7 +100,7 @@ impl Store for LocalStore {
     }
 
     fn open_state(&self, dir: &Path) -> io::Result<()> {
-        self.tree().reserved.load().find_hidden();
+        self.tree().hide_state(dir);
         self.tree().open_id_table(dir)?;
         self.tree().modes.open_record(dir, &self.tree().root)
     }

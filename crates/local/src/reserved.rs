@@ -6,6 +6,7 @@
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,8 +14,10 @@ use arc_swap::ArcSwapOption;
 use foldhash::HashMap;
 use pacenfs_os::fs::{Entry, PathFd, Status, Time};
 use pacenfs_store::{Error, Result};
+use rustix::fs::FileType;
 use smallvec::SmallVec;
 
+use super::borders::Borders;
 use super::location::path_of;
 use super::reached::Dir;
 use super::store::LocalStore;
@@ -58,7 +61,7 @@ impl Reserved {
     pub fn new(steps: impl IntoIterator<Item = Step>, hidden: Option<Step>) -> Self {
         let mut this = Self { hidden: hidden.clone(), ..Self::default() };
         for step in steps.into_iter().chain(hidden) {
-            let alike = this.steps.entry(fold(step.name()).into_vec()).or_default();
+            let alike = this.steps.entry(key(step.name()).into_vec()).or_default();
             if !alike.contains(&step) {
                 alike.push(step);
             }
@@ -68,7 +71,7 @@ impl Reserved {
     }
 
     /// The directory may have been made anew. This may block.
-    pub(super) fn find_hidden(&self) {
+    fn find_hidden(&self) {
         if let Some(hidden) = &self.hidden
             && let Ok(now) = PathFd::directory(&hidden.path).and_then(|dir| dir.status())
         {
@@ -90,14 +93,60 @@ impl LocalStore {
 }
 
 impl Tree {
+    /// Hides the store's own state directory if it lies inside, unless another is hidden. This may block.
+    pub(super) fn hide_state(&self, dir: &Path) {
+        let reserved = self.reserved.load();
+        if reserved.hidden.is_some() {
+            return reserved.find_hidden();
+        }
+        let root = self.open_root().and_then(|root| path_of(&root.node.fd));
+        let (Ok(root), Ok(dir)) = (root, dir.canonicalize()) else { return };
+        let step = |path: &Path| {
+            let parent = path.parent().and_then(|parent| parent.metadata().ok());
+            Step { path: path.into(), parent: parent.map(|it| (it.dev(), it.ino())) }
+        };
+        let inside = dir.ancestors().take_while(|path| path.starts_with(&root) && *path != root);
+        let steps = Vec::from_iter(inside.map(step));
+        if let Some(hidden) = steps.first().cloned() {
+            self.reserved.store(Arc::new(Reserved::new(steps, Some(hidden))));
+        }
+    }
+
     /// Fails if no client may add, remove or replace `name` in `dir`.
     pub(super) fn check_unreserved(&self, dir: &PathFd, name: &[u8]) -> Result<()> {
         let reserved = self.reserved.load();
-        let alike = reserved.steps.get(&*fold(name)).map_or(&[][..], Vec::as_slice);
+        let alike = reserved.steps.get(&*key(name)).map_or(&[][..], Vec::as_slice);
         if alike.iter().any(|step| step.is_in(dir)) { Err(Error::AccessDenied) } else { Ok(()) }
     }
 
-    /// The same for a new name. Programs that make a whole path expect to hear that it exists.
+    /// Fails if a file that is to lose its name in `dir` has a reserved one there. A file system may
+    /// know other spellings than [`fold`] does, such as FAT's short names.
+    pub(super) fn check_unreserved_file(
+        &self,
+        dir: &PathFd,
+        (file, kind): (&PathFd, FileType),
+    ) -> Result<()> {
+        if !matches!(kind, FileType::Directory | FileType::Symlink) {
+            return Ok(());
+        }
+        let identity = |fd: &PathFd| fd.status().map(|it| (it.device, it.inode));
+        let (reserved, here) = (self.reserved.load(), Some(identity(dir)?));
+        let alike = reserved.steps.values().flatten();
+        for name in alike.filter(|step| step.parent == here).map(Step::name) {
+            // A mount may hang, and the kernel keeps it in its place.
+            if self.opening(|| Borders::around(dir))?.has_mount_on(dir, name) {
+                continue;
+            }
+            match self.opening(|| self.modes.child(dir, name)) {
+                Ok(step) if identity(&step)? == identity(file)? => return Err(Error::AccessDenied),
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Like [`check_unreserved`](Self::check_unreserved), for a new name. Programs that make a whole path expect to hear that it exists.
     pub(super) fn check_unreserved_new(&self, dir: Dir<'_>, name: &[u8]) -> Result<()> {
         self.check_unreserved(dir.fd, name)
             .map_err(|error| self.open_entry(dir, name).map_or(error, |_| Error::Exists))
@@ -137,8 +186,14 @@ impl Tree {
     }
 }
 
+/// FAT also ignores the dots at the end of a name.
+fn key(name: &[u8]) -> SmallVec<[u8; 256]> {
+    fold(&name[..name.iter().rposition(|&byte| byte != b'.').map_or(0, |last| last + 1)])
+}
+
 /// Linux has no one way to ask whether a directory ignores case, so each is taken to.
-fn fold(name: &[u8]) -> SmallVec<[u8; 256]> {
+#[doc(hidden)]
+pub fn fold(name: &[u8]) -> SmallVec<[u8; 256]> {
     if name.is_ascii() {
         return name.iter().map(u8::to_ascii_uppercase).collect();
     }

@@ -126,8 +126,10 @@ impl WayBack {
     fn to(root: &Node, status: &Status) -> Option<Self> {
         let (volume, mount, table) = (root.volume, root.mount().ok()?, MountTable::current().ok()?);
         let can_unmount = table.origin(table.get(mount)?).point.parent().is_some();
-        let is_lasting = volume.is_native() && !volume.is_recorded && status.born.is_some();
-        if !(PathFd::FOLLOWS_FILE && can_unmount && (status.is_mount_root || is_lasting)) {
+        // Every FAT or FUSE mount has the same top, and may get the same device number.
+        let is_lasting = !volume.is_recorded
+            && (status.is_mount_root || volume.is_native() && status.born.is_some());
+        if !(PathFd::FOLLOWS_FILE && can_unmount && is_lasting) {
             return None;
         }
         let (path, own_id) = (path_of(&root.fd).ok()?, volume.identify(&root.fd, status).ok()?);
@@ -140,9 +142,7 @@ impl WayBack {
                 let status = fd.status()?;
                 let is_it = volume.holds(&status)
                     && !volume.has_removed(&status)
-                    // Elsewhere the birth time may be made up.
-                    && (volume.is_recorded && status.inode == self.own_id.inode
-                        || volume.identify(&fd, &status)? == self.own_id);
+                    && volume.identify(&fd, &status)? == self.own_id;
                 Ok(is_it.then_some(fd))
             };
             opened.and_then(check).or_else(|it| if is_shortage(&it) { Err(it) } else { Ok(None) })

@@ -109,8 +109,8 @@ impl LocalStore {
 
     /// Takes the place of `open_state` where another server has the state directory.
     #[doc(hidden)]
-    pub fn do_without_state(&self) {
-        self.tree().reserved.load().find_hidden();
+    pub fn do_without_state(&self, dir: &Path) {
+        self.tree().hide_state(dir);
         self.tree().recording.id_table().adopt_no_ids();
     }
 

@@ -16,13 +16,14 @@ host() {
 
 guest() {
     AUTOMOUNTER=$1
-    modprobe -a ext4 loop btrfs autofs4 nfsv3
+    modprobe -a ext4 loop btrfs autofs4 nfsv3 vfat nls_cp437 nls_ascii nls_utf8
     mount_disk ext4
     unmount_when_idle disk
     unmount_when_idle disk/export
     move_while_idle
     trigger_automounts
     hide_the_state
+    serve_fat
     number_subvolumes "$2"
     shorten_ids
 }
@@ -122,10 +123,37 @@ hide_the_state() {
     expect_equal "what holds the state directory" "$(ls -A "$work/disk/var")" ""
     ! ls "$work/alias" &>/dev/null || die "a bind mount showed the state directory"
     ! mv "$work/disk/var" "$work/disk/away" 2>/dev/null || die "the state directory was moved"
-    ! ls "nfs/proc/$SERVER_PID" &>/dev/null || die "the server's process was shown"
+    expect_equal "what is in /proc" "$(ls -A nfs/proc 2>&1)" ""
     umount --internal-only --recursive nfs
     stop_server
     say "the root was served without the state directory"
+}
+
+serve_fat() {
+    truncate -s 16M fat.img
+    mkfs.vfat fat.img >/dev/null
+    mkdir fat
+    busybox mount -o loop -t vfat fat.img fat
+    mkdir fat/{"long name","other name"}
+    STATE="fat/long name/state" serve fat
+    local name
+    for name in "long name." LONGNA~1; do
+        [[ -d fat/$name ]] || die "FAT does not know the name $name"
+        ! mv "nfs/$name" nfs/away 2>/dev/null || die "the state directory was moved as $name"
+    done
+    mv nfs/OTHERN~1 nfs/away
+    finish
+
+    # Another disk could pass for this one, so the server holds on to it.
+    printf '%s\n' '[[export]]' "path = '$WORK/fat'" '[[export]]' "path = '$WORK/disk/export'" >config.toml
+    start_server "$PACENFS" serve --config config.toml --state-dir state
+    wait_until holds_nothing
+    EXPORT=$WORK/disk/export mount_nfs tcp 127.0.0.1 "$PORT"
+    unmount_nfs
+    wait_until holds_nothing
+    ! busybox umount fat 2>/dev/null || die "the server let go of a FAT disk"
+    stop_server
+    say "on FAT, no other spelling moved the state directory, and the disk stayed open"
 }
 
 number_subvolumes() {
@@ -170,6 +198,8 @@ shorten_ids() {
     (cd disk/export && seq -f "%0100g" 600 | xargs touch)
     serve btrfs --short-ids
     expect_equal "the different ids of 32 bits" "$(find nfs -printf '%i\n' | sort -u | awk '$1 < 2 ^ 32' | wc -l)" 612
+    perl -e 'chdir shift or die; opendir DIR, "."; while ($_ = readdir DIR) { unlink if /^0/ }' nfs/ext4
+    expect_equal "what was left when each name was removed as it was read" "$(ls disk/export)" file
     umount --internal-only --recursive nfs
     stop_server
     say "with --short-ids, every file was listed with an id of 32 bits"

@@ -12,6 +12,7 @@ WAKE_ROUNDS=10
 GRACE=30s
 TRANSACTIONS=15
 METRICS=9049
+STATD_PORT=4001
 
 declare -A INIT INPUT OUTPUT LOCKER_PID
 
@@ -47,7 +48,7 @@ start_system_daemons() {
     echo 'hosts: files' >nsswitch.conf
     busybox mount --bind nsswitch.conf /etc/nsswitch.conf
     start_rpcbind
-    rpc.statd
+    rpc.statd --port "$STATD_PORT"
 }
 
 beside_statd() {
@@ -57,10 +58,21 @@ beside_statd() {
     start_locker b beta /mnt/file
     expect ok a fcntl try write 0 10
     wait_until test -e /var/lib/nfs/sm/10.1.1.2
+    hear_a_false_notice
     restart_a_client
     stop_server
     expect_equal "the clients that statd still watches" "$(ls /var/lib/nfs/sm)" ""
     ! grep rpcbind server.log || die "the server complained of rpcbind"
+}
+
+# statd passes on an SM_NOTIFY from anyone. This one names a client that is cut off.
+hear_a_false_notice() {
+    ip link set alpha down
+    perl -e 'print pack "N10 N/a* N", 1, 0, 2, 100024, 1, 6, 0, 0, 0, 0, "10.1.1.2", 99' >"/dev/udp/127.0.0.1/$STATD_PORT"
+    wait_until grep -q 'keeps its locks' server.log
+    expect EAGAIN b fcntl try read 0 1
+    ip link set alpha up
+    say "a client kept its lock when another said that it had restarted"
 }
 
 two_clients() {

@@ -159,7 +159,7 @@ fn open_state(folder: &StateFolder, store: &dyn Store, own_key: Option<Key>) -> 
         let opened = store.open_state(folder.path());
         opened.map_err(|source| Error::StateDir { path: folder.path().into(), source })?;
     } else if let Some(local) = store.as_local().and_then(|it| it.downcast_ref::<LocalStore>()) {
-        local.do_without_state();
+        local.do_without_state(folder.path());
     }
     Ok(key)
 }

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use futures_util::future::BoxFuture;
 use pacenfs_local::{Covered, LocalStore};
-use pacenfs_os::mounts::Crossed;
+use pacenfs_os::mounts::{Crossed, MountTable};
 use pacenfs_store::{Attributes, Caller, DirEntry, Error, FileId, Name};
 
 use super::clients::Client;
@@ -71,10 +71,15 @@ impl<'a> Visitor<'a> {
         dir: &Attributes,
         name: &Name,
     ) -> Result<Found<'a>> {
-        match self.guarded(grant) {
-            Some(local) => Box::pin(self.look_up_guarded(local, grant, dir, name)).await,
-            None => Ok(child(grant, dir.id, name).await?.into()),
-        }
+        let local = match self.guarded(grant) {
+            Some(local) => local,
+            None => match child(grant, dir.id, name).await {
+                // The store never enters `/proc`, which is hidden in every export.
+                Err(error @ Error::AccessDenied) => grant.export.local().ok_or(error)?,
+                found => return Ok(found?.into()),
+            },
+        };
+        Box::pin(self.look_up_guarded(local, grant, dir, name)).await
     }
 
     /// Takes out of a listing what it says of mounts that are hidden, or are other exports.
@@ -211,7 +216,7 @@ impl<'a> Visitor<'a> {
         dir: FileId,
         name: Name,
     ) -> Result<Grant<'a>> {
-        match self.way_at(&grant, dir, &name).await {
+        match self.way_in(grant.export.local(), &grant, dir, &name).await {
             Ok(Way::Hidden) => grant.rule = &grant.export.stand_ins.rule,
             Ok(_) | Err(Refused::ByStore(Error::NotFound)) => return Err(Error::Stale.into()),
             Err(refused) => return Err(refused),
@@ -261,7 +266,7 @@ impl<'a> Visitor<'a> {
         dir: &Attributes,
         name: &Name,
     ) -> Result<Found<'a>> {
-        let (export, way) = (grant.export, self.way_at(grant, dir.id, name).await?);
+        let (export, way) = (grant.export, self.way_in(Some(local), grant, dir.id, name).await?);
         if !matches!(way, Way::Through) {
             ask_wrapper(grant, dir.id, name).await?;
         }
@@ -312,7 +317,18 @@ impl<'a> Visitor<'a> {
     }
 
     async fn way_at(self, grant: &Grant<'a>, dir: FileId, name: &Name) -> Result<Way<'a>> {
-        match self.guarded(grant).filter(|_| grant.export.stand_ins.place_of(dir).is_none()) {
+        self.way_in(self.guarded(grant), grant, dir, name).await
+    }
+
+    /// Without `local`, no mount is looked for.
+    async fn way_in(
+        self,
+        local: Option<&LocalStore>,
+        grant: &Grant<'a>,
+        dir: FileId,
+        name: &Name,
+    ) -> Result<Way<'a>> {
+        match local.filter(|_| grant.export.stand_ins.place_of(dir).is_none()) {
             Some(local) => {
                 for blocked in self.blocked_as(grant, name) {
                     let here = Box::pin(local.location(dir)).await?.path;
@@ -385,7 +401,10 @@ impl<'a> Visitor<'a> {
                 return Ok(way_into(inner, rule, names));
             }
         }
-        let is_hidden = outer.are_hidden || is_exported && !outer.follows_linux;
+        let is_proc = |table: &MountTable| table.get(mount.id).is_some_and(|it| it.kind == "proc");
+        let is_hidden = outer.are_hidden
+            || is_exported && !outer.follows_linux
+            || MountTable::current().is_ok_and(|table| is_proc(&table));
         Ok(if is_hidden { Way::Hidden } else { Way::Through })
     }
 

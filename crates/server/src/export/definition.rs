@@ -82,6 +82,9 @@ impl Export {
     /// to this export alone. Without it, handles go stale when the server stops, unless the store
     /// supplies the key.
     ///
+    /// If `dir` lies below the directory of this export's [`LocalStore`](crate::store::LocalStore),
+    /// clients can neither see nor move it. Keep it out of every other export, where they could.
+    ///
     /// A second server with the same `dir` shares the key, but grants no lock until the first stops.
     pub fn state_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.state_dir = Some(dir.into());

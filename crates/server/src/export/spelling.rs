@@ -1,18 +1,13 @@
 //! Compares paths as a file system that ignores case would.
-//!
-//! Linux has no one way to ask whether a directory does, so what guards an export assumes it.
 
 use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use pacenfs_local::fold;
+
 pub(super) fn is_alike(one: impl AsRef<OsStr>, other: impl AsRef<OsStr>) -> bool {
-    let (one, other) = (one.as_ref(), other.as_ref());
-    if one.is_ascii() && other.is_ascii() {
-        return one.eq_ignore_ascii_case(other);
-    }
-    // Down and then up, since some letters have two forms in one case.
-    let fold = |text: &OsStr| text.to_string_lossy().to_lowercase().to_uppercase();
-    fold(one) == fold(other)
+    fold(one.as_ref().as_bytes()) == fold(other.as_ref().as_bytes())
 }
 
 pub(super) fn starts_with(path: &Path, start: &Path) -> bool {

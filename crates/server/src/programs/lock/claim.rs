@@ -53,7 +53,7 @@ impl Share {
 /// A host's word that it has restarted.
 pub(super) struct Restart<'a> {
     pub address: IpAddr,
-    /// Without one it is every host at the address.
+    /// Without one it is whoever has given a state number from the address.
     pub host_name: Option<&'a [u8]>,
     /// Its new state number, if it has a status monitor.
     pub state: Option<u32>,
@@ -64,7 +64,7 @@ impl Restart<'_> {
     /// come late or twice, and must then spare what the host has locked since.
     pub fn ends(&self, owner: &Owner, state: Option<u32>) -> bool {
         owner.address == self.address
-            && self.host_name.is_none_or(|name| is_same_host(&owner.host_name, name))
+            && self.host_name.map_or(state.is_some(), |name| is_same_host(&owner.host_name, name))
             && (state.is_none() || state != self.state)
     }
 }
@@ -92,5 +92,16 @@ mod tests {
         assert!(!is_same_host(b"web1", b"web10"));
         assert!(!is_same_host(b"web1.a.org", b"web1.b.org"));
         assert!(!is_same_host(b"", b"web1"));
+    }
+
+    #[test]
+    fn a_restart_without_a_name_spares_those_who_gave_no_state_number() {
+        let address = [192, 0, 2, 1].into();
+        let owner = Owner { address, svid: 1, host_name: [b'a'].into(), handle: [].into() };
+        let restart = Restart { address, host_name: None, state: Some(5) };
+        assert_eq!(
+            [None, Some(3), Some(5)].map(|it| restart.ends(&owner, it)),
+            [false, true, false]
+        );
     }
 }

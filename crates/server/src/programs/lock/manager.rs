@@ -52,6 +52,8 @@ impl Manager {
 pub(super) struct Site {
     pub store: Arc<dyn Store>,
     pub monitor: Arc<Monitor>,
+    /// It is a directory of this machine, so other exports may have its files too.
+    pub is_local: bool,
     /// Stopped when the export is no longer served.
     pub tasks: Tasks,
 }

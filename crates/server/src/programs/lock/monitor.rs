@@ -245,7 +245,7 @@ impl Monitor {
             Err(error) if may_pass(&error) => Unlisted::TryLater,
             Err(error) => {
                 tracing::error!(
-                    "cannot write the list of lock holders {home}: {error}; new clients are refused locks"
+                    "cannot write the list of lock holders {home}: {error}; locks are refused to new clients and on new files"
                 );
                 Unlisted::Refused
             }

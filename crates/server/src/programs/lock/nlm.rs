@@ -282,8 +282,10 @@ impl<'a> Call<'a> {
 
     /// Whether a lock on `file` may yet be reclaimed, perhaps through another export that has it.
     fn must_wait(&self, file: &Named<'_>) -> bool {
-        file.site.monitor.is_in_grace()
-            && self.manager.sites.lock().values().any(|site| site.monitor.awaits(file.id.inode))
+        let (own, inode) = (&file.site, file.id.inode);
+        let sites = self.manager.sites.lock();
+        own.monitor.awaits(inode)
+            || own.is_local && sites.values().any(|it| it.is_local && it.monitor.awaits(inode))
     }
 
     /// Fails with the first copy's result. Under the file's guard, no copy is half done.

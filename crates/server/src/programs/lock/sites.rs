@@ -49,7 +49,10 @@ impl Manager {
         // The grace period of an export that waits for its disk starts when that is there.
         let served = table.all().filter(|export| !export.is_withheld);
         let mut new: HashMap<_, _> = served
-            .map(|export| (key_of(export), (Arc::clone(&export.store), ListHome::of(export))))
+            .map(|export| {
+                let (store, is_local) = (Arc::clone(&export.store), export.local().is_some());
+                (key_of(export), ((store, is_local), ListHome::of(export)))
+            })
             .collect();
         drop(table);
 
@@ -74,11 +77,11 @@ impl Manager {
             *state = next_state(*state);
         }
         *state = lists.iter().map(|(.., list)| next_state(list.state)).fold(*state, u32::max);
-        for (key, store, home, list) in lists {
+        for (key, (store, is_local), home, list) in lists {
             let tasks = self.tasks.child();
             let (monitor, earlier) =
                 Monitor::new(home, *state, list, Arc::clone(&self.contacts_changed), tasks.clone());
-            let site = Site { store, monitor, tasks };
+            let site = Site { store, monitor, is_local, tasks };
             if !earlier.is_empty() {
                 site.tasks.spawn(Arc::clone(self).recover(Arc::clone(&site.monitor), earlier));
             }

@@ -3,7 +3,7 @@
 //! Where that runs, it has the status monitor's place in rpcbind, so a client that restarts tells it
 //! and not this server. It passes the word on to whoever has asked it to watch that client.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
@@ -13,8 +13,8 @@ use pacenfs_client::Credential;
 use pacenfs_xdr::nsm::{self, HostName, MonitorArgs, StatArgs, UnmonitorArgs, Watcher};
 use pacenfs_xdr::rpc::{Arguments, Body, Header, Outcome, Xid};
 use pacenfs_xdr::{Encode, Opaque, Reader, nlm, portmap};
+use parking_lot::Mutex;
 use tokio::net::UdpSocket;
-use tokio::sync::Semaphore;
 
 use super::callbacks::Reply;
 use super::channel::{Channel, Delivery};
@@ -32,8 +32,9 @@ const CALLBACK_PROCEDURE: u32 = 16;
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 /// statd may start late, or start again without its list.
 const CHECK_EVERY: Duration = Duration::from_secs(10);
-/// statd sends a notice again until it is answered.
-const MAX_NOTICES: usize = 64;
+/// A client's status monitor may start long after its notice, with its first mount.
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
 /// What statd has been asked to watch.
 #[derive(Default)]
@@ -83,19 +84,24 @@ impl Manager {
     }
 
     async fn take_notices(self: Arc<Self>, socket: UdpSocket) {
-        let (room, mut message) = (Arc::new(Semaphore::new(MAX_NOTICES)), [0; 2048]);
+        let (being_asked, mut message) = (Arc::new(Mutex::new(HashSet::new())), [0; 2048]);
         loop {
             let Ok((length, from)) = socket.recv_from(&mut message).await else { continue };
             // As for Linux's lock manager, a low port proves that it is statd.
             if from.port() < 1024
-                && let Some((xid, client, state)) = read_notice(&message[..length])
-                && let Ok(permit) = Arc::clone(&room).try_acquire_owned()
+                && let Some((xid, client)) = read_notice(&message[..length])
             {
-                let manager = Arc::clone(&self);
-                self.tasks.spawn(async move {
-                    manager.free_restarted(client, state).await;
-                    drop(permit);
-                });
+                if self.listed_clients().contains_key(&client) && being_asked.lock().insert(client)
+                {
+                    let (manager, being_asked) = (Arc::clone(&self), Arc::clone(&being_asked));
+                    self.tasks.spawn(async move {
+                        let state = manager.ask_for_state(client).await;
+                        being_asked.lock().remove(&client);
+                        if let Some(state) = state {
+                            manager.free_restarted(client, state).await;
+                        }
+                    });
+                }
                 socket
                     .send_to(&Header::accepted(xid, Outcome::Success).to_bytes(), from)
                     .await
@@ -104,18 +110,33 @@ impl Manager {
         }
     }
 
-    async fn free_restarted(self: &Arc<Self>, address: IpAddr, mut state: u32) {
-        let Some(&server) = self.listed_clients().get(&address) else { return };
-        // statd takes anyone's word for it. So if the client answers, its own number counts.
-        let route = Route { contact: Contact { client: address, server }, protocol: Protocol::Udp };
-        let name = server.to_string();
-        let args = StatArgs { name: Opaque(name.as_bytes()) };
-        if let Delivery::Answered { reply, .. } =
-            self.callbacks.send(route, &args, Reply::Awaited, || true).wait().await
-            && let Ok(own) = ports::results::<StatArgs<'_>>(&reply)
-        {
-            state = own.state;
+    /// statd takes anyone's word for a restart, so only the client's own number counts. It is asked
+    /// for as long as it has locks.
+    async fn ask_for_state(&self, client: IpAddr) -> Option<u32> {
+        let mut pause = FIRST_RETRY;
+        loop {
+            let server = *self.listed_clients().get(&client)?;
+            let route = Route { contact: Contact { client, server }, protocol: Protocol::Udp };
+            let name = server.to_string();
+            let args = StatArgs { name: Opaque(name.as_bytes()) };
+            if let Delivery::Answered { reply, .. } =
+                self.callbacks.send(route, &args, Reply::Awaited, || true).wait().await
+                && let Ok(own) = ports::results::<StatArgs<'_>>(&reply)
+            {
+                return Some(own.state);
+            }
+            if pause == FIRST_RETRY {
+                tracing::warn!(
+                    %client,
+                    "rpc.statd says that a client has restarted; it keeps its locks until it confirms that"
+                );
+            }
+            tokio::time::sleep(pause).await;
+            pause = LONGEST_RETRY.min(2 * pause);
         }
+    }
+
+    async fn free_restarted(self: &Arc<Self>, address: IpAddr, state: u32) {
         tracing::debug!(client = %address, "rpc.statd says that a client has restarted");
         self.recent.lock().forget(address);
         let files = self.table.lock().files_of(address);
@@ -186,15 +207,12 @@ async fn call(statd: &mut Channel, args: &(impl Arguments + Sync)) -> Result<Vec
     }
 }
 
-/// The client that has restarted, and its new state number.
-fn read_notice(message: &[u8]) -> Option<(Xid, IpAddr, u32)> {
+/// The client that is said to have restarted.
+fn read_notice(message: &[u8]) -> Option<(Xid, IpAddr)> {
     let mut reader = Reader::new(message);
     let Header { xid, body: Body::Call { target, .. } } = reader.read().ok()? else { return None };
-    let (_, state, private): (HostName<'_>, u32, [u8; 16]) =
+    let (_, _, private): (HostName<'_>, u32, [u8; 16]) =
         (reader.read().ok()?, reader.read().ok()?, reader.read().ok()?);
-    ((target.program, target.procedure) == (nlm::PROGRAM, CALLBACK_PROCEDURE)).then_some((
-        xid,
-        Ipv6Addr::from(private).to_canonical(),
-        state,
-    ))
+    ((target.program, target.procedure) == (nlm::PROGRAM, CALLBACK_PROCEDURE))
+        .then_some((xid, Ipv6Addr::from(private).to_canonical()))
 }

@@ -36,7 +36,9 @@ pub(super) fn attr(file: &Attributes, fsid: u64, fileid: u64) -> wire::Attr {
 
 /// An id that fits in 32 bits stays as it is. None becomes 0, which old programs take for no file.
 pub(super) fn short_id(id: u64) -> u64 {
-    u64::from(((id ^ id >> 32) as u32).max(1))
+    // Both halves may be small numbers, as a snapshot's and an inode's are, so one is spread out.
+    let spread = ((id >> 32) as u32).wrapping_mul(0x9e37_79b1);
+    u64::from((id as u32 ^ spread).max(1))
 }
 
 pub(super) fn wcc_attr(file: &Attributes) -> wire::WccAttr {
@@ -87,5 +89,19 @@ pub(super) fn stable(stability: Stability) -> Stable {
         Stability::Unstable => Stable::Unstable,
         Stability::Data => Stable::DataSync,
         Stability::File => Stable::FileSync,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn ids_with_small_halves_stay_apart_when_short() {
+        let ids = (0..256).flat_map(|high| (1..=256).map(move |low| short_id(high << 32 | low)));
+        assert_eq!(HashSet::<u64>::from_iter(ids).len(), 256 * 256);
+        assert_eq!(short_id(0xffff_ffff), 0xffff_ffff);
     }
 }

@@ -11,15 +11,15 @@ use pacenfs_xdr::{Encode, List, ListBuilder};
 
 use super::error::{Error, Outcome};
 use super::object::Object;
-use super::short_cookies;
+use super::short_cookies::ShortCookies;
 use crate::rpc::{Request, Results};
 use crate::store::{Attributes, Cookie, FileId, Listing};
 
 const NO_VERIFIER: Verifier = [0; 8];
 const AFTER_DOT: wire::Cookie = wire::Cookie(1);
-const AFTER_DOT_DOT: wire::Cookie = wire::Cookie(2);
+pub(super) const AFTER_DOT_DOT: wire::Cookie = wire::Cookie(2);
 /// A store's cookies 1 and 2 travel as this plus themselves, since the dots have those.
-const DISPLACED: u64 = 0x7ffd_0000_0000_0000;
+pub(super) const DISPLACED: u64 = 0x7ffd_0000_0000_0000;
 
 /// The size of an entry whose name has eight bytes: alone, in a list, and with attributes and handle.
 const TYPICAL_INFO_LEN: usize = 28;
@@ -97,10 +97,6 @@ impl<'a> Page<'a> {
         }
         // Handles and attributes are what a lookup gives, and so need its permission.
         let with_attributes = self.info_room.is_some() && may.execute;
-        let cookie = match self.dir.grant.rule.short_ids {
-            true => Box::pin(short_cookies::lengthen(self.dir, cookie)).await?,
-            false => cookie,
-        };
         let eof = self.room.is_some()
             && self.add_dots(cookie, with_attributes).await?
             && self.add_stored(cookie, with_attributes).await?;
@@ -146,24 +142,23 @@ impl<'a> Page<'a> {
             None => room / TYPICAL_PLAIN_LEN,
         };
         let listing = Listing::new(store_cookie(after), fitting.max(1), with_attributes);
-        let mut page = self.dir.store().read_dir(self.dir.caller(), self.dir.id(), listing).await?;
-        self.dir.visitor.screen(&self.dir.grant, &self.dir.attributes, &mut page.entries).await?;
-        let (dir, is_short) = (self.dir, self.dir.grant.rule.short_ids);
+        let (dir, short) = (self.dir, ShortCookies::of(self.dir));
+        let mut page = match short {
+            Some(short) => Box::pin(short.read(dir, after, listing)).await?,
+            None => dir.store().read_dir(dir.caller(), dir.id(), listing).await?,
+        };
+        dir.visitor.screen(&dir.grant, &dir.attributes, &mut page.entries).await?;
         let added = page.entries.iter().take_while(|stored| {
-            let (file, cookie) = (stored.attributes.as_ref(), wire_cookie(stored.cookie));
+            let (file, cookie) = (stored.attributes.as_ref(), stored.cookie);
             let id = FileId { inode: stored.inode, ..file.map_or(dir.id(), |file| file.id) };
             let entry = Entry {
                 fileid: dir.file_id(&dir.grant, id),
                 name: stored.name.as_bytes(),
-                cookie: if is_short { short_cookies::shorten(cookie) } else { cookie },
+                cookie: short.map_or_else(|| wire_cookie(cookie), |short| short.shorten(cookie)),
             };
             self.add(entry, file.filter(|_| with_attributes))
         });
-        let added = added.count();
-        if let Some(last) = page.entries[..added].last().filter(|_| is_short) {
-            short_cookies::remember(dir, wire_cookie(last.cookie));
-        }
-        Ok(added == page.entries.len() && page.is_last)
+        Ok(added.count() == page.entries.len() && page.is_last)
     }
 
     /// False if the entry does not fit.
@@ -194,7 +189,7 @@ impl<'a> Page<'a> {
     }
 }
 
-pub(super) fn wire_cookie(Cookie(position): Cookie) -> wire::Cookie {
+fn wire_cookie(Cookie(position): Cookie) -> wire::Cookie {
     wire::Cookie(if position <= AFTER_DOT_DOT.0 { DISPLACED + position } else { position })
 }
 

@@ -1,62 +1,107 @@
-//! Cookies of 31 bits, for old programs. A store's own may have 64, as ext4's do.
+//! Cookies of 31 bits, for old programs.
 //!
-//! A long cookie travels as its hash. The server remembers the last one of each reply, which is where
-//! a client goes on, and finds any other by reading the directory.
+//! A directory's long cookies are hashes, as on ext4, and it is listed in their order. So one travels as
+//! its upper bits, and a listing goes on from there even if that entry is gone or the server has
+//! restarted. Nothing is known of another store's long cookies, so those stay long.
 
-use std::num::NonZeroUsize;
-use std::sync::LazyLock;
+use std::ops::Range;
 
-use lru::LruCache;
-use pacenfs_xdr::nfs::Cookie;
-use parking_lot::Mutex;
-use siphasher::sip::SipHasher13;
+use pacenfs_xdr::nfs as wire;
 
-use super::error::Error;
-use super::listing::wire_cookie;
+use super::listing::{AFTER_DOT_DOT, DISPLACED};
 use super::object::Object;
-use crate::store::{self, Listing};
+use crate::store::{self, Cookie, DirPage, Listing};
 
-/// Hashes lie between this and its double. Cookies below it travel as they are.
-const FIRST_HASH: u64 = 1 << 30;
-const REMEMBERED: NonZeroUsize = NonZeroUsize::new(1 << 14).unwrap();
-const ENTRIES_PER_READ: usize = 4096;
+/// What btrfs and tmpfs give their last entry.
+const END: u64 = i32::MAX as u64;
+const HASHES: Range<u64> = 1 << DROPPED_BITS..1 << 63;
+const DROPPED_BITS: u32 = 33;
+const SHORT_HASHES: Range<u64> = 1 << 30..END;
+/// The entry that a listing goes on from may come again, and the last one is held back.
+const SPARE_ENTRIES: usize = 2;
 
-/// A directory's file system and inode, and a short cookie.
-type Key = (u64, u64, u64);
-
-static LONG: LazyLock<Mutex<LruCache<Key, Cookie>>> =
-    LazyLock::new(|| LruCache::sparse(REMEMBERED).into());
-
-pub(super) fn shorten(Cookie(long): Cookie) -> Cookie {
-    let hashed = || FIRST_HASH + SipHasher13::new().hash(&long.to_be_bytes()) % (FIRST_HASH - 1);
-    Cookie(if long < FIRST_HASH { long } else { hashed() })
+#[derive(Clone, Copy)]
+pub(super) struct ShortCookies {
+    has_hashes: bool,
 }
 
-pub(super) fn remember(dir: &Object<'_>, long: Cookie) {
-    if long.0 >= FIRST_HASH {
-        LONG.lock().put(key(dir, shorten(long)), long);
+impl ShortCookies {
+    /// `None` unless the caller's rule asks for them.
+    pub fn of(dir: &Object<'_>) -> Option<Self> {
+        dir.grant.rule.short_ids.then(|| Self { has_hashes: dir.grant.export.local().is_some() })
     }
-}
 
-pub(super) async fn lengthen(dir: &Object<'_>, short: Cookie) -> Result<Cookie, Error> {
-    if !(FIRST_HASH..2 * FIRST_HASH).contains(&short.0) {
-        return Ok(short);
+    pub fn shorten(self, Cookie(long): Cookie) -> wire::Cookie {
+        wire::Cookie(match long {
+            _ if long < SHORT_HASHES.start - AFTER_DOT_DOT.0 => long + AFTER_DOT_DOT.0,
+            ..END => DISPLACED + long,
+            _ if self.has_hashes && HASHES.contains(&long) => {
+                (SHORT_HASHES.start + (long >> DROPPED_BITS)).min(SHORT_HASHES.end - 1)
+            }
+            _ => long,
+        })
     }
-    if let Some(long) = LONG.lock().get(&key(dir, short)) {
-        return Ok(*long);
-    }
-    let mut after = store::Cookie::START;
-    loop {
-        let listing = Listing::new(after, ENTRIES_PER_READ, false);
-        let page = dir.store().read_dir(dir.caller(), dir.id(), listing).await?;
-        let mut cookies = page.entries.iter().map(|entry| wire_cookie(entry.cookie));
-        if let Some(long) = cookies.find(|&long| shorten(long) == short) {
-            return Ok(long);
+
+    /// The entries after `cookie`. `listing` gives the rest of the request.
+    pub async fn read(
+        self,
+        dir: &Object<'_>,
+        cookie: wire::Cookie,
+        mut listing: Listing,
+    ) -> store::Result<DirPage> {
+        (listing.after, listing.limit) = (lengthen(cookie), listing.limit + SPARE_ENTRIES);
+        loop {
+            let mut page = dir.store().read_dir(dir.caller(), dir.id(), listing).await?;
+            let Some(last) = page.entries.last() else { return Ok(page) };
+            listing.after = last.cookie;
+            page.entries.retain(|entry| self.shorten(entry.cookie) != cookie);
+            if page.is_last || !page.entries.is_empty() {
+                self.keep_alike_together(&mut page);
+                return Ok(page);
+            }
         }
-        after = page.entries.last().filter(|_| !page.is_last).ok_or(Error::BadCookie)?.cookie;
+    }
+
+    /// A reply that ended among entries with one cookie would lose the rest of them. So those that have
+    /// or may have one begin the next reply.
+    fn keep_alike_together(self, page: &mut DirPage) {
+        let cookies = Vec::from_iter(page.entries.iter().map(|entry| self.shorten(entry.cookie)));
+        let may_share =
+            |at: usize| cookies.get(at + 1).map_or(!page.is_last, |it| *it == cookies[at]);
+        if let Some(at) = (1..cookies.len()).find(|&at| cookies[at] != cookies[0] && may_share(at))
+        {
+            page.entries.truncate(at);
+            page.is_last = false;
+        }
     }
 }
 
-fn key(dir: &Object<'_>, short: Cookie) -> Key {
-    (dir.grant.export.fsid(dir.id()), dir.id().inode, short.0)
+/// The first cookie that travels as `short`.
+fn lengthen(wire::Cookie(short): wire::Cookie) -> Cookie {
+    Cookie(match short {
+        _ if short < SHORT_HASHES.start => short.saturating_sub(AFTER_DOT_DOT.0),
+        ..END => (short - SHORT_HASHES.start) << DROPPED_BITS,
+        _ => short.checked_sub(DISPLACED).filter(|&long| long < END).unwrap_or(short),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hash_keeps_its_upper_bits_and_any_other_cookie_comes_back_whole() {
+        let [local, other] = [true, false].map(|has_hashes| ShortCookies { has_hashes });
+        for long in [1, 2, 3, (1 << 30) - 3, (1 << 30) - 2, END - 1, END, END + 1, u64::MAX] {
+            let sent = local.shorten(Cookie(long));
+            assert!(sent > AFTER_DOT_DOT && lengthen(sent) == Cookie(long), "{long}");
+        }
+        assert_eq!(local.shorten(Cookie(END)).0, END);
+        for long in [1 << 33, 0x1234_5678_9abc_def0, i64::MAX as u64].map(Cookie) {
+            let sent = local.shorten(long);
+            assert!(sent.0 < END && lengthen(sent) <= long, "{long:?}");
+            assert_eq!(local.shorten(lengthen(sent)), sent);
+            assert_eq!(lengthen(other.shorten(long)), long);
+        }
+    }
 }
