@@ -42,7 +42,8 @@ impl Direct {
             crate::export::Timeouts::DEFAULT,
         )?;
         let no_callbacks = LockConfig { callback_port: 0, ..LockConfig::default() };
-        let (programs, locks) = programs::all(&exports, no_callbacks, DEFAULT_ADDRESS, true, None);
+        let (programs, locks) =
+            programs::all(&exports, no_callbacks, DEFAULT_ADDRESS, true, None, None);
         let dispatcher = Dispatcher::new(exports, programs, drc_entries);
         Ok(Self(dispatcher.map_err(Error::Start)?, locks))
     }

@@ -57,6 +57,7 @@ mod export;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzzing;
+mod inspection;
 mod metrics;
 mod net;
 mod programs;
@@ -75,9 +76,13 @@ pub use export::{
     Channel, Clients, Export, Exports, Flavor, MountRequest, Origin, Rule, Squash, Unmounted,
     find_bypasses,
 };
+pub use inspection::ClientInfo;
 pub use ipnet::IpNet;
-pub use metrics::{CallStats, ClientStats, DrcStats, ExportStats, Histogram, ProcedureStats};
-pub use programs::lock::{LockConfig, LockStats};
+pub use metrics::{
+    CallStats, ClientStats, DrcStats, ExportStats, Histogram, ProcedureStats, UserStats,
+};
+pub use programs::audit::AuditEvent;
+pub use programs::lock::{FileLock, LockConfig, LockStats, LockedFile};
 pub use rpc::{Expiry, Kerberos, KerberosError, SecurityStats, Tls, TlsConfig, TlsError, TlsPart};
 pub use running::ServerHandle;
 pub use schedule::{LimitTooLow, PacingConfig, PacingMode, PacingStats, StuckExport, StuckFile};

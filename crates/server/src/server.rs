@@ -12,6 +12,7 @@ use crate::export::{
 };
 use crate::metrics::{CallStats, DrcStats, ExportStats};
 use crate::net::{Sockets, Transport};
+use crate::programs::audit::{Audit, AuditEvent};
 use crate::programs::lock::{LockConfig, LockStats};
 use crate::rpc::{Dispatcher, Kerberos, Security, SecurityStats, Tls};
 use crate::running::{Owner, Running, ServerHandle};
@@ -44,6 +45,7 @@ pub struct Builder {
     unmount_hook: Option<UnmountHook>,
     tls: Option<Tls>,
     kerberos: Option<Kerberos>,
+    audit: Option<Arc<Audit>>,
     pacing: PacingConfig,
     write_back: WriteBackConfig,
     locks: LockConfig,
@@ -168,6 +170,15 @@ impl Builder {
         Self { kerberos: Some(kerberos), ..self }
     }
 
+    /// Tells `hook` of each change, mount and unmount, and of each other call to NFS that is refused.
+    /// It is called before the reply is sent, and must not block.
+    ///
+    /// To tell the paths of files, the server looks up names and may list directories, as root or
+    /// as the user that the export [acts as](Export::act_as).
+    pub fn audit(self, hook: impl Fn(AuditEvent) + Send + Sync + 'static) -> Self {
+        Self { audit: Some(Audit::new(hook)), ..self }
+    }
+
     /// How calls are queued and clients slowed down.
     pub fn pacing(self, pacing: PacingConfig) -> Self {
         Self { pacing, ..self }
@@ -235,7 +246,14 @@ impl Builder {
         let exports = detached::run(open).await?;
         self.unmount_hook.into_iter().for_each(|hook| exports.on_unmount(hook));
         let state = StateKeeper::start(&exports);
-        let (programs, locks) = programs::all(&exports, self.locks, address, has_udp, portmap_port);
+        let (programs, locks) = programs::all(
+            &exports,
+            self.locks,
+            address,
+            has_udp,
+            portmap_port,
+            self.audit.as_ref(),
+        );
         let dispatcher = Dispatcher::new(exports, programs, drc_entries).map_err(Error::Start)?;
         let dispatcher = Arc::new(dispatcher.with_security(Security::new(self.tls, self.kerberos)));
         let dirty = Arc::clone(&write_back);
@@ -287,6 +305,7 @@ impl Server {
             unmount_hook: None,
             tls: None,
             kerberos: None,
+            audit: None,
             pacing: PacingConfig::default(),
             write_back: WriteBackConfig::default(),
             locks: LockConfig::default(),

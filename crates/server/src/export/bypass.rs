@@ -67,6 +67,9 @@ impl Rule {
                 rule.squash == Squash::All,
             ]
         };
+        if self.is_denial {
+            return true;
+        }
         let is_another_user =
             self.squash != Squash::None && self.identify(None) != other.identify(None);
         let is_bound = self.uid.is_some() && self.uid != other.uid;
@@ -76,6 +79,9 @@ impl Rule {
 
     /// Where a rule does not say, the server may or may not have TLS and Kerberos.
     fn asks_more_protection_than(&self, other: &Self) -> bool {
+        if self.is_denial {
+            return false;
+        }
         let fewest = self.channels.unwrap_or(Choices::all_but(Channel::Clear));
         let most = other.channels.unwrap_or(Choices::all());
         let has_every_flavor =
@@ -98,7 +104,7 @@ fn takes_rights_away(
             };
             outer[..at].iter().any(|(it, earlier)| it.covers(these) && !passes_on(it, earlier))
         };
-        if match_earlier(clients) {
+        if rule.is_denial || match_earlier(clients) {
             return false;
         }
         for (inner_clients, inner_rule) in inner {
@@ -152,6 +158,14 @@ mod tests {
         assert!(holds(&one_reads, &one_reads) && !holds(&writes, &one_reads));
         let strangers_read = [vec![rule("192.0.2.0/24", true)], writes.clone()].concat();
         assert!(holds(&writes, &strangers_read));
+    }
+
+    #[test]
+    fn a_client_that_an_inner_export_denies_must_not_come_through_the_outer() {
+        let all = vec![rule("10.0.0.0/8", false)];
+        let but_one = [vec![(rule("10.0.0.1/32", false).0, Rule::deny())], all.clone()].concat();
+        let holds = |outer, inner| bypassed(&[("/a", outer), ("/a/b", inner)], &[]).is_empty();
+        assert!(!holds(&all, &but_one) && holds(&but_one, &but_one) && holds(&but_one, &all));
     }
 
     #[test]

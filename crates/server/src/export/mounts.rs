@@ -1,7 +1,8 @@
 //! Who has mounted what. It is only advisory: no right is decided by it.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
@@ -20,34 +21,55 @@ pub(crate) struct Mounted {
 }
 
 #[derive(Default)]
-pub(crate) struct MountList(Mutex<VecDeque<Mounted>>);
+pub(crate) struct MountList {
+    entries: Mutex<VecDeque<Mounted>>,
+    /// The exports whose entries are not as they were saved.
+    changed: Mutex<HashSet<ExportId>>,
+    pub(super) saving: Arc<tokio::sync::Mutex<()>>,
+}
 
 impl MountList {
     pub(super) fn add(&self, entry: Mounted) {
-        let mut entries = self.0.lock();
+        let export = entry.export;
+        if self.restore(entry) {
+            self.changed.lock().insert(export);
+        }
+    }
+
+    /// Adds an entry that needs no saving, and says whether it is new.
+    pub(super) fn restore(&self, entry: Mounted) -> bool {
+        let mut entries = self.entries.lock();
+        let before = entries.len();
         entries.retain(|known| *known != entry);
+        let is_new = entries.len() == before;
         if entries.len() == MAX_ENTRIES {
-            entries.pop_front();
+            self.changed.lock().extend(entries.pop_front().map(|oldest| oldest.export));
         }
         entries.push_back(entry);
+        is_new
     }
 
     pub(super) fn remove(&self, is_gone: impl Fn(&Mounted) -> bool) -> Vec<Mounted> {
         let mut gone = Vec::new();
-        self.0.lock().retain(|entry| {
+        self.entries.lock().retain(|entry| {
             let goes = is_gone(entry);
             gone.extend(goes.then(|| entry.clone()));
             !goes
         });
+        self.changed.lock().extend(gone.iter().map(|entry| entry.export));
         gone
     }
 
+    pub(super) fn take_changed(&self) -> Option<ExportId> {
+        self.changed.lock().extract_if(|_| true).next()
+    }
+
     pub(super) fn count(&self, export: ExportId) -> usize {
-        self.0.lock().iter().filter(|entry| entry.export == export).count()
+        self.entries.lock().iter().filter(|entry| entry.export == export).count()
     }
 
     pub fn entries(&self) -> Vec<Mounted> {
-        self.0.lock().iter().cloned().collect()
+        self.entries.lock().iter().cloned().collect()
     }
 }
 

@@ -66,6 +66,7 @@ impl MountRule {
 #[derive(Clone, Debug, PartialEq, Eq, SmartDefault)]
 #[must_use]
 pub struct Rule {
+    pub(crate) is_denial: bool,
     pub(crate) read_only: bool,
     #[default(true)]
     pub(crate) sync: bool,
@@ -113,6 +114,11 @@ pub(crate) struct PerSecond {
 }
 
 impl Rule {
+    /// Serves its clients as if no rule matched them. Put it before a rule for a wider network.
+    pub fn deny() -> Self {
+        Self { is_denial: true, ..Self::default() }
+    }
+
     /// Refuses every change.
     pub fn read_only(self, read_only: bool) -> Self {
         Self { read_only, ..self }

@@ -82,7 +82,7 @@ impl Served {
         for (clients, rule) in &mut rules {
             rule.share.export = export.rate_limits;
             rule.is_local = clients.is_local();
-            rule.is_for_certificate = clients.is_by_certificate();
+            rule.is_for_certificate = clients.is_by_certificate() && !rule.is_denial;
             rule.read_only |= backing.capabilities.read_only;
         }
         let signer = export.id.as_deref().map(|id| backing.signer.for_id(id));
@@ -158,9 +158,9 @@ impl Served {
         lookups: &Lookups,
     ) -> Result<Option<&Rule>, Undecided> {
         let rules = self.rules_at(client);
-        for entry @ (clients, _) in rules {
+        for entry @ (clients, rule) in rules {
             if clients.contains(client, lookups)? {
-                return Ok(choose(rules, Some(entry), client));
+                return Ok(choose(rules, Some(entry), client).filter(|it| admits(rule, it)));
             }
         }
         Ok(choose(rules, None, client))
@@ -173,14 +173,19 @@ impl Served {
         lookups: &Lookups,
     ) -> Result<Option<&Rule>, Undecided> {
         let rules = self.rules_at(client);
-        for entry @ (clients, _) in rules {
+        for entry @ (clients, rule) in rules {
             clients.look_up(client, lookups).await;
             if clients.contains(client, lookups)? {
-                return Ok(choose(rules, Some(entry), client));
+                return Ok(choose(rules, Some(entry), client).filter(|it| admits(rule, it)));
             }
         }
         Ok(choose(rules, None, client))
     }
+}
+
+/// No later rule gets a client past the denial that names it `first`.
+fn admits(first: &Rule, chosen: &Rule) -> bool {
+    !first.is_denial && !chosen.is_denial
 }
 
 pub(super) fn mount_path(path: &Path) -> Option<MountPath> {

@@ -369,6 +369,7 @@ impl Exports {
         names.retain(|(it, _)| it.strong_count() > 0 && !served.contains(&it.as_ptr().addr()));
         names.extend(table.all().map(|it| (Arc::downgrade(&it.store), it.paths[0].clone())));
         drop(names);
+        self.load_mounts(&self.0.table.load_full(), &table);
         self.0.table.store(Arc::new(table));
         self.0.changed.send_replace(());
     }

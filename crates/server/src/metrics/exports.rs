@@ -20,8 +20,8 @@ pub struct ExportStats {
     pub is_hook_only: bool,
     /// Whether it is [withheld](crate::Export::withheld).
     pub is_withheld: bool,
-    /// An address for each path that was mounted from this server and not unmounted. A client that
-    /// crashes stays here, and one that mounted before a restart is missing.
+    /// An address for each path that was mounted and not unmounted. A client that crashes stays
+    /// here. The list survives a restart if the export has a state directory and no id.
     pub mounts: Vec<IpAddr>,
     /// Calls that have finished, well or not.
     pub calls: u64,

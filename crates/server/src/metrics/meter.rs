@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use thread_local::ThreadLocal;
 
-use super::clients::{Busiest, ClientStats};
+use super::clients::{Busiest, ClientStats, Load, UserStats};
 use super::histogram::Recorder;
 use super::sampler::Sampler;
 use super::stats::{CallStats, ProcedureStats};
@@ -71,8 +71,11 @@ pub(crate) struct Meter {
     labels: Vec<Labels>,
     origin: Instant,
     threads: ThreadLocal<Counters>,
-    busiest: Mutex<Busiest>,
+    busiest: Mutex<(Busiest<IpAddr>, Busiest<u32>)>,
 }
+
+/// A client's address, and the user that it claims.
+type Sender = (IpAddr, Option<u32>);
 
 #[derive(Default)]
 #[repr(align(128))]
@@ -81,7 +84,7 @@ struct Counters {
     bytes_read: Tally,
     bytes_written: Tally,
     rejected: [Tally; 2],
-    clients: Mutex<Vec<ClientStats>>,
+    clients: Mutex<Vec<(Sender, Load)>>,
 }
 
 /// What every call touches comes first, in one cache line.
@@ -102,7 +105,7 @@ impl Meter {
             labels: labels.into_iter().collect(),
             origin: Instant::now(),
             threads: ThreadLocal::new(),
-            busiest: Mutex::default(),
+            busiest: Mutex::new((Busiest::new(), Busiest::new())),
         }
     }
 
@@ -150,7 +153,7 @@ impl Meter {
     pub fn time(
         &self,
         procedure: ProcedureIndex,
-        from: IpAddr,
+        from: Sender,
         ended: &Ended,
         timing: &mut Timing,
     ) {
@@ -160,16 +163,16 @@ impl Meter {
         counters.queue_time.record(timing.queue_time(), weight);
         counters.service_time.record(timing.service_time(), weight);
 
-        let more = ClientStats {
-            address: from,
+        let more = Load {
+            last_call: timing.ended,
             calls: weight,
             bytes_read: ended.bytes_read * weight,
             bytes_written: ended.bytes_written * weight,
         };
         let mut clients = mine.clients.lock();
-        match clients.iter_mut().find(|client| client.address == from) {
-            Some(client) => client.add(&more),
-            None => clients.push(more),
+        match clients.iter_mut().find(|(sender, _)| *sender == from) {
+            Some((_, load)) => load.add(&more),
+            None => clients.push((from, more)),
         }
         if clients.len() > CLIENTS_PER_THREAD {
             self.hand_in(&mut clients, timing.ended);
@@ -180,7 +183,19 @@ impl Meter {
         for thread in &self.threads {
             self.hand_in(&mut thread.clients.lock(), self.origin.elapsed());
         }
-        let clients = self.busiest.lock().list();
+        let (now, mut busiest) = (self.origin.elapsed(), self.busiest.lock());
+        let (clients, users) = (busiest.0.list(), busiest.1.list());
+        drop(busiest);
+        let client = |(address, Load { calls, bytes_read, bytes_written, last_call })| {
+            let idle = now.saturating_sub(last_call);
+            ClientStats { address, calls, bytes_read, bytes_written, idle }
+        };
+        let user = |(uid, Load { calls, bytes_read, bytes_written, .. })| UserStats {
+            uid,
+            calls,
+            bytes_read,
+            bytes_written,
+        };
         CallStats {
             procedures: (0..self.labels.len()).map(|index| self.procedure_stats(index)).collect(),
             bytes_read: self.total(|thread| &thread.bytes_read),
@@ -188,7 +203,8 @@ impl Meter {
             denied_calls: self.total(|thread| &thread.rejected[Rejection::Denied as usize]),
             unsupported_calls: self
                 .total(|thread| &thread.rejected[Rejection::Unsupported as usize]),
-            clients,
+            clients: clients.into_iter().map(client).collect(),
+            users: users.into_iter().map(user).collect(),
         }
     }
 
@@ -214,9 +230,12 @@ impl Meter {
         self.threads.iter().fold(0, |sum, thread| sum.wrapping_add(tally(thread).get()))
     }
 
-    fn hand_in(&self, clients: &mut Vec<ClientStats>, now: Duration) {
-        let mut busiest = self.busiest.lock();
-        clients.drain(..).for_each(|client| busiest.add(client, now));
+    fn hand_in(&self, clients: &mut Vec<(Sender, Load)>, now: Duration) {
+        let (addresses, users) = &mut *self.busiest.lock();
+        for ((address, uid), load) in clients.drain(..) {
+            addresses.add(address, load, now);
+            uid.into_iter().for_each(|uid| users.add(uid, load, now));
+        }
     }
 
     /// A thread that ends leaves its counters to the next one that starts.
@@ -250,7 +269,12 @@ mod tests {
             meter.start(read, timing.as_deref_mut());
             meter.end(read, &ended);
             if let Some(timing) = &mut timing {
-                meter.time(read, Ipv4Addr::from_bits(number % 40).into(), &ended, timing);
+                meter.time(
+                    read,
+                    (Ipv4Addr::from_bits(number % 40).into(), Some(number % 3)),
+                    &ended,
+                    timing,
+                );
             }
         };
         for _round in 0..2 {
@@ -267,5 +291,6 @@ mod tests {
         let timed = read.service_time.count();
         assert!((80_000..80_000 + 8 * 63).contains(&timed), "{timed}");
         assert_eq!(stats.clients.iter().map(|client| client.calls).sum::<u64>(), timed);
+        assert_eq!(stats.users.iter().map(|user| user.calls).sum::<u64>(), timed);
     }
 }

@@ -8,7 +8,7 @@ mod sampler;
 mod stats;
 mod tally;
 
-pub use self::clients::ClientStats;
+pub use self::clients::{ClientStats, UserStats};
 pub(crate) use self::exports::ExportMeter;
 pub use self::exports::ExportStats;
 pub use self::histogram::Histogram;

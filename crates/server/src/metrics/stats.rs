@@ -1,6 +1,6 @@
 //! The figures that a server reports about its calls.
 
-use super::clients::ClientStats;
+use super::clients::{ClientStats, UserStats};
 use super::histogram::Histogram;
 
 /// The calls that a server has answered since it started. A resent call counts once, unless it ran
@@ -21,6 +21,8 @@ pub struct CallStats {
     pub unsupported_calls: u64,
     /// The clients that were busiest of late, busiest first. There are at most 64.
     pub clients: Vec<ClientStats>,
+    /// The same for users.
+    pub users: Vec<UserStats>,
 }
 
 /// The calls to one procedure.

@@ -14,7 +14,7 @@ use futures_util::future::OptionFuture;
 use self::admission::AdmissionControl;
 pub(crate) use self::sockets::Sockets;
 use self::tasks::Tasks;
-use self::tcp::Tcp;
+use self::tcp::{Roster, Tcp};
 use self::udp::Udp;
 use crate::metrics::ExportStats;
 use crate::rpc::{Dispatcher, ExportKey};
@@ -42,6 +42,10 @@ impl Transport {
         let tcp = Tcp::start(sockets.tcp, dispatcher.clone(), admission.clone(), tasks, config)?;
         let udp = sockets.udp.map(|udp| Udp::start(udp, dispatcher, admission.clone(), config));
         Ok(Self { admission, tcp, udp: udp.transpose()? })
+    }
+
+    pub fn roster(&self) -> &Roster {
+        self.tcp.roster()
     }
 
     pub fn stats(&self) -> PacingStats {

@@ -1,6 +1,7 @@
 //! The RPC programs, a folder each. To add one, implement [`Program`](crate::rpc::Program) and list
 //! it in [`all`].
 
+pub(crate) mod audit;
 pub(crate) mod lock;
 mod mount;
 mod nfs;
@@ -10,6 +11,7 @@ mod quota;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use self::audit::Audit;
 use self::lock::{LockConfig, Locks};
 use self::portmap::Portmapper;
 use crate::export::Exports;
@@ -23,6 +25,7 @@ pub(crate) fn all(
     address: SocketAddr,
     has_udp: bool,
     portmap_port: Option<u16>,
+    audit: Option<&Arc<Audit>>,
 ) -> (Registry, Locks) {
     let portmapper = Arc::new(Portmapper::default());
     let local = Arc::clone(&portmapper);
@@ -31,12 +34,12 @@ pub(crate) fn all(
     let locks = Locks::new(locks, exports.clone(), Box::new(local_ports));
 
     let registry = Registry::default()
-        .with(Arc::new(nfs::Nfs))
-        .with(Arc::new(mount::Mount::new(exports.clone())))
+        .with_audited(nfs::Nfs, audit)
+        .with_audited(mount::Mount::new(exports.clone()), audit)
         .with(Arc::clone(&portmapper))
         .with(Arc::new(lock::Nlm(locks.manager())))
         .with(Arc::new(lock::Nsm(locks.manager())))
-        .with(Arc::new(nfs::NfsAcl))
+        .with_audited(nfs::NfsAcl, audit)
         .with(Arc::new(quota::Quotas))
         // A firewall that opens port 111 does not mean to open the files.
         .dedicate(portmap_port, pacenfs_xdr::portmap::PROGRAM)

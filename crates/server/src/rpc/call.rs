@@ -212,7 +212,8 @@ impl Call {
                 export.meter.end(&ended);
             }
             if let Some(timing) = &mut self.timing {
-                meter.time(self.route.procedure, client.address.ip(), &ended, timing);
+                let from = (client.address.ip(), request.claimed.map(|user| user.uid));
+                meter.time(self.route.procedure, from, &ended, timing);
                 trace::log_call(program, labels, &request, &ended, timing);
             }
             cache.finish(&mut self.entry, &served);

@@ -431,7 +431,7 @@ impl<S: Stream> Connection<S> {
         self.is_stopping = true;
         self.reader.close();
         if self.control.is_displaced() {
-            self.fail("a newer one takes its place");
+            self.fail("a newer one takes its place, or its client was kicked");
         }
     }
 

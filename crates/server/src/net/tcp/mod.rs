@@ -12,6 +12,7 @@ mod reader;
 mod records;
 mod redirects;
 mod resumed;
+mod roster;
 mod services;
 mod stream;
 #[cfg(test)]
@@ -46,6 +47,7 @@ use self::newcomers::{Control, Newcomers};
 use self::quota::Quota;
 use self::records::MAX_TRANSFER;
 use self::redirects::ConnectionId;
+pub(super) use self::roster::Roster;
 use self::services::Services;
 use self::stream::Stream;
 use self::timers::SHORT_TIMEOUT;
@@ -89,6 +91,10 @@ impl Tcp {
         Ok(Self { services, stop, listener: AbortOnDropHandle::new(task) })
     }
 
+    pub fn roster(&self) -> &Roster {
+        &self.services.roster
+    }
+
     pub fn report(&self, stats: &mut PacingStats) {
         stats.connections = self.services.open.load(Relaxed);
         stats.tcp_bytes = self.services.pool.used();
@@ -117,7 +123,6 @@ async fn listen(
     // The other half is left to the stores.
     let limit = services.config.tcp_connections.min(descriptor_limit() / 2);
     let quota = Quota::new(services.config.tcp_address_connections, limit);
-    let (mut warned, mut warned_of_address) = (false, false);
     loop {
         services.open.store(connections.len(), Relaxed);
         let accepted = tokio::select! {
@@ -130,10 +135,8 @@ async fn listen(
             Ok((stream, remote)) => {
                 let Some(permit) = quota.take(remote.ip()) else {
                     services.refused.fetch_add(1, Relaxed);
-                    if !std::mem::replace(&mut warned_of_address, true) {
-                        let cause = "it has as many as tcp_address_connections allows";
-                        tracing::warn!(client = %remote.ip(), "turning connections away: {cause}");
-                    }
+                    let cause = "it has as many as tcp_address_connections allows";
+                    tracing::warn!(client = %remote.ip(), "turning connections away: {cause}");
                     continue;
                 };
                 let is_full = connections.len() >= limit;
@@ -142,6 +145,7 @@ async fn listen(
                 if !is_full || connections.len() < 2 * limit && newcomers.displace_oldest() {
                     id = id.next();
                     let control = newcomers.add(stop.child_token(), connections.len());
+                    services.roster.add(remote.ip(), &control, connections.len());
                     let serving =
                         serve(stream, remote, id, control, services.clone(), tasks.clone());
                     connections.spawn(serving.map(|()| drop(permit)));
@@ -157,9 +161,7 @@ async fn listen(
                 error.to_string()
             }
         };
-        if !std::mem::replace(&mut warned, true) {
-            tracing::warn!("turning TCP connections away: {trouble}");
-        }
+        tracing::warn!("turning TCP connections away: {trouble}");
     }
     drop(listener);
     while connections.join_next().await.is_some() {}

@@ -22,6 +22,12 @@ impl Control {
         self.has_allowed_call.store(true, Relaxed);
     }
 
+    /// Has it close at once.
+    pub fn displace(&self) {
+        self.is_displaced.store(true, Relaxed);
+        self.stop.cancel();
+    }
+
     pub fn is_displaced(&self) -> bool {
         self.is_displaced.load(Relaxed)
     }
@@ -51,8 +57,7 @@ impl Newcomers {
     pub fn displace_oldest(&mut self) -> bool {
         let mut queue = std::iter::from_fn(|| self.0.pop_front());
         let Some(oldest) = queue.find_map(|next| if_still_new(&next)) else { return false };
-        oldest.is_displaced.store(true, Relaxed);
-        oldest.stop.cancel();
+        oldest.displace();
         true
     }
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use super::memory::Pool;
 use super::redirects::Redirects;
+use super::roster::Roster;
 use super::tls::Handshakes;
 use super::unconfirmed::Lists;
 use crate::net::admission::AdmissionControl;
@@ -19,6 +20,7 @@ pub(super) struct Services {
     pub redirects: Redirects,
     pub unconfirmed: Arc<Lists>,
     pub handshakes: Handshakes,
+    pub roster: Roster,
     pub open: AtomicUsize,
     pub refused: AtomicU64,
     pub stalled: AtomicU64,
@@ -33,7 +35,8 @@ impl Services {
         let counted = dispatcher.clone();
         let pool = Pool::new(&config, Box::new(move || counted.export_count()));
         let pool = Arc::new(pool);
-        let (redirects, unconfirmed, handshakes, open, refused, stalled) = Default::default();
+        let (redirects, unconfirmed, handshakes, roster, open, refused, stalled) =
+            Default::default();
         Self {
             dispatcher,
             admission,
@@ -42,6 +45,7 @@ impl Services {
             redirects,
             unconfirmed,
             handshakes,
+            roster,
             open,
             refused,
             stalled,

@@ -12,6 +12,7 @@ mod claim;
 pub(crate) mod client_list;
 mod config;
 mod file_guard;
+mod inspection;
 mod list_home;
 mod locked_files;
 mod manager;
@@ -38,6 +39,7 @@ use parking_lot::Mutex;
 
 use self::callbacks::Callbacks;
 pub use self::config::{LockConfig, LockStats};
+pub use self::inspection::{FileLock, LockedFile};
 use self::manager::Manager;
 pub(super) use self::nlm::Nlm;
 pub(super) use self::nsm::Nsm;

@@ -8,10 +8,12 @@ use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 
 use rangemap::RangeMap;
 
 use super::claim::{Claim, Owner, Restart, Share, overlap};
+use super::inspection::{FileLock, Listed};
 use crate::export::HandleBytes;
 use crate::store::LockKind;
 
@@ -47,6 +49,8 @@ pub(super) struct Waiter<T> {
     pub callback: T,
     state: Option<u32>,
     is_offered: bool,
+    /// Here and for a holder, only for people to read.
+    since: Instant,
 }
 
 struct Holder {
@@ -54,6 +58,7 @@ struct Holder {
     /// The state number that its host last gave.
     state: Option<u32>,
     ranges: Ranges,
+    since: Instant,
 }
 
 struct File<T> {
@@ -157,6 +162,31 @@ impl<T: Clone> Table<T> {
         self.ledger.clients.len()
     }
 
+    pub fn entries_by_client(&self) -> impl Iterator<Item = (IpAddr, usize)> {
+        self.ledger.clients.iter().map(|(&address, usage)| (address, usage.entries()))
+    }
+
+    pub fn list(&self) -> Vec<Listed> {
+        let list = |(&handle, File { holders, waiters, shares }): (&HandleBytes, &File<T>)| {
+            let ranges = holders.iter().flat_map(|Holder { owner, ranges, since, .. }| {
+                let age = Some(since.elapsed());
+                (ranges.iter())
+                    .map(move |(range, &kind)| FileLock::new(owner, Some(kind), range.clone(), age))
+            });
+            let shares = shares.iter().map(|it| FileLock::new(&it.owner, None, 0..u64::MAX, None));
+            let waiting = waiters.iter().map(|Waiter { claim, since, .. }| {
+                FileLock::new(
+                    &claim.owner,
+                    Some(claim.kind),
+                    claim.range.clone(),
+                    Some(since.elapsed()),
+                )
+            });
+            (handle, ranges.chain(shares).collect(), waiting.collect())
+        };
+        self.files.iter().map(list).collect()
+    }
+
     pub fn has_file(&self, file: &HandleBytes) -> bool {
         self.files.contains_key(file)
     }
@@ -244,7 +274,14 @@ impl<T: Clone> Table<T> {
         }
         self.ledger.change(&claim.owner, |usage| usage.waiting += 1);
         self.ledger.waits.entry(Arc::clone(&claim.owner)).or_default().push(*file);
-        let waiter = Waiter { id, claim: claim.clone(), callback, state, is_offered: false };
+        let waiter = Waiter {
+            id,
+            claim: claim.clone(),
+            callback,
+            state,
+            is_offered: false,
+            since: Instant::now(),
+        };
         self.change(file, |file, _| file.waiters.push(waiter));
         Ok(())
     }
@@ -320,6 +357,10 @@ impl<T: Clone> Table<T> {
     /// Frees what a host had on `file` before it restarted.
     pub fn free_host(&mut self, file: &HandleBytes, restart: &Restart<'_>) {
         self.free(file, |owner, state| restart.ends(owner, state));
+    }
+
+    pub fn free_client(&mut self, file: &HandleBytes, address: IpAddr) {
+        self.free(file, |owner, _| owner.address == address);
     }
 
     pub fn free_file(&mut self, file: &HandleBytes) {
@@ -413,7 +454,12 @@ impl<T: Clone> Table<T> {
         self.change(file, |File { holders, .. }, ledger| {
             let at = holders.iter().position(|holder| holder.owner == *owner);
             let at = at.unwrap_or_else(|| {
-                holders.push(Holder { owner: owner.clone(), state: None, ranges: Ranges::new() });
+                holders.push(Holder {
+                    owner: owner.clone(),
+                    state: None,
+                    ranges: Ranges::new(),
+                    since: Instant::now(),
+                });
                 holders.len() - 1
             });
             let before = holders[at].ranges.len();

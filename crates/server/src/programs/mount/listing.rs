@@ -30,7 +30,8 @@ pub(super) fn export(request: &Request<'_>) -> Result<Results, Fault> {
     let mut list = ListBuilder::default();
     for export in request.exports.shown_to(request.client) {
         let mut groups = ListBuilder::default();
-        for (clients, _) in export.rules.iter().filter(|(it, _)| !it.is_by_certificate()) {
+        let allowed = export.rules.iter().filter(|(_, rule)| !rule.is_denial);
+        for (clients, _) in allowed.filter(|(it, _)| !it.is_by_certificate()) {
             groups.push(&Name::new(clients.to_string().as_bytes()));
         }
         for path in &export.paths {

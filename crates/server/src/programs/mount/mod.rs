@@ -129,8 +129,10 @@ async fn mount(request: &Request<'_>, args: MountArgs<'_>, exports: &Exports) ->
     match walk::find(visitor, &path, walk::Rights::OfMount).await {
         Ok((grant, dir)) => {
             let handle = grant.export.handle(grant.export.handle_version(grant.rule), dir);
-            tracing::debug!(%client, %path, "mounted");
-            exports.note_mounted(grant.export, &path, request.client);
+            // The paths of the hook's exports may be secrets.
+            let shown = chosen.is_none().then(|| tracing::field::display(&path));
+            tracing::info!(%client, path = shown, "mounted");
+            exports.note_mounted(grant.export, &path, request.client).await;
             if request.version < VERSION {
                 // `fhstatus`: a handle of exactly 32 bytes, as ours are, without a length.
                 return Results::ok(handle);

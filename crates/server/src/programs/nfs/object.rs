@@ -108,8 +108,8 @@ async fn grant<'a>(
 ) -> Result<(Grant<'a>, FileId), Refused> {
     let found = request.visitor().open(handle.0).await;
     // A mount that outlives a change of rules sends no MNT, whose refusal would name the remedy.
-    if let Err(Refused::ByRule(refusal @ (Refusal::UnprivilegedPort | Refusal::UnknownAccount))) =
-        &found
+    if let Err(Refused::ByRule(refusal)) = &found
+        && !matches!(refusal, Refusal::NotExported | Refusal::TryLater)
     {
         tracing::warn!(client = %request.client.address, "refused a call: {refusal}");
     }

@@ -1,0 +1,139 @@
+//! Keeps each export's part of the mount list in its state folder.
+
+use std::fmt::Write;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use super::mounts::Mounted;
+use super::served::Served;
+use super::set::Exports;
+use super::state_folder::StateFolder;
+use super::table::Table;
+
+const FILE_NAME: &str = "mounts";
+const HEADING: &str = "pacenfs mounts, format 1";
+/// Shows that the file is whole.
+const LAST_LINE: &str = "end";
+/// The list is only advisory, so a slow disk must not keep a client from mounting.
+const SAVE_TIMEOUT: Duration = Duration::from_secs(2);
+
+impl Served {
+    /// Exports with ids may share a folder, and the paths of the hook's may be secrets.
+    fn mounts_folder(&self) -> Option<&Arc<StateFolder>> {
+        self.state.as_ref().filter(|_| self.id.is_none() && !self.is_hook_only)
+    }
+}
+
+impl Exports {
+    /// Reads the lists of the exports that `new` adds. It waits for the disk.
+    pub(super) fn load_mounts(&self, old: &Table, new: &Table) {
+        for served in new.all() {
+            let export = served.signer.export();
+            let is_new = old.by_id(export).is_none_or(|old| old.mounts_folder().is_none());
+            let Some(folder) = served.mounts_folder().filter(|it| is_new && it.is_held()) else {
+                continue;
+            };
+            let Ok(Some(contents)) = folder.peek(FILE_NAME) else { continue };
+            let Some(mounts) = parse(&contents) else {
+                let path = folder.path().join(FILE_NAME);
+                tracing::warn!("{path:?} is damaged or from a newer pacenfs, and is begun anew");
+                continue;
+            };
+            for (host, path) in mounts {
+                self.mounts().restore(Mounted { host, path, is_listed: true, export });
+            }
+        }
+    }
+
+    /// Writes the lists that have changed. Changes that come during one write share the next.
+    pub(super) async fn save_mounts(&self) {
+        if self.table().all().all(|export| export.mounts_folder().is_none()) {
+            while self.mounts().take_changed().is_some() {}
+            return;
+        }
+        let (saving, exports) = (Arc::clone(&self.mounts().saving), self.downgrade());
+        let save = async {
+            let alone = saving.lock_owned().await;
+            spawn_blocking(move || {
+                let _alone = alone;
+                while let Some(next) = exports.upgrade().and_then(|it| it.next_to_save()) {
+                    next.into_iter().for_each(|(folder, text)| write(&folder, text));
+                }
+            })
+            .await
+        };
+        timeout(SAVE_TIMEOUT, save).await.ok();
+    }
+
+    /// For an export whose list has changed, its folder and the list, if it has a folder.
+    fn next_to_save(&self) -> Option<Option<(Arc<StateFolder>, String)>> {
+        let (export, table) = (self.mounts().take_changed()?, self.table());
+        let folder = table.by_id(export).and_then(|served| served.mounts_folder().cloned());
+        let mounts = self.mounts().entries().into_iter().filter(|it| it.export == export);
+        Some(folder.map(|folder| (folder, to_text(mounts.map(|it| (it.host, it.path))))))
+    }
+
+    pub(crate) async fn forget_mounts(&self, host: IpAddr) {
+        self.mounts().remove(|mount| mount.host == host);
+        self.save_mounts().await;
+    }
+}
+
+fn write(folder: &StateFolder, text: String) {
+    if folder.is_held()
+        && let Err(error) = folder.replace(FILE_NAME, text.into())
+    {
+        tracing::warn!("cannot save the list of mounts in {:?}: {error}", folder.path());
+    }
+}
+
+fn to_text(mounts: impl Iterator<Item = (IpAddr, Vec<u8>)>) -> String {
+    let mut text = format!("{HEADING}\n");
+    for (host, path) in mounts {
+        let _ = writeln!(text, "{host} {}", hex::encode(path));
+    }
+    text + LAST_LINE + "\n"
+}
+
+fn parse(contents: &[u8]) -> Option<Vec<(IpAddr, Vec<u8>)>> {
+    let mut lines = str::from_utf8(contents).ok()?.lines();
+    if (lines.next()?, lines.next_back()?) != (HEADING, LAST_LINE) {
+        return None;
+    }
+    let mount = |line: &str| {
+        let (host, path) = line.split_once(' ')?;
+        let path = hex::decode(path).ok().filter(|path| path.len() <= super::MountPath::MAX_LEN);
+        Some((host.parse().ok()?, path?))
+    };
+    lines.map(mount).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FORMAT_1: &str =
+        "pacenfs mounts, format 1\n192.0.2.7 2f7372762f61\n2001:db8::7 2f610aff\nend\n";
+
+    #[test]
+    fn a_format_1_file_opens_and_is_written_the_same() {
+        let mounts = [("192.0.2.7", &b"/srv/a"[..]), ("2001:db8::7", b"/a\n\xff")]
+            .map(|(host, path)| (host.parse().unwrap(), path.to_vec()));
+        assert_eq!(parse(FORMAT_1.as_bytes()).unwrap(), mounts);
+        assert_eq!(to_text(mounts.into_iter()), FORMAT_1);
+    }
+
+    #[test]
+    fn a_file_that_is_cut_short_garbled_or_newer_is_refused() {
+        for length in 0..FORMAT_1.len() - 1 {
+            assert_eq!(parse(&FORMAT_1.as_bytes()[..length]), None, "at {length}");
+        }
+        for (right, wrong) in [("format 1", "format 2"), (".7 ", ".700 "), ("0aff", "0af")] {
+            assert_eq!(parse(FORMAT_1.replace(right, wrong).as_bytes()), None);
+        }
+    }
+}
