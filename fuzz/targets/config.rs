@@ -57,10 +57,10 @@ fn read_config(bytes: &[u8]) -> Reading {
     loader.resolver = resolver;
     let mut report = Report::new(Some(file));
     let config = loader.parse(bytes, file, &mut report);
-    let exports = config.iter().flat_map(|config| &config.exports).map(|export| Offer {
-        paths: export.paths(),
-        rules: export.rules.iter().flat_map(|rule| rule.to_library()).collect(),
-    });
+    let exports = config
+        .iter()
+        .flat_map(|config| &config.exports)
+        .map(|export| Offer { paths: export.paths(), rules: export.library_rules().collect() });
     Reading {
         mistakes: report.mistakes(),
         warnings: [report.errors(), report.warnings()].concat(),

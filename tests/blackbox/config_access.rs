@@ -26,6 +26,22 @@ fn only_the_listed_addresses_networks_and_names_are_served() {
 }
 
 #[test]
+fn a_client_inside_an_allowed_network_can_be_denied_even_with_a_handle() {
+    let open = format!("{B}allow = '127.0.0.0/8'\n{A}allow = '127.0.0.0/8'\n");
+    let site = Site::new(Account::current(), &open);
+    let mut server = site.serve(&["--deny", "127.0.0.6"]);
+    let mounted = client_at(2, &server, Tcp);
+    let root = mounted.mount("/a").unwrap();
+    site.reload(&mut server, &format!("{open}deny = ['127.0.0.2', '127.0.0.4/31', 'localhost']"));
+    assert_eq!(mounted.getattr(root), Err(Status::Access));
+    assert!(server.stderr().contains("refused a call: no rule of the export allows this client"));
+    for (path, served) in [("/a", &[3, 7][..]), ("/b", &[1, 2, 3, 4, 5, 7])] {
+        let mounts = |&host: &u8| client_at(host, &server, Udp).mount(path).is_ok();
+        assert_eq!((1..8).filter(mounts).collect::<Vec<_>>(), served);
+    }
+}
+
+#[test]
 fn a_wildcard_serves_only_hosts_with_such_a_name() {
     let (_site, server) = serve(&format!("{A}allow = 'l?cal[g-i]o*'\n{B}allow = '*.invalid'"));
     let client = client_at(1, &server, Tcp);

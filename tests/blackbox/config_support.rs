@@ -38,6 +38,12 @@ impl Site {
         dir.join(name).to_str().expect("a path in UTF-8").into()
     }
 
+    /// The folder of the one export whose state directory is `state`.
+    pub fn state_folder(&self) -> PathBuf {
+        let mut folders = fs::read_dir(self.path("state")).expect("list the state").flatten();
+        folders.find(|folder| folder.file_name() != "admin").expect("an export's folder").path()
+    }
+
     pub fn file(&self) -> PathBuf {
         self.path("file").into()
     }

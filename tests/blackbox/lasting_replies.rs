@@ -40,7 +40,7 @@ fn mkdir(nfs: &Client, root: Fh, name: &str) -> (Call, Reply) {
 }
 
 fn replies(site: &Site) -> PathBuf {
-    fs::read_dir(site.path("state")).unwrap().next().unwrap().unwrap().path().join("replies")
+    site.state_folder().join("replies")
 }
 
 fn stop(server: &mut Process) {

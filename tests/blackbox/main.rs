@@ -5,7 +5,11 @@
 
 mod accounts;
 mod acls;
+mod admin_commands;
+mod admin_socket;
+mod admin_support;
 mod attributes;
+mod audit;
 mod bench;
 mod bench_scenarios;
 mod changes;
@@ -44,6 +48,7 @@ mod nesting;
 mod new_ports;
 mod nfsserve_adapter;
 mod observe;
+mod observe_health;
 mod observe_logs;
 mod observe_systemd;
 mod other_clients;

@@ -22,6 +22,11 @@ fn stats_of(server: &TestServer, name: &str) -> ProcedureStats {
 fn watched(more: &[&str]) -> (Process, SocketAddr) {
     let args = ["--memory", "--no-root-squash", "--metrics", "127.0.0.1:0"];
     let server = Process::serve(Account::current(), args.iter().chain(more));
+    let address = metrics_port(&server);
+    (server, address)
+}
+
+pub fn metrics_port(server: &Process) -> SocketAddr {
     let mut address = None;
     wait_until("it names the metrics port", || {
         let stdout = server.stdout();
@@ -30,10 +35,10 @@ fn watched(more: &[&str]) -> (Process, SocketAddr) {
             .and_then(|(_, rest)| rest.strip_suffix('\n')?.parse().ok());
         address.is_some()
     });
-    (server, address.unwrap())
+    address.unwrap()
 }
 
-fn http(address: SocketAddr, request: &str) -> String {
+pub fn http(address: SocketAddr, request: &str) -> String {
     let mut stream = TcpStream::connect(address).unwrap();
     stream.set_read_timeout(Some(DEADLINE)).unwrap();
     stream.write_all(request.as_bytes()).unwrap();
@@ -42,14 +47,14 @@ fn http(address: SocketAddr, request: &str) -> String {
     response
 }
 
-fn get(address: SocketAddr, path: &str) -> String {
+pub fn get(address: SocketAddr, path: &str) -> String {
     let response = http(address, &format!("GET {path} HTTP/1.1\r\nHost: here\r\n\r\n"));
     assert!(response.starts_with("HTTP/1.1 200 OK\r\n"), "{response}");
     response.split_once("\r\n\r\n").unwrap().1.into()
 }
 
 /// The metrics of a server that has written five bytes, read three and missed a name.
-fn metrics_after_some_calls() -> String {
+pub fn metrics_after_some_calls() -> String {
     let (server, address) = watched(&[]);
     let client = server.client(Tcp);
     let root = client.mount("/memory").unwrap();
@@ -139,6 +144,9 @@ fn the_metrics_say_what_was_called() {
         "pacenfs_written_bytes_total 5",
         "pacenfs_read_bytes_total 3",
         "pacenfs_tcp_connections 1",
+        r#"pacenfs_export_written_bytes_total{export="/memory"} 5"#,
+        r#"pacenfs_export_size_bytes{export="/memory"} 1073741824"#,
+        r#"pacenfs_user_read_bytes_total{uid="0"} 3"#,
     ] {
         assert!(metrics.lines().any(|found| found == line), "{line} is not in\n{metrics}");
     }
@@ -222,6 +230,8 @@ fn top_shows_the_load_and_says_what_is_wrong() {
     assert_eq!(report["procedures"][0]["procedure"], "WRITE");
     assert!(report["procedures"][0]["calls_per_second"].as_f64() > Some(0.0));
     assert_eq!(report["clients"][0]["address"], "127.0.0.1");
+    assert_eq!(report["users"][0]["uid"], 0);
+    assert!(text.contains("\n/memory ") && text.contains("\nuid 0 "), "{text}");
 }
 
 #[test]

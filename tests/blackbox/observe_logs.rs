@@ -14,15 +14,17 @@ fn serve(more: &[&str]) -> (Process, Client) {
     (server, client)
 }
 
-/// Stops it, and returns its log but for the warning that a host's small socket buffers cause.
+/// Stops it, and returns its log but for mounts, and the warning that a host's small socket buffers
+/// cause.
 fn log_of(mut server: Process) -> Vec<String> {
     server.signal(Signal::TERM);
     assert!(server.wait().success());
-    server.stderr().lines().filter(|line| !line.contains("rmem_max")).map(Into::into).collect()
+    let is_usual = |line: &&str| line.contains("rmem_max") || line.contains("INFO mounted");
+    server.stderr().lines().filter(|line| !is_usual(line)).map(Into::into).collect()
 }
 
 #[test]
-fn a_healthy_server_logs_nothing() {
+fn a_healthy_server_logs_nothing_but_mounts() {
     let (server, client) = serve(&[]);
     let root = client.mount("/memory").unwrap();
     client.put(root, "file", "data");
@@ -68,6 +70,21 @@ fn a_flood_is_cut_short_and_what_was_left_out_is_counted() {
     assert_eq!((&lines[0]["level"], &lines[0]["path"]), (&"WARN".into(), &"/elsewhere".into()));
     assert_eq!(lines[20]["dropped"], 80);
     assert!(lines[20]["message"].as_str().unwrap().contains("refused a mount"));
+}
+
+#[test]
+fn a_limit_is_told_each_time_that_it_is_reached() {
+    for limit in ["--tcp-connections", "--tcp-address-connections"] {
+        let (server, client) = serve(&[limit, "1"]);
+        client.getattr(client.mount("/memory").unwrap()).unwrap();
+        (0..3).for_each(|_| assert!(server.client(Tcp).wire().is_closed()));
+        let log = log_of(server);
+        assert_eq!(
+            log.iter().filter(|line| line.contains("connections away")).count(),
+            3,
+            "{log:?}"
+        );
+    }
 }
 
 #[test]

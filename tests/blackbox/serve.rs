@@ -115,7 +115,8 @@ fn a_directory_is_announced_exported_under_both_names_and_left_clean() {
         assert_eq!(nfs.mount(text(home.path())), Err(mount::Status::Access));
         assert_eq!(nfs.names(root).unwrap(), ["sub"]);
     }
-    assert_eq!(fs::read_dir(server.state_home().join("pacenfs")).unwrap().count(), 1);
+    let folders = fs::read_dir(server.state_home().join("pacenfs")).unwrap().flatten();
+    assert_eq!(folders.filter(|folder| folder.file_name() != "admin").count(), 1);
 }
 
 #[test]

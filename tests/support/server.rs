@@ -73,6 +73,11 @@ impl TestServer {
         self.runtime.block_on(self.exports().remove(path))
     }
 
+    /// The handle that other tasks would have.
+    pub fn handle(&self) -> pacenfs::ServerHandle {
+        self.server.handle()
+    }
+
     /// Its counters.
     pub fn stats(&self) -> Stats {
         self.server.stats()

@@ -1,9 +1,13 @@
 //! The `pacenfs` command.
 
+mod admin;
+mod audit;
 mod bench;
 mod check;
 mod config;
+mod escape;
 mod failure;
+mod http;
 mod logging;
 mod manual;
 mod metrics;
@@ -38,8 +42,10 @@ enum Command {
     Check(check::Args),
     /// Make and revoke the certificates for `serve --tls`
     Tls(tls::Args),
-    /// Watch a server that was started with --metrics, and say what is wrong with it
+    /// Watch a running server, and say what is wrong with it
     Top(top::Args),
+    #[command(flatten)]
+    Admin(admin::Command),
     /// Print a script that completes these commands in a shell
     Completions(manual::CompletionsArgs),
     /// Print the manual page
@@ -61,6 +67,7 @@ fn main() -> ExitCode {
         Command::Check(args) => check::run(args),
         Command::Tls(args) => tls::run(args),
         Command::Top(args) => top::run(&args),
+        Command::Admin(command) => admin::run(&command),
         Command::Completions(args) => manual::completions(&args, Arguments::command()),
         Command::Man(args) => manual::man(&args, Arguments::command()),
     };

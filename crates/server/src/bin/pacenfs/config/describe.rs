@@ -65,6 +65,7 @@ fn describe_export(export: &ExportConfig, has_tls: bool) -> Vec<String> {
     for most in bytes.into_iter().chain(calls) {
         lines.push(format!("  at most {most} a second for all clients together"));
     }
+    lines.extend(export.denied.iter().map(|rule| format!("  never for {}", rule.hosts)));
     for rule in &export.rules {
         lines.push(format!("  for {}:", rule.hosts));
         lines.push(format!("    {}", describe_options(&rule.options).join("; ")));

@@ -32,6 +32,8 @@ pub(crate) struct ExportConfig {
     pub defaults: Options,
     /// The first that matches a client applies.
     pub rules: Vec<ClientRule>,
+    /// They are refused whatever the rules say. Their options mean nothing.
+    pub denied: Vec<ClientRule>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,7 +58,15 @@ impl ExportConfig {
             max_total_calls_per_second: None,
             defaults: Options::default(),
             rules,
+            denied: Vec::new(),
         }
+    }
+
+    /// Its denials and then its rules, for the library.
+    pub fn library_rules(&self) -> impl Iterator<Item = (Clients, Rule)> {
+        let denied = self.denied.iter().flat_map(ClientRule::to_library);
+        let rules = self.rules.iter().flat_map(ClientRule::to_library);
+        denied.map(|(clients, _)| (clients, Rule::deny())).chain(rules)
     }
 
     pub fn directory(&self) -> Option<&Path> {

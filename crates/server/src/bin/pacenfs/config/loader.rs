@@ -86,7 +86,11 @@ impl Loader {
             for rule in export.rules.iter_mut().filter(|_| settings.security.keytab.is_some()) {
                 rule.options.flavors.get_or_insert(protection::KERBEROS.into());
             }
-            export.rules.iter_mut().for_each(|rule| self.resolve(rule, report));
+            export
+                .rules
+                .iter_mut()
+                .chain(&mut export.denied)
+                .for_each(|rule| self.resolve(rule, report));
         }
         let config = Config { format, given, settings, exports };
         review::review(&config, report);

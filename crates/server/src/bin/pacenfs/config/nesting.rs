@@ -5,7 +5,7 @@ use std::path::Path;
 use pacenfs::find_bypasses;
 use pacenfs_os::mounts::MountTable;
 
-use super::export::{ClientRule, ExportConfig, resolve_existing};
+use super::export::{ExportConfig, resolve_existing};
 use super::model::{Config, Format};
 use super::report::Report;
 
@@ -21,9 +21,7 @@ pub(super) fn check(config: &Config, report: &mut Report) {
     let mounts = MountTable::read().unwrap_or_default();
     let exports: Vec<_> =
         config.exports.iter().filter(|it| it.directory().is_some() && !it.is_mistyped).collect();
-    let read = |export: &&ExportConfig| {
-        (export.name(), export.rules.iter().flat_map(ClientRule::to_library).collect::<Vec<_>>())
-    };
+    let read = |export: &&ExportConfig| (export.name(), export.library_rules().collect::<Vec<_>>());
     let read: Vec<_> = exports.iter().map(read).collect();
     let all: Vec<_> = read.iter().map(|(dir, rules)| (&**dir, &rules[..])).collect();
     let awaited = exports.iter().flat_map(|export| &export.mount_points);

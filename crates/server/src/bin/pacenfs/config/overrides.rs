@@ -27,6 +27,10 @@ pub(crate) struct Overrides {
     #[arg(long, value_name = "LIST", value_parser = protection::flavors, hide_short_help = true)]
     sec: Option<List<Flavor>>,
 
+    /// Refuse this network, address or name, whatever allows it; may be repeated
+    #[arg(long, value_name = "CIDR", value_parser = Hosts::parse, hide_short_help = true)]
+    deny: Vec<Hosts>,
+
     /// Refuse every change
     #[arg(long)]
     read_only: bool,
@@ -89,6 +93,7 @@ impl Overrides {
             let options = Options { uid: uid.or(export.defaults.uid), ..export.defaults.clone() };
             ClientRule { line: None, hosts, options }
         };
+        export.denied.extend(self.deny.iter().map(|hosts| rule((hosts.clone(), None))));
         if !self.allow.is_empty() {
             export.rules = self.allow.iter().cloned().map(rule).collect();
             // Or a network would let a certificate that is bound to one user claim another.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use rustix::process::geteuid;
 
-use super::export::{ClientRule, ExportConfig};
+use super::export::{ClientRule, ExportConfig, resolve_existing};
 use super::model::Config;
 use super::report::Report;
 
@@ -23,6 +23,7 @@ pub(super) fn review(config: &Config, report: &mut Report) {
         report.mistake(config.given.line_of(error.name), error);
     }
     check_paths(&config.exports, report);
+    check_audit_log(config, report);
     for export in config.exports.iter().filter(|export| !export.is_mistyped) {
         warn_of_unreachable_rules(export, report);
     }
@@ -56,8 +57,24 @@ fn check_paths(exports: &[ExportConfig], report: &mut Report) {
     }
 }
 
+fn check_audit_log(config: &Config, report: &mut Report) {
+    let Some(log) = config.settings.audit_log.as_deref().map(resolve_existing) else { return };
+    let mut dirs = config.exports.iter().filter_map(ExportConfig::directory);
+    if let Some(dir) = dirs.find(|dir| log.starts_with(resolve_existing(dir))) {
+        let cause = format!(
+            "the audit log {log:?} is inside the export {dir:?}, where clients could read or change it"
+        );
+        report.mistake(config.given.line_of("audit_log"), cause);
+    }
+}
+
 fn warn_of_unreachable_rules(export: &ExportConfig, report: &mut Report) {
     for (index, rule) in export.rules.iter().enumerate() {
+        if let Some(denial) = export.denied.iter().find(|denial| denial.hosts.covers(&rule.hosts)) {
+            let (hosts, wider) = (&rule.hosts, &denial.hosts);
+            report
+                .warn(rule.line, format!("the rule for {hosts} never applies: {wider} is denied"));
+        }
         let protection =
             |it: &ClientRule| (it.options.channels.clone(), it.options.flavors.clone());
         let passes_on =

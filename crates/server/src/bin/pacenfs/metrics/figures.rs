@@ -1,10 +1,12 @@
 //! The metrics that have no labels. Each is defined once, for Prometheus and for `top`.
 
-use std::time::{Instant, UNIX_EPOCH};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use pacenfs::{PacingConfig, Stats, TlsPart};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
+
+use crate::serve::board::Board;
 
 /// What a server was started with.
 pub(crate) struct Setup {
@@ -18,6 +20,14 @@ impl Setup {
     pub fn new(drc_entries: usize, pacing: PacingConfig) -> Self {
         let processors = std::thread::available_parallelism().map_or(1, usize::from);
         Self { started: Instant::now(), processors, drc_entries, pacing }
+    }
+
+    pub fn uptime(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    pub fn stuck_after(&self) -> Duration {
+        self.pacing.stuck_timeout
     }
 }
 
@@ -35,7 +45,7 @@ pub(super) struct Figure {
 }
 
 macro_rules! figures {
-    (|$stats:ident, $setup:ident| $($kind:ident $name:ident = $value:expr, $help:literal;)*) => {
+    (|$stats:ident, $setup:ident, $board:ident| $($kind:ident $name:ident = $value:expr, $help:literal;)*) => {
         /// Each field is the metric of that name, with `pacenfs_` before it and, if it is a counter,
         /// `_total` after it.
         #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -45,7 +55,8 @@ macro_rules! figures {
         }
 
         impl Figures {
-            pub(super) fn of($stats: &Stats, $setup: &Setup) -> Self {
+            pub(super) fn of($stats: &Stats, $board: &Board) -> Self {
+                let $setup = &$board.setup;
                 Self { $($name: $value as f64,)* }
             }
 
@@ -64,10 +75,16 @@ macro_rules! figures {
     };
 }
 
-figures! { |stats, setup|
-    Counter uptime_seconds = setup.started.elapsed().as_secs_f64(), "Time since the server started.";
+figures! { |stats, setup, board|
+    Counter uptime_seconds = setup.uptime().as_secs_f64(), "Time since the server started.";
     Counter cpu_seconds = cpu_seconds(), "Processor time that the server has used.";
     Gauge processors = setup.processors, "Processors that it may use.";
+    Gauge reload_failed = u8::from(board.last_reload().is_some_and(|last| last.has_failed)),
+        "1 if the last reload failed, so that the configuration in force is not the file's.";
+    Gauge audit_log_failing = u8::from(board.audit.as_ref().is_some_and(|log| log.is_failing())),
+        "1 while the audit log cannot be written.";
+    Counter audit_lost_calls = board.audit.as_ref().map_or(0, |log| log.lost()),
+        "Calls that are missing from the audit log.";
 
     Counter read_bytes = stats.calls.bytes_read, "File data in replies to READ.";
     Counter written_bytes = stats.calls.bytes_written, "File data that WRITE has accepted.";

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use pacenfs::{ClientStats, Histogram, ProcedureStats, Stats};
+use pacenfs::{ClientStats, Histogram, ProcedureStats, UserStats};
 use serde::{Deserialize, Serialize};
 
-use super::figures::{Figures, Setup};
+use super::exports::{self, ExportRow};
+use super::figures::Figures;
+use crate::serve::board::Board;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Snapshot {
@@ -14,6 +16,10 @@ pub(crate) struct Snapshot {
     pub figures: Figures,
     pub procedures: Vec<Procedure>,
     pub clients: Vec<Client>,
+    #[serde(default)]
+    pub users: Vec<User>,
+    #[serde(default)]
+    pub exports: Vec<ExportRow>,
     pub stuck: Vec<StuckExport>,
     /// By the name of the table.
     pub drc: BTreeMap<String, DrcTable>,
@@ -41,6 +47,14 @@ pub(crate) struct Times {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Client {
     pub address: IpAddr,
+    pub calls: u64,
+    pub read_bytes: u64,
+    pub written_bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct User {
+    pub uid: u32,
     pub calls: u64,
     pub read_bytes: u64,
     pub written_bytes: u64,
@@ -74,7 +88,13 @@ pub(crate) struct DrcTable {
 }
 
 impl Snapshot {
-    pub fn of(stats: &Stats, setup: &Setup) -> Self {
+    /// `None` while no calls are served. It waits two seconds at most.
+    pub async fn take(board: &Board) -> Option<Self> {
+        let stats = &board.server()?.stats().ok()?;
+        // Before the wait, since they have the time that the counts belong to.
+        let figures = Figures::of(stats, board);
+        let exports =
+            exports::rows(&board.exports(), &stats.exports, board.setup.stuck_after()).await;
         let pacenfs::DrcStats { changes, writes, others, .. } = stats.drc;
         let tables = [("changes", changes), ("writes", writes), ("others", others)];
         let tables = tables.map(|(name, table)| {
@@ -88,14 +108,16 @@ impl Snapshot {
             };
             (name.into(), table)
         });
-        Self {
+        Some(Self {
             version: env!("CARGO_PKG_VERSION").into(),
-            figures: Figures::of(stats, setup),
+            figures,
+            exports,
+            users: stats.calls.users.iter().map(User::of).collect(),
             procedures: stats.calls.procedures.iter().map(Procedure::of).collect(),
             clients: stats.calls.clients.iter().map(Client::of).collect(),
             stuck: stats.pacing.stuck_exports.iter().map(StuckExport::of).collect(),
             drc: tables.into(),
-        }
+        })
     }
 
     /// What has happened since `earlier`, which is from the same run of the same server.
@@ -106,6 +128,14 @@ impl Snapshot {
             // One that left the table and came back has begun again from zero.
             before.and_then(|before| now.since(before)).unwrap_or_else(|| now.clone())
         };
+        let user = |now: &User| {
+            let before = earlier.users.iter().find(|before| before.uid == now.uid);
+            before.and_then(|before| now.since(before)).unwrap_or_else(|| now.clone())
+        };
+        let export = |now: &ExportRow| {
+            let before = earlier.exports.iter().find(|before| before.path == now.path);
+            before.map_or_else(|| now.clone(), |before| now.since(before))
+        };
         let table = |(name, now): (&String, &DrcTable)| {
             (name.clone(), now.since(&earlier.drc.get(name).copied().unwrap_or_default()))
         };
@@ -114,6 +144,8 @@ impl Snapshot {
             figures: self.figures.since(&earlier.figures),
             procedures: procedures.map(|(now, before)| now.since(before)).collect(),
             clients: self.clients.iter().map(client).collect(),
+            users: self.users.iter().map(user).collect(),
+            exports: self.exports.iter().map(export).collect(),
             stuck: self.stuck.clone(),
             drc: self.drc.iter().map(table).collect(),
         }
@@ -192,6 +224,22 @@ impl Client {
     fn since(&self, earlier: &Self) -> Option<Self> {
         Some(Self {
             address: self.address,
+            calls: self.calls.checked_sub(earlier.calls)?,
+            read_bytes: self.read_bytes.checked_sub(earlier.read_bytes)?,
+            written_bytes: self.written_bytes.checked_sub(earlier.written_bytes)?,
+        })
+    }
+}
+
+impl User {
+    fn of(stats: &UserStats) -> Self {
+        let UserStats { uid, calls, bytes_read, bytes_written, .. } = *stats;
+        Self { uid, calls, read_bytes: bytes_read, written_bytes: bytes_written }
+    }
+
+    fn since(&self, earlier: &Self) -> Option<Self> {
+        Some(Self {
+            uid: self.uid,
             calls: self.calls.checked_sub(earlier.calls)?,
             read_bytes: self.read_bytes.checked_sub(earlier.read_bytes)?,
             written_bytes: self.written_bytes.checked_sub(earlier.written_bytes)?,

@@ -59,8 +59,12 @@ fn needs(config: &Config, file: Option<&Path>) -> Vec<(PathBuf, Right)> {
     let mut needs: Vec<_> = exports.chain(state).map(|dir| (dir, Right::Change)).collect();
     let mut read = Vec::from(OWN_PROCESS.map(PathBuf::from));
     read.extend(file.into_iter().flat_map(config_folders));
-    let further = file.filter(|_| config.format == Format::Exports).map(further_folders);
-    needs.extend(further.into_iter().flatten().map(|dir| (dir, Right::ReadAndList)));
+    let further = file.into_iter().flat_map(further_folders);
+    let further = further.take(if config.format == Format::Exports { 2 } else { 1 });
+    needs.extend(further.map(|dir| (dir, Right::ReadAndList)));
+    // After a rotation it is made anew.
+    let audit = config.settings.audit_log.as_deref().and_then(true_folder);
+    needs.extend(audit.filter(|dir| !dir.starts_with("/dev")).map(|dir| (dir, Right::Change)));
     if config.exports.iter().any(asks_name_services) {
         read.extend(NAME_SERVICES.map(PathBuf::from));
         read.extend(true_folder(Path::new("/etc/resolv.conf")));
@@ -114,7 +118,7 @@ fn asks_name_services(export: &ExportConfig) -> bool {
             || rule.options.has_kerberos();
         has_name || matches!(rule.hosts, Hosts::Pattern(_) | Hosts::Netgroup(_)) || has_groups
     };
-    export.is_bucket() || export.rules.iter().any(asks)
+    export.is_bucket() || export.rules.iter().chain(&export.denied).any(asks)
 }
 
 /// Adds a hint if a reload may have failed because Landlock shuts the server out of `file`.

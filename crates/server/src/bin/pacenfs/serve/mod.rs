@@ -1,6 +1,7 @@
 //! `pacenfs serve`.
 
 pub(super) mod announce;
+pub(super) mod board;
 #[cfg_attr(not(feature = "s3"), path = "no_buckets.rs")]
 mod buckets;
 mod confinement;
@@ -12,6 +13,7 @@ pub(super) mod state_dir;
 mod stores;
 mod watchdog;
 
+use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -24,15 +26,18 @@ use pacenfs::{Builder, Server};
 use pacenfs_os::mounts::MountWatch;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use self::board::{Board, Phase};
 use self::buckets::Buckets;
 use self::reload::{Reloader, Triggers};
 use self::security::Security;
 use self::stores::Opened;
 use self::watchdog::{Signals, Watchdog};
+use super::admin::Socket;
+use super::audit;
 use super::config::{BucketUrl, Config, ExportConfig, Loader, Origin, Overrides, Report, Source};
 use super::failure::Failure;
 use super::logging::Log;
-use super::metrics::{Endpoint, Setup};
+use super::metrics::Endpoint;
 use super::systemd::{self, Activation};
 use super::units;
 
@@ -111,6 +116,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     let (export_pins, _other_pins) = confinement::enter(&config, loader.file())?;
     let security = Security::open(&config)?;
     let watchdog = signals.watch(config.settings.stop_timeout).map_err(pacenfs::Error::Start)?;
+    let audit = config.settings.audit_log.as_deref().map(audit::Writer::start).transpose()?;
     pacenfs_os::keep_heap_warm();
     let runtime = tokio::runtime::Runtime::new().map_err(pacenfs::Error::Start)?;
     let result = runtime.block_on(async {
@@ -127,15 +133,33 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
         reload::log_warnings(&report, &opened);
         // The stores hold their directories now, and these would block an unmount.
         drop(export_pins);
-        let reloader = Reloader::new(loader, security, Arc::new(config), opened, buckets);
-        let triggers = Triggers { hangup, mounts };
+        let mut socket = Socket::bind(state_dir::root(config.settings.state_dir.as_deref()));
+        let (file, audit) =
+            (loader.file().map(Into::into), audit.as_ref().map(|it| it.log.clone()));
+        let board = Arc::new(Board::new(&config, file, buckets.clone(), audit));
+        let reloader =
+            Reloader::new(loader, security, Arc::new(config), opened, buckets, Arc::clone(&board));
+        let triggers = Triggers { asked: board.reloads_asked(), mounts };
         tokio::select! {
             result = serve_until_signal(reloader, triggers, activation, &watchdog) => result,
+            never = socket.serve(&board) => match never {},
+            never = reload_at_each(hangup, &board) => match never {},
             never = log.attend(toggle_trace) => match never {},
         }
     });
     runtime.shutdown_timeout(EXIT_TIMEOUT);
+    drop(audit);
     result
+}
+
+async fn reload_at_each(mut hangup: Signal, board: &Board) -> Infallible {
+    while hangup.recv().await.is_some() {
+        if !board.can_reload() {
+            tracing::warn!("ignored SIGHUP: without --config there is nothing to reload");
+        }
+        drop(board.reload());
+    }
+    std::future::pending().await
 }
 
 /// Listens for a signal without starting a thread. Any later runtime passes it on.
@@ -183,6 +207,9 @@ async fn start(
     if let Some(activation) = activation {
         builder = activation.lend(builder).map_err(pacenfs::Error::Start)?;
     }
+    if let Some(audit) = reloader.board.audit.clone() {
+        builder = builder.audit(move |event| audit.record(event));
+    }
     builder.start().await
 }
 
@@ -203,10 +230,11 @@ async fn serve_until_signal(
         Ok(metrics) => metrics,
         Err(failure) => return give_up(&buckets, failure).await,
     };
-    let setup = Setup::new(config.settings.drc_entries, config.settings.pacing.clone());
+    let board = Arc::clone(&reloader.board);
     let mut address = activation.as_ref().map_or(config.address(), |given| given.address);
     let server = loop {
         let server = if reloader.only_stands_by() {
+            board.enter(Phase::StandingBy);
             systemd::ready("Standing by");
             None
         } else {
@@ -215,6 +243,7 @@ async fn serve_until_signal(
                 Err(error) => return give_up(&buckets, error.into()).await,
             };
             address = server.local_addr();
+            board.enter(Phase::Serving(server.handle()));
             watchdog.has_started(server.progress());
             let tls = reloader.security.tls.as_ref();
             announce::print(&config, &reloader.opened, address, server.advertised(), tls);
@@ -228,7 +257,7 @@ async fn serve_until_signal(
             () = watchdog.stop_is_asked() => None,
             // The other exports are flushed as usual, and closing the buckets reports it.
             () = buckets.one_has_failed() => None,
-            never = metrics.serve(server.as_ref(), &setup, || buckets.trouble()) => match never {},
+            never = metrics.serve(&board) => match never {},
         };
         let Some(next) = next else { break server };
         reloader = next;
@@ -238,6 +267,7 @@ async fn serve_until_signal(
         }
     };
     drop((metrics, activation));
+    board.enter(Phase::Stopping);
     watchdog.begin_stopping();
     systemd::stopping();
     let flushed = OptionFuture::from(server.map(Server::shutdown)).await;

@@ -5,15 +5,16 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::OptionFuture;
 use pacenfs::Exports;
 use pacenfs_os::PathWatch;
 use pacenfs_os::mounts::MountWatch;
 use parking_lot::Mutex;
-use tokio::signal::unix::Signal;
+use tokio::sync::watch;
 
+use super::board::{Board, Outcome, Reloaded};
 use super::buckets::Buckets;
 use super::security::Security;
 use super::stores::{self, Opened};
@@ -29,7 +30,8 @@ const SUPERSEDE_AFTER: Duration = Duration::from_secs(2);
 
 /// They date from before the stores were opened, so that no event is missed.
 pub(super) struct Triggers {
-    pub hangup: Signal,
+    /// How many reloads were asked for.
+    pub asked: watch::Receiver<u64>,
     pub mounts: Option<MountWatch>,
 }
 
@@ -41,6 +43,7 @@ pub(super) struct Reloader {
     pub at_start: Arc<Config>,
     pub opened: Vec<Opened>,
     pub buckets: Buckets,
+    pub board: Arc<Board>,
     pub security: Security,
     turn: u64,
     shared: Arc<Shared>,
@@ -64,11 +67,13 @@ impl Reloader {
         at_start: Arc<Config>,
         opened: Vec<Opened>,
         buckets: Buckets,
+        board: Arc<Board>,
     ) -> Self {
         stores::reserve_names(&opened, &at_start.settings);
         let shared = Arc::new(Shared { newest_turn: 0.into(), served: Mutex::new(opened.clone()) });
-        let reloader = Self { loader, security, at_start, opened, buckets, turn: 0, shared };
+        let reloader = Self { loader, security, at_start, opened, buckets, board, turn: 0, shared };
         reloader.note_exported_buckets();
+        reloader.board.post_exports(&reloader.opened);
         reloader
     }
 
@@ -86,7 +91,7 @@ impl Reloader {
     /// begins or ends, or with `None` when the runtime is stopping.
     pub async fn follow(
         mut self,
-        Triggers { hangup, mounts }: &mut Triggers,
+        Triggers { asked, mounts }: &mut Triggers,
         exports: Option<Exports>,
         address: SocketAddr,
     ) -> Option<Self> {
@@ -101,7 +106,7 @@ impl Reloader {
             let to_do = tokio::select! {
                 biased;
                 () = std::future::ready(()), if std::mem::take(&mut is_asked) => Work::Reload,
-                hangup = hangup.recv() => hangup.map(|()| Work::Reload)?,
+                more = asked.changed() => more.ok().map(|()| Work::Reload)?,
                 () = self.buckets.changed() => Work::ChangeRoles,
                 Some(changed) = OptionFuture::from(mounts.map(MountWatch::changed)) => {
                     changed.ok().map(|()| Work::Reopen(on_disks))?
@@ -109,12 +114,12 @@ impl Reloader {
                 displaced = wait_for_displaced(&self.opened) => Work::Reopen(displaced?),
             };
             self.turn = self.shared.newest_turn.fetch_add(1, SeqCst) + 1;
-            let (mut next, exports) = (self.clone(), exports.clone());
+            let (mut next, exports, covers) = (self.clone(), exports.clone(), *asked.borrow());
             // Both wait for disks, and a reload for name servers too.
             let work = tokio::task::spawn_blocking(move || {
                 let exports = exports.as_ref();
                 match to_do {
-                    Work::Reload => next.reload(exports, address),
+                    Work::Reload => next.reload(exports, address, covers),
                     Work::Reopen(indices) => next.reopen(exports, indices),
                     Work::ChangeRoles => next.change_roles(exports),
                 }
@@ -122,7 +127,7 @@ impl Reloader {
             });
             let is_stuck = tokio::time::sleep(SUPERSEDE_AFTER);
             let superseded = async {
-                is_asked = hangup.recv().await.is_some();
+                is_asked = asked.changed().await.is_ok();
                 is_stuck.await;
             };
             tokio::select! {
@@ -138,22 +143,27 @@ impl Reloader {
         }
     }
 
-    fn reload(&mut self, exports: Option<&Exports>, address: SocketAddr) {
+    fn reload(&mut self, exports: Option<&Exports>, address: SocketAddr, covers: u64) {
         // First, so that no mistake in the file can hold up a revocation.
-        let certificates = self.security.reload();
+        let old_certificates = self.security.reload().and_then(Result::err);
+        let old_certificates =
+            old_certificates.map(|cause| format!("the old certificates stay in force: {cause}"));
+        let board = Arc::clone(&self.board);
+        let post = |mut outcome: Outcome, has_old_rules: bool| {
+            let has_failed = !outcome.is_applied || has_old_rules || old_certificates.is_some();
+            outcome.errors.extend(old_certificates);
+            board.post_reload(Reloaded { covers, at: Instant::now(), outcome, has_failed });
+        };
         let Some(file) = self.loader.file().map(ToOwned::to_owned) else {
-            if certificates.is_none() {
-                tracing::warn!("ignored SIGHUP: without --config there is nothing to reload");
-            }
-            return;
+            return post(Outcome { is_applied: true, ..Outcome::default() }, false);
         };
         systemd::reloading();
         // One that was given up on may have got further than `self` knows.
         let served = self.shared.served.lock().clone();
         self.opened = served;
-        let mut report = Report::new(Some(&file));
+        let (mut report, mut has_old_rules) = (Report::new(Some(&file)), false);
         if let Some(mut config) = self.loader.load(&mut report) {
-            self.keep_what_is_mistyped(&mut config, &mut report);
+            has_old_rules = self.keep_what_is_mistyped(&mut config, &mut report);
             self.warn_of_what_stays(&config, address, &mut report);
             self.security.check_reload(&config, &mut report);
             confinement::check_reload(&config, &self.at_start, &mut report);
@@ -176,6 +186,8 @@ impl Reloader {
         if self.is_superseded() {
             return;
         }
+        let (errors, warnings) = ([report.mistakes(), report.errors()].concat(), report.warnings());
+        post(Outcome { is_applied: !report.has_mistakes(), errors, warnings }, has_old_rules);
         if report.has_mistakes() {
             report.escalate();
             report.mistakes().iter().for_each(|mistake| tracing::error!("{mistake}"));
@@ -200,16 +212,19 @@ impl Reloader {
         }
     }
 
-    /// A slip must not make the mounts of an export go stale.
-    fn keep_what_is_mistyped(&self, config: &mut Config, report: &mut Report) {
+    /// A slip must not make the mounts of an export go stale. Returns whether it kept any.
+    fn keep_what_is_mistyped(&self, config: &mut Config, report: &mut Report) -> bool {
+        let mut has_kept = false;
         for export in config.exports.iter_mut().filter(|export| export.is_mistyped) {
             let name = export.name();
             let mut served = self.opened.iter().map(|one| &one.config);
             if let Some(old) = served.find(|old| !old.is_mistyped && old.name() == name) {
                 report.error(export.line, format!("{name:?} keeps its old rules"));
                 *export = ExportConfig { line: export.line, ..old.clone() };
+                has_kept = true;
             }
         }
+        has_kept
     }
 
     fn warn_of_what_stays(&self, config: &Config, address: SocketAddr, report: &mut Report) {
@@ -281,6 +296,7 @@ impl Reloader {
             })?;
         }
         stores::reserve_names(&opened, &self.at_start.settings);
+        self.board.post_exports(&opened);
         let _old = std::mem::replace(&mut *served, opened.clone());
         drop(served);
         self.opened = opened;

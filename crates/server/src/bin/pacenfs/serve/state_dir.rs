@@ -25,7 +25,7 @@ pub(crate) fn for_export(export: &Path, root: Option<&Path>) -> Result<PathBuf, 
 }
 
 /// The state directory: the `chosen` one, or else the default.
-pub(super) fn root(chosen: Option<&Path>) -> Result<PathBuf, String> {
+pub(crate) fn root(chosen: Option<&Path>) -> Result<PathBuf, String> {
     let unset = "neither XDG_STATE_HOME nor HOME is set; choose a state directory with --state-dir";
     Ok(chosen.map(Path::to_path_buf).or_else(default_root).ok_or(unset)?)
 }

@@ -24,6 +24,7 @@ use crate::config::{
     resolve_existing,
 };
 use crate::failure::Failure;
+use crate::metrics::Watched;
 
 /// An export with its store.
 #[derive(Clone)]
@@ -335,6 +336,34 @@ impl Opened {
         self.identity == other.identity
     }
 
+    /// Why it is withheld, if it is.
+    pub fn withheld_because(&self) -> Option<String> {
+        let points = Vec::from_iter(self.config.mount_points.iter().map(|it| format!("{it:?}")));
+        match &self.failure {
+            _ if !self.is_withheld() => None,
+            _ if self.config.is_mistyped => Some("its line in the file has a mistake".into()),
+            Some(cause) => Some(cause.clone()),
+            None => Some(format!("it waits until {} is mounted", points.join(" and "))),
+        }
+    }
+
+    /// It waits for no disk.
+    pub fn to_watched(&self) -> Watched {
+        let clients = |rules: &[ClientRule], mark| {
+            let rules = rules.iter().flat_map(ClientRule::to_library);
+            Vec::from_iter(rules.map(|(clients, _)| format!("{mark}{clients}")))
+        };
+        Watched {
+            path: self.paths[0].clone(),
+            clients: [clients(&self.config.rules, ""), clients(&self.config.denied, "!")].concat(),
+            is_read_only: self.config.is_read_only() || self.store.capabilities().read_only,
+            is_standby: self.is_standby,
+            withheld: self.withheld_because(),
+            store: Arc::downgrade(&self.store),
+            probe: Arc::default(),
+        }
+    }
+
     pub fn to_export(&self) -> Export {
         let (name, aliases) = self.paths.split_at(1);
         let export = Export::shared(&name[0], Arc::clone(&self.store));
@@ -360,7 +389,7 @@ impl Opened {
         if is_directory {
             export = export.checked_directory(&name[0]);
         }
-        for (clients, rule) in self.config.rules.iter().flat_map(ClientRule::to_library) {
+        for (clients, rule) in self.config.library_rules() {
             // Memory and buckets have no mounts to hide.
             export =
                 export.allow(clients, if is_directory { rule } else { rule.hide_mounts(false) });

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use self::fetch::Source;
 use self::report::Report;
+use crate::admin::Choice;
 use crate::failure::Failure;
 use crate::manual::printed;
 use crate::units;
@@ -23,13 +24,16 @@ const PAGE_WIDTH: usize = 100;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// What the server was given as --metrics
-    #[arg(value_name = "ADDR:PORT", default_value = "127.0.0.1:9049")]
-    address: String,
+    /// What the server was given as --metrics [default: its admin socket, or else 127.0.0.1:9049]
+    #[arg(value_name = "ADDR:PORT", conflicts_with_all = ["state_dir", "pid"])]
+    address: Option<String>,
 
     /// The same, as a flag
-    #[arg(long, value_name = "ADDR:PORT", conflicts_with = "address")]
+    #[arg(long, value_name = "ADDR:PORT", conflicts_with_all = ["address", "state_dir", "pid"])]
     metrics: Option<String>,
+
+    #[command(flatten)]
+    server: Choice,
 
     /// The time that each report covers
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse_interval)]
@@ -51,8 +55,8 @@ fn parse_interval(text: &str) -> Result<Duration, String> {
 }
 
 pub(super) fn run(args: &Args) -> Result<(), Failure> {
-    let source = Source::new(args.metrics.as_ref().unwrap_or(&args.address))?;
-    let first = source.fetch().map_err(Failure::new)?;
+    let address = args.metrics.as_deref().or(args.address.as_deref());
+    let (source, first) = Source::open(address, &args.server)?;
     if !args.once && !args.json && io::stdout().is_terminal() {
         return screen::run(source, first, args.interval).map_err(|error| {
             Failure::new(format!("cannot use the terminal: {error}; try --once"))

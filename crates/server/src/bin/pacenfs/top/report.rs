@@ -7,8 +7,8 @@ use std::net::IpAddr;
 use serde::Serialize;
 
 use super::diagnosis::{self, Finding};
-use crate::metrics::Figures;
-use crate::metrics::snapshot::{Client, DrcTable, Procedure, Snapshot, StuckExport};
+use crate::metrics::snapshot::{Client, DrcTable, Procedure, Snapshot, StuckExport, User};
+use crate::metrics::{ExportRow, Figures};
 
 #[derive(Serialize)]
 pub(super) struct Report {
@@ -20,6 +20,10 @@ pub(super) struct Report {
     pub procedures: Vec<ProcedureRow>,
     /// Those that called in the interval, most calls first.
     pub clients: Vec<ClientRow>,
+    /// The same for users.
+    pub users: Vec<UserRow>,
+    /// Most calls first. Counters hold their growth in the interval.
+    pub exports: Vec<ExportRow>,
     /// Those stuck for longest first.
     pub stuck: Vec<StuckExport>,
     /// Counters hold their growth in the interval.
@@ -48,6 +52,14 @@ pub(super) struct ClientRow {
     pub written_bytes_per_second: f64,
 }
 
+#[derive(Serialize)]
+pub(super) struct UserRow {
+    pub uid: u32,
+    pub calls_per_second: f64,
+    pub read_bytes_per_second: f64,
+    pub written_bytes_per_second: f64,
+}
+
 impl Report {
     /// `None` if the server restarted between the two.
     pub fn between(earlier: &Snapshot, now: &Snapshot) -> Option<Self> {
@@ -65,12 +77,18 @@ impl Report {
         });
         let mut clients: Vec<_> = change.clients.iter().filter(|client| client.calls > 0).collect();
         clients.sort_by_key(|client| Reverse(client.calls));
+        let mut users: Vec<_> = change.users.iter().filter(|user| user.calls > 0).collect();
+        users.sort_by_key(|user| Reverse(user.calls));
+        let mut exports = change.exports.clone();
+        exports.sort_by_key(|export| Reverse(export.calls));
         Some(Self {
             uptime_seconds: now.figures.uptime_seconds,
             interval_seconds: seconds,
             findings: diagnosis::diagnose(earlier, &change),
             procedures,
             clients: clients.into_iter().map(|client| ClientRow::new(client, seconds)).collect(),
+            users: users.into_iter().map(|user| UserRow::new(user, seconds)).collect(),
+            exports,
             version: change.version,
             stuck: change.stuck,
             figures: change.figures,
@@ -99,6 +117,17 @@ impl ClientRow {
     fn new(change: &Client, seconds: f64) -> Self {
         Self {
             address: change.address,
+            calls_per_second: change.calls as f64 / seconds,
+            read_bytes_per_second: change.read_bytes as f64 / seconds,
+            written_bytes_per_second: change.written_bytes as f64 / seconds,
+        }
+    }
+}
+
+impl UserRow {
+    fn new(change: &User, seconds: f64) -> Self {
+        Self {
+            uid: change.uid,
             calls_per_second: change.calls as f64 / seconds,
             read_bytes_per_second: change.read_bytes as f64 / seconds,
             written_bytes_per_second: change.written_bytes as f64 / seconds,

@@ -4,13 +4,14 @@ use textwrap::Options;
 use textwrap::WordSplitter::NoHyphenation;
 
 use super::numbers::{count, size, time, uptime};
-use super::report::{ClientRow, ProcedureRow, Report};
+use super::report::{ClientRow, ProcedureRow, Report, UserRow};
+use crate::metrics::ExportRow;
 use crate::metrics::snapshot::DrcTable;
 
-/// The fewest rows of clients that a short screen keeps.
-const MIN_CLIENT_ROWS: usize = 3;
-/// A blank line and a heading, for each of two tables.
-const TABLE_OVERHEAD: usize = 4;
+/// A blank line and a heading.
+const TABLE_OVERHEAD: usize = 2;
+/// The rows that each table gets on a short screen, before any gets more.
+const FIRST_ROWS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Tone {
@@ -46,22 +47,40 @@ pub(super) fn lines(report: &Report, server: &str, width: usize, height: usize) 
         lines.extend(wrapped(&format!("! {}", finding.text), Tone::Trouble, width));
     }
 
-    let rows = height.saturating_sub(lines.len() + TABLE_OVERHEAD);
-    let kept_for_clients = report.clients.len().min(MIN_CLIENT_ROWS).min(rows / 2);
-    let procedure_rows = report.procedures.len().min(rows - kept_for_clients);
-    let heading =
-        ["PROCEDURE", "CALLS/S", "TOTAL", "RUN", "QUEUE", "SERVICE", "99% IN", "ERRORS/S"];
-    lines.extend([
-        Line::plain(String::new()),
-        Line::new(Tone::Heading, &procedure_columns(heading)),
-    ]);
-    let procedures = report.procedures.iter().take(procedure_rows);
-    lines.extend(procedures.map(|row| procedure_line(row, report.interval_seconds)));
-
-    let heading = client_columns(["CLIENT", "CALLS/S", "READ/S", "WRITTEN/S"]);
-    lines.extend([Line::plain(String::new()), Line::new(Tone::Heading, &heading)]);
-    lines.extend(report.clients.iter().take(rows - procedure_rows).map(client_line));
+    let tables = tables(report);
+    let mut left = height.saturating_sub(lines.len());
+    let mut shown = tables.each_ref().map(|(_, rows)| {
+        let first = rows.len().min(FIRST_ROWS).min(left.saturating_sub(TABLE_OVERHEAD));
+        left -= if first > 0 { first + TABLE_OVERHEAD } else { 0 };
+        first
+    });
+    for ((heading, rows), shown) in tables.into_iter().zip(&mut shown).filter(|(_, it)| **it > 0) {
+        let more = (rows.len() - *shown).min(left);
+        left -= more;
+        lines.extend([Line::plain(String::new()), Line::new(Tone::Heading, &heading)]);
+        lines.extend(rows.into_iter().take(*shown + more));
+    }
     lines
+}
+
+/// Each heading, with its rows.
+fn tables(report: &Report) -> [(String, Vec<Line>); 4] {
+    let seconds = report.interval_seconds;
+    let procedure =
+        ["PROCEDURE", "CALLS/S", "TOTAL", "RUN", "QUEUE", "SERVICE", "99% IN", "ERRORS/S"];
+    let load = |name| client_columns([name, "CALLS/S", "READ/S", "WRITTEN/S"]);
+    [
+        (
+            procedure_columns(procedure),
+            report.procedures.iter().map(|row| procedure_line(row, seconds)).collect(),
+        ),
+        (load("CLIENT"), report.clients.iter().map(client_line).collect()),
+        (
+            format!("{} {:>9}", load("EXPORT"), "FREE"),
+            report.exports.iter().map(|row| export_line(row, seconds)).collect(),
+        ),
+        (load("USER"), report.users.iter().map(user_line).collect()),
+    ]
 }
 
 fn summary(report: &Report, server: &str) -> Vec<Line> {
@@ -154,6 +173,26 @@ fn client_line(row: &ClientRow) -> Line {
     ]))
 }
 
+fn user_line(row: &UserRow) -> Line {
+    Line::plain(client_columns([
+        &format!("uid {}", row.uid),
+        &count(row.calls_per_second),
+        &size(row.read_bytes_per_second),
+        &size(row.written_bytes_per_second),
+    ]))
+}
+
+fn export_line(row: &ExportRow, seconds: f64) -> Line {
+    let load = client_columns([
+        &row.path,
+        &count(row.calls as f64 / seconds),
+        &size(row.read_bytes as f64 / seconds),
+        &size(row.written_bytes as f64 / seconds),
+    ]);
+    let free = row.available_bytes.map_or("-".into(), |bytes| size(bytes as f64));
+    Line::plain(format!("{load} {free:>9}"))
+}
+
 fn client_columns([address, calls, read, written]: [&str; 4]) -> String {
     format!("{address:<39} {calls:>7} {read:>10} {written:>10}")
 }
@@ -229,6 +268,12 @@ mod tests {
                 }],
                 "clients": [{
                     "address": "::1", "calls": whole(), "read_bytes": whole(), "written_bytes": whole(),
+                }],
+                "users": [{ "uid": 7, "calls": whole(), "read_bytes": whole(), "written_bytes": whole() }],
+                "exports": [{
+                    "path": name, "state": "full", "read_only": false, "available_bytes": whole(),
+                    "mounts": whole(), "calls": whole(), "errors": whole(), "read_bytes": whole(),
+                    "written_bytes": whole(), "dirty_bytes": whole(), "queued_calls": whole(),
                 }],
                 "stuck": [{
                     "export": name, "calls": whole(), "seconds": real(), "file_count": whole(),

@@ -99,6 +99,9 @@ pub(crate) static SETTINGS: LazyLock<Vec<Setting>> = LazyLock::new(|| {
             /// Serve Prometheus metrics, a health check and `pacenfs top` over HTTP, such as on
             /// 127.0.0.1:9049
             "metrics" => metrics: address().optional(),
+            /// Append a JSON line to this file for each change, mount and refusal; SIGHUP opens it
+            /// again
+            "audit-log" => audit_log: path("FILE").optional(),
             /// The least that is logged; `trace` logs every call, and SIGUSR1 turns that on and off
             "log-level" => log.level: choice("LEVEL", &[
                 ("error", LevelFilter::ERROR),

@@ -26,6 +26,7 @@ pub(crate) struct Settings {
     #[default(DEFAULT_DRC_ENTRIES)]
     pub drc_entries: usize,
     pub metrics: Option<SocketAddr>,
+    pub audit_log: Option<PathBuf>,
     pub log: LogSettings,
     pub security: SecuritySettings,
     pub range_sync: RangeSync,

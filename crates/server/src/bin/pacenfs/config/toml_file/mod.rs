@@ -32,6 +32,7 @@ const EXPORT: Section = Section {
             "mount_as",
             "mount_point",
             "allow",
+            "deny",
             TOTAL_BYTES,
             TOTAL_CALLS,
         ])
@@ -110,6 +111,11 @@ fn export(value: Value<'_>, report: &mut Report) -> Option<ExportConfig> {
     let defaults = options::read(&table, Options::default(), report);
     let allowed = members(&table, "allow").into_iter();
     let rules = allowed.flat_map(|value| allow(value, &defaults, report)).collect();
+    let denied = members(&table, "deny").into_iter().filter_map(|value| {
+        let hosts = value.read(report, hosts)?;
+        Some(ClientRule { line: Some(value.line()), hosts, options: Options::default() })
+    });
+    let denied = denied.collect();
     let paths = members(&table, "mount_as").into_iter();
     let mount_as = paths.filter_map(|value| value.read(report, mount_path)).collect();
 
@@ -126,6 +132,7 @@ fn export(value: Value<'_>, report: &mut Report) -> Option<ExportConfig> {
         max_total_calls_per_second: limit(&table, TOTAL_CALLS, options::count, report),
         defaults,
         rules,
+        denied,
         ..export
     })
 }

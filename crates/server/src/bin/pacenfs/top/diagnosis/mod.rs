@@ -7,7 +7,8 @@ use pacenfs::MAX_DRC_ENTRIES;
 use serde::Serialize;
 
 use super::numbers::time;
-use crate::metrics::snapshot::{Procedure, Snapshot, StuckExport};
+use crate::metrics::snapshot::{Procedure, Snapshot};
+use crate::metrics::troubles;
 
 /// No cache explains a mean service time above this, in seconds.
 const SLOW: f64 = 0.002;
@@ -49,8 +50,9 @@ pub(super) struct Finding {
 
 /// The gravest first. `change` is what happened since `earlier`.
 pub(super) fn diagnose(earlier: &Snapshot, change: &Snapshot) -> Vec<Finding> {
-    let mut findings = vec![("failed_sync", failed_sync(earlier, change))];
-    findings.extend(change.stuck.iter().map(|export| ("stuck", Some(stuck(export)))));
+    let failures = earlier.figures.verifier_changes + change.figures.verifier_changes;
+    let mut findings = vec![("failed_sync", troubles::failed_syncs(failures))];
+    findings.extend(troubles::present(change).into_iter().map(|(kind, text)| (kind, Some(text))));
     findings
         .extend(ERRORS.map(|(kind, statuses, meaning)| (kind, errors(change, statuses, meaning))));
     let disk = standstill(earlier, change).or_else(|| slow_disk(change));
@@ -68,17 +70,6 @@ pub(super) fn diagnose(earlier: &Snapshot, change: &Snapshot) -> Vec<Finding> {
     findings.into_iter().filter_map(|(kind, text)| Some(Finding { kind, text: text? })).collect()
 }
 
-/// Told for as long as the server runs, since once is too often.
-fn failed_sync(earlier: &Snapshot, change: &Snapshot) -> Option<String> {
-    let failures = earlier.figures.verifier_changes + change.figures.verifier_changes;
-    (failures > 0.0).then(|| {
-        format!(
-            "Syncs have failed ({failures} since the start), and clients were told to send their data \
-             again. Look at the server's log and the disk."
-        )
-    })
-}
-
 fn errors(change: &Snapshot, statuses: &[&str], meaning: &str) -> Option<String> {
     let errors = change.procedures.iter().flat_map(|procedure| {
         procedure.errors.iter().map(move |(status, count)| (count, &procedure.name, status))
@@ -86,20 +77,6 @@ fn errors(change: &Snapshot, statuses: &[&str], meaning: &str) -> Option<String>
     let (count, name, status) =
         errors.filter(|(.., status)| statuses.contains(&status.as_str())).max()?;
     Some(format!("{meaning}: {count} {name} got {status}."))
-}
-
-fn stuck(StuckExport { export, calls, seconds, file_count, files }: &StuckExport) -> String {
-    let inodes: Vec<_> = files.iter().map(|file| file.inode.to_string()).collect();
-    let what = match (*file_count, inodes.join(", ")) {
-        (0, _) => format!("{export} is"),
-        (1, inode) => format!("The file with inode {inode} in {export} is"),
-        (count, inodes) => format!("{count} files in {export}, with inodes such as {inodes}, are"),
-    };
-    let noun = if *calls == 1 { "call" } else { "calls" };
-    format!(
-        "{what} stuck: the store has left {calls} {noun} unanswered, for up to {}.",
-        time(*seconds)
-    )
 }
 
 fn standstill(earlier: &Snapshot, change: &Snapshot) -> Option<String> {

@@ -1,6 +1,6 @@
 use super::*;
 use crate::metrics::Figures;
-use crate::metrics::snapshot::{DrcTable, StuckFile, Times};
+use crate::metrics::snapshot::{DrcTable, StuckExport, StuckFile, Times};
 
 const MIB: f64 = 1_048_576.0;
 
