@@ -23,7 +23,7 @@ fn used_site() -> (Site, Fh, PathBuf) {
     let server = site.serve(&[]);
     let client = server.client(Tcp);
     let file = client.put(client.mount("/a").unwrap(), "file", "data");
-    let folder = fs::read_dir(site.path("state")).unwrap().next().unwrap().unwrap().path();
+    let folder = site.state_folder();
     (site, file, folder.join("handle-key"))
 }
 
@@ -213,8 +213,8 @@ fn handles_from_before_a_directory_held_the_state_go_stale() {
     let dir = client.mkdir(root, "kept").unwrap();
     let file = client.put(dir, "file", "data");
     drop(server);
-    let folder = fs::read_dir(site.path("state")).unwrap().next().unwrap().unwrap();
-    fs::rename(folder.path(), Path::new(&site.path("a/kept")).join(folder.file_name())).unwrap();
+    let folder = site.state_folder();
+    fs::rename(&folder, Path::new(&site.path("a/kept")).join(folder.file_name().unwrap())).unwrap();
 
     site.write(&config.replace("'state'", "'a/kept'"));
     let server = site.serve(&[]);
