@@ -57,6 +57,7 @@ mod permissions;
 mod portmap;
 mod quotas;
 mod records;
+mod remote_stores;
 mod replaced;
 mod resends;
 mod rights;

@@ -18,9 +18,17 @@ impl Credential {
 
     /// Appends a call, without the payload that may end it.
     pub fn encode_call<A: Arguments>(&self, xid: Xid, args: &A, out: &mut Vec<u8>) {
-        let credential = Auth { flavor: AUTH_SYS, body: Opaque(&self.0) };
-        Header::call(xid, Target::of::<A>(), credential).encode(out);
+        self.header::<A>(xid).encode(out);
         args.encode_head(out);
+    }
+
+    pub fn encode_whole_call<A: Arguments>(&self, xid: Xid, args: &A, out: &mut Vec<u8>) {
+        self.header::<A>(xid).encode(out);
+        args.encode(out);
+    }
+
+    fn header<A: Arguments>(&self, xid: Xid) -> Header<'_> {
+        Header::call(xid, Target::of::<A>(), Auth { flavor: AUTH_SYS, body: Opaque(&self.0) })
     }
 }
 

@@ -24,6 +24,7 @@ mod path_watch;
 mod poll_timer;
 pub mod poller;
 pub mod record_locks;
+pub mod signals;
 pub mod socket_owner;
 pub mod stream;
 mod waker;
@@ -34,6 +35,9 @@ pub use huge_pages::use_huge_pages;
 pub use path_watch::PathWatch;
 pub use poll_timer::PollTimer;
 pub use waker::Waker;
+
+/// Whether the fallbacks are in use, as on macOS.
+pub const IS_PORTABLE: bool = cfg!(portable);
 
 /// By tradition, only root may bind a lower port.
 pub const FIRST_UNPRIVILEGED_PORT: u16 = 1024;

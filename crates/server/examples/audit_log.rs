@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use pacenfs::store::*;
-use pacenfs::{Export, Server};
+use pacenfs::{Export, MountOptions, Server};
 
 struct Audited<S>(S);
 
@@ -73,8 +73,8 @@ impl<S: Store> Wrapper for Audited<S> {
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let export = Export::new("/export", Audited(MemoryStore::new(256 << 20)));
     let server = Server::builder().listen("127.0.0.1:0".parse()?).export(export).start().await?;
-    let port = server.local_addr().port();
-    println!("mount -t nfs -o vers=3,nolock,port={port},mountport={port} 127.0.0.1:/export /mnt");
+    let options = MountOptions::new(server.local_addr(), "/export");
+    println!("mount -t nfs -o {options} {} /mnt", options.source());
     tokio::signal::ctrl_c().await?;
     Ok(server.shutdown().await?)
 }

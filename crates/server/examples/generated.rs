@@ -1,7 +1,7 @@
 //! A read-only tree that is made up as it is read: the file `7/8` holds `56`.
 
 use pacenfs::store::*;
-use pacenfs::{Export, Server};
+use pacenfs::{Export, MountOptions, Server};
 
 /// The root is inode 1, directory `a` is `100 * a`, and its file `b` is `100 * a + b`.
 struct TimesTables;
@@ -13,11 +13,10 @@ fn text(id: FileId) -> String {
 }
 
 fn describe(id: FileId) -> Attributes {
-    let is_dir = id.inode == 1 || id.inode.is_multiple_of(100);
-    let mut file =
-        Attributes::new(id, if is_dir { FileKind::Directory } else { FileKind::Regular });
-    file.size = if is_dir { 0 } else { text(id).len() as u64 };
-    file
+    if id.inode == 1 || id.inode.is_multiple_of(100) {
+        return Attributes::new(id, FileKind::Directory);
+    }
+    Attributes::new(id, FileKind::Regular).with_size(text(id).len() as u64)
 }
 
 fn child(dir: FileId, number: u64) -> Attributes {
@@ -30,11 +29,19 @@ impl Store for TimesTables {
         FileId::new(1)
     }
 
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::read_only()
+    }
+
     async fn attributes(&self, _: &Caller, id: FileId) -> Result<Attributes> {
-        Ok(describe(id))
+        let is_known = id.inode == 1 || (100..100 * (LAST + 1)).contains(&id.inode);
+        if is_known && id == FileId::new(id.inode) { Ok(describe(id)) } else { Err(Error::Stale) }
     }
 
     async fn lookup(&self, _: &Caller, dir: FileId, name: &Name) -> Result<Attributes> {
+        if !describe(dir).is_dir() {
+            return Err(Error::NotDirectory);
+        }
         let number = (1..=LAST).find(|number| number.to_string().as_bytes() == name.as_bytes());
         Ok(child(dir, number.ok_or(Error::NotFound)?))
     }
@@ -61,8 +68,8 @@ impl Store for TimesTables {
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let export = Export::new("/export", TimesTables);
     let server = Server::builder().listen("127.0.0.1:0".parse()?).export(export).start().await?;
-    let port = server.local_addr().port();
-    println!("mount -t nfs -o vers=3,nolock,port={port},mountport={port} 127.0.0.1:/export /mnt");
+    let options = MountOptions::new(server.local_addr(), "/export");
+    println!("mount -t nfs -o {options} {} /mnt", options.source());
     tokio::signal::ctrl_c().await?;
     Ok(server.shutdown().await?)
 }

@@ -125,6 +125,37 @@ pub enum Error {
     /// Data that clients had not yet committed could not be made durable at shutdown or removal.
     #[error("cannot flush uncommitted writes: {0}")]
     Flush(#[source] pacenfs_store::Error),
+    /// A store's last [`try_idle`](crate::store::Store::try_idle) failed, at shutdown or removal.
+    #[error("a store could not finish with an idle file: {0}")]
+    Idle(#[source] pacenfs_store::Error),
+    /// A [`Mount`](crate::Mount) could not be made.
+    #[error("cannot mount on {path:?}: {cause}")]
+    #[non_exhaustive]
+    Mount {
+        /// The mount point.
+        path: PathBuf,
+        /// Why, and what to do about it.
+        cause: String,
+    },
+    /// A [`Mount`](crate::Mount) could not be undone.
+    #[error("cannot unmount {path:?}: {cause}")]
+    #[non_exhaustive]
+    Unmount {
+        /// The mount point.
+        path: PathBuf,
+        /// Why.
+        cause: String,
+    },
+    /// A [`Mount`](crate::Mount) was in use, and has been detached. Its mount point is free, but
+    /// the programs that use it need the server until they let go.
+    #[error("{path:?} is busy, and has been detached: {cause}")]
+    #[non_exhaustive]
+    Detached {
+        /// The mount point.
+        path: PathBuf,
+        /// What `umount` said.
+        cause: String,
+    },
     /// A shutdown or removal did not end within [`Builder::stop_timeout`](crate::Builder::stop_timeout).
     /// Clients will send again what they had not committed.
     #[error("gave up waiting after {timeout:?}; {backlog}")]
@@ -135,4 +166,12 @@ pub enum Error {
         /// What was left.
         backlog: Backlog,
     },
+}
+
+impl From<Error> for io::Error {
+    /// It has the kind of the system's error behind it, if there is one.
+    fn from(error: Error) -> Self {
+        let cause = std::error::Error::source(&error).and_then(|it| it.downcast_ref::<Self>());
+        Self::new(cause.map_or(io::ErrorKind::Other, Self::kind), error)
+    }
 }

@@ -29,6 +29,7 @@
 //! | to | see |
 //! |---|---|
 //! | serve a directory | [`store::LocalStore`], and [`Export::state_dir`] for handles that survive restarts |
+//! | mount it on this machine | [`MountOptions`] |
 //! | write a store, or wrap one | [`store`] |
 //! | let in other machines, or root | [`Export::allow`] |
 //! | encrypt, or make clients prove who they are | [`Builder::tls`] and [`Builder::kerberos`] |
@@ -42,7 +43,7 @@
 //! | feature | adds |
 //! |---|---|
 //! | `cli` (default) | the `pacenfs` command; a library user turns it off |
-//! | `suite` | `store::suite`, which checks a store |
+//! | `suite` | `store::suite`, which checks a store, and `testing::Client` |
 //! | `nfsserve` | `store::NfsServeStore`, which serves a file system written for the nfsserve crate |
 //! | `s3` | `store::BucketStore`, which keeps files in an S3-compatible bucket |
 
@@ -59,6 +60,7 @@ mod export;
 pub mod fuzzing;
 mod inspection;
 mod metrics;
+mod mount;
 mod net;
 mod programs;
 mod rpc;
@@ -67,6 +69,8 @@ mod schedule;
 mod server;
 mod stopping;
 pub mod store;
+#[cfg(feature = "suite")]
+pub mod testing;
 mod writeback;
 
 pub use backlog::{Backlog, Unflushed};
@@ -81,6 +85,7 @@ pub use ipnet::IpNet;
 pub use metrics::{
     CallStats, ClientStats, DrcStats, ExportStats, Histogram, ProcedureStats, UserStats,
 };
+pub use mount::{ClientSystem, Mount, MountOptions, MountPoint};
 pub use programs::audit::AuditEvent;
 pub use programs::lock::{FileLock, LockConfig, LockStats, LockedFile};
 pub use rpc::{Expiry, Kerberos, KerberosError, SecurityStats, Tls, TlsConfig, TlsError, TlsPart};

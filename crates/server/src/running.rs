@@ -1,7 +1,7 @@
 //! The parts of a server that has started, its one owner, and the handles that others hold.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::RwLock;
 use tokio_util::sync::CancellationToken;
@@ -44,6 +44,7 @@ impl Running {
     }
 
     async fn finish(self) -> Result<(), Error> {
+        self.write_back.hold_replies_briefly();
         let calls = async {
             self.discovery.shutdown().await;
             self.transport.shutdown().await;
@@ -51,8 +52,8 @@ impl Running {
         let flushed = stopping::drain(calls, &self.write_back, self.dispatcher.exports()).await;
         self.locks.shutdown().await;
         self.state.restore_now().await;
-        self.dispatcher.exports().finish_notices().await;
-        flushed.map_err(Error::Flush)
+        let told = self.dispatcher.exports().finish_notices().await;
+        flushed.map_err(Error::Flush).and(told.map_err(Error::Idle))
     }
 }
 
@@ -95,12 +96,13 @@ impl ServerHandle {
 }
 
 /// Stops the server when it is dropped.
-pub(crate) struct Owner(ServerHandle);
+pub(crate) struct Owner(ServerHandle, Weak<WriteBack>);
 
 impl Owner {
     pub fn new(address: SocketAddr, running: Running) -> Self {
+        let write_back = Arc::downgrade(&running.write_back);
         let (running, stopped) = (RwLock::new(Some(running)), CancellationToken::new());
-        Self(ServerHandle(Arc::new(Shared { address, running, stopped })))
+        Self(ServerHandle(Arc::new(Shared { address, running, stopped })), write_back)
     }
 
     pub fn handle(&self) -> ServerHandle {
@@ -123,6 +125,7 @@ impl Owner {
 impl Drop for Owner {
     fn drop(&mut self) {
         drop(self.take());
+        self.1.upgrade().inspect(|write_back| write_back.hold_replies([].into(), None));
         self.0.0.stopped.cancel();
     }
 }

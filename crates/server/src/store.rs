@@ -1,7 +1,8 @@
 //! What the server serves: the [`Store`] trait, and the stores that come with it.
 //!
 //! `use pacenfs::store::*` brings in all that a store needs. To change part of another store,
-//! implement [`Wrapper`]. This is a whole program with a read-only store:
+//! implement [`Wrapper`]. If you know your files by path, implement [`PathStore`].
+//! This is a whole program with a read-only store:
 //!
 //! ```no_run
 #![doc = include_str!("../examples/generated.rs")]

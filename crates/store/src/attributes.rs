@@ -127,6 +127,48 @@ impl Attributes {
         }
     }
 
+    /// The same as [`new`](Self::new) without an id, for a [`PathStore`](crate::PathStore).
+    pub fn of_kind(kind: FileKind) -> Self {
+        Self::new(FileId::new(0), kind)
+    }
+
+    /// The same, with this id.
+    #[must_use]
+    pub fn with_id(self, id: FileId) -> Self {
+        Self { id, ..self }
+    }
+
+    /// The same, with the twelve permission bits of `mode`.
+    #[must_use]
+    pub fn with_mode(self, mode: u32) -> Self {
+        Self { mode: mode & 0o7777, ..self }
+    }
+
+    /// The same, with this many names.
+    #[must_use]
+    pub fn with_links(self, links: u32) -> Self {
+        Self { links, ..self }
+    }
+
+    /// The same, with this owner and group.
+    #[must_use]
+    pub fn with_owner(self, uid: u32, gid: u32) -> Self {
+        Self { uid, gid, ..self }
+    }
+
+    /// The same, with this length and as many bytes used.
+    #[must_use]
+    pub fn with_size(self, size: u64) -> Self {
+        Self { size, used: size, ..self }
+    }
+
+    /// The same, with all three times set to `time`.
+    #[must_use]
+    pub fn with_times(self, time: impl Into<Timestamp>) -> Self {
+        let time = time.into();
+        Self { accessed: time, modified: time, changed: time, ..self }
+    }
+
     /// Whether this is a directory.
     pub fn is_dir(&self) -> bool {
         self.kind == FileKind::Directory

@@ -2,15 +2,20 @@
 
 mod acl;
 mod attributes;
+mod by_path;
 mod caller;
 mod change;
+mod convert;
 mod error;
+mod filter;
 mod locks;
 mod memory;
 mod name;
 #[cfg(feature = "nfsserve")]
 mod nfsserve;
 mod no_commit;
+mod notices;
+mod paths;
 mod posix;
 mod quota;
 mod recall;
@@ -29,15 +34,19 @@ use std::path::Path;
 pub use acl::{Acl, AclKind, AclTag};
 pub use async_trait::async_trait;
 pub use attributes::{Attributes, Device, FileId, FileKind, SetAttributes, SetTime, Timestamp};
+pub use by_path::{ByPath, PathStore};
 pub use bytes::Bytes;
 pub use caller::{Caller, Permissions};
 pub use change::{Change, Changed, PendingChange};
 pub use error::{Error, Result};
+pub use filter::Filter;
 pub use locks::{FileLocks, LockKind};
 pub use memory::MemoryStore;
 pub use name::Name;
 #[doc(hidden)]
 pub use no_commit::checked_commit;
+pub use notices::{CommitReason, Idle};
+pub use paths::WithPaths;
 pub use quota::{Quota, QuotaOwner, QuotaUsage};
 #[doc(hidden)]
 pub use recall::Witness;
@@ -52,7 +61,8 @@ pub use wrapper::Wrapper;
 #[cfg(feature = "nfsserve")]
 pub use self::nfsserve::NfsServeStore;
 
-/// A tree of files. Six methods make a read-only store; the rest have defaults.
+/// A tree of files. Six methods make a read-only store, with [`capabilities`](Self::capabilities)
+/// that [say so](Capabilities::read_only()). If you know your files by path, [`PathStore`] is less work.
 ///
 /// A writable store adds [`create`](Self::create), [`write`](Self::write),
 /// [`set_attributes`](Self::set_attributes), [`remove`](Self::remove),
@@ -80,12 +90,18 @@ pub use self::nfsserve::NfsServeStore;
 /// A change need not be durable when its method returns: the server follows it with
 /// [`commit`](Self::commit) before it tells a client so.
 #[async_trait]
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a store",
+    note = "implement `Store` for it, under `#[async_trait]`",
+    note = "a `PathStore` becomes a store through `ByPath::new`"
+)]
 #[allow(unused_variables, reason = "the defaults show implementers the parameters' names")]
 pub trait Store: Send + Sync + 'static {
     /// The top directory.
     fn root(&self) -> FileId;
 
-    /// What this store can do. Asked once.
+    /// What this store can do. Asked once. The default is writable, so a store that takes no change
+    /// must answer [`Capabilities::read_only()`].
     fn capabilities(&self) -> Capabilities {
         Capabilities::default()
     }
@@ -226,6 +242,12 @@ pub trait Store: Send + Sync + 'static {
     /// [`ByteRange::ALL`] is allowed on every kind of file, and covers all its attributes. On a
     /// directory it covers the entries, with the new symbolic links and special files among them.
     ///
+    /// [`CommitReason::current`] says why it is called: each new file is committed while it is
+    /// still empty, for example.
+    ///
+    /// [`Error::TryLater`] must mean that nothing is lost. If a change or a stable write waits for
+    /// the commit, the server holds that reply and calls again.
+    ///
     /// The default is for a store whose every change is durable once it is made, and which reports
     /// each write as [`Stability::File`]. It does nothing. If the server needs it for a write that
     /// was reported as less, it fails with [`Error::Io`].
@@ -350,4 +372,13 @@ pub trait Store: Send + Sync + 'static {
     /// Notices come early at shutdown, which waits for them, and when
     /// more than 4,096 files are in use.
     async fn idle(&self, id: FileId) {}
+
+    /// The same notice as [`idle`](Self::idle), for work that can fail, such as an upload. The
+    /// server calls both.
+    ///
+    /// After any error but [`Error::Stale`] it is called again, in 1 s at first and at last once a
+    /// minute. A shutdown, or the removal of the export, tries once more and reports the error.
+    async fn try_idle(&self, id: FileId, notice: Idle) -> Result<()> {
+        Ok(())
+    }
 }

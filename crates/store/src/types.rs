@@ -51,6 +51,13 @@ pub struct Capabilities {
     pub remembers_calls: bool,
 }
 
+impl Capabilities {
+    /// The default, for a store that takes no change.
+    pub fn read_only() -> Self {
+        Self { read_only: true, ..Self::default() }
+    }
+}
+
 /// The kind of file to create, with what that kind needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NewFile<'a> {

@@ -65,6 +65,7 @@ macro_rules! forward {
             })*
         }
 
+        #[diagnostic::do_not_recommend]
         impl<W: Wrapper> Store for W {
             fn has_acls(&self) -> bool {
                 Wrapper::has_acls(self)
@@ -158,6 +159,7 @@ forward! {
         fn keep_lock_holders<>(export: u64, list: Bytes) -> Result<()>;
         fn open_locks<>(id: FileId, strongest: LockKind) -> Result<Option<Box<dyn FileLocks>>>;
         fn idle<>(id: FileId) -> ();
+        fn try_idle<>(id: FileId, notice: Idle) -> Result<()>;
     }
 }
 

@@ -69,7 +69,7 @@ struct ExportSet {
     folders: Arc<StateFolders>,
     journals: Arc<Journals>,
     write_back: Arc<WriteBack>,
-    stop_timeout: Duration,
+    timeouts: Timeouts,
     timed: TimedStores,
     /// The path that each store was last served under. Its data may outlast its export.
     names: Mutex<Vec<(Weak<dyn Store>, MountPath)>>,
@@ -119,7 +119,7 @@ impl Exports {
             folders: Arc::default(),
             journals: Arc::new(Journals::new(drc_entries)),
             write_back,
-            stop_timeout: timeouts.stop,
+            timeouts,
             timed: TimedStores::new(timeouts.store),
             names: Mutex::default(),
         }));
@@ -180,7 +180,7 @@ impl Exports {
     }
 
     pub(crate) fn stop_timeout(&self) -> Duration {
-        self.0.stop_timeout
+        self.0.timeouts.stop
     }
 
     /// The dirty data of the stores that are `wanted`, whether or not they are still served.
@@ -201,8 +201,8 @@ impl Exports {
     }
 
     /// Gives the idle notices that are owed.
-    pub(crate) async fn finish_notices(&self) {
-        self.0.notices.finish().await;
+    pub(crate) async fn finish_notices(&self) -> pacenfs_store::Result<()> {
+        self.0.notices.finish().await
     }
 
     /// Serves one more export.
@@ -219,8 +219,9 @@ impl Exports {
 
     /// Stops serving every export that has `path` as its path or alias, and says whether one had.
     ///
-    /// It then makes their uncommitted writes durable; they are gone even if that fails. Their
-    /// stores are dropped when the calls that are running and the idle notices have ended.
+    /// It then makes their uncommitted writes durable, and gives the idle notices that are owed and
+    /// waits for them. The exports are gone even if that fails. Their stores are dropped when the
+    /// calls that are running have ended.
     ///
     /// After [`Builder::stop_timeout`](crate::Builder::stop_timeout) it gives up, and says what was
     /// left. If that data is served again, its clients send it again.
@@ -235,7 +236,7 @@ impl Exports {
     }
 
     async fn remove_in_time(&self, removal: Removal) -> Result<bool, Error> {
-        let (timeout, flushing) = (self.0.stop_timeout, Arc::default());
+        let (timeout, flushing) = (self.stop_timeout(), Arc::default());
         let work = self.clone().remove_and_flush(removal, Arc::clone(&flushing));
         let mut removed = pin!(detached::run(work));
         tokio::select! {
@@ -274,7 +275,13 @@ impl Exports {
                 detached::run(async move { write_back.flush(&store).await })
             });
         let flushed: Result<(), _> = join_all(flushes).await.into_iter().collect();
-        flushed.map(|()| !gone.is_empty()).map_err(Error::Flush)
+        let is_last = |export: &&Arc<Served>| {
+            self.table().all().all(|other| !Arc::ptr_eq(&other.backing, &export.backing))
+        };
+        let notices = gone.iter().filter(is_last).map(|it| self.0.notices.finish_store(&it.given));
+        let notices = Vec::from_iter(notices);
+        let told: Result<(), _> = join_all(notices).await.into_iter().collect();
+        flushed.map_err(Error::Flush).and(told.map_err(Error::Idle)).map(|()| !gone.is_empty())
     }
 
     /// Serves `exports` and no others, not even those that the mount hook chose. One whose store is
@@ -369,6 +376,7 @@ impl Exports {
         names.retain(|(it, _)| it.strong_count() > 0 && !served.contains(&it.as_ptr().addr()));
         names.extend(table.all().map(|it| (Arc::downgrade(&it.store), it.paths[0].clone())));
         drop(names);
+        self.0.write_back.hold_replies(served, self.0.timeouts.store);
         self.load_mounts(&self.0.table.load_full(), &table);
         self.0.table.store(Arc::new(table));
         self.0.changed.send_replace(());

@@ -12,6 +12,7 @@ use super::bounds::Bounds;
 use super::config::WriteBackConfig;
 use super::dirty::Flusher;
 use super::file::{File, Place, State};
+use super::hold::Holding;
 use super::stats::{Counters, WriteBackStats};
 use super::tables::Tables;
 use crate::store::{Caller, Error, Store};
@@ -28,6 +29,7 @@ pub(crate) struct WriteBack {
     pub(super) start_flusher: fn(Arc<Self>),
     pub(super) counters: Counters,
     pub(super) stores: Mutex<Vec<Weak<Tables>>>,
+    pub(super) holding: Mutex<Holding>,
 }
 
 impl WriteBack {

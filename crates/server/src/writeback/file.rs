@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use foldhash::fast::RandomState;
 use parking_lot::Mutex;
@@ -30,6 +31,8 @@ pub(super) struct File {
     pub(super) state: Mutex<State>,
     /// Tells a sync that waits for its group that a request has come.
     pub(super) requested: Notify,
+    /// How many calls have made a change or a stable write, and wait for its sync.
+    pub(super) changes_waiting: AtomicUsize,
     /// Room for background syncs. Each store has its own, so that a stuck one holds up no other.
     pub(super) cleaners: Arc<Semaphore>,
 }
@@ -158,8 +161,8 @@ impl Files {
             shard.kept = shard.files.len();
         }
         let (store, state, requested) = (Arc::clone(store), Mutex::default(), Notify::new());
-        let file =
-            Arc::new(File { store, id, state, requested, cleaners: Arc::clone(&self.cleaners) });
+        let (changes_waiting, cleaners) = (0.into(), Arc::clone(&self.cleaners));
+        let file = Arc::new(File { store, id, state, requested, changes_waiting, cleaners });
         shard.files.insert(id, Arc::clone(&file));
         file
     }

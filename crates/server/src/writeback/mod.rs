@@ -16,6 +16,7 @@ mod flusher;
 mod guard;
 mod handoff;
 mod hints;
+mod hold;
 mod operation;
 mod stats;
 mod sync;
@@ -57,6 +58,7 @@ impl WriteBack {
             start_flusher: flusher::start,
             counters: Counters::default(),
             stores: Mutex::default(),
+            holding: Mutex::default(),
             config,
         }))
     }

@@ -1,6 +1,6 @@
 //! Makes ranges of a file durable, one sync at a time, each serving all whom it can.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -11,7 +11,7 @@ use super::file::State;
 use super::guard::unpanicking;
 use super::handoff::{Handoff, SyncWaiter};
 use super::operation::Operation;
-use crate::store::{ByteRange, Error, Result, checked_commit};
+use crate::store::{ByteRange, CommitReason, Error, Result, checked_commit};
 
 /// Why a sync is wanted.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,8 +26,27 @@ pub(super) enum Reason {
     Background,
 }
 
+impl Reason {
+    fn to_tell(self, has_dirty_data: bool) -> CommitReason {
+        match self {
+            Self::Commit => CommitReason::Client,
+            Self::Write => CommitReason::StableWrite,
+            Self::Change if !has_dirty_data => CommitReason::Change,
+            Self::Change | Self::Background => CommitReason::Flush,
+        }
+    }
+}
+
 impl Operation {
     pub(super) async fn sync(&self, range: ByteRange, reason: Reason) -> Result<()> {
+        let has_changed = usize::from(matches!(reason, Reason::Change | Reason::Write));
+        self.file.changes_waiting.fetch_add(has_changed, SeqCst);
+        let synced = self.lead_or_share(range, reason).await;
+        self.file.changes_waiting.fetch_sub(has_changed, SeqCst);
+        synced
+    }
+
+    async fn lead_or_share(&self, range: ByteRange, reason: Reason) -> Result<()> {
         let mut receiver = None;
         let request = self.request(range, reason, || {
             let (sender, new) = oneshot::channel();
@@ -95,11 +114,26 @@ impl Operation {
     async fn lead_sync(&self, range: ByteRange, reason: Reason) -> Result<()> {
         let (counters, started) = (&self.write_back.counters, Instant::now());
         counters.syncs.fetch_add(1, Relaxed);
-        let is_needed = self.file.state.lock().needs_commit;
-        let commit = unpanicking(|| self.file.store.commit(&self.caller, self.file.id, range));
-        let result = checked_commit(is_needed, commit).await;
-        self.conclude_sync(&mut self.file.state.lock(), result, reason, started);
-        result
+        let (is_needed, told) = {
+            let state = self.file.state.lock();
+            (state.needs_commit, reason.to_tell(state.syncs.has_dirty_data()))
+        };
+        loop {
+            let commit = unpanicking(|| self.file.store.commit(&self.caller, self.file.id, range));
+            let result = told.scope(checked_commit(is_needed, commit)).await;
+            let pause = {
+                // Under this lock, so that no change joins the sync after it has been given up.
+                let mut state = self.file.state.lock();
+                let is_put_off = result == Err(Error::TryLater);
+                let Some(pause) = is_put_off.then(|| self.pause_before_retry(started)).flatten()
+                else {
+                    self.conclude_sync(&mut state, result, reason, started);
+                    return result;
+                };
+                pause
+            };
+            Box::pin(tokio::time::sleep(pause)).await;
+        }
     }
 
     /// Records what the store said of the sync that began at `started`, and ends it.

@@ -19,7 +19,17 @@ impl Writer {
     ) -> Option<Result<Changed>> {
         let mut turn = Turn::take(self.operation(caller, id))?;
         let changed = change.await;
-        turn.synced = changed.as_ref().ok().map(|changed| changed.synced);
+        let synced = changed.as_ref().ok().map(|changed| changed.synced);
+        turn.synced = synced.filter(|synced| *synced != Err(Error::TryLater));
+        if let Ok(mut changed) = changed
+            && turn.synced.is_none()
+        {
+            drop(turn);
+            let made = changed.made.filter(|made| made.kind == FileKind::Regular || made.is_dir());
+            let files = [made.map_or(id, |made| made.id), id];
+            changed.synced = Box::pin(self.sync_changes(caller, &files)).await;
+            return Some(Ok(changed));
+        }
         let made = changed.as_ref().ok().and_then(|it| it.made.filter(|_| it.synced.is_ok()));
         if let Some(made) = made.filter(|made| made.kind == FileKind::Regular) {
             self.tables.files.get_or_add(made.id, &self.tables.store).state.lock().syncs.note_new();
@@ -32,7 +42,7 @@ impl Writer {
 struct Turn {
     operation: Operation,
     started: Instant,
-    /// `None` if the change failed before its sync.
+    /// `None` if the change failed before its sync, or that was put off.
     synced: Option<Result<()>>,
 }
 

@@ -1,6 +1,6 @@
 //! One case of the suite, and the report on all.
 
-use futures_util::future::LocalBoxFuture;
+use futures_util::future::BoxFuture;
 
 use super::subject::Subject;
 
@@ -16,7 +16,7 @@ pub struct Report {
 
 pub(super) struct Case {
     pub name: &'static str,
-    pub run: for<'a> fn(&'a Subject) -> LocalBoxFuture<'a, ()>,
+    pub run: for<'a> fn(&'a Subject) -> BoxFuture<'a, ()>,
 }
 
 /// Lists a file's cases.

@@ -3,7 +3,7 @@
 use futures_util::future::join_all;
 
 use super::{Subject, checks, skip};
-use crate::{ByteRange, Bytes, Error, NewFile, Stability, checked_commit};
+use crate::{ByteRange, Bytes, Error, Idle, NewFile, Stability, checked_commit};
 
 checks!(
     a_read_stops_at_the_end_of_the_file,
@@ -166,6 +166,7 @@ async fn a_file_can_be_used_again_after_an_idle_notice(t: &Subject) {
     let id = t.file("f").await;
     t.write(id, 0, b"one").await.unwrap();
     t.store.idle(id).await;
+    assert_eq!(t.store.try_idle(id, Idle::new(true)).await, Ok(()));
     assert_eq!(t.store.commit(&t.caller, id, ByteRange::ALL).await, Ok(()));
     let ((), written) = tokio::join!(t.store.idle(id), t.write(id, 3, b"two"));
     assert_eq!(written, Ok(3));

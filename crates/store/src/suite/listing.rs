@@ -29,13 +29,9 @@ async fn page(t: &Subject, after: Cookie, limit: usize) -> DirPage {
     page
 }
 
-/// Lists from `after` to the end, and shows `between` the entries of each page.
-async fn list(
-    t: &Subject,
-    mut after: Cookie,
-    limit: usize,
-    mut between: impl AsyncFnMut(&[DirEntry]),
-) -> Vec<DirEntry> {
+/// Lists from `after` to the end. If the directory `churns`, each page's last name is removed and a
+/// new one added before the next.
+async fn list(t: &Subject, mut after: Cookie, limit: usize, churns: bool) -> Vec<DirEntry> {
     let mut entries = Vec::new();
     loop {
         let page = page(t, after, limit).await;
@@ -45,8 +41,12 @@ async fn list(
         if page.is_last && kept.len() == page.entries.len() {
             return entries;
         }
-        after = kept[kept.len() - 1].cookie;
-        between(kept).await;
+        let last = &kept[kept.len() - 1];
+        after = last.cookie;
+        if churns {
+            t.store.remove(&t.caller, t.root, &last.name).await.unwrap();
+            t.file(&format!("added {}", entries.len())).await;
+        }
     }
 }
 
@@ -63,14 +63,14 @@ async fn an_empty_directory_is_one_last_page(t: &Subject) {
 async fn every_name_comes_once_at_any_page_size(t: &Subject) {
     let names = fill(t).await;
     for limit in [1, 7, FILES, 10_000] {
-        assert_eq!(sorted_names(&list(t, Cookie::START, limit, async |_| {}).await), names);
+        assert_eq!(sorted_names(&list(t, Cookie::START, limit, false).await), names);
     }
 }
 
 async fn entries_describe_their_files(t: &Subject) {
     t.write(t.file("f").await, 0, b"abc").await.unwrap();
     t.dir(t.root, "d").await;
-    let entries = list(t, Cookie::START, 10, async |_| {}).await;
+    let entries = list(t, Cookie::START, 10, false).await;
     assert_eq!(sorted_names(&entries), [name("d"), name("f")]);
     for entry in entries {
         let file = t.store.lookup(&t.caller, t.root, &entry.name).await.unwrap();
@@ -81,22 +81,16 @@ async fn entries_describe_their_files(t: &Subject) {
 
 async fn a_listing_resumes_after_any_entry(t: &Subject) {
     fill(t).await;
-    let all = list(t, Cookie::START, 40, async |_| {}).await;
+    let all = list(t, Cookie::START, 40, false).await;
     for index in [FILES - 1, 0, 77, 39] {
-        let rest = list(t, all[index].cookie, 25, async |_| {}).await;
+        let rest = list(t, all[index].cookie, 25, false).await;
         assert_eq!(sorted_names(&rest), sorted_names(&all[index + 1..]));
     }
 }
 
 async fn names_that_stay_come_once_while_others_come_and_go(t: &Subject) {
-    let (names, mut added) = (fill(t).await, 0);
-    let entries = list(t, Cookie::START, 6, async |page| {
-        let gave_the_cookie = &page[page.len() - 1].name;
-        t.store.remove(&t.caller, t.root, gave_the_cookie).await.unwrap();
-        added += 1;
-        t.file(&format!("added {added}")).await;
-    });
-    let mut seen = sorted_names(&entries.await);
+    let names = fill(t).await;
+    let mut seen = sorted_names(&list(t, Cookie::START, 6, true).await);
     seen.retain(|name| name.as_bytes().starts_with(b"file"));
     assert_eq!(seen, names);
 }
@@ -109,5 +103,5 @@ async fn a_made_up_cookie_does_no_harm(t: &Subject) {
             assert!(page.entries.iter().all(|entry| names.contains(&entry.name)));
         }
     }
-    assert_eq!(sorted_names(&list(t, Cookie::START, 50, async |_| {}).await), names);
+    assert_eq!(sorted_names(&list(t, Cookie::START, 50, false).await), names);
 }

@@ -16,6 +16,8 @@
 //! so give a writable store a scratch place. They write some tens of megabytes, and one byte at an
 //! offset of 20 GiB unless [`max_file_size`](super::Capabilities::max_file_size) is less.
 //!
+//! A store that takes no change must be [`read_only`](super::Capabilities::read_only()).
+//!
 //! The cases for access control lists run only if the store [has them](Store::has_acls).
 //!
 //! A case is skipped when a change that it needs, that directory included, gets
@@ -51,6 +53,7 @@ pub use self::subject::{Subject, name};
 use super::Store;
 
 /// Runs every case on `store`. The runtime must have time enabled, and races need several threads.
+/// The future can be spawned.
 ///
 /// # Panics
 ///

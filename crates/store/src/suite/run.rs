@@ -26,7 +26,7 @@ pub(super) async fn all(store: Arc<dyn Store>, left_out: &[&str]) -> (Report, Ve
         tally.run(case, (case.run)(&top)).await;
     }
     let of_acls = top.store.has_acls().then_some(acls::CASES);
-    for case in CHANGING.into_iter().chain(of_acls).flatten() {
+    for case in Vec::from_iter(CHANGING.into_iter().chain(of_acls).flatten()) {
         tally.run(case, run_in_empty_directory(case, &top)).await;
     }
     (tally.report, tally.failures)

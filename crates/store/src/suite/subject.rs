@@ -54,15 +54,18 @@ impl Subject {
     }
 
     pub async fn file(&self, text: &str) -> FileId {
-        self.make(self.root, text, NewFile::Regular).await.unwrap()
+        let made = self.make(self.root, text, NewFile::Regular).await;
+        made.unwrap_or_else(|error| panic!("making the file {text:?}: {error}"))
     }
 
     pub(super) async fn dir(&self, parent: FileId, text: &str) -> FileId {
-        self.make(parent, text, NewFile::Directory).await.unwrap()
+        let made = self.make(parent, text, NewFile::Directory).await;
+        made.unwrap_or_else(|error| panic!("making the directory {text:?}: {error}"))
     }
 
     pub async fn stat(&self, id: FileId) -> Attributes {
-        self.store.attributes(&self.caller, id).await.unwrap()
+        let found = self.store.attributes(&self.caller, id).await;
+        found.unwrap_or_else(|error| panic!("the attributes of {id:?}: {error}"))
     }
 
     pub(super) async fn find(&self, dir: FileId, text: &str) -> Result<FileId> {
@@ -78,7 +81,8 @@ impl Subject {
     }
 
     pub(super) async fn set(&self, id: FileId, change: SetAttributes) {
-        self.store.set_attributes(&self.caller, id, &change).await.unwrap();
+        let set = self.store.set_attributes(&self.caller, id, &change).await;
+        set.unwrap_or_else(|error| panic!("giving {id:?} {change:?}: {error}"));
     }
 
     pub async fn resize(&self, id: FileId, size: u64) {
@@ -95,8 +99,9 @@ impl Subject {
         let mut bytes = Vec::new();
         while bytes.len() < count {
             let (at, wanted) = (offset + bytes.len() as u64, count - bytes.len());
-            let more = self.store.read(&self.caller, id, at, wanted as u32).await.unwrap();
-            assert!(more.len() <= wanted, "{} bytes came for {wanted}", more.len());
+            let more = self.store.read(&self.caller, id, at, wanted as u32).await;
+            let more = more.unwrap_or_else(|error| panic!("reading {id:?} at {at}: {error}"));
+            assert!(more.len() <= wanted, "{} bytes of {id:?} came for {wanted}", more.len());
             if more.is_empty() {
                 break;
             }

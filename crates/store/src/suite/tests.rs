@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::{Subject, check, check_except, run};
 use crate::{
-    Attributes, Bytes, Caller, Capabilities, Error, FileId, MemoryStore, Name, NewFile, Result,
-    SetAttributes, Store, async_trait,
+    Attributes, Bytes, Caller, Capabilities, Cookie, DirEntry, DirPage, Error, FileId, FileKind,
+    Listing, MemoryStore, Name, NewFile, Result, SetAttributes, Store, async_trait,
 };
 
 fn memory() -> MemoryStore {
@@ -14,7 +14,7 @@ fn memory() -> MemoryStore {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn the_memory_store_passes_every_case() {
-    assert_eq!(check(memory()).await.skipped, []);
+    assert_eq!(tokio::spawn(check(memory())).await.unwrap().skipped, []);
 }
 
 #[derive(Default)]
@@ -108,7 +108,7 @@ async fn a_read_only_store_is_checked_by_reading() {
 }
 
 #[tokio::test]
-#[should_panic(expected = "- a_read_at_an_offset_gives_that_part: bytes 2 to 4 of \"f\"")]
+#[should_panic(expected = "- a_read_at_an_offset_gives_that_part: bytes 2 to 4 of \"/f\"")]
 async fn a_failure_names_its_case() {
     check(read_only(true).await).await;
 }
@@ -118,4 +118,45 @@ async fn a_case_can_be_left_out() {
     let case = "a_read_at_an_offset_gives_that_part";
     let report = check_except(read_only(true).await, &[case]).await;
     assert!(report.skipped.contains(&(case, "it was left out")));
+}
+
+/// One file, under whatever id or directory it is asked for.
+struct Careless;
+
+#[async_trait]
+impl Store for Careless {
+    fn root(&self) -> FileId {
+        FileId::new(1)
+    }
+
+    async fn attributes(&self, _: &Caller, id: FileId) -> Result<Attributes> {
+        let kind = if id.inode == 1 { FileKind::Directory } else { FileKind::Regular };
+        Ok(Attributes::new(id, kind))
+    }
+
+    async fn lookup(&self, caller: &Caller, _: FileId, name: &Name) -> Result<Attributes> {
+        let found = self.attributes(caller, FileId::new(2)).await;
+        if name.as_bytes() == b"f" { found } else { Err(Error::NotFound) }
+    }
+
+    async fn parent(&self, _: &Caller, _: FileId) -> Result<FileId> {
+        Ok(self.root())
+    }
+
+    async fn read_dir(&self, _: &Caller, _: FileId, _: Listing) -> Result<DirPage> {
+        Ok(DirPage::new(vec![DirEntry::new(super::name("f"), 2, Cookie(1))], true))
+    }
+
+    async fn read(&self, _: &Caller, _: FileId, _: u64, _: u32) -> Result<Bytes> {
+        Ok(Bytes::new())
+    }
+}
+
+#[tokio::test]
+async fn a_store_without_changes_is_held_to_the_rules_for_ids_lookups_and_read_only() {
+    let (_, failures) = run::all(Arc::new(Careless), &[]).await;
+    let [ids, lookup, read_only] = &failures[..] else { panic!("{failures:?}") };
+    assert!(ids.contains("generation_or_volume") && ids.contains("where \"/f\" is"), "{ids}");
+    assert!(lookup.contains("a lookup inside \"/f\""), "{lookup}");
+    assert!(read_only.contains("Capabilities::read_only()"), "{read_only}");
 }
