@@ -71,6 +71,7 @@ mod slow_clients;
 mod state;
 mod stopping;
 mod store_timeout;
+mod streams;
 mod stuck;
 mod threads;
 mod tls;

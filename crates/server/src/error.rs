@@ -122,6 +122,9 @@ pub enum Error {
     /// The server of a [`ServerHandle`](crate::ServerHandle) has stopped, or has begun to.
     #[error("the server has stopped")]
     Stopped,
+    /// A [stream](crate::ServerHandle::serve_stream) was not served, since too many connections are open.
+    #[error("the stream was turned away: tcp_connections or tcp_address_connections is reached")]
+    TurnedAway,
     /// Data that clients had not yet committed could not be made durable at shutdown or removal.
     #[error("cannot flush uncommitted writes: {0}")]
     Flush(#[source] pacenfs_store::Error),

@@ -88,6 +88,7 @@ pub use metrics::{
 pub use mount::{ClientSystem, Mount, MountOptions, MountPoint};
 pub use programs::audit::AuditEvent;
 pub use programs::lock::{FileLock, LockConfig, LockStats, LockedFile};
+pub use rpc::StreamClient;
 pub use rpc::{Expiry, Kerberos, KerberosError, SecurityStats, Tls, TlsConfig, TlsError, TlsPart};
 pub use running::ServerHandle;
 pub use schedule::{LimitTooLow, PacingConfig, PacingMode, PacingStats, StuckExport, StuckFile};

@@ -4,14 +4,16 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 
 use parking_lot::RwLock;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use crate::discovery::Discovery;
 use crate::error::Error;
 use crate::export::{Exports, StateKeeper};
-use crate::net::Transport;
+use crate::net::{Given, Transport};
 use crate::programs::lock::Locks;
-use crate::rpc::Dispatcher;
+use crate::rpc::{Dispatcher, StreamClient};
 use crate::server::Stats;
 use crate::stopping;
 use crate::writeback::WriteBack;
@@ -82,6 +84,34 @@ impl ServerHandle {
     /// What it has counted since it started.
     pub fn stats(&self) -> Result<Stats, Error> {
         self.with(Running::stats)
+    }
+
+    /// Serves `stream` like a TCP connection from `client`, and returns when it has ended. It can be
+    /// a Unix socket, a vsock, or a pipe in memory.
+    ///
+    /// It counts against the limits on connections, and is closed when it is idle, as they are.
+    /// Dropping the future does not close it. It has no locks and no portmapper, so its client must
+    /// mount with `nolock`.
+    ///
+    /// ```no_run
+    /// # async fn serve(server: pacenfs::ServerHandle) -> std::io::Result<()> {
+    /// let socket = tokio::net::UnixListener::bind("/run/sandbox-7/nfs")?;
+    /// loop {
+    ///     let ((stream, _), server) = (socket.accept().await?, server.clone());
+    ///     let client = pacenfs::StreamClient::at([10, 88, 0, 7]);
+    ///     tokio::spawn(async move { server.serve_stream(stream, client).await });
+    /// }
+    /// # }
+    /// ```
+    pub async fn serve_stream(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Send + 'static,
+        client: StreamClient,
+    ) -> Result<(), Error> {
+        let entrance = self.with(|running| running.transport.entrance())?;
+        let (stream, (served, ended)) = (Box::new(Box::pin(stream)), oneshot::channel());
+        entrance.send(Given { stream, client, served }).await.map_err(|_| Error::Stopped)?;
+        ended.await.or_else(|_| self.with(|_| ()).and(Err(Error::TurnedAway)))
     }
 
     /// Waits until the server has been shut down or dropped.

@@ -14,6 +14,7 @@ use futures_util::future::OptionFuture;
 use self::admission::AdmissionControl;
 pub(crate) use self::sockets::Sockets;
 use self::tasks::Tasks;
+pub(crate) use self::tcp::Given;
 use self::tcp::{Roster, Tcp};
 use self::udp::Udp;
 use crate::metrics::ExportStats;
@@ -46,6 +47,11 @@ impl Transport {
 
     pub fn roster(&self) -> &Roster {
         self.tcp.roster()
+    }
+
+    /// Takes the embedder's streams.
+    pub fn entrance(&self) -> tokio::sync::mpsc::Sender<Given> {
+        self.tcp.given.clone()
     }
 
     pub fn stats(&self) -> PacingStats {

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use pacenfs_xdr::rpc::{Outcome, Target};
+use pacenfs_xdr::{nlm, nsm, portmap};
 
 use super::call::{Call, Route, Run};
 use super::program::{Description, Procedure, Program, ProgramId};
+use super::stream_client::STREAM_PORT;
 use super::trace;
 use crate::metrics::{Labels, ProcedureIndex};
 
@@ -70,6 +72,10 @@ impl Registry {
     pub(super) fn route(&self, target: Target, port: u16) -> Result<Route, Outcome> {
         let Target { program: number, version, procedure, .. } = target;
         if self.dedicated.is_some_and(|(dedicated, only)| port == dedicated && number != only) {
+            return Err(Outcome::ProgramUnavailable);
+        }
+        // These lead to calls to the client's address, which for a stream may be made up.
+        if port == STREAM_PORT && [nlm::PROGRAM, nsm::PROGRAM, portmap::PROGRAM].contains(&number) {
             return Err(Outcome::ProgramUnavailable);
         }
         let program = self.position(number).ok_or(Outcome::ProgramUnavailable)?;

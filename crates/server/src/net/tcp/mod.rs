@@ -1,6 +1,7 @@
 //! RPC over TCP. Nothing is shed: a connection that is past its bounds is not read.
 
 mod connection;
+mod given;
 mod in_flight;
 mod ledger;
 mod memory;
@@ -38,11 +39,13 @@ use pacenfs_os::fs::descriptor_limit;
 use pacenfs_os::stream::{set_delivery_timeout, shorten_queue_on_loopback, unpace_on_loopback};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::connection::Connection;
+pub(crate) use self::given::Given;
 use self::newcomers::{Control, Newcomers};
 use self::quota::Quota;
 use self::records::MAX_TRANSFER;
@@ -64,7 +67,13 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// After this much silence the kernel checks that the client's machine is still there.
 const KEEPALIVE: Duration = Duration::from_secs(120);
 
+enum Incoming {
+    Accepted(TcpStream, SocketAddr),
+    Given(Given),
+}
+
 pub(super) struct Tcp {
+    pub given: mpsc::Sender<Given>,
     services: Arc<Services>,
     stop: CancellationToken,
     listener: AbortOnDropHandle<()>,
@@ -87,8 +96,9 @@ impl Tcp {
         let listener = TcpListener::from_std(listener)?;
         let services = Arc::new(Services::new(dispatcher, admission, config.clone()));
         let stop = CancellationToken::new();
-        let task = tokio::spawn(listen(listener, services.clone(), tasks, stop.clone()));
-        Ok(Self { services, stop, listener: AbortOnDropHandle::new(task) })
+        let (given, streams) = mpsc::channel(1);
+        let task = tokio::spawn(listen(listener, streams, services.clone(), tasks, stop.clone()));
+        Ok(Self { given, services, stop, listener: AbortOnDropHandle::new(task) })
     }
 
     pub fn roster(&self) -> &Roster {
@@ -112,6 +122,7 @@ impl Tcp {
 
 async fn listen(
     listener: TcpListener,
+    mut streams: mpsc::Receiver<Given>,
     services: Arc<Services>,
     tasks: Tasks,
     stop: CancellationToken,
@@ -129,14 +140,17 @@ async fn listen(
             biased;
             () = stop.cancelled() => break,
             Some(_) = connections.join_next() => continue,
-            accepted = listener.accept() => accepted,
+            Some(given) = streams.recv() => Ok((given.client.address(), Incoming::Given(given))),
+            accepted = listener.accept() => {
+                accepted.map(|(stream, remote)| (remote.ip(), Incoming::Accepted(stream, remote)))
+            }
         };
         let trouble = match accepted {
-            Ok((stream, remote)) => {
-                let Some(permit) = quota.take(remote.ip()) else {
+            Ok((address, incoming)) => {
+                let Some(permit) = quota.take(address) else {
                     services.refused.fetch_add(1, Relaxed);
                     let cause = "it has as many as tcp_address_connections allows";
-                    tracing::warn!(client = %remote.ip(), "turning connections away: {cause}");
+                    tracing::warn!(client = %address, "turning connections away: {cause}");
                     continue;
                 };
                 let is_full = connections.len() >= limit;
@@ -145,9 +159,16 @@ async fn listen(
                 if !is_full || connections.len() < 2 * limit && newcomers.displace_oldest() {
                     id = id.next();
                     let control = newcomers.add(stop.child_token(), connections.len());
-                    services.roster.add(remote.ip(), &control, connections.len());
-                    let serving =
-                        serve(stream, remote, id, control, services.clone(), tasks.clone());
+                    services.roster.add(address, &control, connections.len());
+                    let (services, tasks) = (services.clone(), tasks.clone());
+                    let serving = match incoming {
+                        Incoming::Accepted(stream, remote) => {
+                            serve(stream, remote, id, control, services, tasks).left_future()
+                        }
+                        Incoming::Given(given) => {
+                            given.serve(id, control, services, tasks).right_future()
+                        }
+                    };
                     connections.spawn(serving.map(|()| drop(permit)));
                 }
                 if !is_full {
@@ -163,7 +184,7 @@ async fn listen(
         };
         tracing::warn!("turning TCP connections away: {trouble}");
     }
-    drop(listener);
+    drop((listener, streams));
     while connections.join_next().await.is_some() {}
 }
 
