@@ -19,7 +19,9 @@ fn serve(more: &[&str]) -> (Process, Client) {
 fn log_of(mut server: Process) -> Vec<String> {
     server.signal(Signal::TERM);
     assert!(server.wait().success());
-    let is_usual = |line: &&str| line.contains("rmem_max") || line.contains("INFO mounted");
+    let is_usual = |line: &&str| {
+        ["rmem_max", "INFO mounted", "still mounted"].iter().any(|it| line.contains(it))
+    };
     server.stderr().lines().filter(|line| !is_usual(line)).map(Into::into).collect()
 }
 

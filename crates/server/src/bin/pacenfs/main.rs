@@ -18,6 +18,7 @@ mod top;
 mod units;
 
 use std::process::ExitCode;
+use std::sync::LazyLock;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use signal_hook::consts::{SIGHUP, SIGUSR1};
@@ -36,6 +37,9 @@ struct Arguments {
 enum Command {
     /// Serve a directory, a file system in memory, or the exports of a file
     Serve(serve::Args),
+    /// Serve a directory, a bucket or a file system in memory, and mount it on this machine
+    #[command(after_help = serve::mount::EXAMPLES)]
+    Mount(serve::mount::MountArgs),
     /// Load any NFSv3 server and measure it, with no mount and no root
     Bench(bench::Args),
     /// Validate a configuration or exports file, and print what it means
@@ -54,6 +58,7 @@ enum Command {
 
 /// Runs the command line. Bad usage exits with 2, and any other failure with 1.
 fn main() -> ExitCode {
+    LazyLock::force(&serve::terminal::IS_UNDER_NOHUP);
     if std::env::args_os().nth(1).is_some_and(|command| command == "serve") {
         // Before all else: until they are caught, these end the process. An early reload has
         // nothing to do, since the file is yet to be read.
@@ -63,6 +68,7 @@ fn main() -> ExitCode {
     }
     let result = match Arguments::parse().command {
         Command::Serve(args) => serve::run(args),
+        Command::Mount(args) => serve::mount::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Check(args) => check::run(args),
         Command::Tls(args) => tls::run(args),

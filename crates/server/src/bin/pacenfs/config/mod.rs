@@ -33,4 +33,5 @@ pub(super) use self::nesting::check_nesting;
 pub(super) use self::overrides::Overrides;
 pub(super) use self::report::Report;
 pub(super) use self::settings::{LogSettings, Settings};
+pub(super) use self::text::is_configuration;
 pub(super) use self::tls_files::{SecuritySettings, TlsFiles, describe_expiry};

@@ -28,6 +28,12 @@ pub(crate) enum Format {
 
 impl Config {
     pub fn address(&self) -> SocketAddr {
+        let mut address = self.address_without_port_setting();
+        address.set_port(self.settings.port.unwrap_or(address.port()));
+        address
+    }
+
+    fn address_without_port_setting(&self) -> SocketAddr {
         match self.settings.listen {
             Some(address) => address,
             None if !self.listens_for_its_clients() => (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into(),

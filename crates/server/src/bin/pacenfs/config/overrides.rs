@@ -1,12 +1,12 @@
 //! The flags that take precedence over a file.
 
-use std::net::IpAddr;
+use std::net::SocketAddr;
 
 use super::export::{ClientRule, ExportConfig, Options, Ports, parse_id};
 use super::hosts::Hosts;
 use super::protection;
 use super::settings::Given;
-use pacenfs::{Channel, Flavor, IpNet, Squash};
+use pacenfs::{Channel, Flavor, Squash};
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Access")]
@@ -80,13 +80,20 @@ fn parse_allowed(text: &str) -> Result<(Hosts, Option<u32>), String> {
             text.split_once('=').map_or((text, None), |(name, uid)| (name, Some(uid)));
         return Ok((Hosts::parse(name)?, uid.map(parse_id).transpose()?));
     }
-    let network = text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from));
-    let network =
-        network.ok_or("expected an address or a network, such as 192.168.1.0/24, or cert:NAME")?;
-    Ok((Hosts::Network(network.trunc()), None))
+    match Hosts::parse(text)? {
+        Hosts::Address(address) => Ok((Hosts::Network(address.into()), None)),
+        hosts => Ok((hosts, None)),
+    }
 }
 
 impl Overrides {
+    /// The defaults of `pacenfs mount`, whose client is this machine.
+    pub fn for_local_mount(&mut self, address: SocketAddr) {
+        self.settings.default_to("listen", address.to_string());
+        // Its root can reach the files anyway.
+        self.no_root_squash |= self.allow.is_empty();
+    }
+
     /// Leaves `export` with at least one rule.
     pub(super) fn apply(&self, export: &mut ExportConfig) {
         let rule = |(hosts, uid): (Hosts, Option<u32>)| {

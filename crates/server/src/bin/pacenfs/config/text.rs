@@ -48,6 +48,22 @@ pub(super) fn look_alike(letter: char) -> Option<String> {
     Some(format!("U+{:04X} only looks like a {plain}; type a plain one", u32::from(letter)))
 }
 
+/// Whether `path` is a file that is named like a configuration, or begins like one.
+pub(crate) fn is_configuration(path: &Path) -> bool {
+    let is_named = [path.extension(), path.file_name()]
+        .iter()
+        .any(|name| name.is_some_and(|name| name == "toml" || name == "exports"));
+    let begins_so = |text: String| {
+        let mut lines = text.lines().map(str::trim);
+        let first = lines.find(|line| !line.is_empty() && !line.starts_with('#'));
+        first.is_some_and(|line| {
+            line.trim_start_matches('"').starts_with('/') && line.ends_with(')')
+        }) || text.contains("[[export]]")
+    };
+    path.is_file()
+        && (is_named || read(path).is_ok_and(|bytes| decode(&bytes).is_ok_and(begins_so)))
+}
+
 /// Whether it is TOML rather than an exports file, where `=` never follows a line's first word.
 pub(super) fn is_toml(text: &str) -> bool {
     let mut lines = text.lines().map(str::trim).filter(|line| !line.starts_with('#'));

@@ -1,10 +1,11 @@
 //! What `serve` prints once it is listening.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
-use pacenfs::{Advertised, Channel, Squash, Tls};
+use pacenfs::{Advertised, Channel, Server, Squash, Tls};
 
 use super::stores::Opened;
 use crate::config::{ClientRule, Config, Format, Hosts, Ports};
@@ -87,6 +88,19 @@ impl Protection {
             protection.options += &format!(",sec={flavor}");
         }
         protection
+    }
+}
+
+/// A server that stops leaves their programs waiting, which is right only if it comes back.
+pub(super) fn warn_of_mounts(server: &Server) {
+    const MAX_NAMED: usize = 10;
+    let hosts = BTreeSet::from_iter(server.stats().exports.into_iter().flat_map(|it| it.mounts));
+    let named = Vec::from_iter(hosts.iter().take(MAX_NAMED).map(IpAddr::to_string)).join(", ");
+    let more = if hosts.len() > MAX_NAMED { " and more" } else { "" };
+    if !hosts.is_empty() {
+        tracing::warn!(
+            "stopping with clients still mounted: {named}{more}; their programs wait until the server is back"
+        );
     }
 }
 

@@ -7,10 +7,12 @@ mod buckets;
 mod confinement;
 mod disks;
 pub(super) mod links;
+pub(super) mod mount;
 mod reload;
 mod security;
 pub(super) mod state_dir;
 mod stores;
+pub(super) mod terminal;
 mod watchdog;
 
 use std::convert::Infallible;
@@ -28,13 +30,17 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use self::board::{Board, Phase};
 use self::buckets::Buckets;
+use self::mount::Mounting;
 use self::reload::{Reloader, Triggers};
 use self::security::Security;
 use self::stores::Opened;
+use self::terminal::Terminal;
 use self::watchdog::{Signals, Watchdog};
 use super::admin::Socket;
 use super::audit;
-use super::config::{BucketUrl, Config, ExportConfig, Loader, Origin, Overrides, Report, Source};
+use super::config::{
+    BucketUrl, Config, ExportConfig, Loader, Origin, Overrides, Report, Source, is_configuration,
+};
 use super::failure::Failure;
 use super::logging::Log;
 use super::metrics::Endpoint;
@@ -89,6 +95,7 @@ impl Args {
             (None, Some(dir)) if let Some(url) = BucketUrl::parse(dir) => {
                 (Source::Bucket(url.map_err(Failure::usage)?), Vec::new())
             }
+            (None, Some(file)) if is_configuration(file) => return Ok(Origin::File(file.clone())),
             (None, Some(dir)) => {
                 let dir = std::path::absolute(dir)
                     .map_err(|error| Failure::new(format!("cannot serve {dir:?}: {error}")))?;
@@ -102,6 +109,11 @@ impl Args {
 }
 
 pub(super) fn run(args: Args) -> Result<(), Failure> {
+    serve(args, None)
+}
+
+fn serve(args: Args, mounting: Option<Mounting>) -> Result<(), Failure> {
+    let terminal = Terminal::open();
     let activation = Activation::take()?;
     raise_descriptor_limit();
     let loader = Loader::new(args.origin()?, args.overrides);
@@ -111,6 +123,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     // Once handled, a write past `ulimit -f` fails with an error instead of killing the server.
     let _too_large = catch(SignalKind::from_raw(libc::SIGXFSZ)).map_err(pacenfs::Error::Start)?;
     let (config, mut report) = load(&loader, activation.as_ref().map(|given| given.address))?;
+    mounting.iter().try_for_each(|mounting| mounting.check(&config))?;
     let log = Log::install(config.settings.log);
     // Before the first thread starts, so that all inherit it.
     let (export_pins, _other_pins) = confinement::enter(&config, loader.file())?;
@@ -120,6 +133,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     pacenfs_os::keep_heap_warm();
     let runtime = tokio::runtime::Runtime::new().map_err(pacenfs::Error::Start)?;
     let result = runtime.block_on(async {
+        terminal.into_iter().for_each(|terminal| terminal.watch(Arc::clone(&watchdog)));
         // Only a file can make an export wait for a mount.
         let mounts = loader.file().map(|_| MountWatch::new()).transpose();
         let mounts = mounts.map_err(pacenfs::Error::Start)?;
@@ -141,7 +155,7 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
             Reloader::new(loader, security, Arc::new(config), opened, buckets, Arc::clone(&board));
         let triggers = Triggers { asked: board.reloads_asked(), mounts };
         tokio::select! {
-            result = serve_until_signal(reloader, triggers, activation, &watchdog) => result,
+            result = serve_until_signal(reloader, triggers, activation, mounting, &watchdog) => result,
             never = socket.serve(&board) => match never {},
             never = reload_at_each(hangup, &board) => match never {},
             never = log.attend(toggle_trace) => match never {},
@@ -223,6 +237,7 @@ async fn serve_until_signal(
     mut reloader: Reloader,
     mut triggers: Triggers,
     activation: Option<Activation>,
+    mut mounting: Option<Mounting>,
     watchdog: &Watchdog,
 ) -> Result<(), Failure> {
     let (config, buckets) = (Arc::clone(&reloader.at_start), reloader.buckets.clone());
@@ -246,7 +261,14 @@ async fn serve_until_signal(
             board.enter(Phase::Serving(server.handle()));
             watchdog.has_started(server.progress());
             let tls = reloader.security.tls.as_ref();
-            announce::print(&config, &reloader.opened, address, server.advertised(), tls);
+            if let Some(mounting) = &mut mounting {
+                if let Err(failure) = mounting.attach(&server, &config).await {
+                    let _ = tokio::time::timeout(RELEASE_TIMEOUT, server.shutdown()).await;
+                    return give_up(&buckets, failure).await;
+                }
+            } else {
+                announce::print(&config, &reloader.opened, address, server.advertised(), tls);
+            }
             metrics.announce();
             systemd::ready(&format!("Serving on {address}"));
             Some(server)
@@ -255,6 +277,7 @@ async fn serve_until_signal(
         let next = tokio::select! {
             Some(next) = reloader.follow(&mut triggers, exports, address) => Some(next),
             () = watchdog.stop_is_asked() => None,
+            Some(()) = OptionFuture::from(mounting.as_ref().map(Mounting::gone)) => None,
             // The other exports are flushed as usual, and closing the buckets reports it.
             () = buckets.one_has_failed() => None,
             never = metrics.serve(&board) => match never {},
@@ -270,9 +293,17 @@ async fn serve_until_signal(
     board.enter(Phase::Stopping);
     watchdog.begin_stopping();
     systemd::stopping();
+    let unmounted = match mounting {
+        Some(mounting) => mounting.detach(server.as_ref(), &config).await,
+        None => {
+            server.iter().for_each(announce::warn_of_mounts);
+            Ok(())
+        }
+    };
     let flushed = OptionFuture::from(server.map(Server::shutdown)).await;
     buckets.close().await?;
-    Ok(flushed.unwrap_or(Ok(()))?)
+    flushed.unwrap_or(Ok(()))?;
+    unmounted
 }
 
 /// The usual soft limit of 1,024 is there for `select`, which nothing here uses.

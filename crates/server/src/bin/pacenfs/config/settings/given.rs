@@ -26,6 +26,10 @@ impl Given {
         Ok(())
     }
 
+    pub fn default_to(&mut self, key: &'static str, value: String) {
+        self.0.entry(key).or_insert((value.into(), None));
+    }
+
     pub fn override_with(&mut self, other: &Self) {
         self.0.extend(other.0.clone());
     }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use clap::builder::PossibleValue;
 
+use crate::config::hosts::{Hosts, system_resolver};
 use crate::config::report::expected_one_of;
 use crate::units::{format_duration, format_size, parse_duration, parse_size};
 
@@ -70,9 +71,23 @@ pub(super) fn path(name: &'static str) -> Kind<PathBuf> {
     Kind { name, choices: Vec::new(), parse: Box::new(parse), show: Box::new(|_| None) }
 }
 
+/// A port alone is on loopback. A host's name is looked up at once.
 pub(super) fn address() -> Kind<SocketAddr> {
     const EXPECTED: &str = "expected an address and a port, such as 0.0.0.0:2049 or [::]:2049";
-    Kind::new("ADDR:PORT", |text| text.parse().map_err(|_| EXPECTED.into()), ToString::to_string)
+    let parse = |text: &str| {
+        if let Ok(address) = text.parse() {
+            return Ok(address);
+        }
+        let (host, port) = text.rsplit_once(':').unwrap_or(("localhost", text));
+        let (Ok(Hosts::Name(name, _)), Ok(port)) = (Hosts::parse(host), port.parse()) else {
+            return Err(EXPECTED.into());
+        };
+        let found =
+            system_resolver(&name).map_err(|error| format!("{name} has no address: {error}"))?;
+        // The same each time, and IPv4 if it has both.
+        Ok((found.into_iter().min().ok_or(EXPECTED)?, port).into())
+    };
+    Kind::new("ADDR:PORT", parse, ToString::to_string)
 }
 
 pub(super) fn port() -> Kind<u16> {

@@ -61,6 +61,8 @@ pub(crate) static SETTINGS: LazyLock<Vec<Setting>> = LazyLock::new(|| {
         "Server" {
             /// Where to listen; port 0 picks a free one [default: 127.0.0.1:2049]
             "listen" => listen: address().optional(),
+            /// The port to listen on, in place of that of the address
+            "port" => port: port().optional(),
             /// What answers on port 111, which file locks and mounts without a port need: the
             /// server itself (built-in, which needs root), the system's rpcbind, or nothing.
             /// On port 2049, auto is rpcbind, or built-in for root where none is installed

@@ -16,6 +16,7 @@ use crate::config::tls_files::SecuritySettings;
 #[derive(Clone, Debug, PartialEq, SmartDefault)]
 pub(crate) struct Settings {
     pub listen: Option<SocketAddr>,
+    pub port: Option<u16>,
     #[default(Portmap::Auto)]
     pub portmap: Portmap,
     pub state_dir: Option<PathBuf>,

@@ -126,7 +126,7 @@ fn a_mistake_in_a_setting_has_its_line_and_cause() {
         ("lisen = '127.0.0.1:1'", "unknown key `lisen`; did you mean `listen`?"),
         ("state-dir = '/s'", "did you mean `state_dir`?"),
         ("read_only = true", "it belongs under [[export]]"),
-        ("listen = 2049", "bad value for `listen`: expected an address and a port"),
+        ("listen = 70000", "bad value for `listen`: expected an address and a port"),
         ("listen = ['127.0.0.1:1']", "expected a single value"),
         ("pacing = 'adaptve'", "did you mean `adaptive`?"),
         ("range_sync = 'quick'", "expected one of auto, io-uring, msync, fsync"),
