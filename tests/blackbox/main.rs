@@ -58,6 +58,7 @@ mod permissions;
 mod portmap;
 mod quotas;
 mod records;
+mod registry;
 mod remote_stores;
 mod replaced;
 mod resends;

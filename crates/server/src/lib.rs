@@ -44,6 +44,7 @@
 //! |---|---|
 //! | `cli` (default) | the `pacenfs` command; a library user turns it off |
 //! | `suite` | `store::suite`, which checks a store, and `testing::Client` |
+//! | `prometheus-client` | a [`ServerHandle`] is a collector for that crate's registry |
 //! | `nfsserve` | `store::NfsServeStore`, which serves a file system written for the nfsserve crate |
 //! | `s3` | `store::BucketStore`, which keeps files in an S3-compatible bucket |
 
@@ -55,6 +56,7 @@ mod detached;
 mod discovery;
 mod error;
 mod export;
+mod exposition;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzzing;
@@ -80,6 +82,7 @@ pub use export::{
     Channel, Clients, Export, Exports, Flavor, MountRequest, Origin, Rule, Squash, Unmounted,
     find_bypasses,
 };
+pub use exposition::{Metric, MetricKind, Sample};
 pub use inspection::ClientInfo;
 pub use ipnet::IpNet;
 pub use metrics::{

@@ -61,7 +61,8 @@ impl Running {
 
 /// A [`Server`](crate::Server) as other tasks and threads see it. It is cheap to clone, and does not
 /// keep the server or its stores alive. Once that begins to stop, it answers [`Error::Stopped`].
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("ServerHandle({})", _0.address)]
 pub struct ServerHandle(Arc<Shared>);
 
 struct Shared {

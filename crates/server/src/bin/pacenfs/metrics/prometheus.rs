@@ -9,7 +9,7 @@ use std::fmt::{self, Display, Formatter};
 
 use super::exports::{ExportRow, State};
 use super::figures::{Figure, Kind};
-use super::snapshot::{Procedure, Snapshot, StuckExport, Times, User};
+use super::snapshot::{Snapshot, StuckExport, User};
 
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -22,11 +22,9 @@ impl Display for Text<'_> {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         let version = format!("{{version=\"{}\"}}", self.0.version);
         family(out, "build_info", "gauge", "Always 1.", [(version, 1)])?;
-        self.calls(out)?;
-        let help = "From when a call was read to when it started.";
-        self.histogram(out, "call_queue_seconds", help, |procedure| &procedure.queue)?;
-        let help = "From when a call started to when its reply was ready.";
-        self.histogram(out, "call_service_seconds", help, |procedure| &procedure.service)?;
+        // The command knows more of its exports than the library does.
+        let mut shared = self.0.metrics.iter().filter(|it| !it.name.starts_with("pacenfs_export_"));
+        shared.try_for_each(|metric| metric.fmt(out))?;
         self.drc(out)?;
         self.exports(out)?;
         self.users(out)?;
@@ -42,48 +40,6 @@ impl Display for Text<'_> {
 }
 
 impl Text<'_> {
-    fn calls(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        let each = || self.0.procedures.iter();
-        let calls = each().map(|one| (labels(one, ""), one.calls));
-        family(out, "calls_total", "counter", "Calls that have finished, well or not.", calls)?;
-        let running = each().map(|one| (labels(one, ""), one.running));
-        family(
-            out,
-            "running_calls",
-            "gauge",
-            "Calls that have started and not finished.",
-            running,
-        )?;
-        let errors = each().flat_map(|one| {
-            let errors = one.errors.iter();
-            errors.map(|(status, count)| (labels(one, &format!(",status=\"{status}\"")), count))
-        });
-        family(out, "call_errors_total", "counter", "Calls that ended with an error.", errors)
-    }
-
-    /// Procedures that were never called are left out, as they would be most of the page.
-    fn histogram(
-        &self,
-        out: &mut Formatter<'_>,
-        name: &str,
-        help: &str,
-        times_of: fn(&Procedure) -> &Times,
-    ) -> fmt::Result {
-        let mut samples = Vec::new();
-        for procedure in self.0.procedures.iter().filter(|procedure| procedure.calls > 0) {
-            let (times, mut so_far) = (times_of(procedure), 0.0);
-            for &(bound, calls) in &times.buckets {
-                so_far += calls as f64;
-                let bound = bound.map_or("+Inf".into(), |bound| bound.to_string());
-                let labels = labels(procedure, &format!(",le=\"{bound}\""));
-                samples.push((format!("_bucket{labels}"), so_far));
-            }
-            samples.push((format!("_sum{}", labels(procedure, "")), times.sum));
-            samples.push((format!("_count{}", labels(procedure, "")), so_far));
-        }
-        family(out, name, "histogram", help, samples)
-    }
-
     fn exports(&self, out: &mut Formatter<'_>) -> fmt::Result {
         let mut each = |name: &str, help, value: &dyn Fn(&ExportRow) -> Option<u64>| {
             let sample = |it: &ExportRow| Some((format!("{{{}}}", export(&it.label)), value(it)?));
@@ -134,20 +90,7 @@ impl Text<'_> {
     }
 
     fn drc(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        let tables = || self.0.drc.iter();
-        let lookups = tables().flat_map(|(name, table)| {
-            let results = [
-                ("hit", table.hits),
-                ("miss", table.misses),
-                ("merge", table.merges),
-                ("full", table.refusals),
-            ];
-            results
-                .map(|(result, count)| (format!("{{table=\"{name}\",result=\"{result}\"}}"), count))
-        });
-        let help = "Calls looked up in the duplicate request cache.";
-        family(out, "drc_lookups_total", "counter", help, lookups)?;
-        let ages = tables().flat_map(|(name, table)| {
+        let ages = self.0.drc.iter().flat_map(|(name, table)| {
             [("_sum", table.eviction_age_seconds), ("_count", table.evictions as f64)]
                 .map(|(suffix, value)| (format!("{suffix}{{table=\"{name}\"}}"), value))
         });
@@ -163,10 +106,6 @@ fn kind_of(name: &str) -> &'static str {
 fn export(path: &str) -> String {
     let path = path.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
     format!("export=\"{path}\"")
-}
-
-fn labels(procedure: &Procedure, more: &str) -> String {
-    format!("{{program=\"{}\",procedure=\"{}\"{more}}}", procedure.program, procedure.name)
 }
 
 /// Each sample is what follows the name, and a value.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use pacenfs::{ClientStats, Histogram, ProcedureStats, UserStats};
+use pacenfs::{ClientStats, Histogram, Metric, ProcedureStats, UserStats};
 use serde::{Deserialize, Serialize};
 
 use super::exports::{self, ExportRow};
@@ -14,6 +14,9 @@ use crate::serve::board::Board;
 pub(crate) struct Snapshot {
     pub version: String,
     pub figures: Figures,
+    /// Only for Prometheus.
+    #[serde(skip)]
+    pub metrics: Vec<Metric>,
     pub procedures: Vec<Procedure>,
     pub clients: Vec<Client>,
     #[serde(default)]
@@ -92,7 +95,8 @@ impl Snapshot {
     pub async fn take(board: &Board) -> Option<Self> {
         let stats = &board.server()?.stats().ok()?;
         // Before the wait, since they have the time that the counts belong to.
-        let figures = Figures::of(stats, board);
+        let metrics = stats.metrics();
+        let figures = Figures::of(&metrics, board);
         let exports =
             exports::rows(&board.exports(), &stats.exports, board.setup.stuck_after()).await;
         let pacenfs::DrcStats { changes, writes, others, .. } = stats.drc;
@@ -111,6 +115,7 @@ impl Snapshot {
         Some(Self {
             version: env!("CARGO_PKG_VERSION").into(),
             figures,
+            metrics,
             exports,
             users: stats.calls.users.iter().map(User::of).collect(),
             procedures: stats.calls.procedures.iter().map(Procedure::of).collect(),
@@ -142,6 +147,7 @@ impl Snapshot {
         Self {
             version: self.version.clone(),
             figures: self.figures.since(&earlier.figures),
+            metrics: Vec::new(),
             procedures: procedures.map(|(now, before)| now.since(before)).collect(),
             clients: self.clients.iter().map(client).collect(),
             users: self.users.iter().map(user).collect(),
