@@ -10,7 +10,8 @@ use pacenfs_store::{Capabilities, FileId, Store};
 
 use super::definition::Export;
 use super::guest::Creators;
-use super::handle::{HandleBytes, Key, Signer};
+use super::handle::{HandleBytes, HandleVersion, Key, Signer};
+use super::handle_version;
 use super::idle::Notices;
 use super::journal::{Journal, Journals};
 use super::key_file;
@@ -49,6 +50,8 @@ pub(crate) struct Backing {
     /// Held from the check of a guarded SETATTR to its change, so that of two, one fails.
     pub guard_lock: tokio::sync::Mutex<()>,
     pub unfinished: Unfinished,
+    /// For new mounts.
+    pub handle_version: HandleVersion,
     pub(super) signer: Signer,
     pub(super) creators: Creators,
     pub(super) stand_ins: StandIns,
@@ -67,12 +70,15 @@ impl Backing {
     ) -> Result<Self, Error> {
         let capabilities = export.store.capabilities();
         let state = export.state_dir.as_deref().map(|dir| folders.get(dir));
+        let is_new_key =
+            capabilities.handle_key.is_none() && state.as_deref().is_none_or(key_file::is_missing);
         let key = match (&state, capabilities.handle_key) {
             (Some(folder), own_key) => open_state(folder, &*export.store, own_key)?,
             (None, Some(key)) => key,
             (None, None) => key_file::random_key().map_err(Error::Start)?,
         };
         let signer = Signer::new(&key);
+        let handle_version = handle_version::settle(&*export.store, state.as_deref(), is_new_key);
         let is_journaled =
             capabilities.persistent && !capabilities.remembers_calls && !capabilities.read_only;
         let journal = state.as_ref().filter(|folder| is_journaled && folder.is_held());
@@ -91,6 +97,7 @@ impl Backing {
             journal,
             guard_lock: tokio::sync::Mutex::default(),
             unfinished: Unfinished::default(),
+            handle_version,
             signer,
             creators: Creators::default(),
             stand_ins: StandIns::new(),

@@ -21,8 +21,8 @@ pub(crate) type HandleBytes = [u8; 32];
 pub(crate) type Key = [u8; 16];
 
 /// A handle's first byte, which says what file ids go with it. Linux takes a file whose id changes
-/// for stale, so a mount keeps the version that it began with, in every handle that it is given.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// for stale, so a mount is never given a later version than it began with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum HandleVersion {
     /// A file's id is its inode number.
     InodeIds = 1,

@@ -17,6 +17,10 @@ pub(super) fn random_key() -> io::Result<Key> {
     Ok(key)
 }
 
+pub(super) fn is_missing(folder: &StateFolder) -> bool {
+    matches!(folder.peek(FILE_NAME), Ok(None))
+}
+
 /// The key in `folder`, made first if there is none. A damaged one is never replaced.
 pub(super) fn load_or_create(folder: &StateFolder) -> Result<Key, Error> {
     let contents = match folder.read(FILE_NAME) {

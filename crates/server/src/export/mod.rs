@@ -15,6 +15,7 @@ mod file_paths;
 mod grant;
 mod guest;
 pub(crate) mod handle;
+mod handle_version;
 mod hook;
 mod idle;
 pub(crate) mod journal;

@@ -6,7 +6,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use pacenfs_os::mounts::MountTable;
 use pacenfs_store::{Caller, FileId};
 
 use super::backing::{Backing, ExportKey};
@@ -114,19 +113,6 @@ impl Served {
 
     pub fn handle(&self, version: HandleVersion, id: FileId) -> HandleBytes {
         self.signer.sign_as(version, id)
-    }
-
-    /// The version for a new mount. To a client, a file with two handles is two files, so it is the
-    /// older one wherever that does as well.
-    pub fn handle_version(&self, rule: &Rule) -> HandleVersion {
-        let (Some(local), Some(place)) = (self.local(), &self.place) else {
-            return HandleVersion::InodeIds;
-        };
-        let has_mounts = || MountTable::current().is_ok_and(|it| it.has_mounts_in(&place.dir));
-        match local.has_subvolumes() || !rule.mounts.are_hidden && has_mounts() {
-            true => HandleVersion::UniqueIds,
-            false => HandleVersion::InodeIds,
-        }
     }
 
     /// The file that `handle` names, if it is one of this export's.

@@ -138,6 +138,14 @@ impl Manager {
 
     async fn free_restarted(self: &Arc<Self>, address: IpAddr, state: u32) {
         tracing::debug!(client = %address, "rpc.statd says that a client has restarted");
+        // statd does not say which of them it was.
+        if self.table.lock().other_boots(address, state) > 1 {
+            tracing::warn!(
+                client = %address,
+                "a client has restarted, but keeps its locks, since other hosts have its address"
+            );
+            return;
+        }
         self.recent.lock().forget(address);
         let files = self.table.lock().files_of(address);
         for file in files {

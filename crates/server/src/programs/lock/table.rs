@@ -202,6 +202,18 @@ impl<T: Clone> Table<T> {
         self.files.keys().copied().filter(|file| self.has_client(file, address)).collect()
     }
 
+    /// How many hosts at `address` gave another state number than `state`. A host that gave two
+    /// counts twice.
+    pub fn other_boots(&self, address: IpAddr, state: u32) -> usize {
+        let all = self.files.values().flat_map(|File { holders, waiters, .. }| {
+            (holders.iter().map(|holder| (&holder.owner, holder.state)))
+                .chain(waiters.iter().map(|waiter| (&waiter.claim.owner, waiter.state)))
+        });
+        let restart = Restart { address, host_name: None, state: Some(state) };
+        let ended = all.filter(|(owner, given)| restart.ends(owner, *given));
+        ended.map(|(owner, given)| (&owner.host_name, given)).collect::<HashSet<_>>().len()
+    }
+
     /// A lock or offer of another owner that stands in the way of `claim`.
     pub fn blocker(&self, file: &HandleBytes, claim: &Claim) -> Option<Claim> {
         self.files.get(file)?.blockers(claim).next()

@@ -258,3 +258,15 @@ fn waiters_have_a_bound_of_their_own() {
     assert_eq!(wait(5000), Err(Refusal::Full));
     assert_eq!(wait(7), Ok(()), "one that waits already takes no more room");
 }
+
+#[test]
+fn hosts_at_one_address_are_told_apart_by_their_names_and_state_numbers() {
+    let (mut table, address) = (Table::<()>::new(ROOMY), owner(0).address);
+    let mut after = |number, file, state| {
+        table.lock(file, &claim(number, 0..1, Shared), state).unwrap();
+        table.other_boots(address, 9)
+    };
+    assert_eq!([after(0, &FILE, Some(3)), after(0, &OTHER_FILE, Some(3))], [1, 1]);
+    assert_eq!([after(2, &FILE, Some(5)), after(1, &FILE, None), after(1, &FILE, Some(9))], [1; 3]);
+    assert_eq!([after(1, &FILE, Some(3)), after(0, &FILE, Some(5))], [2, 3]);
+}

@@ -128,7 +128,7 @@ async fn mount(request: &Request<'_>, args: MountArgs<'_>, exports: &Exports) ->
     let visitor = Visitor { table: chosen.as_ref().unwrap_or(&table), ..request.visitor() };
     match walk::find(visitor, &path, walk::Rights::OfMount).await {
         Ok((grant, dir)) => {
-            let handle = grant.export.handle(grant.export.handle_version(grant.rule), dir);
+            let handle = grant.export.handle(grant.export.handle_version, dir);
             // The paths of the hook's exports may be secrets.
             let shown = chosen.is_none().then(|| tracing::field::display(&path));
             tracing::info!(%client, path = shown, "mounted");

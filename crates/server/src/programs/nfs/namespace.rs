@@ -14,7 +14,7 @@ use crate::rpc::{Request, Results};
 use crate::store::{self, Attributes, Change, FileKind};
 
 pub(super) async fn lookup(request: &Request<'_>, args: LookupArgs<'_>) -> Outcome<Option<Attr>> {
-    let dir = Object::open(request, args.what.dir).await?;
+    let mut dir = Object::open(request, args.what.dir).await?;
     let result = async {
         dir.require_search().await?;
         Ok::<_, Error>(match args.what.name {
@@ -24,12 +24,17 @@ pub(super) async fn lookup(request: &Request<'_>, args: LookupArgs<'_>) -> Outco
         })
     };
     let Found { file, entered } = result.await.map_err(|error| dir.fail(error))?;
+    let dir_attr = dir.attr();
+    if let Some(inner) = &entered {
+        // The handle that a mount of that export would get, unless this mount is older.
+        dir.version = dir.version.min(inner.export.handle_version);
+    }
     let grant = entered.as_deref().unwrap_or(&dir.grant);
     let handle = grant.export.handle(dir.version, file.id);
     Ok(Results::ok(LookupOk {
         object: Handle::new(&handle),
         attr: Some(dir.describe_in(grant, &file)),
-        dir_attr: dir.attr(),
+        dir_attr,
     }))
 }
 
