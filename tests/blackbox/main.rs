@@ -79,4 +79,5 @@ mod stuck;
 mod threads;
 mod tls;
 mod tls_command;
+mod tls_in_clear;
 mod tls_support;

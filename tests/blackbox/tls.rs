@@ -17,11 +17,11 @@ use crate::config_support::can_use;
 use crate::locks_support::{ALL, Kind, Locker};
 use crate::tls_support::{Authority, connect, is_cut_off};
 
-fn open() -> Rule {
+pub fn open() -> Rule {
     Rule::default().squash(Squash::None)
 }
 
-fn certificate(name: &str) -> Clients {
+pub fn certificate(name: &str) -> Clients {
     Clients::certificate(name).unwrap()
 }
 
@@ -34,7 +34,7 @@ fn serve_store(tls: Tls, store: impl Store, rules: Vec<(Clients, Rule)>) -> (Tes
     (server, root)
 }
 
-fn serve(tls: Tls, rules: Vec<(Clients, Rule)>) -> (TestServer, Fh) {
+pub fn serve(tls: Tls, rules: Vec<(Clients, Rule)>) -> (TestServer, Fh) {
     serve_store(tls, MemoryStore::new(64 << 20), rules)
 }
 
@@ -131,6 +131,22 @@ fn a_resend_on_a_new_connection_gets_its_first_reply_but_another_certificate_doe
     assert_eq!(first.status(), Ok(()));
     assert_eq!(client("a").exchange(&call), first);
     assert_eq!(client("b").exchange(&call).status(), Err(pacenfs_xdr::nfs::Status::Exist));
+}
+
+#[test]
+fn a_resend_of_a_call_that_was_dropped_from_its_queue_runs() {
+    let authority = Authority::new("ca");
+    let rule = open().max_calls_per_second(NonZeroU32::new(10).unwrap());
+    let (server, root) = serve(authority.server(), vec![(certificate("a"), rule)]);
+    let [first, second] = [(); 2].map(|()| connect(server.addr(), &authority.client(Some("a"))));
+    (0..60).for_each(|_| _ = first.start(&GetAttrArgs { object: root.arg() }));
+    let call = first.start(&MkDirArgs { at: root.at("dir"), attr: mode(0o755) });
+    first.start(&mount::MountArgs { path: mount::Path::new(b"/none") });
+    while first.receive().status().is_ok() {}
+    first.abort();
+    // This waits behind the others until they are dropped.
+    assert!(can_use(&second, root));
+    assert_eq!(second.exchange(&call).status(), Ok(()));
 }
 
 #[test]

@@ -127,7 +127,10 @@ fn each_refusal_is_one_line_with_its_remedy() {
     let words = "it came with xprtsec=none, and its rule allows only xprtsec=mtls:tls; mount with";
     logs(&server, words, || assert!(!can_use(&server.client(Transport::Tcp), b)));
     let stranger = connect(server.addr(), &authority.client(Some("stranger")));
-    assert!(can_use(&stranger, b) && !can_use(&stranger, a));
+    assert!(can_use(&stranger, b));
+    logs(&server, "--allow cert:NAME serves", || assert!(!can_use(&stranger, a)));
+    let clear = server.client(Transport::Tcp);
+    logs(&server, "must mount with xprtsec=mtls", || assert!(!can_use(&clear, a)));
 
     let ok = connect(server.addr(), &authority.client(Some("ok")));
     assert!(can_use(&ok, a));
@@ -199,6 +202,9 @@ fn the_server_does_not_start_without_its_secrets_or_with_them_in_an_export() {
     expect(2, &serve(&export, "--tls-key", &missing), "give --tls DIR or --tls-cert FILE");
     let whole = site.path("");
     expect(2, &serve(&whole, "--tls", &dir), "server.key\" is inside this export");
+    let shared = site.path("a/ca.pem");
+    let with_authority = [&serve(&export, "--tls", &dir)[..], &["--tls-ca", &shared]].concat();
+    expect(2, &with_authority, "where clients may replace it");
     let (code, text) = run(&serve(&export, "--keytab", &missing));
     let has_remedy =
         text.contains("kadmin ktadd nfs/HOST") || text.contains("libgssapi_krb5.so.2; install");
@@ -206,4 +212,72 @@ fn the_server_does_not_start_without_its_secrets_or_with_them_in_an_export() {
     expect(2, &["tls", "client", &dir, "../x"], "expected a letter or digit");
     expect(2, &["tls", "client", &dir, "server"], "choose another");
     expect(1, &["tls", "revoke", &dir, "nobody"], "has no certificate");
+}
+
+#[test]
+fn a_revocation_keeps_other_authorities_lists_and_does_not_wait_for_the_servers_key() {
+    let (site, dir) = site("$D/a cert:*(insecure)", &["one", "two", "kept"]);
+    let (other, file) = (Authority::new("other"), |name| Path::new(&dir).join(name));
+    let own = fs::read_to_string(file("ca.pem")).unwrap();
+    fs::write(file("ca.pem"), own.clone() + &other.pem()).unwrap();
+    fs::write(file("ca.crl"), other.revoke(&["lost"])).unwrap();
+    let mut server = site.serve(&["--tls", &dir]);
+    let root = server.client(Transport::Tcp).mount(site.path("a")).unwrap();
+    let [two, kept] = ["two", "kept"].map(|name| client(&server, &dir, Some(name)));
+    assert!(can_use(&two, root));
+
+    for name in ["one", "two"] {
+        expect(0, &["tls", "revoke", &dir, name], "Reload the server");
+    }
+    fs::remove_file(file("server.key")).unwrap();
+    server.signal(Signal::HUP);
+    wait_until("it refuses", || server.stderr().contains("the old certificates stay in force"));
+    assert!(is_cut_off(&two, root) && can_use(&kept, root));
+    let of_other = |name| ClientTls::new(&own, Some(&other.issue(name, &[], 99)));
+    assert!(is_cut_off(&connect(server.addr(), &of_other("lost")), root));
+    assert!(can_use(&connect(server.addr(), &of_other("fine")), root));
+    assert_eq!(fs::read_to_string(file("crl.pem")).unwrap().matches("BEGIN").count(), 2);
+}
+
+#[test]
+fn a_renewed_key_stays_readable_to_its_group_and_to_no_one_else() {
+    let (_site, dir) = site("", &[]);
+    let key = Path::new(&dir).join("server.key");
+    fs::set_permissions(&key, PermissionsExt::from_mode(0o664)).unwrap();
+    expect(0, &["tls", "init", &dir, "--name", "localhost", "--renew"], "Made");
+    assert_eq!(key.metadata().unwrap().permissions().mode() & 0o777, 0o640);
+}
+
+#[test]
+fn check_warns_where_an_earlier_rule_may_take_a_certificates_holder() {
+    let (site, _) = site("", &[]);
+    for (earlier, warns) in [("cert:*", true), ("10.0.0.0/8", true), ("cert:*.lab", false)] {
+        let rules = format!(
+            "allow = [{{ clients = '{earlier}' }}, {{ clients = 'cert:laptop', uid = 7 }}]"
+        );
+        site.write(&format!("tls = 'tls'\n[[export]]\npath = 'a'\n{rules}\n"));
+        let (code, text) = run(&["check", &site.path("file")]);
+        assert_eq!((code, text.contains("cert:laptop may not apply")), (0, warns), "{text}");
+    }
+}
+
+#[test]
+fn without_tls_an_inner_export_that_names_no_channel_is_no_stricter() {
+    let site = Site::new(Account::current(), "$D/a *(rw,xprtsec=none)\n$D/a/in *(rw)");
+    site.add_directory("a/in");
+    let (code, text) = run(&["check", &site.path("file")]);
+    assert!(code == 0 && !text.contains("is inside the export"), "{text}");
+}
+
+#[test]
+fn a_reload_neither_adds_a_keytab_nor_removes_tls() {
+    let export = "[[export]]\npath = 'a'\n";
+    let (site, dir) = site(&format!("tls = 'tls'\n{export}"), &[]);
+    let mut server = site.serve(&[]);
+    let root = server.client(Transport::Tcp).mount(site.path("a")).unwrap();
+    for settings in ["tls = 'tls'\nkeytab = 'keytab'\n", ""] {
+        let log = site.reload(&mut server, &format!("{settings}{export}"));
+        assert!(log.contains("needs a restart") && log.contains("did not reload"), "{log}");
+        assert!(can_use(&client(&server, &dir, None), root));
+    }
 }

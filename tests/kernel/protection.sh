@@ -75,7 +75,8 @@ start_tlshd() {
     tlshd --stderr &>tlshd.log &
 }
 
-# The system's keytab gets the keys of both machines. Root calls with its own ticket, like any user.
+# The system's keytab gets the keys of both machines. Root calls with its own ticket, like any user, or with the machine's
+# if ROOT_IS_MACHINE is set, which is the default of rpc.gssd. The realm maps machines to alice, and the server must not.
 start_kerberos() {
     cat >/etc/krb5.conf <<EOF
 [libdefaults]
@@ -88,6 +89,8 @@ $REALM = {
     kdc = 127.0.0.1
     database_name = $WORK/principals
     key_stash_file = $WORK/stash
+    auth_to_local = RULE:[2:\$1](host)s/.*/alice/
+    auth_to_local = DEFAULT
 }
 [domain_realm]
 .test = $REALM
@@ -106,7 +109,7 @@ EOF
     get_ticket 0 root
     mkdir -p /run/rpc_pipefs
     busybox mount -t rpc_pipefs rpc_pipefs /run/rpc_pipefs
-    rpc.gssd -n -p /run/rpc_pipefs
+    if [[ ${ROOT_IS_MACHINE-} ]]; then rpc.gssd -p /run/rpc_pipefs; else rpc.gssd -n -p /run/rpc_pipefs; fi
 }
 
 # get_ticket UID PRINCIPAL [KEYTAB]: puts it where rpc.gssd looks for that user's.

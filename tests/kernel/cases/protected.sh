@@ -31,7 +31,7 @@ guest() {
     mount_disk ext4
     echo "alice:x:$ALICE:$ALICE::/:/bin/false" >>/etc/passwd
     start_tlshd
-    start_kerberos
+    if [[ $1 == short ]]; then ROOT_IS_MACHINE=1 start_kerberos; else start_kerberos; fi
     start_rpcbind
     rpc.statd
     write_exports
@@ -163,8 +163,8 @@ map_principals() {
     get_ticket 2002 stranger
     get_ticket 2003 host/client.test /etc/krb5.keytab
     local uid
-    for uid in 2001 2002 2003; do as "$uid" sh -c ": >krb5i/of-$uid"; done
-    expect_equal "their owners" "$(stat -c %u disk/export/krb5i/of-* | xargs)" "$ALICE 65534 65534"
+    for uid in 0 2001 2002 2003; do as "$uid" sh -c ": >krb5i/of-$uid"; done
+    expect_equal "their owners" "$(stat -c %u disk/export/krb5i/of-* | xargs)" "65534 $ALICE 65534 65534"
     if as "$ALICE" sh -c ": >krb5i/planted" 2>/dev/null; then die "a uid without a ticket made a file"; fi
     say "principals act as their users, and others as nobody"
 }

@@ -143,7 +143,8 @@ impl Clients {
     /// `*`, `?` and `[...]`. Its names are its DNS names or, if it has none, its common name.
     ///
     /// Linux mounts and locks in clear. So anyone can get the handles of the export's directories
-    /// that the anonymous user can reach, and whoever has a file's handle can lock it.
+    /// that the anonymous user can reach, and whoever has a file's handle can lock it. For the same
+    /// reason, [`on_mount`](crate::Builder::on_mount) never hears from Linux if it is given these.
     pub fn certificate(pattern: &str) -> Result<Self, Error> {
         let refuse = |reason| Error::HostPattern { pattern: pattern.into(), reason };
         check_length(&format!("cert:{pattern}"))?;

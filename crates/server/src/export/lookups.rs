@@ -64,7 +64,7 @@ impl Lookups {
     }
 }
 
-pub(super) struct Remembered<K, V> {
+pub(crate) struct Remembered<K, V> {
     subject: &'static str,
     find: Find<K, V>,
     state: RwLock<State<K, V>>,
@@ -81,13 +81,13 @@ where
     K: Clone + Display + Eq + Hash + Send + Sync + 'static,
     V: Clone + Default + PartialEq + Send + Sync + 'static,
 {
-    fn new(subject: &'static str, find: Find<K, V>) -> Arc<Self> {
+    pub fn new(subject: &'static str, find: Find<K, V>) -> Arc<Self> {
         let state = RwLock::new(State { answers: Answers::new(), threads: 0 });
         Arc::new(Self { subject, find, state, lookup_ended: Notify::new() })
     }
 
     /// Never waits, and starts a lookup if one is due.
-    pub fn ask(self: &Arc<Self>, key: K) -> Result<V, Unknown> {
+    pub(super) fn ask(self: &Arc<Self>, key: K) -> Result<V, Unknown> {
         let now = Instant::now();
         let settled = {
             let state = self.state.read();

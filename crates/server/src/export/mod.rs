@@ -54,6 +54,7 @@ pub(crate) use grant::Grant;
 pub(crate) use handle::{HandleBytes, HandleVersion};
 pub(crate) use hook::{Hook, UnmountHook};
 pub use hook::{MountRequest, Unmounted};
+pub(crate) use lookups::Remembered;
 pub(crate) use mounts::Mounted;
 pub use origin::Origin;
 pub(crate) use overlap::Watch;

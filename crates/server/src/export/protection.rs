@@ -5,7 +5,10 @@ use std::hash::Hasher;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use pacenfs_os::FIRST_UNPRIVILEGED_PORT;
 use siphasher::sip128::{Hasher128, SipHasher};
+
+use super::clients::{Account, Client};
 
 /// What protects a connection. It is shown as `xprtsec=` in exports(5) spells it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
@@ -167,13 +170,22 @@ pub(crate) struct Proof {
 }
 
 impl Proof {
-    /// For a connection whose other end has no name.
-    pub fn of_tls() -> Arc<Self> {
-        Self::new(Channel::Tls, Arc::default(), None)
+    /// For a connection whose other end has no name. Its key has what its rights depend on instead.
+    pub fn of_tls(client: &Client) -> Arc<Self> {
+        let (kind, uid) = match client.account {
+            Account::Own => (0, 0),
+            Account::Root => (1, 0),
+            Account::Other(uid) => (2, uid),
+            Account::Unknown => (3, 0),
+            Account::Remote => (4, 0),
+        };
+        let is_low_port = client.address.port() < FIRST_UNPRIVILEGED_PORT;
+        let standing = [&[kind, is_low_port.into()][..], &uid.to_be_bytes()].concat();
+        Self::new(Channel::Tls, Arc::default(), None, &standing)
     }
 
     pub fn of_certificate(names: Vec<String>) -> Arc<Self> {
-        Self::new(Channel::MutualTls, names.into(), None)
+        Self::new(Channel::MutualTls, names.into(), None, &[])
     }
 
     /// For a Kerberos call on a connection that has proved `channel`.
@@ -185,13 +197,14 @@ impl Proof {
     ) -> Arc<Self> {
         let names = channel.map(|it| Arc::clone(&it.names)).unwrap_or_default();
         let channel = channel.map_or(Channel::Clear, |it| it.channel);
-        Self::new(channel, names, Some((principal, uid, flavor)))
+        Self::new(channel, names, Some((principal, uid, flavor)), &[])
     }
 
     fn new(
         channel: Channel,
         names: Arc<[String]>,
         kerberos: Option<(&str, Option<u32>, Flavor)>,
+        standing: &[u8],
     ) -> Arc<Self> {
         let (uid, flavor) = kerberos.map_or((None, Flavor::Sys), |(_, uid, flavor)| (uid, flavor));
         let certificate = names.first().map(|name| name.as_str().into());
@@ -199,11 +212,28 @@ impl Proof {
 
         let mut hasher = SipHasher::new();
         hasher.write(&[channel as u8, flavor as u8]);
+        hasher.write(standing);
         for name in principal.into_iter().chain(names.iter().map(String::as_str)) {
             hasher.write(&(name.len() as u64).to_be_bytes());
             hasher.write(name.as_bytes());
         }
         let (key, principal) = (hasher.finish128().as_bytes(), principal.map(Arc::from));
         Arc::new(Self { channel, flavor, names, certificate, principal, uid, key })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn without_a_certificate_only_senders_with_equal_rights_share_a_key() {
+        let key = |(account, port)| {
+            Proof::of_tls(&Client::new(([127, 0, 0, 1], port).into(), account)).key
+        };
+        let accounts = [Account::Root, Account::Other(7), Account::Other(8), Account::Remote];
+        let keys = accounts.into_iter().flat_map(|it| [(it, 700), (it, 7000)]).map(key);
+        assert_eq!(std::collections::BTreeSet::from_iter(keys).len(), 8);
+        assert_eq!(key((Account::Remote, 700)), key((Account::Remote, 701)));
     }
 }

@@ -146,10 +146,11 @@ impl Served {
         let rules = self.rules_at(client);
         for entry @ (clients, rule) in rules {
             if clients.contains(client, lookups)? {
-                return Ok(choose(rules, Some(entry), client).filter(|it| admits(rule, it)));
+                return Ok(choose(rules, Some(entry), client, self.acts_as.is_some())
+                    .filter(|it| admits(rule, it)));
             }
         }
-        Ok(choose(rules, None, client))
+        Ok(choose(rules, None, client, self.acts_as.is_some()))
     }
 
     /// Like [`rule_for`](Self::rule_for), but waits for each lookup, unless those are failing.
@@ -162,10 +163,11 @@ impl Served {
         for entry @ (clients, rule) in rules {
             clients.look_up(client, lookups).await;
             if clients.contains(client, lookups)? {
-                return Ok(choose(rules, Some(entry), client).filter(|it| admits(rule, it)));
+                return Ok(choose(rules, Some(entry), client, self.acts_as.is_some())
+                    .filter(|it| admits(rule, it)));
             }
         }
-        Ok(choose(rules, None, client))
+        Ok(choose(rules, None, client, self.acts_as.is_some()))
     }
 }
 

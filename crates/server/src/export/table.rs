@@ -12,6 +12,7 @@ use super::grant::Grant;
 use super::handle::ExportId;
 use super::hook::Hook;
 use super::lookups::Lookups;
+use super::mounts::Mounted;
 use super::nesting;
 use super::path::MountPath;
 use super::protection::{Expected, Protection, Shortfall};
@@ -169,6 +170,13 @@ impl Table {
         self.open_if(client, |shortfall| shortfall.is_none())
     }
 
+    /// Whether `entry` is of an export whose rule the call does not meet in full.
+    pub fn is_hidden_from(&self, entry: &Mounted, client: &Client) -> bool {
+        self.by_id(entry.export).is_some_and(|export| {
+            self.rule_of(export, client).is_none_or(|rule| rule.shortfall(client).is_some())
+        })
+    }
+
     fn open_if(&self, client: &Client, is_enough: fn(Option<Shortfall>) -> bool) -> Vec<&Served> {
         let is_open = |rule: &Rule| is_enough(rule.shortfall(client));
         self.listed().filter(|export| self.rule_of(export, client).is_some_and(is_open)).collect()
@@ -191,7 +199,8 @@ impl Table {
     /// How a call on `handle` is scheduled, found without waiting or checking the
     /// handle. `None` if no export at all could serve the client.
     pub fn place(&self, handle: &[u8], client: &Client) -> Result<Option<Placement>, Undecided> {
-        if let Some(export) = self.claimed_by(handle)
+        let claimed = self.claimed_by(handle);
+        if let Some(export) = claimed
             && let Some(rule) = export.rule_for(client, &self.lookups)?
         {
             let is_trusted = rule.trust(client, export.acts_as.is_some()).is_ok();
@@ -203,6 +212,8 @@ impl Table {
         for verdict in self.verdicts(client) {
             match verdict {
                 Ok(Some(Protection::Met)) => return Ok(Some(Placement::default())),
+                // What another export's rule asks for would not get it into this one.
+                Ok(Some(Protection::Lacking(_))) if claimed.is_some() => {}
                 Ok(Some(protection)) => {
                     otherwise =
                         otherwise.map(|_| Some(Placement { protection, ..Placement::default() }));

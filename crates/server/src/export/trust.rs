@@ -30,10 +30,13 @@ pub(super) fn choose<'a>(
     rules: &'a [(Clients, Rule)],
     first: Option<&'a (Clients, Rule)>,
     client: &Client,
+    is_single_user: bool,
 ) -> Option<&'a Rule> {
     match first {
-        Some((_, rule)) if rule.shortfall(client).is_none() => Some(rule),
-        _ => choose_another(rules, first.map(|(clients, _)| clients), client),
+        Some((_, rule)) if client.errand == Errand::None && rule.shortfall(client).is_none() => {
+            Some(rule)
+        }
+        _ => choose_another(rules, first.map(|(clients, _)| clients), client, is_single_user),
     }
 }
 
@@ -41,6 +44,7 @@ fn choose_another<'a>(
     rules: &'a [(Clients, Rule)],
     own: Option<&Clients>,
     client: &Client,
+    is_single_user: bool,
 ) -> Option<&'a Rule> {
     let named = rules.iter().filter(|(clients, _)| Some(clients) == own).map(|(_, rule)| rule);
     // A call in clear does not show which certificate its client has.
@@ -48,9 +52,16 @@ fn choose_another<'a>(
     let certified =
         rules.iter().map(|(_, rule)| rule).filter(|it| may_have_any && it.is_for_certificate);
     let mut possible = named.chain(certified);
-    (possible.clone().find(|rule| rule.shortfall(client).is_none()))
-        .or_else(|| possible.clone().find(|rule| client.errand == Errand::Lock && !rule.read_only))
-        .or_else(|| possible.next())
+    let met = possible.clone().find(|rule| rule.shortfall(client).is_none());
+    if client.errand == Errand::None {
+        return met.or_else(|| possible.next());
+    }
+    // Any of these may be the rule of the client's NFS calls, so the first that serves best counts.
+    let excused = possible.filter(|rule| !rule.is_denial && rule.shortfall(client).is_some());
+    met.into_iter().chain(excused).min_by_key(|rule| {
+        let is_refused = rule.trust(client, is_single_user).is_err();
+        (is_refused, client.errand == Errand::Lock && rule.read_only)
+    })
 }
 
 /// What MOUNT tells a client that has `rule` to call with, the preferred first.
@@ -126,7 +137,7 @@ impl Rule {
             Protection::Lacking(shortfall) => Err(Refusal::Unprotected(shortfall)),
             // Its port counts as much as that of the client's NFS calls could.
             Protection::Excused
-                if self.ports == Ports::Privileged || self.serves_unnamed(client) =>
+                if self.ports == Ports::Privileged || self.serves_only_unnamed(client) =>
             {
                 self.weigh(client, is_single_user).map(|_| Trust::Unproven)
             }
@@ -134,11 +145,10 @@ impl Rule {
         }
     }
 
-    /// Whether it serves calls that have neither a certificate nor a ticket.
-    fn serves_unnamed(&self, client: &Client) -> bool {
-        !self.is_for_certificate
-            && self.allowed_flavors(client).contains(Flavor::Sys)
-            && self.allowed_channels(client).iter().any(|channel| channel != Channel::MutualTls)
+    /// Whether it serves no call that has a certificate or a ticket.
+    fn serves_only_unnamed(&self, client: &Client) -> bool {
+        self.allowed_flavors(client) == Choices::only(Flavor::Sys)
+            && !self.allowed_channels(client).contains(Channel::MutualTls)
     }
 
     fn weigh(&self, client: &Client, is_single_user: bool) -> Result<Trust, Refusal> {
@@ -218,5 +228,15 @@ mod tests {
         let trust = |address, account| secure.trust(&client(address, account), false);
         assert_eq!(trust("127.0.0.1:700", Account::Other(7)), Ok(Trust::Account(7)));
         assert_eq!(trust("127.0.0.1:7000", Account::Own), HIGH_PORT);
+    }
+
+    #[test]
+    fn a_mount_in_clear_needs_no_low_port_if_the_calls_that_follow_may_not() {
+        let mut mount = client("192.0.2.1:7000", Account::Remote);
+        (mount.expected.tls, mount.errand) = (true, Errand::Mount);
+        let trust = |rule: Rule| rule.trust(&mount, false);
+        assert_eq!(trust(Rule::default()), Ok(Trust::Unproven));
+        assert_eq!(trust(Rule::default().channels([Channel::Tls])), HIGH_PORT);
+        assert_eq!(trust(Rule::default().privileged_port(true)), HIGH_PORT);
     }
 }

@@ -17,7 +17,7 @@ use thread_local::ThreadLocal;
 
 use super::header::CallHeader;
 use super::peer::Peer;
-use super::program::Class;
+use super::program::{Access, Class};
 use super::reply::{Fault, Results};
 use crate::metrics::DrcStats;
 
@@ -26,6 +26,7 @@ const LARGEST_CHANGE: usize = 256;
 const LARGEST_WRITE: usize = 136;
 /// More than are usually queued or running at once, and small enough to stay in the processor's cache.
 const RUNNING_ENTRIES: usize = 16_384;
+const UNPROVEN_ENTRIES: usize = 4096;
 /// Arguments longer than this are mostly file data, which takes the faster checksum.
 const LARGEST_PLAIN_ARGUMENTS: usize = 1024;
 /// WRITE's handle, offset, count, stability and length.
@@ -67,6 +68,8 @@ struct Tables {
     changes: Arc<Cache>,
     /// Apart, so that a stream of writes cannot evict a REMOVE.
     writes: Arc<Cache>,
+    /// Lock calls in clear, which anyone may send where a rule names a certificate.
+    unproven: Arc<Cache>,
     /// Calls that are safe to repeat: kept only while they wait, to merge their copies.
     others: Arc<Cache>,
     /// The new calls of that kind, most of which never wait.
@@ -104,6 +107,7 @@ impl ReplyCache {
         let tables = (entries > 0).then(|| Tables {
             changes: table(entries, LARGEST_CHANGE),
             writes: table(entries / 2, LARGEST_WRITE),
+            unproven: table(entries.min(UNPROVEN_ENTRIES), LARGEST_CHANGE),
             others: table(RUNNING_ENTRIES, 0),
             new_others: ThreadLocal::new(),
             have_filled: Default::default(),
@@ -175,10 +179,11 @@ impl ReplyCache {
         tables.writes.prefetch(&writes);
     }
 
-    pub fn begin(&self, class: Class, call: Fingerprint) -> Seen {
+    pub fn begin(&self, class: Class, access: &Access, call: Fingerprint) -> Seen {
         let unlisted = Entry { guard: None, keeps_reply: false };
         let Some(tables) = &self.tables else { return Seen::New(unlisted) };
         let table = match class {
+            Class::Change if matches!(access, Access::Open) => &tables.unproven,
             Class::Change => &tables.changes,
             Class::Write | Class::StableWrite => &tables.writes,
             Class::Query | Class::Read | Class::Commit => {
@@ -229,13 +234,14 @@ impl ReplyCache {
 
     /// Forgets a finished call, and returns what it got.
     pub fn remove(&self, call: Fingerprint) -> Option<Result<Results, Fault>> {
-        let (Tables { changes, writes, .. }, now) = (self.tables.as_ref()?, self.epoch.elapsed());
-        changes.remove(call, now).or_else(|| writes.remove(call, now)).map(|kept| served(&kept))
+        let Tables { changes, writes, unproven, .. } = self.tables.as_ref()?;
+        let (mut tables, now) = ([changes, writes, unproven].into_iter(), self.epoch.elapsed());
+        tables.find_map(|table| table.remove(call, now)).map(|kept| served(&kept))
     }
 
     pub fn is_running(&self, call: Fingerprint) -> bool {
-        self.tables.as_ref().is_some_and(|Tables { changes, writes, others, .. }| {
-            [changes, writes, others].into_iter().any(|table| table.is_running(call))
+        self.tables.as_ref().is_some_and(|Tables { changes, writes, unproven, others, .. }| {
+            [changes, writes, unproven, others].into_iter().any(|table| table.is_running(call))
         })
     }
 
@@ -291,15 +297,23 @@ fn nfs_procedure(message: &[u8]) -> Option<Procedure> {
 mod tests {
     use super::*;
 
+    fn allowed() -> Access {
+        Access::Allowed(crate::export::Share::default())
+    }
+
     #[test]
     fn a_resent_change_gets_the_body_or_the_fault_that_the_first_got() {
         let cache = ReplyCache::new(1024).unwrap();
         let bodies = [&[][..], &[7; 4], &[7; LARGEST_CHANGE]].map(Ok);
         for (number, first) in bodies.into_iter().chain(FAULTS.map(Err)).enumerate() {
             let call = cache.fingerprinter.fingerprint(&[&number.to_ne_bytes()], &[]);
-            let Seen::New(mut entry) = cache.begin(Class::Change, call) else { panic!("not new") };
+            let Seen::New(mut entry) = cache.begin(Class::Change, &allowed(), call) else {
+                panic!("not new")
+            };
             cache.finish(&mut entry, &first.map(Results::from_body));
-            let Seen::Done(again) = cache.begin(Class::Change, call) else { panic!("not kept") };
+            let Seen::Done(again) = cache.begin(Class::Change, &allowed(), call) else {
+                panic!("not kept")
+            };
             assert_eq!(again.as_ref().map(Results::body).map_err(|fault| *fault), first);
         }
     }
@@ -308,12 +322,14 @@ mod tests {
     fn a_read_is_merged_only_while_it_waits_and_counts_once() {
         let cache = ReplyCache::new(16).unwrap();
         let call = cache.fingerprinter.fingerprint(&[b"read"], &[]);
-        let Seen::New(mut entry) = cache.begin(Class::Read, call) else { panic!("not new") };
+        let Seen::New(mut entry) = cache.begin(Class::Read, &allowed(), call) else {
+            panic!("not new")
+        };
         assert!(!cache.is_running(call));
         (0..2).for_each(|_| cache.note_waiting(&mut entry, call));
-        assert!(matches!(cache.begin(Class::Read, call), Seen::Running));
+        assert!(matches!(cache.begin(Class::Read, &allowed(), call), Seen::Running));
         cache.finish(&mut entry, &Ok(Results::from_body(&[])));
-        assert!(matches!(cache.begin(Class::Read, call), Seen::New(_)));
+        assert!(matches!(cache.begin(Class::Read, &allowed(), call), Seen::New(_)));
         let others = cache.stats().others;
         assert_eq!((others.misses, others.merges, others.hits), (2, 1, 0));
     }
@@ -325,7 +341,7 @@ mod tests {
             let call =
                 |number: usize| replies.fingerprinter.fingerprint(&[&number.to_ne_bytes()], &[]);
             let begin = |call| {
-                let mut seen = replies.begin(class, call);
+                let mut seen = replies.begin(class, &allowed(), call);
                 if let Seen::New(entry) = &mut seen {
                     replies.note_waiting(entry, call);
                 }

@@ -151,7 +151,11 @@ impl Call {
         let Context { exports, programs, meter, .. } = &*self.context;
         let (client, table) = (self.peer.client(), exports.table());
         let request = self.header.request(&self.message, &self.peer, &client, &table);
-        let answer = programs[self.route.program].try_later(&request);
+        let answer = match self.duty.as_deref() {
+            // It is no plain NULL, whose empty results would pass for a context.
+            Some(Duty::Accept(..)) => Err(Fault::SystemError),
+            _ => programs[self.route.program].try_later(&request),
+        };
         meter.start(self.route.procedure, None);
         meter.end(self.route.procedure, &trace::ended(meter.labels(self.route.procedure), &answer));
         sealed(self.duty, Reply::new(self.header.xid, answer))

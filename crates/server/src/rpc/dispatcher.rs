@@ -159,7 +159,7 @@ impl Dispatcher {
         let standing =
             if route.issues_handles { client.account.is_trusted() } else { plan.is_refused };
         let fingerprint = cache.fingerprint(&peer, standing, &header, message);
-        match cache.begin(plan.class, fingerprint) {
+        match cache.begin(plan.class, &plan.access, fingerprint) {
             Seen::New(entry) => Admission::Run(Box::new(Call {
                 context: Arc::clone(&self.context),
                 peer,

@@ -267,7 +267,10 @@ impl<S: Stream> Connection<S> {
                 self.send(Answer { reply, estimate: 0 })
             }
             Admission::Merged(call) if self.in_flight.follow(call) => {}
-            Admission::Merged(_) => return Err(Pause::Yielded),
+            Admission::Merged(_) => {
+                dispatcher.undo_merge(message);
+                return Err(Pause::Yielded);
+            }
             Admission::Later => {
                 self.timers.back_off();
                 return Err(Pause::Starved);

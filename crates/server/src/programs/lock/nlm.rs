@@ -24,7 +24,7 @@ use super::waiter::Callback;
 use super::waking;
 use crate::export::{self, Errand, Placement, Undecided};
 use crate::rpc::{self, Access, Class, Description, Fault, Plan, Program, Request, Results, Topic};
-use crate::store::LockKind;
+use crate::store::{FileKind, LockKind};
 
 pub(crate) struct Nlm(pub Arc<Manager>);
 
@@ -308,17 +308,27 @@ impl<'a> Call<'a> {
         results: &(impl pacenfs_xdr::Encode + Sync),
         callback: &(impl Arguments + Sync),
     ) -> Results {
-        let Request { exports, client, .. } = *self.request;
         if self.message.is_none() && self.procedure != Procedure::TestMsg {
             return Results::new(results);
         }
-        // No stranger can make the server call anyone.
-        if exports.by_handle(file.0, client, None).await.is_ok()
-            || !exports.open_to(client).is_empty()
-        {
+        if self.may_call_back(file).await {
             self.manager.callbacks.send(self.route(), callback, callbacks::Reply::Ignored, || true);
         }
         Results::new(&())
+    }
+
+    /// No stranger can make the server call anyone. A rule for a certificate takes locks from every
+    /// address, and gives every address its directories' handles.
+    async fn may_call_back(&self, file: NetObj<'_>) -> bool {
+        let Request { exports, client, .. } = *self.request;
+        let has_secret_handle = match exports.by_handle(file.0, client, None).await {
+            Ok((grant, id)) if grant.is_unproven() => {
+                let found = grant.export.store_of(id).attributes(&grant.caller, id).await;
+                found.is_ok_and(|file| file.kind == FileKind::Regular)
+            }
+            found => found.is_ok(),
+        };
+        has_secret_handle || !exports.shown_to(client).is_empty()
     }
 
     fn route(&self) -> Route {

@@ -16,6 +16,7 @@ pub(super) fn dump(request: &Request<'_>, mounts: Vec<export::Mounted>) -> Resul
     let is_shown = |entry: &export::Mounted| {
         let path = MountPath::new(&entry.path);
         entry.is_listed
+            && !request.exports.is_hidden_from(entry, request.client)
             && open.iter().flat_map(|export| &export.paths).any(|top| path.below(top).is_some())
     };
     let mut list = ListBuilder::default();

@@ -111,7 +111,11 @@ async fn grant<'a>(
     if let Err(Refused::ByRule(refusal)) = &found
         && !matches!(refusal, Refusal::NotExported | Refusal::TryLater)
     {
-        tracing::warn!(client = %request.client.address, "refused a call: {refusal}");
+        let Request { client, exports, .. } = *request;
+        let hint =
+            if *refusal == Refusal::NotAllowed { exports.local_rule_hint(client) } else { "" };
+        let certificate = client.names().first().map(tracing::field::debug);
+        tracing::warn!(client = %client.address, certificate, "refused a call: {refusal}{hint}");
     }
     found
 }

@@ -7,7 +7,9 @@ use bytes::Bytes;
 use pacenfs_xdr::rpc::{AuthError, Denial, Header, RPCSEC_GSS, Target, Xid};
 
 use super::{Admission, Dispatcher};
+use crate::export::{Account, Client, Errand};
 use crate::rpc::gss::{Duty, Gss, Opened};
+use crate::rpc::header::{CallHeader, HeaderError};
 use crate::rpc::peer::Peer;
 
 impl Dispatcher {
@@ -33,13 +35,27 @@ impl Dispatcher {
         self.unsupported(&peer, target, Header::denied(xid, denial))
     }
 
+    /// For a message that was merged with a call too late for its reply, and will be admitted again.
+    pub fn undo_merge(&self, message: &[u8]) {
+        if let Some(gss) = &self.security.gss
+            && let Err(HeaderError::Protected(.., RPCSEC_GSS)) = CallHeader::parse(message)
+        {
+            gss.give_back(message);
+        }
+    }
+
     fn admit_gss(&self, gss: &Arc<Gss>, mut peer: Peer, xid: Xid, message: &Bytes) -> Admission {
         match gss.open(&peer, xid, message, Instant::now()) {
             Opened::Answer(reply) => Admission::Answer(reply),
             Opened::Replay => Admission::Ignore,
             Opened::Init { header, ticket } => {
-                // A stranger's ticket is not even parsed.
-                let (client, table) = (peer.client(), self.exports().table());
+                // A stranger's ticket is not even parsed. But rpc.gssd calls in clear, and from a
+                // socket of the user's, so only its address says whose mount it calls for.
+                let mut client = Client { errand: Errand::Mount, ..peer.client() };
+                if matches!(client.account, Account::Other(_)) {
+                    client.account = Account::Root;
+                }
+                let table = self.exports().table();
                 match table.place(&[], &client) {
                     Ok(Some(_)) => {}
                     Ok(None) => return self.refuse_stranger(xid, &client, &table),

@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use lru::LruCache;
 use parking_lot::Mutex;
 
@@ -33,12 +34,15 @@ pub(super) struct Context {
 pub(super) struct Contexts {
     unused: LruCache<Handle, Arc<Context>>,
     used: LruCache<Handle, Arc<Context>>,
+    /// How many of `used` each principal has.
+    held: HashMap<String, usize>,
     swept: Instant,
 }
 
 impl Contexts {
     pub fn new(now: Instant) -> Self {
-        Self { unused: LruCache::sparse(MAX_UNUSED), used: LruCache::sparse(MAX_USED), swept: now }
+        let (unused, used) = (LruCache::sparse(MAX_UNUSED), LruCache::sparse(MAX_USED));
+        Self { unused, used, held: HashMap::default(), swept: now }
     }
 
     pub fn len(&self) -> usize {
@@ -64,13 +68,33 @@ impl Contexts {
         if !self.used.promote(handle)
             && let Some(context) = self.unused.pop(handle)
         {
+            if self.used.len() == MAX_USED.get() {
+                self.evict();
+            }
+            *self.held.entry(context.principal.clone()).or_default() += 1;
             self.used.put(*handle, context);
+        }
+    }
+
+    /// Forgets the least recently used of those whose principals have the most.
+    fn evict(&mut self) {
+        let most = self.held.values().max();
+        let oldest = self.used.iter().rfind(|(_, it)| self.held.get(&it.principal) == most);
+        if let Some((&handle, _)) = oldest {
+            self.remove(&handle);
         }
     }
 
     pub fn remove(&mut self, handle: &Handle) {
         self.unused.pop(handle);
-        self.used.pop(handle);
+        if let Some(context) = self.used.pop(handle)
+            && let Some(count) = self.held.get_mut(&context.principal)
+        {
+            *count -= 1;
+            if *count == 0 {
+                self.held.remove(&context.principal);
+            }
+        }
     }
 }
 
@@ -82,7 +106,8 @@ mod tests {
     fn add(contexts: &mut Contexts, number: usize, now: Instant) -> Handle {
         let (handle, expires) = ((number as u128).to_be_bytes(), now + SWEEP_EVERY);
         let (keys, window) = (Mutex::new(Box::new(Toy) as _), Window::new().into());
-        let context = Context { principal: String::new(), user: None, expires, keys, window };
+        let principal = if number == 0 { "first" } else { "other" }.into();
+        let context = Context { principal, user: None, expires, keys, window };
         contexts.add(handle, context, now);
         handle
     }
@@ -98,5 +123,22 @@ mod tests {
         assert_eq!(contexts.len(), MAX_UNUSED.get() + 1);
         add(&mut contexts, 1, start + SWEEP_EVERY);
         assert_eq!(contexts.len(), 1);
+    }
+
+    #[test]
+    fn a_principal_that_fills_the_table_pushes_out_only_its_own() {
+        let now = Instant::now();
+        let mut contexts = Contexts::new(now);
+        let all = Vec::from_iter((0..MAX_USED.get() + 2).map(|number| {
+            let handle = add(&mut contexts, number, now);
+            contexts.note_use(&handle);
+            handle
+        }));
+        assert_eq!(
+            [0, 1, 2, 3].map(|at| contexts.find(&all[at]).is_some()),
+            [true, false, false, true]
+        );
+        all.iter().for_each(|handle| contexts.remove(handle));
+        assert!(contexts.held.is_empty());
     }
 }

@@ -7,14 +7,15 @@ use bytes::Bytes;
 use pacenfs_os::directory;
 use pacenfs_os::identity::gss;
 
-use super::mechanism::{Accepted, Keys, Mechanism, Rejected};
-use crate::store::Caller;
+use super::mechanism::{Accepted, FindUser, Keys, Mechanism, Rejected};
 
 /// The codes of krb5.h.
 const TICKET_EXPIRED: i32 = -1_765_328_352;
 const TICKET_NOT_YET_VALID: i32 = -1_765_328_351;
 const CLOCK_SKEW: i32 = -1_765_328_347;
-const GSS_S_FAILURE: u32 = 13 << 16;
+/// Those of gssapi.h.
+const BAD_MECHANISM: u32 = 1 << 16;
+const DEFECTIVE_TOKEN: u32 = 9 << 16;
 
 /// What a server needs for [Kerberos](crate::Builder::kerberos). It uses MIT's
 /// `libgssapi_krb5.so.2`, which it loads at run time, and the system's `krb5.conf`.
@@ -53,26 +54,15 @@ impl Kerberos {
 impl Mechanism for gss::Acceptor {
     fn accept(&self, ticket: &[u8]) -> Result<Accepted, Rejected> {
         let gss::Accepted { context, token, principal, local_name, lifetime } =
-            gss::Acceptor::accept(self, ticket).map_err(rejected)?;
-        let user = match local_name.filter(|_| !is_of_machine(&principal)) {
-            // Otherwise it would be anonymous for as long as its ticket lasts.
-            Some(name) => directory::ids_of(&name).map_err(|error| Rejected {
-                major: GSS_S_FAILURE,
-                minor: 0,
-                cause: format!(
-                    "cannot look up the user {name:?}: {error}; check the user database"
-                ),
-            })?,
-            None => None,
-        };
-        let user = user.map(|(uid, gid)| Caller::new(uid, gid));
-        Ok(Accepted {
-            keys: Box::new(context),
-            token: token.as_ref().into(),
-            principal,
-            user,
-            lifetime,
-        })
+            gss::Acceptor::accept(self, ticket)
+                .map_err(|error| rejected(error, || self.check()))?;
+        let user_name = local_name.filter(|_| !is_of_machine(&principal));
+        let (keys, token) = (Box::new(context), token.as_ref().into());
+        Ok(Accepted { keys, token, principal, user_name, lifetime })
+    }
+
+    fn users(&self) -> FindUser {
+        |name| directory::ids_of(&name)
     }
 }
 
@@ -82,12 +72,25 @@ fn is_of_machine(principal: &str) -> bool {
     name.ends_with('$') || ["host/", "nfs/", "root/"].iter().any(|it| name.starts_with(it))
 }
 
-fn rejected(gss::Error { major, minor, text }: gss::Error) -> Rejected {
+fn rejected(
+    gss::Error { major, minor, text }: gss::Error,
+    check_keytab: impl FnOnce() -> Result<(), gss::Error>,
+) -> Rejected {
     let remedy = match minor.cast_signed() {
         CLOCK_SKEW | TICKET_NOT_YET_VALID => {
             "set the clocks of client, server and KDC, as with NTP"
         }
         TICKET_EXPIRED => "run kinit on the client, and check the clocks",
+        _ if matches!(major, BAD_MECHANISM | DEFECTIVE_TOKEN) => {
+            "it is damaged, or is not from Kerberos 5; check the client and the network"
+        }
+        _ if check_keytab().is_err() => {
+            return Rejected {
+                major,
+                minor,
+                cause: KerberosError::Keytab(format!("{text:?}")).to_string(),
+            };
+        }
         _ => {
             "the keytab needs the KDC's present key for nfs/HOST, where HOST is the name that the \
              client mounted; check with `klist -k` and `kvno`"
@@ -123,5 +126,25 @@ mod tests {
         let machines = ["host/a.example@R", "nfs/a@R", "root/a@R", "LAPTOP$@AD.EXAMPLE"];
         assert_eq!(machines.map(is_of_machine), [true; 4]);
         assert_eq!(["root@R", "alice@R", "alice/admin@R", "nfs@R"].map(is_of_machine), [false; 4]);
+    }
+
+    #[test]
+    fn each_cause_of_a_refusal_has_its_own_remedy() {
+        let error = |major, minor: i32| gss::Error {
+            major,
+            minor: minor.cast_unsigned(),
+            text: String::new(),
+        };
+        let failure = 13 << 16;
+        for (refusal, is_keytab_usable, remedy) in [
+            (error(failure, CLOCK_SKEW), true, "set the clocks"),
+            (error(DEFECTIVE_TOKEN, 0), true, "is not from Kerberos 5"),
+            (error(failure, 13), false, "let the server's user read it"),
+            (error(failure, 1), true, "the KDC's present key"),
+        ] {
+            let check = || if is_keytab_usable { Ok(()) } else { Err(error(failure, 13)) };
+            let cause = rejected(refusal, check).cause;
+            assert!(cause.contains(remedy), "{cause}");
+        }
     }
 }

@@ -1,14 +1,21 @@
 //! What RPCSEC_GSS needs of the cryptography beneath it.
 
+use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::store::Caller;
+/// A user's uid and gid, if there is such a user.
+pub(crate) type Ids = Option<(u32, u32)>;
+/// It may block for as long as the user database takes.
+pub(crate) type FindUser = fn(Arc<str>) -> io::Result<Ids>;
 
 pub(crate) trait Mechanism: Send + Sync + 'static {
     /// Checks a client's ticket. It may block.
     fn accept(&self, ticket: &[u8]) -> Result<Accepted, Rejected>;
+
+    fn users(&self) -> FindUser;
 }
 
 pub(crate) struct Accepted {
@@ -17,7 +24,7 @@ pub(crate) struct Accepted {
     pub token: Vec<u8>,
     pub principal: String,
     /// `None` for a principal that is anonymous here.
-    pub user: Option<Caller>,
+    pub user_name: Option<String>,
     pub lifetime: Duration,
 }
 

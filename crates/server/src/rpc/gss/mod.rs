@@ -25,7 +25,7 @@ use dashmap::DashMap;
 use pacenfs_drc::Fingerprint;
 use pacenfs_xdr::gss::{self, Credential, InitResults, Service, Step};
 use pacenfs_xdr::rpc::{
-    Auth, AuthError, Denial, Header, MessageType, Outcome, RPCSEC_GSS, Target, Xid,
+    Auth, AuthError, Body, Denial, Header, MessageType, Outcome, RPCSEC_GSS, Target, Xid,
 };
 use pacenfs_xdr::{Decode, Encode, Reader};
 use parking_lot::Mutex;
@@ -33,14 +33,15 @@ use tokio::sync::Semaphore;
 
 use self::contexts::{Context, Contexts, Handle, MAX_LIFETIME};
 pub use self::kerberos::{Kerberos, KerberosError};
-use self::mechanism::{Accepted, Mechanism, Rejected};
+use self::mechanism::{Accepted, Ids, Mechanism, Rejected};
 pub(super) use self::seal::Seal;
 use self::seal::signed_header;
 use self::window::Window;
 use super::header::CallHeader;
 use super::peer::Peer;
 use super::reply::{Fault, Reply, Results};
-use crate::export::{Flavor, Proof};
+use crate::export::{Flavor, Proof, Remembered};
+use crate::store::Caller;
 
 /// Windows allows its own tickets, which are the largest, 48,000 bytes.
 const MAX_TICKET: usize = 64 << 10;
@@ -51,6 +52,7 @@ pub(super) struct Gss {
     mechanism: Arc<dyn Mechanism>,
     contexts: Mutex<Contexts>,
     accepting: Arc<Semaphore>,
+    users: Arc<Remembered<Arc<str>, Ids>>,
     /// The calls that are under way, each with the seal of its latest resend.
     resends: DashMap<Fingerprint, Option<Seal>, foldhash::fast::RandomState>,
     refused: AtomicU64,
@@ -95,8 +97,8 @@ impl Sealing {
     pub fn apply(mut self, reply: Reply) -> Reply {
         self.spend();
         let latest = self.gss.resends.remove(&self.call).and_then(|(_, resend)| resend);
-        let own = self.own.take();
-        latest.or(own).expect("only this takes the call's seal").apply(reply)
+        let own = self.own.take().expect("only this takes the call's seal");
+        latest.into_iter().fold(own, Seal::or_later).apply(reply)
     }
 }
 
@@ -112,7 +114,15 @@ impl Gss {
     pub fn new(Kerberos(mechanism): Kerberos) -> Self {
         let contexts = Contexts::new(Instant::now()).into();
         let accepting = Arc::new(Semaphore::new(MAX_ACCEPTING));
-        Self { mechanism, contexts, accepting, resends: DashMap::default(), refused: 0.into() }
+        let users = Remembered::new("the user", mechanism.users());
+        Self {
+            mechanism,
+            contexts,
+            accepting,
+            users,
+            resends: DashMap::default(),
+            refused: 0.into(),
+        }
     }
 
     pub fn contexts(&self) -> usize {
@@ -214,30 +224,51 @@ impl Gss {
     pub fn merge(&self, call: Fingerprint, mut seal: Seal) -> bool {
         let Some(mut latest) = self.resends.get_mut(&call) else { return false };
         seal.spend();
-        *latest = Some(seal);
+        *latest = latest.take().into_iter().chain([seal]).reduce(Seal::or_later);
         true
+    }
+
+    /// Frees the sequence number of a `message` that has been opened and merged, and has had no effect.
+    pub fn give_back(&self, message: &[u8]) -> Option<()> {
+        let Body::Call { credential, .. } = Header::from_bytes(message).ok()?.body else {
+            return None;
+        };
+        let Credential { sequence, handle, .. } = Credential::from_bytes(credential.body.0).ok()?;
+        let context = self.contexts.lock().find(handle.0.try_into().ok()?)?;
+        context.window.lock().give_back(sequence);
+        Some(())
     }
 
     /// Makes a context, or says why not.
     pub async fn accept(self: Arc<Self>, client: SocketAddr, xid: Xid, ticket: Bytes) -> Reply {
         let turn = Arc::clone(&self.accepting).acquire_owned().await;
-        let accepting = tokio::task::spawn_blocking(move || {
+        let mechanism = Arc::clone(&self.mechanism);
+        let checking = tokio::task::spawn_blocking(move || {
             let _turn = turn;
-            match self.mechanism.accept(&ticket) {
-                Ok(accepted) => self.establish(client, xid, accepted),
-                Err(Rejected { major, minor, cause }) => {
-                    self.refused.fetch_add(1, Relaxed);
-                    tracing::warn!(%client, "refused a Kerberos ticket: {cause}");
-                    let results = InitResults { handle: &[], major, minor, window: 0, token: &[] };
-                    Some(Reply::new(xid, Ok(Results::new(&results))))
-                }
-            }
+            mechanism.accept(&ticket)
         });
-        accepting.await.ok().flatten().unwrap_or_else(|| Reply::new(xid, Err(Fault::SystemError)))
+        let reply = match checking.await {
+            Ok(Ok(accepted)) => self.establish(client, xid, accepted).await,
+            Ok(Err(Rejected { major, minor, cause })) => {
+                self.refused.fetch_add(1, Relaxed);
+                tracing::warn!(%client, "refused a Kerberos ticket: {cause}");
+                let results = InitResults { handle: &[], major, minor, window: 0, token: &[] };
+                Some(Reply::new(xid, Ok(Results::new(&results))))
+            }
+            Err(_) => None,
+        };
+        reply.unwrap_or_else(|| Reply::new(xid, Err(Fault::SystemError)))
     }
 
-    fn establish(&self, client: SocketAddr, xid: Xid, accepted: Accepted) -> Option<Reply> {
-        let Accepted { mut keys, token, principal, user, lifetime } = accepted;
+    async fn establish(&self, client: SocketAddr, xid: Xid, accepted: Accepted) -> Option<Reply> {
+        let Accepted { mut keys, token, principal, user_name, lifetime } = accepted;
+        let user = match user_name {
+            // In an outage it gets no context, or it would be anonymous while its ticket lasts.
+            Some(name) => {
+                self.users.get(name.into()).await?.map(|(uid, gid)| Caller::new(uid, gid))
+            }
+            None => None,
+        };
         let mut handle = Handle::default();
         getrandom::fill(&mut handle).ok()?;
         let mut head = signed_header(&mut *keys, xid, window::SIZE, Outcome::Success)?;

@@ -35,6 +35,12 @@ impl Seal {
         self.is_spent = true;
     }
 
+    /// Of two copies of a call, the one that the client sent last, whichever was read first.
+    pub(super) fn or_later(self, read_next: Self) -> Self {
+        let is_comparable = Arc::ptr_eq(&self.context, &read_next.context);
+        if is_comparable && self.sequence > read_next.sequence { self } else { read_next }
+    }
+
     /// Signs only the header, as for a call that makes or ends a context.
     pub(super) fn for_header_only(mut self) -> Self {
         self.service = Service::None;

@@ -294,3 +294,71 @@ async fn a_bad_ticket_or_a_strangers_makes_no_context() {
     assert_eq!(unseal(&denial, 0, Service::None), Got::Denied(AuthError::TooWeak));
     assert_eq!(rig.dispatcher.security().stats().kerberos_contexts, 0);
 }
+
+#[tokio::test]
+async fn an_original_that_is_read_after_its_resend_does_not_take_the_reply() {
+    let (rig, service) = (Rig::new(open()).await, Service::Integrity);
+    for (order, name) in [([3, 1, 2], "a"), ([1, 3, 2], "b")] {
+        let context = rig.context("0").await;
+        let [running, copies @ ..] = order.map(|number| {
+            rig.admit_from(1, &message(&context, 7, number, service, &rig.mkdir(name)))
+        });
+        assert!(copies.iter().all(|copy| matches!(copy, Admission::Merged(_))));
+        let Admission::Run(call) = running else { panic!("it does not run") };
+        assert!(is_ok(&unseal(&call.run().await, 3, service)));
+    }
+}
+
+#[tokio::test]
+async fn a_resend_that_was_merged_too_late_for_the_reply_is_no_replay() {
+    let (rig, service) = (Rig::new(open()).await, Service::Integrity);
+    let context = rig.context("0").await;
+    let [first, second] =
+        [1, 2].map(|number| message(&context, 7, number, service, &rig.mkdir("a")));
+    let Admission::Run(call) = rig.admit_from(1, &first) else { panic!("it does not run") };
+    assert!(matches!(rig.admit_from(1, &second), Admission::Merged(_)));
+    call.run().await;
+    rig.dispatcher.undo_merge(&second);
+    assert!(is_ok(&rig.send(&second, 2, service).await));
+    assert_eq!(rig.send(&second, 2, service).await, Got::Nothing);
+}
+
+#[tokio::test]
+async fn a_user_who_cannot_be_looked_up_gets_no_context_and_is_not_told_that_the_ticket_is_bad() {
+    let rig = Rig::new(open()).await;
+    let is_system_error = |reply: Reply| {
+        Header::from_bytes(&reply.head).unwrap() == Header::accepted(Xid(0), Outcome::SystemError)
+    };
+    assert!(is_system_error(rig.reply(&init("outage")).await.unwrap()));
+    let Admission::Run(call) = rig.admit_from(1, &init("0")) else { panic!("it does not run") };
+    assert!(is_system_error(call.put_off()));
+    let stats = rig.dispatcher.security().stats();
+    assert_eq!((stats.kerberos_contexts, stats.refused_kerberos_calls), (0, 0));
+}
+
+#[tokio::test]
+async fn gssd_makes_contexts_in_clear_and_as_any_local_user() {
+    use crate::export::Account;
+    for (clients, remote, account) in [
+        (Clients::certificate("laptop").unwrap(), [192, 0, 2, 1], Account::Remote),
+        (Clients::local(), [127, 0, 0, 1], Account::Other(7)),
+    ] {
+        let export = Export::new("/m", MemoryStore::new(0)).allow(clients, open());
+        let builder = Server::builder().listen(([127, 0, 0, 1], 0).into()).export(export);
+        let server = builder.kerberos(Toy::kerberos()).start().await.unwrap();
+        let dispatcher = server.dispatcher();
+        let peer = dispatcher.peer((remote, 7000).into(), server.local_addr(), Protocol::Tcp, 8192);
+        let peer = Peer { account: Some(account), ..peer };
+        let Admission::Run(call) = dispatcher.admit(peer.clone(), &init("7").into()) else {
+            panic!("{account:?} is refused");
+        };
+        let Got::Results(results) = unseal(&call.run().await, window::SIZE, Service::None) else {
+            panic!("no context");
+        };
+        // The context gives that socket no more than it had.
+        let context = InitResults::from_bytes(&results).unwrap().handle;
+        let call =
+            message(context, 1, 1, Service::None, &GetAttrArgs { object: nfs::Handle::new(&[]) });
+        assert!(matches!(dispatcher.admit(peer, &call.into()), Admission::Answer(_)));
+    }
+}

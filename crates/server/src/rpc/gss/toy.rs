@@ -12,10 +12,10 @@ use pacenfs_xdr::rpc::{Auth, MessageType, RPCSEC_GSS, Target, Xid};
 use pacenfs_xdr::{Encode, Opaque};
 
 use super::Kerberos;
-use super::mechanism::{Accepted, Keys, Mechanism, Rejected};
-use crate::store::Caller;
+use super::mechanism::{Accepted, FindUser, Keys, Mechanism, Rejected};
 
-/// A ticket is its principal, and one that is a number maps to that uid. An empty one is refused.
+/// A ticket is its principal, and one that is a number maps to that uid. An empty one is refused,
+/// and the user database fails for `outage`.
 pub struct Toy;
 
 impl Toy {
@@ -71,9 +71,16 @@ impl Mechanism for Toy {
             return Err(Rejected { major: 1 << 16, minor: 0, cause: "it is empty".into() });
         }
         let principal = String::from_utf8_lossy(ticket).into_owned();
-        let user = principal.parse().ok().map(|id| Caller::new(id, id));
+        let user_name = Some(principal.clone());
         let lifetime = if principal == "expired" { Duration::ZERO } else { Duration::MAX };
-        Ok(Accepted { keys: Box::new(Self), token: b"toy".into(), principal, user, lifetime })
+        Ok(Accepted { keys: Box::new(Self), token: b"toy".into(), principal, user_name, lifetime })
+    }
+
+    fn users(&self) -> FindUser {
+        |name| match &*name {
+            "outage" => Err(std::io::ErrorKind::TimedOut.into()),
+            name => Ok(name.parse().ok().map(|id| (id, id))),
+        }
     }
 }
 

@@ -37,12 +37,29 @@ static SUITES: LazyLock<Vec<Tls13CipherSuite>> = LazyLock::new(|| {
     suites.iter().filter_map(SupportedCipherSuite::tls13).map(lasting).collect()
 });
 
+static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+    let cipher_suites = SUITES.iter().map(SupportedCipherSuite::Tls13).collect();
+    #[allow(
+        deprecated,
+        reason = "the provider with a post-quantum exchange takes minutes to build"
+    )]
+    let usual = ring::default_provider();
+    Arc::new(CryptoProvider { cipher_suites, ..usual })
+});
+
 pub(super) struct Loaded {
     pub config: Arc<ServerConfig>,
     pub verifier: Option<Arc<dyn ClientCertVerifier>>,
-    pub certificate: CertificateDer<'static>,
-    pub names: Vec<String>,
+    pub own: Own,
     pub expiries: Vec<Expiry>,
+}
+
+/// The server's key and certificate.
+#[derive(Clone)]
+pub(super) struct Own {
+    pub key: CertifiedKey,
+    pub names: Vec<String>,
+    expiries: Vec<Expiry>,
 }
 
 impl TlsPart {
@@ -65,78 +82,66 @@ impl TlsPart {
 }
 
 impl Loaded {
-    pub fn new(files: &TlsConfig, now: SystemTime) -> Result<Self, TlsError> {
-        let cipher_suites = SUITES.iter().map(SupportedCipherSuite::Tls13).collect();
-        #[allow(
-            deprecated,
-            reason = "the provider with a post-quantum exchange takes minutes to build"
-        )]
-        let provider = Arc::new(CryptoProvider { cipher_suites, ..ring::default_provider() });
-        let mut expiries = Vec::new();
-        let (own, names) = own_certificate(files, &provider, now, &mut expiries)?;
-        let verifier = verifier(files, &provider, &mut expiries)?;
-
-        let certificate = own.cert[0].clone();
-        let mut config = ServerConfig::builder_with_provider(provider)
+    pub fn new(own: Own, files: &TlsConfig) -> Result<Self, TlsError> {
+        let mut expiries = own.expiries.clone();
+        let verifier = verifier(files, &mut expiries)?;
+        let mut config = ServerConfig::builder_with_provider(Arc::clone(&PROVIDER))
             .with_protocol_versions(&[&rustls::version::TLS13])
             .map_err(|error| TlsPart::Certificate.error(error))?
             .with_client_cert_verifier(
                 verifier.clone().unwrap_or_else(WebPkiClientVerifier::no_client_auth),
             )
-            .with_cert_resolver(Arc::new(SingleCertAndKey::from(own)));
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(own.key.clone())));
         // A client that offers none is served too, since Linux's does not.
         config.alpn_protocols = vec![b"sunrpc".to_vec()];
         // A resumed session would skip the check of its certificate.
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
-        Ok(Self { config: Arc::new(config), verifier, certificate, names, expiries })
+        Ok(Self { config: Arc::new(config), verifier, own, expiries })
     }
 }
 
-/// The chain may be in any order. The certificate that fits the key is the server's.
-fn own_certificate(
-    files: &TlsConfig,
-    provider: &CryptoProvider,
-    now: SystemTime,
-    expiries: &mut Vec<Expiry>,
-) -> Result<(CertifiedKey, Vec<String>), TlsError> {
-    let part = TlsPart::Certificate;
-    let mut chain = part.certificates(&files.certificate)?;
-    let key = pem::key(&files.key).map_err(|cause| TlsPart::Key.error(cause))?;
-    let key = provider.key_provider.load_private_key(key).map_err(|_| {
-        TlsPart::Key
-            .error("give an ECDSA key on P-256 or P-384, Ed25519, or RSA of 2048 to 4096 bits")
-    })?;
-    let fits = |(der, _): &(CertificateDer<'static>, _)| {
-        CertifiedKey::new(vec![der.clone()], Arc::clone(&key)).keys_match().is_ok()
-    };
-    let own = chain.iter().position(fits).ok_or_else(|| {
-        part.error(
-            "it is not the key's, or is of X.509 version 1; give the key's own, of version 3",
-        )
-    })?;
-    chain[..=own].rotate_right(1);
+impl Own {
+    /// The chain may be in any order. The certificate that fits the key is the server's.
+    pub fn new(files: &TlsConfig, now: SystemTime) -> Result<Self, TlsError> {
+        let part = TlsPart::Certificate;
+        let mut chain = part.certificates(&files.certificate)?;
+        let key = pem::key(&files.key).map_err(|cause| TlsPart::Key.error(cause))?;
+        let key = PROVIDER.key_provider.load_private_key(key).map_err(|_| {
+            TlsPart::Key
+                .error("give an ECDSA key on P-256 or P-384, Ed25519, or RSA of 2048 to 4096 bits")
+        })?;
+        let fits = |(der, _): &(CertificateDer<'static>, _)| {
+            CertifiedKey::new(vec![der.clone()], Arc::clone(&key)).keys_match().is_ok()
+        };
+        let own = chain.iter().position(fits).ok_or_else(|| {
+            part.error(
+                "it is not the key's, or is of X.509 version 1; give the key's own, of version 3",
+            )
+        })?;
+        chain[..=own].rotate_right(1);
 
-    let own = &chain[0].1;
-    if now > own.not_after {
-        return Err(part.error("it has expired; renew it, as with `pacenfs tls init --renew`"));
-    } else if now < own.not_before {
-        return Err(part.error("it is not valid yet; check this machine's clock"));
+        let own = &chain[0].1;
+        if now > own.not_after {
+            return Err(part.error("it has expired; renew it, as with `pacenfs tls init --renew`"));
+        } else if now < own.not_before {
+            return Err(part.error("it is not valid yet; check this machine's clock"));
+        }
+        let addresses = own.addresses.iter().map(ToString::to_string);
+        let mut names = Vec::from_iter(own.host_names.iter().cloned().chain(addresses));
+        if names.is_empty() {
+            names.extend(own.common_name.clone());
+        }
+        let expiries = Vec::from_iter(chain.iter().map(|(_, it)| {
+            part.expiry(it.common_name.as_ref().or(it.host_names.first()), it.not_after)
+        }));
+        let key = CertifiedKey::new(chain.into_iter().map(|(der, _)| der).collect(), key);
+        Ok(Self { key, names, expiries })
     }
-    let addresses = own.addresses.iter().map(ToString::to_string);
-    let mut names = Vec::from_iter(own.host_names.iter().cloned().chain(addresses));
-    if names.is_empty() {
-        names.extend(own.common_name.clone());
-    }
-    expiries.extend(chain.iter().map(|(_, it)| {
-        part.expiry(it.common_name.as_ref().or(it.host_names.first()), it.not_after)
-    }));
-    Ok((CertifiedKey::new(chain.into_iter().map(|(der, _)| der).collect(), key), names))
 }
 
 fn verifier(
     files: &TlsConfig,
-    provider: &Arc<CryptoProvider>,
     expiries: &mut Vec<Expiry>,
 ) -> Result<Option<Arc<dyn ClientCertVerifier>>, TlsError> {
     let part = TlsPart::Authority;
@@ -154,7 +159,7 @@ fn verifier(
     if roots.is_empty() {
         return Ok(None);
     }
-    let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), Arc::clone(provider))
+    let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), Arc::clone(&PROVIDER))
         .allow_unauthenticated()
         .with_crls(lists)
         // An authority that has revoked nothing needs no list.

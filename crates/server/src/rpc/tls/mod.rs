@@ -6,6 +6,7 @@ mod pem;
 mod trouble;
 mod x509;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -14,11 +15,12 @@ use std::time::{Duration, SystemTime};
 use arc_swap::ArcSwap;
 use rustls::ServerConnection;
 use rustls::pki_types::{CertificateDer, UnixTime};
+use tracing::field::DebugValue;
 
-use self::loaded::Loaded;
+use self::loaded::{Loaded, Own};
 use self::x509::Certificate;
 use super::peer::Peer;
-use crate::export::Proof;
+use crate::export::{Client, Proof};
 
 /// The contents of the files that [`Tls`] is made from. Each may be PEM or DER, and PEM may hold
 /// other things too, so one file can serve as both certificate and key.
@@ -110,21 +112,27 @@ struct Shared {
 impl Tls {
     /// Fails unless the certificate is valid now, and belongs to the key.
     pub fn new(config: &TlsConfig) -> Result<Self, TlsError> {
-        let loaded = ArcSwap::from_pointee(Loaded::new(config, SystemTime::now())?);
+        let own = Own::new(config, SystemTime::now())?;
+        let loaded = ArcSwap::from_pointee(Loaded::new(own, config)?);
         Ok(Self(Arc::new(Shared { loaded, reloads: 0.into(), refused: 0.into() })))
     }
 
-    /// Takes new certificates and lists, or changes nothing if they are faulty. Connections stay,
-    /// but one whose certificate is no longer trusted is closed before its next call is read.
+    /// Takes new certificates and lists. Connections stay, but one whose certificate is no longer
+    /// trusted is closed before its next call is read.
+    ///
+    /// If an authority or a list is faulty, nothing changes. If only the server's certificate or key
+    /// is, the old pair stays and the rest is taken, so that no revocation is held up.
     pub fn reload(&self, config: &TlsConfig) -> Result<(), TlsError> {
-        self.0.loaded.store(Arc::new(Loaded::new(config, SystemTime::now())?));
+        let new = Own::new(config, SystemTime::now());
+        let own = new.clone().unwrap_or_else(|_| self.0.loaded.load().own.clone());
+        self.0.loaded.store(Arc::new(Loaded::new(own, config)?));
         self.0.reloads.fetch_add(1, Release);
-        Ok(())
+        new.map(drop)
     }
 
     /// The host names and addresses that clients can mount the server by.
     pub fn server_names(&self) -> Vec<String> {
-        self.0.loaded.load().names.clone()
+        self.0.loaded.load().own.names.clone()
     }
 
     /// When each certificate and list runs out.
@@ -144,7 +152,7 @@ impl Tls {
         // First, so that a reload during the handshake is noticed after it.
         let checked_at = self.0.reloads.load(Acquire);
         let connection = ServerConnection::new(Arc::clone(&self.0.loaded.load().config))?;
-        let (tls, client) = (self.clone(), peer.client().address);
+        let (tls, client) = (self.clone(), peer.client());
         Ok((connection, Standing { tls, client, checked_at, certified: None }))
     }
 }
@@ -152,7 +160,7 @@ impl Tls {
 /// Whether one connection's client is still trusted.
 pub(crate) struct Standing {
     tls: Tls,
-    client: std::net::SocketAddr,
+    client: Client,
     /// The count of reloads when its certificate was last verified.
     checked_at: u64,
     certified: Option<(Arc<Proof>, SystemTime)>,
@@ -164,13 +172,15 @@ impl Standing {
         &mut self,
         connection: &ServerConnection,
     ) -> Result<Arc<Proof>, rustls::Error> {
-        let Some([own, ..]) = connection.peer_certificates() else { return Ok(Proof::of_tls()) };
+        let Some([own, ..]) = connection.peer_certificates() else {
+            return Ok(Proof::of_tls(&self.client));
+        };
         let own = Certificate::parse(own).ok_or(rustls::CertificateError::BadEncoding)?;
         let not_after = own.not_after;
         let proof = Proof::of_certificate(own.client_names());
         if not_after < SystemTime::now() + Expiry::NOTICE {
             tracing::warn!(
-                client = %self.client,
+                client = %self.client.address,
                 certificate = ?proof.names.first().map_or("", String::as_str),
                 "a client's certificate expires within 30 days; give it a new one"
             );
@@ -202,13 +212,24 @@ impl Standing {
 
     /// Logs why a connection ends. Without an `error`, the client left during the handshake.
     pub fn report(&self, connection: &ServerConnection, error: Option<&rustls::Error>) {
-        self.refuse(&trouble::explain(&self.tls.0.loaded.load(), connection.server_name(), error));
+        let cause = trouble::explain(&self.tls.0.loaded.load(), connection.server_name(), error);
+        if !matches!(error, Some(rustls::Error::InvalidCertificate(_))) {
+            return self.refuse(&cause);
+        }
+        // Each place in the code has its own limit on lines, so port scans do not hide these.
+        let (client, certificate) = self.count_refusal();
+        tracing::warn!(%client, certificate, "closed a TLS connection: {cause}");
     }
 
     pub fn refuse(&self, cause: &str) {
+        let (client, certificate) = self.count_refusal();
+        tracing::warn!(%client, certificate, "closed a TLS connection: {cause}");
+    }
+
+    /// Returns whom the log is to name.
+    fn count_refusal(&self) -> (SocketAddr, Option<DebugValue<&String>>) {
         self.tls.0.refused.fetch_add(1, Relaxed);
         let name = self.certified.as_ref().and_then(|(proof, _)| proof.names.first());
-        let certificate = name.map(tracing::field::debug);
-        tracing::warn!(client = %self.client, certificate, "closed a TLS connection: {cause}");
+        (self.client.address, name.map(tracing::field::debug))
     }
 }

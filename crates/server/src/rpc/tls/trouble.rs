@@ -51,9 +51,9 @@ fn of_certificate(error: &CertificateError) -> String {
 
 /// A client seldom says why, so the server looks for what it can tell itself.
 fn of_refusal_by_client(loaded: &Loaded, asked: Option<&str>) -> String {
-    let (names, now) = (loaded.names.join(", "), SystemTime::now());
+    let (names, now) = (loaded.own.names.join(", "), SystemTime::now());
     let is_named = |name: &str| {
-        let parsed = ParsedCertificate::try_from(&loaded.certificate).ok();
+        let parsed = ParsedCertificate::try_from(&loaded.own.key.cert[0]).ok();
         let pair = parsed.zip(ServerName::try_from(name).ok());
         pair.is_some_and(|(own, name)| rustls::client::verify_server_name(&own, &name).is_ok())
     };

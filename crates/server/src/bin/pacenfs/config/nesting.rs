@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use pacenfs::find_bypasses;
+use pacenfs::{Channel, find_bypasses};
 use pacenfs_os::mounts::MountTable;
 
 use super::export::{ExportConfig, resolve_existing};
@@ -21,7 +21,18 @@ pub(super) fn check(config: &Config, report: &mut Report) {
     let mounts = MountTable::read().unwrap_or_default();
     let exports: Vec<_> =
         config.exports.iter().filter(|it| it.directory().is_some() && !it.is_mistyped).collect();
-    let read = |export: &&ExportConfig| (export.name(), export.library_rules().collect::<Vec<_>>());
+    let read = |&export: &&ExportConfig| {
+        let mut export = export.clone();
+        // Without TLS, a rule that names no channel asks for none.
+        for rule in export.rules.iter_mut().filter(|_| !config.settings.security.has_tls()) {
+            rule.options.channels.get_or_insert(vec![
+                Channel::Clear,
+                Channel::Tls,
+                Channel::MutualTls,
+            ]);
+        }
+        (export.name(), export.library_rules().collect::<Vec<_>>())
+    };
     let read: Vec<_> = exports.iter().map(read).collect();
     let all: Vec<_> = read.iter().map(|(dir, rules)| (&**dir, &rules[..])).collect();
     let awaited = exports.iter().flat_map(|export| &export.mount_points);

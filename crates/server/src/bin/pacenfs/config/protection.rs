@@ -1,11 +1,14 @@
 //! What rules ask for with `xprtsec` and `sec`, and whether the settings can give it.
 
+use std::path::PathBuf;
+
 use pacenfs::{Channel, Flavor};
 
-use super::export::{ClientRule, Options, resolve_existing};
+use super::export::{ClientRule, ExportConfig, Options, resolve_existing};
 use super::hosts::Hosts;
 use super::model::Config;
 use super::report::{Report, expected_one_of};
+use super::tls_files::TlsFiles;
 
 pub(super) const KERBEROS: [Flavor; 3] = [Flavor::Krb5p, Flavor::Krb5i, Flavor::Krb5];
 
@@ -74,13 +77,53 @@ pub(super) fn review(config: &Config, report: &mut Report) {
         };
         report.warn(rule.line, cause);
     }
-    let secrets = files.iter().map(|files| &files.key).chain(&security.keytab);
-    for secret in secrets.map(|secret| resolve_existing(secret)) {
-        let exports = config.exports.iter().filter(|export| export.directory().is_some());
-        for export in exports.filter(|export| secret.starts_with(export.name())) {
+    let secrets = Vec::from_iter(files.iter().map(|files| &files.key).chain(&security.keytab));
+    let public = Vec::from_iter(files.iter().flat_map(TlsFiles::all));
+    for export in &config.exports {
+        warn_of_shadowed_certificates(export, report);
+        let inside = |paths: &[&PathBuf]| {
+            let mut paths = paths.iter().map(|path| resolve_existing(path));
+            paths.find(|path| export.directory().is_some() && path.starts_with(export.name()))
+        };
+        let (file, harm) = match inside(&secrets) {
+            None if export.is_read_only() => continue,
+            None => (inside(&public), "replace"),
+            secret => (secret, "read"),
+        };
+        if let Some(file) = file {
             let cause =
-                format!("{secret:?} is inside this export, where clients may read it; move it");
+                format!("{file:?} is inside this export, where clients may {harm} it; move it");
             report.mistake(export.line, cause);
         }
+    }
+}
+
+/// The holder of a certificate gets the first rule that matches it, and so may escape its `uid`.
+fn warn_of_shadowed_certificates(export: &ExportConfig, report: &mut Report) {
+    for (index, rule) in export.rules.iter().enumerate() {
+        let Hosts::Certificate(name) = &rule.hosts else { continue };
+        let may_match = |earlier: &&ClientRule| match &earlier.hosts {
+            // These have a warning of their own.
+            hosts if hosts.covers(&rule.hosts) => false,
+            Hosts::Certificate(pattern) => may_hold(&pattern.to_string(), &name.to_string()),
+            hosts => !hosts.is_loopback(),
+        };
+        let mut differing = export.rules[..index].iter().filter(|it| it.options != rule.options);
+        if let Some(first) = differing.find(may_match) {
+            let (wider, place) = (&first.hosts, report.refer_to(first.line, rule.line));
+            let cause =
+                format!("the one for {wider}{place} may match first; put this one before it");
+            report.warn(rule.line, format!("the rule for {name} may not apply: {cause}"));
+        }
+    }
+}
+
+/// Goes only by what comes before the first wildcard and after the last.
+fn may_hold(pattern: &str, name: &str) -> bool {
+    let (pattern, name) = (pattern.to_lowercase(), name.to_lowercase());
+    let wildcards = ['*', '?', '[', ']'];
+    match (pattern.split_once(wildcards), pattern.rsplit_once(wildcards)) {
+        (Some((start, _)), Some((_, end))) => name.starts_with(start) && name.ends_with(end),
+        _ => pattern == name,
     }
 }

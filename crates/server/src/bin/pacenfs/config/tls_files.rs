@@ -75,24 +75,27 @@ impl TlsFiles {
     }
 
     pub fn open(&self) -> Result<Tls, String> {
-        Tls::new(&self.read()?).map_err(|error| self.explain(&error))
+        Tls::new(&self.add_trust(self.read_own()?)?).map_err(|error| self.explain(&error))
     }
 
+    /// No fault in the server's own files holds up a revocation.
     pub fn reload(&self, tls: &Tls) -> Result<(), String> {
-        tls.reload(&self.read()?).map_err(|error| self.explain(&error))
+        let own = self.read_own();
+        let config = self.add_trust(own.clone().unwrap_or_else(|_| TlsConfig::new("", "")))?;
+        match tls.reload(&config) {
+            Err(error) if matches!(error.part, TlsPart::Certificate | TlsPart::Key) => {
+                let cause = own.err().unwrap_or_else(|| self.explain(&error));
+                Err(format!("{cause}; only the authorities and revocation lists were read again"))
+            }
+            reloaded => reloaded.map_err(|error| self.explain(&error)),
+        }
     }
 
-    fn read(&self) -> Result<TlsConfig, String> {
-        let read = |path: &PathBuf| {
-            text::read(path).map_err(|error| {
-                let remedy = match error.kind() {
-                    ErrorKind::PermissionDenied => "let the server's user read it",
-                    _ => "`pacenfs tls init DIR --name HOST` makes a folder of certificates",
-                };
-                format!("cannot read {path:?}: {error}; {remedy}")
-            })
-        };
-        let mut config = TlsConfig::new(read(&self.certificate)?, read(&self.key)?);
+    fn read_own(&self) -> Result<TlsConfig, String> {
+        Ok(TlsConfig::new(read(&self.certificate)?, read(&self.key)?))
+    }
+
+    fn add_trust(&self, mut config: TlsConfig) -> Result<TlsConfig, String> {
         if let Some(path) = &self.authorities {
             config = config.client_authorities(read(path)?);
         }
@@ -124,6 +127,16 @@ impl TlsFiles {
         }
         warnings
     }
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, String> {
+    text::read(path).map_err(|error| {
+        let remedy = match error.kind() {
+            ErrorKind::PermissionDenied => "let the server's user read it",
+            _ => "`pacenfs tls init DIR --name HOST` makes a folder of certificates",
+        };
+        format!("cannot read {path:?}: {error}; {remedy}")
+    })
 }
 
 pub(crate) fn describe_expiry(Expiry { part, name, time, .. }: &Expiry) -> String {

@@ -148,7 +148,7 @@ impl Reloader {
         let old_certificates = self.security.reload().and_then(Result::err);
         let old_certificates =
             old_certificates.map(|cause| format!("the old certificates stay in force: {cause}"));
-        let board = Arc::clone(&self.board);
+        let (board, has_old_certificates) = (Arc::clone(&self.board), old_certificates.is_some());
         let post = |mut outcome: Outcome, has_old_rules: bool| {
             let has_failed = !outcome.is_applied || has_old_rules || old_certificates.is_some();
             outcome.errors.extend(old_certificates);
@@ -199,7 +199,8 @@ impl Reloader {
             log_warnings(&report, &self.opened);
             tracing::info!(exports = self.opened.len(), "reloaded {}", file.display());
         }
-        let note = if report.has_mistakes() { "; the last reload failed" } else { "" };
+        let has_failed = report.has_mistakes() || has_old_certificates;
+        let note = if has_failed { "; the last reload failed" } else { "" };
         let role = exports.map_or("Standing by".into(), |_| format!("Serving on {address}"));
         systemd::ready(&format!("{role}{note}"));
     }

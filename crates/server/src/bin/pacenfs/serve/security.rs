@@ -52,12 +52,17 @@ impl Security {
         Some(reloaded)
     }
 
-    /// A running server cannot gain either, and must not seem to.
+    /// A running server can neither gain nor lose either, and must not seem to.
     pub fn check_reload(&self, config: &Config, report: &mut Report) {
-        if config.settings.security.has_tls() && self.tls.is_none() {
-            report.mistake(config.given.line_of("tls"), "turning TLS on needs a restart");
+        let new = &config.settings.security;
+        if new.has_tls() != self.tls.is_some() {
+            report.mistake(config.given.line_of("tls"), "turning TLS on or off needs a restart");
         }
-        if config.has_kerberos() && self.kerberos.is_none() {
+        // It decides what the rules without `sec` serve.
+        if new.keytab.is_some() != self.settings.keytab.is_some() {
+            let cause = "adding or removing `keytab` needs a restart";
+            report.mistake(config.given.line_of("keytab"), cause);
+        } else if config.has_kerberos() && self.kerberos.is_none() {
             report.warn(None, "calls with Kerberos are refused until a restart");
         }
     }

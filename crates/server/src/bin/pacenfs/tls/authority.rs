@@ -11,10 +11,11 @@ use rcgen::{
     DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod, KeyPair, KeyUsagePurpose,
     RevokedCertParams,
 };
-use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, CertificateRevocationListDer};
 
 use super::ledger::{Issued, Ledger};
+use crate::config::TlsFiles;
 use crate::failure::Failure;
 
 const DAY: Duration = Duration::from_secs(86_400);
@@ -22,6 +23,7 @@ const AUTHORITY_DAYS: u32 = 20 * 365;
 const LEDGER: &str = "issued.txt";
 const PRIVATE: u32 = 0o600;
 const PUBLIC: u32 = 0o644;
+const GROUP_READS: u32 = 0o040;
 
 impl From<rcgen::Error> for Failure {
     fn from(error: rcgen::Error) -> Self {
@@ -62,11 +64,7 @@ impl Authority {
     fn read(folder: Folder) -> Result<Self, Failure> {
         let (key, all) = (KeyPair::from_pem(&folder.read("ca.key")?), folder.read("ca.pem")?);
         let is_ours = |key: &KeyPair| {
-            let (name, certificates) =
-                (own_name(key), CertificateDer::pem_slice_iter(all.as_bytes()));
-            certificates
-                .flatten()
-                .any(|der| der.windows(name.len()).any(|it| it == name.as_bytes()))
+            CertificateDer::pem_slice_iter(all.as_bytes()).flatten().any(|der| names(&der, key))
         };
         let Some(key) = key.ok().filter(is_ours) else {
             return Err(Failure::new(format!(
@@ -139,8 +137,25 @@ impl Authority {
             revoked_certs,
             key_identifier_method: KeyIdMethod::Sha256,
         };
+        let lists = self.lists_of_others()? + &list.signed_by(&self.issuer)?.pem()?;
         self.folder.write(LEDGER, &ledger.to_string(), PUBLIC)?;
-        self.folder.write("crl.pem", &list.signed_by(&self.issuer)?.pem()?, PUBLIC).map(|()| true)
+        self.folder.write("crl.pem", &lists, PUBLIC).map(|()| true)
+    }
+
+    /// Without its list, a server would admit all that another authority has revoked.
+    fn lists_of_others(&self) -> Result<String, Failure> {
+        let Some(path) = TlsFiles::in_folder(&self.folder.path).revocation_lists else {
+            return Ok(String::new());
+        };
+        let text = fs::read_to_string(&path).map_err(|error| {
+            Failure::new(format!("cannot read {path:?}: {error}; it must hold lists in PEM"))
+        })?;
+        let is_ours = |block: &&str| {
+            let list = CertificateRevocationListDer::from_pem_slice(block.as_bytes());
+            list.is_ok_and(|der| names(&der, self.issuer.key()))
+        };
+        let blocks = text.split_inclusive("-----END X509 CRL-----").map(str::trim);
+        Ok(blocks.filter(|it| !it.is_empty() && !is_ours(it)).flat_map(|it| [it, "\n"]).collect())
     }
 }
 
@@ -161,6 +176,12 @@ fn seconds(time: SystemTime) -> u32 {
 /// Made from the key, so that the certificate need not be parsed to sign with it.
 fn own_name(key: &KeyPair) -> String {
     format!("pacenfs authority {}", hex::encode(&key.public_key_raw()[1..9]))
+}
+
+/// Whether a certificate or list names the authority that has `key`.
+fn names(der: &[u8], key: &KeyPair) -> bool {
+    let name = own_name(key);
+    der.windows(name.len()).any(|it| it == name.as_bytes())
 }
 
 fn own_parameters(key: &KeyPair) -> Result<CertificateParams, Failure> {
@@ -200,15 +221,15 @@ impl Folder {
         fs::read_to_string(&path).map_err(|error| missing(&path, &error))
     }
 
-    /// The file appears whole, and is never more open than `mode`.
+    /// The file appears whole, and is never more open than `mode` and the old file's group allow.
     fn write(&self, name: &str, text: &str, mode: u32) -> Result<(), Failure> {
         let path = self.path.join(name);
         let write = || {
             let mut file = tempfile::NamedTempFile::new_in(&self.path)?;
             // A key that root renews must stay readable to the server's user.
-            if let Ok(old) = path.metadata() {
-                fchown(&file, Some(old.uid()), Some(old.gid())).ok();
-            }
+            let old = path.metadata().ok();
+            let old = old.filter(|old| fchown(&file, Some(old.uid()), Some(old.gid())).is_ok());
+            let mode = mode | old.map_or(0, |old| old.mode() & GROUP_READS);
             file.as_file().set_permissions(Permissions::from_mode(mode))?;
             file.write_all(text.as_bytes())?;
             file.as_file().sync_all()?;

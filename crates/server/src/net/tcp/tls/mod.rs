@@ -24,7 +24,7 @@ use crate::rpc::{Peer, Standing, Tls};
 const PROBE_LEN: usize = 44;
 /// As long as Linux waits.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// A handshake gives way when this many newer ones have begun.
+/// With this many under way, the oldest gives way to a new one.
 const MAX_HANDSHAKES: usize = 1024;
 /// The most that a client may send in one, which is room for several certificates.
 const MAX_HANDSHAKE_BYTES: usize = 32 << 10;
@@ -78,6 +78,9 @@ impl Handshakes {
     /// Ready when the handshake must give way.
     fn enter(&self) -> oneshot::Receiver<()> {
         let ((sender, receiver), mut latest) = (oneshot::channel(), self.latest.lock());
+        if latest.len() == MAX_HANDSHAKES {
+            latest.retain(|handshake| !handshake.is_closed());
+        }
         if latest.len() == MAX_HANDSHAKES {
             latest.pop_front();
         }
@@ -184,5 +187,13 @@ mod tests {
         let mut all = Vec::from_iter((0..=MAX_HANDSHAKES).map(|_| handshakes.enter()));
         assert_eq!(all[0].try_recv(), Err(TryRecvError::Closed));
         assert!(all[1..].iter_mut().all(|it| it.try_recv() == Err(TryRecvError::Empty)));
+    }
+
+    #[test]
+    fn handshakes_that_have_ended_push_out_none() {
+        let handshakes = Handshakes::default();
+        let mut live = handshakes.enter();
+        (0..3 * MAX_HANDSHAKES).for_each(|_| drop(handshakes.enter()));
+        assert_eq!(live.try_recv(), Err(TryRecvError::Empty));
     }
 }

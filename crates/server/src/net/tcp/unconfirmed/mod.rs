@@ -285,6 +285,10 @@ fn inherit(older: &Sender, number: u64, call: &mut Call, dispatcher: &Dispatcher
     let Some(&first) = list.calls.iter().find(|listed| listed.number == number) else {
         return Screened::New;
     };
+    // With a proof the two have one place in the cache, which was empty: the first never took effect.
+    if first.call == call.fingerprint() {
+        return Screened::New;
+    }
     match list.fates()(&first) {
         Fate::MayHaveArrived => Screened::New,
         Fate::Undecided => {
