@@ -240,9 +240,9 @@ fill_the_disk() {
     ! on beta dd if=/dev/zero of=/mnt/big bs=1M count=80 conv=fsync status=none || die "the disk did not fill"
     wait_until answers status '.findings | any(.kind == "disk_full")' true
     pacenfs status | grep '/data is full'
-    wait_until journal_warns 'no space left'
+    pacenfs top --once | grep '/data is full' >/dev/null
     on beta rm /mnt/big
-    say "status and the journal tell of a full disk"
+    say "status and top tell of a full disk"
 }
 
 survive_a_mistake() {
@@ -250,6 +250,7 @@ survive_a_mistake() {
     server=$(property MainPID)
     echo "[[export]" >"$CONFIG.d/mistake.toml"
     ! systemctl reload pacenfs 2>/dev/null || die "the reload of a bad file succeeded"
+    wait_until journal_warns "did not reload"
     install_package 2
     expect_equal "the server's process" "$(property MainPID)" "$server"
     rm "$CONFIG.d/mistake.toml"
