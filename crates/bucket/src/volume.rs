@@ -232,6 +232,10 @@ impl Volume {
     }
 
     async fn keep_log_short(self: Arc<Self>) {
+        // Or the log would grow for as long as no writer lasts a minute.
+        if self.epoch > 1 {
+            let _ = self.index.shorten_log().await;
+        }
         let mut shortened = None;
         loop {
             let is_long = tokio::time::timeout(LOG_LIFE, self.index.log_is_long()).await.is_ok();

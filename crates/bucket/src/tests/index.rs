@@ -105,3 +105,19 @@ async fn a_busy_writer_leaves_its_successor_a_short_log() {
     let read = requests.iter().filter(|request| request.is(Verb::Get, "wal"));
     assert!(BTreeSet::from_iter(read.map(|request| &request.path)).len() < 300);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_log_does_not_grow_through_writers_that_do_not_last() {
+    let bucket = Bucket::new();
+    let mut server = bucket.serve().await;
+    for round in 0..4 {
+        for number in 0..50 {
+            server.commit(server.file(&format!("{round}-{number}")).await).await.unwrap();
+        }
+        server = bucket.replace(server).await;
+    }
+    let requests = server.link.requests();
+    let read = requests.iter().filter(|request| request.is(Verb::Get, "wal"));
+    let files = BTreeSet::from_iter(read.map(|request| &request.path)).len();
+    assert!(files < 100, "{files}");
+}
