@@ -109,6 +109,7 @@ fn refusals_have_lines_and_strangers_cannot_multiply_them() {
     assert_eq!(nfs.create(root, "file"), Err(Status::RoFs));
     nfs.lookup(root, "missing").unwrap_err();
     nfs.mount("/elsewhere").unwrap_err();
+    let began = std::time::Instant::now();
     for host in 2..102 {
         let stranger = client_at(host, &server, Udp);
         (0..3).for_each(|_| _ = stranger.call(&GetAttrArgs { object: root.arg() }));
@@ -120,7 +121,24 @@ fn refusals_have_lines_and_strangers_cannot_multiply_them() {
     assert_eq!(found[2..5], ["CREATE file ROFS", "MNT /elsewhere ACCES", "GETATTR DENIED"]);
     assert_eq!((&lines[2]["uid"], &lines[4]["client"]), (&json!(7), &json!("127.0.0.2")));
     assert_eq!(lines.iter().filter_map(|line| line["calls"].as_u64()).sum::<u64>(), 301);
-    assert!(lines.len() < 40, "{found:?}");
+    // The bound holds for each span of 2 s.
+    assert!((lines.len() as u64) < 40 * (1 + began.elapsed().as_secs() / 2), "{found:?}");
+}
+
+#[test]
+fn a_removed_log_is_begun_anew_and_a_name_cannot_pass_for_a_path() {
+    let (site, mut server) = serve(A);
+    let nfs = server.client(Tcp);
+    let root = nfs.mount("/a").unwrap();
+    nfs.mkdir(root, "first").unwrap();
+    wait_until("it is logged", || fs::read_to_string(site.path("log")).unwrap().contains("first"));
+    fs::remove_file(site.path("log")).unwrap();
+    nfs.mkdir(root, "first/second").unwrap_err();
+    wait_until("it is back", || fs::exists(site.path("log")).unwrap());
+    stop(&mut server);
+    let lines = lines(&site.path("log"));
+    assert_eq!(lines[0]["procedure"], "MKDIR");
+    assert_eq!(lines[0]["path"], site.path("a"));
 }
 
 #[test]

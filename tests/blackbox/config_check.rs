@@ -39,6 +39,14 @@ fn every_example_is_valid() {
 }
 
 #[test]
+fn a_denied_certificate_that_could_be_left_out_is_a_mistake() {
+    let config = "[[export]]\npath = 'a'\nallow = '10.0.0.0/8'\ndeny = 'cert:laptop'\n";
+    let site = Site::new(Account::current(), config);
+    let (code, _, stderr) = run(&["check"], site.file());
+    assert!(code != Some(0) && stderr.contains("could get in by the rule for 10."), "{stderr}");
+}
+
+#[test]
 fn check_says_what_a_file_means() {
     let site =
         Site::new(Account::current(), "$D/a 127.0.0.0/8 127.0.0.2(rw,async,insecure,fsid=1,pnfs)");

@@ -225,11 +225,12 @@ fn whole(place: Place<'_>, of_handle: Option<Vec<u8>>) -> Option<PathBuf> {
     const MAX_LEN: usize = 4096;
     let cut = |text: &[u8]| text[..text.len().min(MAX_LEN)].to_vec();
     let path = match (place, of_handle) {
+        // With a slash in it, a name could pass for another file's path.
+        (Place::Entry(at), dir) if at.name.contains(&b'/') => dir,
         (Place::Entry(at), Some(mut dir)) => {
             push_name(&mut dir, &at.name[..at.name.len().min(MAX_LEN)]);
             Some(dir)
         }
-        // With a slash in it, a bare name could pass for a path.
         (Place::Entry(at), None) => Name::new(at.name).ok().map(|_| at.name.to_vec()),
         (Place::Text(text), _) => Some(cut(text)),
         (Place::File(_) | Place::None, path) => path,

@@ -1,11 +1,13 @@
 //! The commands' end of the admin socket: finding the server, and asking it.
 
 use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use hyper::{Method, Request, StatusCode};
+use rustix::process::geteuid;
 use serde::de::DeserializeOwned;
 
 use super::reports::Status;
@@ -82,12 +84,25 @@ impl Choice {
             sockets => sockets?,
         };
         let chosen = sockets.into_iter().filter(|&(pid, _)| self.pid.is_none_or(|it| it == pid));
-        let connected =
-            chosen.map(|(pid, path)| socket::connect(&path).map(|stream| (pid, stream)));
+        let connected = chosen.map(|(pid, path)| {
+            check_owner(dir, &path)?;
+            socket::connect(&path).map(|stream| (pid, stream))
+        });
         connected
             .filter(|tried| !tried.as_ref().is_err_and(|error| is_gone(error.kind())))
             .collect()
     }
+}
+
+/// In a directory such as /var/tmp, anyone could pose as the server.
+fn check_owner(dir: &Path, socket: &Path) -> std::io::Result<()> {
+    let owner = socket.symlink_metadata()?.uid();
+    if [0, geteuid().as_raw(), dir.metadata()?.uid()].contains(&owner) {
+        return Ok(());
+    }
+    Err(std::io::Error::other(format!(
+        "{socket:?} belongs to uid {owner}, who does not own that directory"
+    )))
 }
 
 fn several(dir: &Path, running: Vec<(u32, UnixStream)>) -> String {

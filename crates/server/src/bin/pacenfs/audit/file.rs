@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use super::lines::{self, Note};
@@ -52,6 +52,11 @@ impl LogFile {
 
     /// What the disk refuses is kept for the next time.
     pub fn flush(&mut self) -> io::Result<()> {
+        if self.is_behind() && self.file.metadata().is_ok_and(|it| it.is_file() && it.nlink() == 0)
+        {
+            self.reopen()?;
+            tracing::warn!("the audit log {:?} was removed, and is begun anew", self.path);
+        }
         let mut done = self.torn;
         let result = loop {
             if done == self.unwritten.len() {
@@ -74,7 +79,11 @@ impl LogFile {
         lines::note(Note::Stop, &mut self.unwritten);
         let flushed = self.flush();
         // A pipe cannot be synced.
-        self.file.sync_data().ok();
+        if let Err(error) = self.file.sync_data()
+            && error.kind() != ErrorKind::InvalidInput
+        {
+            tracing::error!("cannot sync the audit log {:?}: {error}", self.path);
+        }
         flushed.map_err(|error| (error, self.unwritten.iter().filter(|&&it| it == b'\n').count()))
     }
 }

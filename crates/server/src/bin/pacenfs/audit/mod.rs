@@ -23,6 +23,8 @@ use crate::failure::Failure;
 const MAX_QUEUED_BYTES: usize = 32 << 20;
 /// Under load the thread wakes this often, and not for each event.
 const BATCH_TIME: Duration = Duration::from_millis(20);
+/// A write that takes longer counts as failing.
+const HUNG_AFTER: Duration = Duration::from_secs(10);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 pub(crate) struct AuditLog {
@@ -38,6 +40,7 @@ struct State {
     /// Events that found the queue full, and that the log does not tell of yet.
     untold: u64,
     lost: u64,
+    writing_since: Option<Instant>,
     write_failure: Option<String>,
     reopen_failure: Option<String>,
     /// Those who wait for the file to be opened again.
@@ -115,7 +118,8 @@ impl AuditLog {
     /// Whether lines do not reach the file at present.
     pub fn is_failing(&self) -> bool {
         let state = self.state.lock();
-        state.untold > 0 || state.write_failure.is_some() || state.reopen_failure.is_some()
+        let hangs = state.writing_since.is_some_and(|since| since.elapsed() > HUNG_AFTER);
+        hangs || state.untold > 0 || state.write_failure.is_some() || state.reopen_failure.is_some()
     }
 
     fn write(&self, mut file: LogFile) {
@@ -130,6 +134,7 @@ impl AuditLog {
                     (std::mem::take(&mut state.events), std::mem::take(&mut state.untold));
                 state.bytes = 0;
             }
+            state.writing_since = Some(Instant::now());
             drop(state);
 
             // First, so that nothing more goes to a file that is about to be compressed.
@@ -159,6 +164,7 @@ impl AuditLog {
     /// Waits out `pause`, or else until there is work.
     fn wait(&self, pause: Option<Duration>, due: Option<Instant>) {
         let mut state = self.state.lock();
+        state.writing_since = None;
         let has_events = !state.events.is_empty() || state.untold > 0;
         if state.is_closing || !state.reopen.is_empty() || pause.is_none() && has_events {
             return;

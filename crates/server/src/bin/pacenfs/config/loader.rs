@@ -58,7 +58,7 @@ impl Loader {
         let text = text::decode(bytes).map_err(|cause| format!("cannot read the file: {cause}"));
         let text = &report.accept(None, text)?;
         // A file of comments alone may leave all to its drop-in folder.
-        let is_blank = text.lines().all(|line| line.is_empty() || line.trim().starts_with('#'));
+        let is_blank = text.lines().map(str::trim).all(|it| it.is_empty() || it.starts_with('#'));
         if text::is_toml(text) || is_blank && file.extension().is_some_and(|end| end == "toml") {
             let (given, exports) = toml_file::parse(text, file, report);
             self.complete(Format::Toml, given, exports, report)

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use rustix::process::geteuid;
 
 use super::export::{ClientRule, ExportConfig, resolve_existing};
+use super::hosts::Hosts;
 use super::model::Config;
 use super::report::Report;
 
@@ -25,6 +26,7 @@ pub(super) fn review(config: &Config, report: &mut Report) {
     check_paths(&config.exports, report);
     check_audit_log(config, report);
     for export in config.exports.iter().filter(|export| !export.is_mistyped) {
+        check_denied_certificates(export, report);
         warn_of_unreachable_rules(export, report);
     }
     for rule in config.rules().filter(|rule| rule.options.owned_by_caller && geteuid().is_root()) {
@@ -65,6 +67,20 @@ fn check_audit_log(config: &Config, report: &mut Report) {
             "the audit log {log:?} is inside the export {dir:?}, where clients could read or change it"
         );
         report.mistake(config.given.line_of("audit_log"), cause);
+    }
+}
+
+fn check_denied_certificates(export: &ExportConfig, report: &mut Report) {
+    let names_certificate = |rule: &&ClientRule| matches!(rule.hosts, Hosts::Certificate(_));
+    if let Some(denial) = export.denied.iter().find(names_certificate)
+        && let Some(rule) = export.rules.iter().find(|rule| !names_certificate(rule))
+    {
+        let (denied, allowed) = (&denial.hosts, &rule.hosts);
+        let cause = format!(
+            "{denied} could get in by the rule for {allowed}; revoke the certificate with \
+             `pacenfs tls revoke`, or allow only certificates"
+        );
+        report.mistake(denial.line, cause);
     }
 }
 
