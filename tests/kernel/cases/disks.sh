@@ -118,11 +118,11 @@ hide_the_state() {
     mkdir -p disk/var/state alias
     busybox mount --bind disk/var/state alias
     STATE=disk/var/state serve /
-    local work=nfs$WORK
-    expect_equal "a file through the root" "$(<"$work/disk/export/file")" new
-    expect_equal "what holds the state directory" "$(ls -A "$work/disk/var")" ""
-    ! ls "$work/alias" &>/dev/null || die "a bind mount showed the state directory"
-    ! mv "$work/disk/var" "$work/disk/away" 2>/dev/null || die "the state directory was moved"
+    local place=nfs$WORK
+    expect_equal "a file through the root" "$(<"$place/disk/export/file")" new
+    expect_equal "what holds the state directory" "$(ls -A "$place/disk/var")" ""
+    ! ls "$place/alias" &>/dev/null || die "a bind mount showed the state directory"
+    ! mv "$place/disk/var" "$place/disk/away" 2>/dev/null || die "the state directory was moved"
     expect_equal "what is in /proc" "$(ls -A nfs/proc 2>&1)" ""
     umount --internal-only --recursive nfs
     stop_server
