@@ -129,6 +129,7 @@ replaces_what_it_cannot_revive() {
 
 ends_with_its_mount() {
     start_mount --memory mnt
+    expect_equal "the mode of the top directory" "$(stat -c %a mnt)" 700
     umount mnt
     wait "$SERVER_PID" || die "it exited with status $?"
 }

@@ -262,7 +262,7 @@ async fn serve_until_signal(
             watchdog.has_started(server.progress());
             let tls = reloader.security.tls.as_ref();
             if let Some(mounting) = &mut mounting {
-                if let Err(failure) = mounting.attach(&server, &config).await {
+                if let Err(failure) = mounting.attach(&server, &config, &reloader.opened).await {
                     let _ = tokio::time::timeout(RELEASE_TIMEOUT, server.shutdown()).await;
                     return give_up(&buckets, failure).await;
                 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use pacenfs::{Error, Mount, MountOptions, MountPoint, Server};
 
 use super::state_dir;
+use super::stores::Opened;
 use crate::config::{Config, Hosts, Origin, resolve_existing};
 use crate::failure::Failure;
 
@@ -108,12 +109,24 @@ impl Mounting {
     }
 
     /// A standby's server can start more than once, but it mounts only the first time.
-    pub async fn attach(&mut self, server: &Server, config: &Config) -> Result<(), Failure> {
+    pub async fn attach(
+        &mut self,
+        server: &Server,
+        config: &Config,
+        opened: &[Opened],
+    ) -> Result<(), Failure> {
         if self.mount.is_some() {
             return Ok(());
         }
         let (export, address, point) =
             (config.exports[0].name(), server.local_addr(), self.point.path());
+        // Every account on this machine can reach a mount. With `--allow`, it is meant to be shared.
+        if config.rules().all(|rule| rule.hosts == Hosts::Local) {
+            for each in opened {
+                let made = each.make_memory_private().await;
+                made.map_err(|error| Failure::new(format!("cannot mount on {point:?}: {error}")))?;
+            }
+        }
         let read_only = config.rules().all(|rule| rule.options.read_only);
         let options = MountOptions::new(address, &export).read_only(read_only);
         if options.uses_sudo() {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use pacenfs::store::{Caller, LocalConfig, LocalStore, MemoryStore, Store};
+use pacenfs::store::{Caller, LocalConfig, LocalStore, MemoryStore, SetAttributes, Store};
 use pacenfs::{Export, Origin};
 use pacenfs_local::Reserved;
 use pacenfs_os::fs::{Family, FileSystem, PathFd};
@@ -207,6 +207,15 @@ impl Opened {
             way: self.way.clone(),
             ..withheld
         }
+    }
+
+    /// Closes the top directory of an export in memory to all but its owner.
+    pub async fn make_memory_private(&self) -> pacenfs::store::Result<()> {
+        if !matches!(self.identity, Identity::Memory { .. }) {
+            return Ok(());
+        }
+        let private = SetAttributes::default().with_mode(Some(0o700));
+        self.store.set_attributes(&Caller::new(0, 0), self.store.root(), &private).await
     }
 
     /// Takes over the files of the export in memory that had any of the same paths.
