@@ -73,11 +73,7 @@ impl Stage {
 
     /// Where `path` is staged, with the directories that lead there.
     fn make_place(&self, path: &Path) -> Result<PathBuf> {
-        let dir = path.parent().unwrap_or(path);
-        if !self.dir.join(dir).exists() {
-            fs::create_dir_all(self.dir.join(dir))?;
-            dir.ancestors().try_for_each(|dir| remote::sync_parent(&self.dir.join(dir)))?;
-        }
+        fs::create_dir_all(self.dir.join(path.parent().unwrap_or(path)))?;
         Ok(self.dir.join(path))
     }
 
@@ -208,8 +204,13 @@ impl PathStore for Uploading {
 
     async fn commit(&self, path: &Path) -> Result<()> {
         self.blocking(path, |stage, path| {
-            let staged = found(File::open(stage.dir.join(path)))?;
-            Ok(staged.map_or(Ok(()), |file| file.sync_all())?)
+            let Some(staged) = found(File::open(stage.dir.join(path)))? else { return Ok(()) };
+            staged.sync_all()?;
+            // The staged directories that lead to it may be new too.
+            for step in path.ancestors() {
+                remote::sync_parent(&stage.dir.join(step))?;
+            }
+            Ok(())
         })
         .await
     }
