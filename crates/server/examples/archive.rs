@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
-use std::{fs::File, io, sync::Arc};
+use std::{fs::File, io, sync::Arc, time::Duration};
 
 use pacenfs::store::*;
 use pacenfs::{Export, MountOptions, Server};
+use tokio::time::timeout;
 
 /// Each entry has its attributes, where its data starts, and the target of a link.
 struct Archive(Arc<File>, BTreeMap<PathBuf, (Attributes, u64, Vec<u8>)>);
@@ -77,6 +78,10 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mount = options.mount(point).await?;
     println!("mounted with {options}");
     interrupt.recv().await;
-    mount.unmount().await?;
-    Ok(server.shutdown().await?)
+    let unmounted = mount.unmount().await;
+    // A busy mount is only detached. Serve its users until they let go, or until a second Ctrl-C.
+    let is_used = || unmounted.is_err() && server.stats().pacing.connections > 0;
+    while is_used() && timeout(Duration::from_millis(50), interrupt.recv()).await.is_err() {}
+    server.shutdown().await?;
+    Ok(unmounted?)
 }

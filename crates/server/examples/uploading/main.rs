@@ -7,10 +7,12 @@ mod remote;
 mod store;
 
 use std::path::Path;
+use std::time::Duration;
 
 use pacenfs::store::ByPath;
 use pacenfs::{Export, MountOptions, MountPoint, Server};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::timeout;
 
 use self::remote::Remote;
 use self::store::Uploading;
@@ -34,7 +36,11 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mount = options.mount(point).await?;
     println!("{} with {options}", if mount.was_revived() { "revived" } else { "mounted" });
     interrupt.recv().await;
-    mount.unmount().await?;
+    let unmounted = mount.unmount().await;
+    // A busy mount is only detached. Serve its users until they let go, or until a second Ctrl-C.
+    let is_used = || unmounted.is_err() && server.stats().pacing.connections > 0;
+    while is_used() && timeout(Duration::from_millis(50), interrupt.recv()).await.is_err() {}
     // This uploads what is still staged.
-    Ok(server.shutdown().await?)
+    server.shutdown().await?;
+    Ok(unmounted?)
 }

@@ -120,8 +120,13 @@ impl MountPoint {
 /// let server = Server::builder().listen("127.0.0.1:0".parse()?).export(export).start().await?;
 /// let mount = MountOptions::new(server.local_addr(), "/scratch").mount("/mnt").await?;
 /// tokio::signal::ctrl_c().await?;
-/// mount.unmount().await?;
+/// let unmounted = mount.unmount().await;
+/// // A busy mount is only detached, and its users still need the server.
+/// while unmounted.is_err() && server.stats().pacing.connections > 0 {
+///     tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+/// }
 /// server.shutdown().await?;
+/// unmounted?;
 /// # Ok(())
 /// # }
 /// ```
