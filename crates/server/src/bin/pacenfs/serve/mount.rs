@@ -14,6 +14,8 @@ use crate::failure::Failure;
 
 /// How often the server looks whether the last user of a detached mount has gone.
 const DRAIN_PERIOD: Duration = Duration::from_millis(50);
+/// How long a mount has to answer before it is taken to hang, however short `stop_timeout` is.
+const MIN_PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) const EXAMPLES: &str = "\
 Examples:
@@ -160,13 +162,21 @@ impl Mounting {
         // The kernel keeps its connection while anything uses the mount, but not through five idle
         // minutes. This call brings it back.
         let (point, probed) = (self.point.path(), self.point.path().to_owned());
-        let _ = tokio::task::spawn_blocking(move || rustix::fs::statvfs(probed)).await;
-        let is_busy = match mount.unmount().await {
-            Err(busy @ Error::Detached { .. }) => {
-                tracing::warn!("{busy}; serving the programs that use it until they let go");
-                true
+        let probe = tokio::task::spawn_blocking(move || rustix::fs::statvfs(probed));
+        let patience = (config.settings.stop_timeout / 4).max(MIN_PROBE_TIMEOUT);
+        let is_busy = if tokio::time::timeout(patience, probe).await.is_err() {
+            // A plain `umount` would hang as well.
+            tracing::warn!("{point:?} does not answer; detaching it");
+            drop(mount);
+            true
+        } else {
+            match mount.unmount().await {
+                Err(busy @ Error::Detached { .. }) => {
+                    tracing::warn!("{busy}; serving the programs that use it until they let go");
+                    true
+                }
+                unmounted => unmounted.map(|()| false)?,
             }
-            unmounted => unmounted.map(|()| false)?,
         };
         // A container or a lazy unmount may still use it. Other clients' connections would hide that.
         let is_waited_for = is_busy || config.rules().all(|rule| rule.hosts == Hosts::Local);
