@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use lru::LruCache;
 use parking_lot::Mutex;
+use rustix::process::{getegid, geteuid};
 
 use crate::{
     Attributes, Caller, Cookie, DirEntry, DirPage, Error, FileId, Listing, Name, NewFile, Result,
@@ -24,7 +25,7 @@ const PAGE: usize = 512;
 /// needs paths.
 ///
 /// It remembers the names of 262,144 files. For any other, such as one that a client has kept open
-/// through a restart, it searches the store.
+/// through a restart, it searches the store. It checks names and searches as this process's user.
 ///
 /// ```
 /// # mod pacenfs { pub mod store { pub use pacenfs_store::*; } }
@@ -46,6 +47,8 @@ const PAGE: usize = 512;
 /// ```
 pub struct WithPaths<S> {
     store: S,
+    /// A caller may hold a file below a directory that it cannot list or search.
+    own_user: Caller,
     hints: Mutex<LruCache<FileId, (FileId, Name)>>,
     /// One search often finds what the next would look for.
     searching: tokio::sync::Mutex<()>,
@@ -110,7 +113,13 @@ pub(crate) fn has_moved(error: Error) -> bool {
 impl<S: Store> WithPaths<S> {
     /// It knows no path yet.
     pub fn new(store: S) -> Self {
-        Self { store, hints: LruCache::sparse(MAX_HINTS).into(), searching: Default::default() }
+        let own_user = Caller::new(geteuid().as_raw(), getegid().as_raw());
+        Self {
+            store,
+            own_user,
+            hints: LruCache::sparse(MAX_HINTS).into(),
+            searching: Default::default(),
+        }
     }
 
     /// Where `id` is, such as `a/b`. The root's path is empty. A file with several names has any
@@ -125,34 +134,29 @@ impl<S: Store> WithPaths<S> {
         id: FileId,
         is_usable: Usable<'_>,
     ) -> Result<PathBuf> {
-        if let Some(path) = self.hinted(caller, id, is_usable).await? {
+        if let Some(path) = self.hinted(id, is_usable).await? {
             return Ok(path);
         }
         let _alone = self.searching.lock().await;
         // A file that is moved during a search can slip past it.
         for _ in 0..2 {
             self.store.attributes(caller, id).await?;
-            if let Some(path) = self.hinted(caller, id, is_usable).await? {
+            if let Some(path) = self.hinted(id, is_usable).await? {
                 return Ok(path);
             }
-            if let Some(path) = self.search(caller, id, is_usable).await? {
+            if let Some(path) = self.search(id, is_usable).await? {
                 return Ok(path);
             }
         }
-        self.hinted(caller, id, is_usable).await?.ok_or(Error::Stale)
+        self.hinted(id, is_usable).await?.ok_or(Error::Stale)
     }
 
-    async fn hinted(
-        &self,
-        caller: &Caller,
-        mut id: FileId,
-        is_usable: Usable<'_>,
-    ) -> Result<Option<PathBuf>> {
+    async fn hinted(&self, mut id: FileId, is_usable: Usable<'_>) -> Result<Option<PathBuf>> {
         let (root, mut names) = (self.store.root(), Vec::new());
         while id != root {
             let hint = self.hints.lock().get(&id).cloned().filter(|_| names.len() < MAX_DEPTH);
             let Some((dir, name)) = hint else { return Ok(None) };
-            match self.store.lookup(caller, dir, &name).await {
+            match self.store.lookup(&self.own_user, dir, &name).await {
                 Ok(file) if file.id == id => names.push(name),
                 Err(error) if !has_moved(error) => return Err(error),
                 _ => return Ok(None),
@@ -167,15 +171,10 @@ impl<S: Store> WithPaths<S> {
         Ok(is_usable.then_some(path))
     }
 
-    async fn search(
-        &self,
-        caller: &Caller,
-        id: FileId,
-        is_usable: Usable<'_>,
-    ) -> Result<Option<PathBuf>> {
+    async fn search(&self, id: FileId, is_usable: Usable<'_>) -> Result<Option<PathBuf>> {
         let (mut walk, mut outcome) = (Walk::below(self.store.root()), Ok(None));
         loop {
-            match walk.next(&self.store, caller).await {
+            match walk.next(&self.store, &self.own_user).await {
                 Ok(Some(Step { dir, name, path, file })) if is_usable(&path) => {
                     self.note(file.id, dir, &name);
                     if file.id == id {
@@ -255,5 +254,49 @@ impl<S: Store> Wrapper for WithPaths<S> {
     async fn link(&self, caller: &Caller, id: FileId, dir: FileId, name: &Name) -> Result<()> {
         // The new name is likely to stay: programs link a draft, and then remove it.
         self.store.link(caller, id, dir, name).await.inspect(|()| self.note(id, dir, name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::MemoryStore;
+    use crate::suite::Subject;
+
+    /// Only this process's user may look into its directories.
+    struct Closed(Arc<dyn Store>);
+
+    fn admit(caller: &Caller) -> Result<()> {
+        if caller.uid == geteuid().as_raw() { Ok(()) } else { Err(Error::AccessDenied) }
+    }
+
+    #[async_trait]
+    impl Wrapper for Closed {
+        fn inner(&self) -> &dyn Store {
+            &*self.0
+        }
+
+        async fn lookup(&self, caller: &Caller, dir: FileId, name: &Name) -> Result<Attributes> {
+            admit(caller)?;
+            self.inner().lookup(caller, dir, name).await
+        }
+
+        async fn read_dir(&self, by: &Caller, dir: FileId, listing: Listing) -> Result<DirPage> {
+            admit(by)?;
+            self.inner().read_dir(by, dir, listing).await
+        }
+    }
+
+    #[tokio::test]
+    async fn a_file_is_found_below_a_directory_that_is_closed_to_the_caller() {
+        let all = Subject::new(Arc::new(MemoryStore::new(1 << 20)));
+        let file = all.file("held").await;
+        let paths = WithPaths::new(Closed(all.store.clone()));
+        let other = Caller::new(geteuid().as_raw() ^ 1, 1);
+        for way in ["a search", "its hint"] {
+            assert_eq!(paths.path(&other, file).await, Ok(PathBuf::from("held")), "by {way}");
+        }
     }
 }
