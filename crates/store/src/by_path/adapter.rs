@@ -383,6 +383,6 @@ impl<P: PathStore> Store for ByPath<P> {
 
     async fn try_idle(&self, id: FileId, notice: Idle) -> Result<()> {
         let (_claimed, path) = self.keep(id).await?;
-        self.files.idle(&path, notice).await
+        self.of_file(id, self.files.idle(&path, notice).await)
     }
 }

@@ -105,9 +105,9 @@ impl PathStore for Tree {
         self.after_rename.lock().take().map_or(Ok(()), Err)
     }
 
-    async fn idle(&self, _: &Path, _: Idle) -> Result<()> {
+    async fn idle(&self, path: &Path, _: Idle) -> Result<()> {
         self.gate.acquire().await.unwrap_err();
-        Ok(())
+        self.id(path).await.map(drop)
     }
 }
 
@@ -178,6 +178,16 @@ async fn a_removal_waits_for_an_idle_notice_and_other_files_do_not() {
     assert!(!removal.is_finished());
     tree.gate.close();
     assert_eq!((notice.await, removal.await.unwrap()), (Ok(()), Ok(())));
+}
+
+#[tokio::test]
+async fn the_idle_notice_of_a_file_that_something_else_removed_is_stale() {
+    let tree = Tree::new();
+    tree.gate.close();
+    let t = Subject::new(Arc::new(ByPath::new(tree.clone())));
+    let gone = t.file("gone").await;
+    tree.files.remove(tree.files.root, "gone").await.unwrap();
+    assert_eq!(t.store.try_idle(gone, Idle::new(true)).await, Err(Error::Stale));
 }
 
 #[tokio::test]
