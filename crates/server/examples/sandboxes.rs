@@ -1,11 +1,15 @@
 //! Gives each sandbox a volume with its own ceilings. A sandbox mounts `/NAME`, and its volume goes
-//! when it unmounts. The volume `hung` never answers a lookup, to show that no other suffers for it.
+//! when you type `NAME` to say that the sandbox has ended. The volume `hung` never answers a lookup,
+//! to show that no other suffers for it.
 
 use std::num::NonZeroU64;
 use std::time::Duration;
 
 use pacenfs::store::*;
-use pacenfs::{Clients, Export, MountOptions, MountRequest, Server, ServerHandle, Unmounted};
+use pacenfs::{
+    Clients, Export, Exports, MountOptions, MountRequest, Server, ServerHandle, Unmounted,
+};
+use tokio::runtime::Handle;
 
 const VOLUME_BYTES: u64 = 1 << 20;
 const BYTES_PER_SECOND: NonZeroU64 = NonZeroU64::new(4 << 20).expect("it is not zero");
@@ -35,9 +39,17 @@ async fn volume(request: MountRequest) -> Option<Export> {
     Some(export.id(id).max_total_bytes_per_second(BYTES_PER_SECOND))
 }
 
-async fn remove(event: Unmounted) {
-    if let Some(id) = event.id.filter(|_| event.mounts_left == 0) {
-        println!("removing {id:?}: {:?}", event.exports.remove_id(&id).await);
+/// Only a hint: the volume may be mounted twice, or the unmount may fail.
+async fn note_unmount(event: Unmounted) {
+    if let Some(id) = event.id {
+        println!("unmounting {id:?}");
+    }
+}
+
+fn remove_ended(exports: &Exports, runtime: &Handle) {
+    for id in std::io::stdin().lines().map_while(std::io::Result::ok) {
+        let removed = runtime.block_on(async { exports.remove_id(&id).await });
+        println!("removing {id:?}: {removed:?}");
     }
 }
 
@@ -60,11 +72,13 @@ async fn watch(server: ServerHandle) {
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let builder = Server::builder().listen("127.0.0.1:0".parse()?).udp(false);
-    let builder = builder.on_mount(Clients::local(), volume).on_unmount(remove);
+    let builder = builder.on_mount(Clients::local(), volume).on_unmount(note_unmount);
     let server = builder.stop_timeout(Duration::from_secs(2)).start().await?;
     let options = MountOptions::new(server.local_addr(), "/NAME");
     println!("mount -t nfs -o {options} {} /mnt", options.source());
     tokio::spawn(watch(server.handle()));
+    let (exports, runtime) = (server.exports().clone(), Handle::current());
+    std::thread::spawn(move || remove_ended(&exports, &runtime));
     tokio::signal::ctrl_c().await?;
     if let Err(error) = server.shutdown().await {
         println!("{error}");

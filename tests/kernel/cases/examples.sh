@@ -77,7 +77,8 @@ uploads_whole_files() {
 }
 
 gives_sandboxes_volumes() {
-    start_server sandboxes
+    mkfifo ended
+    start_server sh -c 'exec sandboxes <>ended'
     local options name names=(hung {1..199})
     read -r _ _ _ _ options _ <server.out
     mkdir "${names[@]/#/mnt/}"
@@ -98,6 +99,8 @@ gives_sandboxes_volumes() {
     # Only umount.nfs tells the server.
     use_nfs_utils
     umount mnt/7
+    wait_until has_printed 'unmounting "7"'
+    echo 7 >ended
     wait_until has_printed '199 volumes, 198 written to, stuck: ["hung"]'
     kill -KILL "$hung"
     interrupt

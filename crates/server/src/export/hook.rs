@@ -32,7 +32,8 @@ pub struct Unmounted {
     pub client: SocketAddr,
     /// The export's [id](Export::id).
     pub id: Option<String>,
-    /// How many of the export's [mounts](crate::ExportStats::mounts) are left.
+    /// How many of the export's [mounts](crate::ExportStats::mounts) are left. Mounts of one path from
+    /// one address count as one, so the export may be in use even at zero.
     pub mounts_left: usize,
     /// The server's exports.
     pub exports: Exports,
