@@ -1,7 +1,8 @@
 //! Keeps a path from changing under the calls that use it.
 //!
 //! A call claims all its paths at once, and waits only for earlier claims that conflict. So there
-//! is no deadlock and no starving, and a call that hangs holds up only changes to its own path.
+//! is no deadlock and no starving. A call that hangs holds up changes to its path and to the
+//! directories above it, and in turn whatever conflicts with a change that waits.
 
 use std::path::PathBuf;
 use std::pin::pin;

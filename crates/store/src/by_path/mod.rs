@@ -83,6 +83,7 @@ pub trait PathStore: Send + Sync + 'static {
     }
 
     /// As [`Store::try_idle`](crate::Store::try_idle). A move or removal of the file waits for it.
+    /// Listings of its directory wait behind that, and other changes there behind those.
     /// [`Error::NotFound`] says that the file has gone, and is not tried again.
     async fn idle(&self, path: &Path, notice: Idle) -> Result<()> {
         Ok(())
