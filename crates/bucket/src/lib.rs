@@ -311,7 +311,8 @@ impl Store for BucketStore {
 
     async fn commit(&self, _: &Caller, id: FileId, range: ByteRange) -> Result<()> {
         if is_in_snapshot(id) {
-            return self.node(id).await.map(drop);
+            // It was durable before anyone had the id. Opening it could only fail a finished MKDIR.
+            return Ok(());
         }
         self.run(self.volume.commit(id, range)).await
     }

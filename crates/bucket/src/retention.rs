@@ -9,7 +9,7 @@ use pacenfs_store::{Error, Result};
 
 use super::change::Change;
 use super::chunk::{ChunkId, ObjectId};
-use super::layout::{Key, Record};
+use super::layout::{Key, Record, Snapshot};
 use super::tree::Tree;
 use super::volume::Volume;
 use super::write::MAX_BATCH;
@@ -33,10 +33,23 @@ impl Volume {
         let (snapshots, _) = self.settled_snapshots().await?;
         let mut kept = Vec::new();
         for (number, snapshot) in snapshots.iter().rev().filter(|(number, _)| *number < end) {
+            let mut is_damaged = false;
             for object in std::mem::take(&mut objects) {
-                if (object.epoch, object.serial) < snapshot.next_object
-                    && self.open_snapshot(snapshot).await?.needs(object).await?
-                {
+                let mut is_needed = (object.epoch, object.serial) < snapshot.next_object;
+                if is_needed && !is_damaged {
+                    match self.snapshot_needs(snapshot, object).await {
+                        // Giving up would stop all deletion for as long as the snapshot exists.
+                        Err(Error::Io) => {
+                            tracing::error!(
+                                snapshot = *number,
+                                "a snapshot is damaged, so older objects stay until it is freed"
+                            );
+                            is_damaged = true;
+                        }
+                        answer => is_needed = answer?,
+                    }
+                }
+                if is_needed {
                     kept.push((object, number));
                 } else {
                     objects.push(object);
@@ -51,6 +64,10 @@ impl Volume {
         }
         kept.into_iter().for_each(|(object, number)| change.put(Key::Kept(object), number));
         Ok(change)
+    }
+
+    async fn snapshot_needs(&self, snapshot: &Snapshot, object: ObjectId) -> Result<bool> {
+        self.open_snapshot(snapshot).await?.needs(object).await
     }
 
     /// The oldest first, so that none passes objects to another of them.
@@ -72,7 +89,10 @@ impl Volume {
             }
             let own = rows.iter().filter(|row| u64::decode(&row.value) == Some(number));
             let own = Option::<Vec<_>>::from_iter(own.map(|row| ObjectId::decode(&row.key[1..])));
-            self.keep_or_delete(own.ok_or(Error::Io)?, number).await?.apply().await?;
+            let own = own.ok_or(Error::Io)?;
+            if !own.is_empty() {
+                self.keep_or_delete(own, number).await?.apply().await?;
+            }
         }
         let mut change = self.begin().await?;
         change.delete(Key::Snapshot(number));

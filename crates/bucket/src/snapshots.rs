@@ -21,8 +21,9 @@ use super::tree::Tree;
 use super::volume::Volume;
 
 pub(super) const FOLDER_NAME: &[u8] = b".snapshots";
-/// Every manifest of the index lists them all.
-const MAX_SNAPSHOTS: usize = 1000;
+/// Each has a manifest that lists them all, and the index's collectors load every one of those.
+/// So memory grows with the square of their number.
+const MAX_SNAPSHOTS: usize = 256;
 const MAX_OPEN: NonZero<usize> = NonZero::new(64).unwrap();
 
 type Opening = Arc<OnceCell<Arc<Tree>>>;
