@@ -206,6 +206,13 @@ impl Ledger {
         self.load(&Request { charge, own: 0 }) < threshold
     }
 
+    /// Whether a slow holder may bring `charge` in from outside. On top of what its address holds
+    /// untried, that could keep out every other address.
+    pub fn has_room_to_adopt(&self, charge: Charge) -> bool {
+        let charge = Charge { tier: Pace::Untried, ..charge };
+        self.load(&Request { charge, own: 0 }) < part(self.shared(), Pace::Untried)
+    }
+
     fn shared(&self) -> usize {
         self.total / 4 * 3
     }

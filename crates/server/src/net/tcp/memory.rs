@@ -235,7 +235,11 @@ impl Account {
     fn move_to_slow_tier(&mut self, share: usize, running: &Running) {
         let (export, address) = (self.export, self.address);
         let charge = Charge { export, address, tier: Pace::Slow, bytes: share };
-        if self.pool.ledger.lock().demote(charge) {
+        let mut ledger = self.pool.ledger.lock();
+        let has_room =
+            ledger.demote(charge) && (self.common == 0 || ledger.has_room_to_adopt(charge));
+        drop(ledger);
+        if has_room {
             self.tier = Pace::Slow;
             self.pool.common.fetch_sub(std::mem::take(&mut self.common), Relaxed);
         }
