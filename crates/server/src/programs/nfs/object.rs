@@ -10,6 +10,7 @@ use super::convert;
 use super::error::{Error, Failure};
 use super::intent::{At, Intent};
 use super::judge;
+use crate::export::handle::claimed_file;
 use crate::export::journal;
 use crate::export::{Grant, HandleBytes, HandleVersion, Refusal, Refused, Visitor, Watch};
 use crate::rpc::{Remembered, Request};
@@ -22,18 +23,25 @@ pub(super) struct Object<'a> {
     pub visitor: Visitor<'a>,
     /// That of the handle that named it.
     pub version: HandleVersion,
+    /// The volume in that handle. It is an outer export's if the file's mount has become an export.
+    named_volume: u32,
 }
 
 impl<'a> Object<'a> {
     pub async fn open(request: &Request<'a>, handle: Handle<'_>) -> Result<Self, Error> {
         let (grant, id) = grant(request, handle).await?;
         let attributes = attributes_of(&grant, id).await?;
-        Ok(Self {
+        Ok(Self::new(request, handle, grant, attributes))
+    }
+
+    fn new(request: &Request<'a>, by: Handle<'_>, grant: Grant<'a>, file: Attributes) -> Self {
+        Self {
             grant,
-            attributes,
+            attributes: file,
             visitor: request.visitor(),
-            version: HandleVersion::of(handle.0),
-        })
+            version: HandleVersion::of(by.0),
+            named_volume: claimed_file(by.0).unwrap_or(file.id).volume,
+        }
     }
 
     pub fn id(&self) -> FileId {
@@ -60,7 +68,10 @@ impl<'a> Object<'a> {
     }
 
     pub fn file_id(&self, grant: &Grant<'_>, id: FileId) -> u64 {
-        let long = self.version.file_id(id.volume, id.inode);
+        // Linux takes a handle whose file id changes for stale.
+        let is_named = id == self.id() && std::ptr::eq(grant.export, self.grant.export);
+        let volume = if is_named { self.named_volume } else { id.volume };
+        let long = self.version.file_id(volume, id.inode);
         if grant.rule.short_ids { convert::short_id(long) } else { long }
     }
 
@@ -145,12 +156,7 @@ impl<'a> Changing<'a> {
         judge::settle_doubts(grant.export).await;
         let watch = grant.export.watch(id);
         let attributes = attributes_of(&grant, id).await?;
-        let object = Object {
-            grant,
-            attributes,
-            visitor: request.visitor(),
-            version: HandleVersion::of(handle.0),
-        };
+        let object = Object::new(request, handle, grant, attributes);
         Ok(Self { object, watch, changed: OnceLock::new(), remembered: request.remembered })
     }
 
