@@ -39,6 +39,8 @@ with_built_in() {
     [[ $(ports_of 100024) != 7049 ]] || die "this machine was not shown its own statd"
     stop_server
 
+    # nfs-cat does not unmount, and the list of mounts outlives a server.
+    rm state/*/mounts
     start_server "${SERVE[@]}" --portmap built-in
     ADDRESS=127.0.0.1 is_found_at 2049
     stop_server
