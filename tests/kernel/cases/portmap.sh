@@ -151,9 +151,10 @@ set_through() {
     head -c 32 <&"$socket" | tail -c 1 | od -An -tu1 | xargs
 }
 
-# ports_of PROGRAM: prints its ports as `rpcinfo -p` lists them, each once.
+# ports_of PROGRAM: prints its ports as `rpcinfo -p` lists them, each once. Version 2 is only where rpc.statd
+# calls the lock manager back, on a port of its own.
 ports_of() {
-    rpcinfo -p "$ADDRESS" | awk -v program="$1" '$1 == program { print $4 }' | sort -u | xargs
+    rpcinfo -p "$ADDRESS" | awk -v program="$1" '$1 == program && $2 != 2 { print $4 }' | sort -u | xargs
 }
 
 # is_registered PROGRAM PORT
