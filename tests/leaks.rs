@@ -64,6 +64,22 @@ fn footprint() -> [usize; 3] {
     [count("task"), count("fd"), heap.bytes_allocated.saturating_sub(heap.bytes_deallocated)]
 }
 
+/// The server opens its one watch on state folders late, and anew after changes. This counts while
+/// that is open: an inotify descriptor, and a mount table beside the process's own.
+async fn descriptors_with_watch() -> usize {
+    let start = Instant::now();
+    loop {
+        let open = std::fs::read_dir("/proc/self/fd").unwrap();
+        let targets = Vec::from_iter(open.flat_map(|it| it.unwrap().path().read_link()));
+        let count = |name| targets.iter().filter(|it| it.ends_with(name)).count();
+        if count("anon_inode:inotify") == 1 && count("mountinfo") == 2 {
+            return targets.len();
+        }
+        assert!(start.elapsed() < DEADLINE, "{targets:?}");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
 #[test]
 fn a_thousand_rounds_of_adding_mounting_unmounting_and_removing_leave_nothing() {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
@@ -81,6 +97,7 @@ fn a_thousand_rounds_of_adding_mounting_unmounting_and_removing_leave_nothing() 
                 round(&server, number, folder.path()).await;
             }
             let mut most = footprint();
+            most[1] = descriptors_with_watch().await;
             most[2] += ROUNDS * SLACK_BYTES_PER_ROUND;
             for number in 100..100 + ROUNDS {
                 round(&server, number, folder.path()).await;
