@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use support::Transport::Tcp;
 use support::*;
 
-use crate::config_support::{can_use, client_at, serve};
+use crate::config_support::{Site, can_use, client_at, serve};
 
 const A: &str = "[[export]]\npath = 'a'\nmount_as = '/a'\n";
 const B: &str = "[[export]]\npath = 'b'\nmount_as = '/b'\n";
@@ -142,6 +142,20 @@ fn a_server_without_a_file_survives_sighup() {
     assert!(server.client(Tcp).mount("/memory").is_ok());
     server.signal(Signal::TERM);
     assert!(server.wait().success());
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_sighup_that_the_parent_held_back_ends_nothing_and_later_ones_reload() {
+    let site = Site::new(Account::current(), A);
+    let mut command = std::process::Command::new("env");
+    command.args(["--block-signal=HUP", "bash", "-c", r#"kill -HUP $$ && exec "$@""#, "bash"]);
+    command.arg(binary()).args(["serve", "--port", "0", "--state-dir", &site.path("state")]);
+    command.arg(site.file());
+    let mut server = Process::spawn(command);
+    wait_until("it listens", || !server.is_running() || server.stdout().contains('\n'));
+    site.reload(&mut server, &[A, B].concat());
+    assert!(server.client(Tcp).mount("/b").is_ok());
 }
 
 #[test]

@@ -64,6 +64,8 @@ fn main() -> ExitCode {
         // nothing to do, since the file is yet to be read.
         for signal in [SIGHUP, SIGUSR1] {
             signal_hook::flag::register(signal, Default::default()).ok();
+            // A parent can cover the time before `main` by blocking them.
+            pacenfs_os::signals::unblock(signal);
         }
     }
     let result = match Arguments::parse().command {
