@@ -90,6 +90,20 @@ fn a_limit_is_told_each_time_that_it_is_reached() {
 }
 
 #[test]
+fn each_call_that_finds_the_disk_full_is_a_warning() {
+    let (server, client) = serve(&["--memory-size", "64KiB"]);
+    let root = client.mount("/memory").unwrap();
+    let file = client.create(root, "file").unwrap();
+    (0..100).find(|page| client.write(file, page * 4096, [1; 4096]).is_err()).unwrap();
+    (0..1000).find(|number| client.mkdir(root, number.to_string()).is_err()).unwrap();
+    let log = log_of(server);
+    let is_told = |line: &String| {
+        line.contains("WARN a call failed: the disk is full") && line.ends_with("export=/memory")
+    };
+    assert!(log.len() == 2 && log.iter().all(is_told), "{log:?}");
+}
+
+#[test]
 fn a_higher_level_silences_warnings() {
     let (server, client) = serve(&["--log-level", "error"]);
     client.mount("/elsewhere").unwrap_err();

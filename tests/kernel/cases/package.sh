@@ -60,6 +60,7 @@ guest() {
         find_who_removed_a_file
         fill_the_disk
         start_with_landlock
+        survive_an_early_sighup
     fi
     purging_leaves_the_data
 }
@@ -241,8 +242,9 @@ fill_the_disk() {
     wait_until answers status '.findings | any(.kind == "disk_full")' true
     pacenfs status | grep '/data is full'
     pacenfs top --once | grep '/data is full' >/dev/null
+    wait_until journal_warns 'the disk is full.*export=/data'
     on beta rm /mnt/big
-    say "status and top tell of a full disk"
+    say "status, top and the journal tell of a full disk"
 }
 
 survive_a_mistake() {
@@ -265,6 +267,21 @@ start_with_landlock() {
     journalctl --unit pacenfs | grep "confined by Landlock" >/dev/null
     write_to_every_folder
     say "it serves under Landlock too"
+}
+
+# The first start stands for a server that is still being loaded.
+survive_an_early_sighup() {
+    local more=/run/systemd/system/pacenfs.service.d
+    mkdir -p "$more"
+    printf '%s\n' '#!/bin/sh' "[ -e $WORK/hit ] || { touch $WORK/hit; kill -HUP \$\$; }" 'exec "$@"' >/usr/bin/hit-once
+    chmod +x /usr/bin/hit-once
+    printf '%s\n' '[Service]' ExecStart= "ExecStart=hit-once pacenfs serve --config $CONFIG" >"$more/early.conf"
+    systemctl daemon-reload
+    systemctl restart pacenfs 2>/dev/null || true
+    wait_until systemctl --quiet is-active pacenfs
+    expect_equal "the restarts" "$(property NRestarts)" 1
+    rm -r "$more"
+    say "systemd started the server again after a SIGHUP that came too early"
 }
 
 purging_leaves_the_data() {

@@ -71,7 +71,7 @@ impl Program for Nfs {
                 Box::pin($procedure(request, request.decode()?)).await.unwrap_or_else(Results::from)
             };
         }
-        Ok(match request.procedure()? {
+        let results = match request.procedure()? {
             Procedure::Null => Results::new(&()),
             Procedure::GetAttr => run!(attributes::get),
             Procedure::Lookup => run!(namespace::lookup),
@@ -94,7 +94,11 @@ impl Program for Nfs {
             | Procedure::RmDir
             | Procedure::Rename
             | Procedure::Link) => Box::pin(once::serve(request, change)).await?,
-        })
+        };
+        if results.status != 0 {
+            log_shortage(request, results.status);
+        }
+        Ok(results)
     }
 
     fn can_inherit(&self, request: &Request<'_>) -> bool {
@@ -128,6 +132,20 @@ impl Program for Nfs {
             Err(_) => {}
         }
         subject
+    }
+}
+
+/// The client's user is told too, but only the administrator can make room.
+fn log_shortage(request: &Request<'_>, status: u32) {
+    let export = || {
+        let export = request.exports.claimed_by(request.decode::<Handle<'_>>().ok()?.0)?;
+        Some(tracing::field::display(&export.paths[0]))
+    };
+    let (client, uid) = (request.client.address, request.claimed.map(|user| user.uid));
+    if status == Error::NoSpc as u32 {
+        tracing::warn!(%client, uid, export = export(), "a call failed: the disk is full");
+    } else if status == Error::DQuot as u32 {
+        tracing::warn!(%client, uid, export = export(), "a call failed: a quota is used up");
     }
 }
 
