@@ -116,15 +116,41 @@ pub fn is_in_netgroup(group: &str, address: IpAddr) -> io::Result<bool> {
     })
 }
 
+/// The C library keeps its place among the netgroups in one variable.
+#[cfg(not(target_env = "musl"))]
+static NETGROUPS: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+
+/// Fails if there is no such netgroup, or its source is down.
+#[cfg(target_env = "gnu")]
+pub fn require_netgroup(group: &str) -> io::Result<()> {
+    unsafe extern "C" {
+        fn setnetgrent(group: *const libc::c_char) -> libc::c_int;
+        fn endnetgrent();
+    }
+
+    let (group, _alone) = (CString::new(group)?, NETGROUPS.lock());
+    // SAFETY: it is a C string, and no other thread is in these calls.
+    let exists = unsafe {
+        let found = setnetgrent(group.as_ptr());
+        endnetgrent();
+        found == 1
+    };
+    exists.then_some(()).ok_or(io::Error::new(io::ErrorKind::NotFound, "no such netgroup is known"))
+}
+
+#[cfg(not(target_env = "gnu"))]
+pub fn require_netgroup(_: &str) -> io::Result<()> {
+    Err(io::Error::other("this build's C library cannot tell whether a netgroup exists"))
+}
+
 #[cfg(not(target_env = "musl"))]
 fn netgroup_lists(group: &CString, host: &CString) -> io::Result<bool> {
     type Text = *const libc::c_char;
     unsafe extern "C" {
         fn innetgr(group: Text, host: Text, user: Text, domain: Text) -> libc::c_int;
     }
-    static ALONE: std::sync::Mutex<()> = std::sync::Mutex::new(());
 
-    let (_alone, any) = (ALONE.lock(), std::ptr::null());
+    let (_alone, any) = (NETGROUPS.lock(), std::ptr::null());
     // SAFETY: both are C strings, a null matches anything, and no other thread is in this call.
     Ok(unsafe { innetgr(group.as_ptr(), host.as_ptr(), any, any) } == 1)
 }
@@ -155,6 +181,12 @@ pub fn addresses_of(name: &str) -> io::Result<Vec<IpAddr>> {
         return Ok(Vec::new());
     }
     with_descriptors(|| resolve(name).or_else(unless_unknown))
+}
+
+/// Fails with [`NotFound`](io::ErrorKind::NotFound) if there is no such host.
+pub fn require_addresses(name: &str) -> io::Result<Vec<IpAddr>> {
+    let found = Some(addresses_of(name)?).filter(|found| !found.is_empty());
+    found.ok_or(io::Error::new(io::ErrorKind::NotFound, "no such host is known"))
 }
 
 fn resolve(name: &str) -> Result<Vec<IpAddr>, LookupError> {

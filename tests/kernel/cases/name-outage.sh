@@ -19,6 +19,7 @@ guest() {
     a_host_waits_for_its_rule 'alia?'
     echo 'lab (other,,) (box,,)' >/etc/netgroup
     a_host_waits_for_its_rule @lab
+    a_denial_outlasts_an_outage
     a_user_waits_for_its_groups 1000 passwd
     a_user_waits_for_its_groups 1001 group
 }
@@ -53,6 +54,28 @@ a_host_waits_for_its_rule() {
     unmount_nfs
     stop_server
     say "$1 waited for its rule, and held up no other export"
+}
+
+a_denial_outlasts_an_outage() {
+    local open=('[[export]]' 'path = "export"' 'mount_as = "/export"' 'allow = "127.0.0.0/8"') mounting
+    : >/etc/hosts
+    serve_file "${open[@]}" 'deny = "box.lab"'
+    mount_nfs "$TRANSPORT" 127.0.0.1 "$PORT" 2>/dev/null &
+    mounting=$!
+    is_still_waiting "$mounting"
+    echo '127.0.0.1 box.lab' >/etc/hosts
+    ! wait "$mounting" || die "a host that is denied by name mounted"
+    stop_server
+
+    echo 'banned ' >>/etc/netgroup
+    serve_file "${open[@]}" 'deny = "@banned"'
+    mount_nfs "$TRANSPORT" 127.0.0.1 "$PORT"
+    unmount_nfs
+    stop_server
+    serve_file "${open[@]}" 'deny = "@lab"'
+    ! mount_nfs "$TRANSPORT" 127.0.0.1 "$PORT" 2>/dev/null || die "a host in a denied netgroup mounted"
+    stop_server
+    say "denials held by name and by netgroup, and an empty netgroup denied no one"
 }
 
 # a_user_waits_for_its_groups UID DATABASE

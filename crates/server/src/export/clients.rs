@@ -198,6 +198,17 @@ impl Clients {
 
     /// Never waits: it fails if that depends on a host name that has yet to be looked up.
     pub(super) fn contains(&self, client: &Client, lookups: &Lookups) -> Result<bool, Undecided> {
+        self.names(client, lookups, false)
+    }
+
+    /// The same for a rule that may be a denial.
+    pub(super) fn names(
+        &self,
+        client: &Client,
+        lookups: &Lookups,
+        is_denial: bool,
+    ) -> Result<bool, Undecided> {
+        let named = lookups.named(is_denial);
         Ok(match &self.0 {
             Set::Local => client.account.is_trusted(),
             Set::Network(network) => network.contains(&client.address.ip()),
@@ -206,23 +217,24 @@ impl Clients {
                 names.iter().any(|name| matches(pattern, name))
             }
             Set::Host(name) => {
-                let addresses = lookups.addresses.ask(Arc::clone(name)).map_err(|_| Undecided)?;
+                let addresses = named.addresses.ask(Arc::clone(name)).map_err(|_| Undecided)?;
                 addresses.contains(&client.address.ip())
             }
             Set::Netgroup(group) => {
-                lookups.netgroups.ask(Member::new(group, client)).map_err(|_| Undecided)?
+                named.netgroups.ask(Member::new(group, client)).map_err(|_| Undecided)?
             }
             Set::Certificate(pattern) => client.names().iter().any(|name| matches(pattern, name)),
             Set::Anyone => true,
         })
     }
 
-    /// Waits for the lookup that [`contains`](Self::contains) depends on.
-    pub(super) async fn look_up(&self, client: &Client, lookups: &Lookups) {
+    /// Waits for the lookup that [`names`](Self::names) depends on.
+    pub(super) async fn look_up(&self, client: &Client, lookups: &Lookups, is_denial: bool) {
+        let named = lookups.named(is_denial);
         match &self.0 {
             Set::Named(_) => drop(lookups.host_names.get(client.address.ip()).await),
-            Set::Host(name) => drop(lookups.addresses.get(Arc::clone(name)).await),
-            Set::Netgroup(group) => drop(lookups.netgroups.get(Member::new(group, client)).await),
+            Set::Host(name) => drop(named.addresses.get(Arc::clone(name)).await),
+            Set::Netgroup(group) => drop(named.netgroups.get(Member::new(group, client)).await),
             Set::Local | Set::Network(_) | Set::Certificate(_) | Set::Anyone => {}
         }
     }
@@ -257,6 +269,19 @@ mod tests {
         assert_eq!(Clients::host_pattern("c?").unwrap().contains(&named, &lookups), Ok(true));
         assert_eq!(Clients::host_pattern("*.lab").unwrap().contains(&named, &lookups), Ok(false));
         assert_eq!(Clients::host_pattern("*").unwrap().contains(&nameless, &lookups), Ok(false));
+    }
+
+    #[tokio::test]
+    async fn an_unknown_name_allows_no_one_and_leaves_a_denial_undecided() {
+        let lookups = Lookups::new();
+        let client = Client::new("127.0.0.1:700".parse().unwrap(), Account::Remote);
+        for unknown in [Clients::host("typo.invalid"), Clients::netgroup("pacenfs-typo")] {
+            let unknown = unknown.unwrap();
+            for (is_denial, expected) in [(false, Ok(false)), (true, Err(Undecided))] {
+                unknown.look_up(&client, &lookups, is_denial).await;
+                assert_eq!(unknown.names(&client, &lookups, is_denial), expected, "{unknown}");
+            }
+        }
     }
 
     #[test]

@@ -37,9 +37,17 @@ impl Member {
 
 pub(super) struct Lookups {
     pub host_names: Arc<Remembered<IpAddr, HostNames>>,
+    /// An unknown host or netgroup is no one.
+    pub allowed: Named,
+    /// The lookup of an unknown one fails, so that a denial never lapses.
+    pub denied: Named,
+    pub groups: Arc<Remembered<u32, Arc<[u32]>>>,
+}
+
+/// The hosts and netgroups that rules name.
+pub(super) struct Named {
     pub addresses: Arc<Remembered<Arc<str>, Arc<[IpAddr]>>>,
     pub netgroups: Arc<Remembered<Member, bool>>,
-    pub groups: Arc<Remembered<u32, Arc<[u32]>>>,
 }
 
 impl Lookups {
@@ -53,14 +61,29 @@ impl Lookups {
     pub fn with(host_name: Find<IpAddr, HostNames>, groups: Find<u32, Arc<[u32]>>) -> Self {
         Self {
             host_names: Remembered::new("the name of", host_name),
-            addresses: Remembered::new("the addresses of", |name| {
-                directory::addresses_of(&name).map(Arc::from)
-            }),
-            netgroups: Remembered::new("the membership of", |Member { group, address }| {
-                directory::is_in_netgroup(&group, address)
-            }),
+            allowed: Named {
+                addresses: Remembered::new("the addresses of", |name| {
+                    directory::addresses_of(&name).map(Arc::from)
+                }),
+                netgroups: Remembered::new("the membership of", |Member { group, address }| {
+                    directory::is_in_netgroup(&group, address)
+                }),
+            },
+            denied: Named {
+                addresses: Remembered::new("the addresses of the denied host", |name| {
+                    directory::require_addresses(&name).map(Arc::from)
+                }),
+                netgroups: Remembered::new("the denial of", |Member { group, address }| {
+                    let is_member = directory::is_in_netgroup(&group, address)?;
+                    directory::require_netgroup(&group).map(|()| is_member)
+                }),
+            },
             groups: Remembered::new("the groups of uid", groups),
         }
+    }
+
+    pub fn named(&self, is_denial: bool) -> &Named {
+        if is_denial { &self.denied } else { &self.allowed }
     }
 }
 

@@ -115,6 +115,8 @@ pub(crate) struct PerSecond {
 
 impl Rule {
     /// Serves its clients as if no rule matched them. Put it before a rule for a wider network.
+    ///
+    /// While its host name or netgroup cannot be found, the calls that reach this rule wait.
     pub fn deny() -> Self {
         Self { is_denial: true, ..Self::default() }
     }

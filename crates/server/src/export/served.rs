@@ -145,7 +145,7 @@ impl Served {
     ) -> Result<Option<&Rule>, Undecided> {
         let rules = self.rules_at(client);
         for entry @ (clients, rule) in rules {
-            if clients.contains(client, lookups)? {
+            if clients.names(client, lookups, rule.is_denial)? {
                 return Ok(choose(rules, Some(entry), client, self.acts_as.is_some())
                     .filter(|it| admits(rule, it)));
             }
@@ -161,8 +161,8 @@ impl Served {
     ) -> Result<Option<&Rule>, Undecided> {
         let rules = self.rules_at(client);
         for entry @ (clients, rule) in rules {
-            clients.look_up(client, lookups).await;
-            if clients.contains(client, lookups)? {
+            clients.look_up(client, lookups, rule.is_denial).await;
+            if clients.names(client, lookups, rule.is_denial)? {
                 return Ok(choose(rules, Some(entry), client, self.acts_as.is_some())
                     .filter(|it| admits(rule, it)));
             }

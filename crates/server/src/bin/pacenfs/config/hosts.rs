@@ -1,7 +1,7 @@
 //! The ways to name clients.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use pacenfs::{Clients, IpNet};
 
@@ -30,7 +30,7 @@ pub(crate) enum Hosts {
     Anyone,
 }
 
-/// Finds the addresses of a host name.
+/// Finds the addresses of a host name. `NotFound` says that it has none, and other errors nothing.
 pub(crate) type Resolver = fn(&str) -> io::Result<Vec<IpAddr>>;
 
 /// Asks the system, and may block for as long as its name servers take.
@@ -39,7 +39,7 @@ pub(crate) fn system_resolver(name: &str) -> io::Result<Vec<IpAddr>> {
     if name == "localhost" {
         return Ok(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]);
     }
-    Ok((name, 0).to_socket_addrs()?.map(|address| address.ip().to_canonical()).collect())
+    pacenfs_os::directory::require_addresses(name)
 }
 
 impl Hosts {

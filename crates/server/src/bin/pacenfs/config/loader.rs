@@ -1,6 +1,9 @@
 //! From a file or flags to a checked configuration.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+
+use pacenfs_os::directory;
 
 use super::export::{ClientRule, ExportConfig};
 use super::hosts::{self, Hosts, Resolver};
@@ -86,11 +89,8 @@ impl Loader {
             for rule in export.rules.iter_mut().filter(|_| settings.security.keytab.is_some()) {
                 rule.options.flavors.get_or_insert(protection::KERBEROS.into());
             }
-            export
-                .rules
-                .iter_mut()
-                .chain(&mut export.denied)
-                .for_each(|rule| self.resolve(rule, report));
+            export.rules.iter_mut().for_each(|rule| self.resolve(rule, false, report));
+            export.denied.iter_mut().for_each(|rule| self.resolve(rule, true, report));
         }
         let config = Config { format, given, settings, exports };
         review::review(&config, report);
@@ -99,12 +99,28 @@ impl Loader {
         (!report.has_mistakes()).then_some(config)
     }
 
-    fn resolve(&self, rule: &mut ClientRule, report: &mut Report) {
+    /// A slip in a denial would let in the very client that it is meant for.
+    fn resolve(&self, rule: &mut ClientRule, is_denial: bool, report: &mut Report) {
+        let cannot_deny = |name: &str, error| {
+            format!("cannot deny {name}: {error}; mend the name, or deny by address")
+        };
+        if let (Hosts::Netgroup(group), true) = (&rule.hosts, is_denial)
+            && let group = group.to_string()
+            && let Err(error) = directory::require_netgroup(group.trim_start_matches('@'))
+        {
+            report.mistake(rule.line, cannot_deny(&group, error));
+        }
         let Hosts::Name(name, addresses) = &mut rule.hosts else { return };
         match (self.resolver)(name) {
             Ok(found) => *addresses = found,
+            Err(error) if is_denial && error.kind() == ErrorKind::NotFound => {
+                report.mistake(rule.line, cannot_deny(name, error));
+            }
             Err(error) => {
-                let effect = "so it is looked up again as clients call";
+                let effect = match is_denial {
+                    true => "so the export's clients wait until it has one",
+                    false => "so it is looked up again as clients call",
+                };
                 report.warn(rule.line, format!("{name} has no address, {effect}: {error}"));
             }
         }

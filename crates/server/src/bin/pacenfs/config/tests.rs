@@ -15,7 +15,8 @@ fn resolver(name: &str) -> io::Result<Vec<IpAddr>> {
     match name {
         "nas" => Ok(vec![[192, 0, 2, 7].into()]),
         "localhost" => hosts::system_resolver(name),
-        _ => Err(io::Error::other("no such host")),
+        "slow" => Err(io::ErrorKind::TimedOut.into()),
+        _ => Err(io::ErrorKind::NotFound.into()),
     }
 }
 
@@ -175,6 +176,16 @@ fn a_name_stands_for_its_addresses_and_without_any_keeps_its_place() {
     let served: Vec<_> = rules.map(|(clients, _)| clients.to_string()).collect();
     assert_eq!(served, ["192.0.2.7/32", "gone"]);
     assert_one(warnings("\n/x nas gone"), 2, "gone has no address");
+}
+
+#[test]
+fn a_denial_of_an_unknown_name_is_a_mistake_unless_the_name_server_is_down() {
+    let denying = |name| format!("[[export]]\npath = '/x'\nallow = '127.0.0.0/8'\ndeny = '{name}'");
+    assert_eq!(warnings(&denying("nas")), [""; 0]);
+    assert_one(mistakes(&denying("nass")), 4, "cannot deny nass");
+    assert_one(mistakes(&denying("@pacenfs-typo")), 4, "cannot deny @pacenfs-typo");
+    assert_one(warnings(&denying("slow")), 4, "clients wait until it has one");
+    assert!(read_with(b"/x *(rw)", &["--deny", "nass"]).0.is_none());
 }
 
 #[test]
