@@ -21,6 +21,14 @@ fn column(rows: &Value, name: &str) -> Value {
     rows.as_array().unwrap().iter().map(|row| row[name].clone()).collect()
 }
 
+/// The addresses in the state directory's lists of mounts.
+fn saved_mounts(server: &support::Process) -> Vec<String> {
+    let folders = std::fs::read_dir(server.state_home().join("pacenfs")).unwrap().flatten();
+    let lists = folders.flat_map(|folder| std::fs::read_to_string(folder.path().join("mounts")));
+    let lists = String::from_iter(lists);
+    lists.split_whitespace().filter(|word| word.starts_with("127.")).map(Into::into).collect()
+}
+
 #[test]
 fn clients_are_listed_though_idle_and_their_mounts_survive_a_crash() {
     let (_site, server) = serve(A);
@@ -33,6 +41,7 @@ fn clients_are_listed_though_idle_and_their_mounts_survive_a_crash() {
         log.contains(" mounted client=127.0.0.2:") && log.contains("unmounted client=127.0.0.4:")
     );
 
+    wait_until("the list is saved", || saved_mounts(&server) == ["127.0.0.2", "127.0.0.3"]);
     let server = server.restart();
     let _silent = client_at(5, &server, Tcp);
     wait_until("it is accepted", || json(&server, "status")["connections"] == 1);
@@ -41,6 +50,21 @@ fn clients_are_listed_though_idle_and_their_mounts_survive_a_crash() {
     assert_eq!(column(&clients, "mounts"), json!([["/a"], ["/a"], []]));
     assert_eq!(column(&clients, "connections"), json!([0, 0, 1]));
     assert_eq!(json(&server, "exports")[0]["mounts"], 2);
+}
+
+#[test]
+fn clients_mount_and_work_while_the_list_of_mounts_cannot_be_saved() {
+    let site = crate::config_support::Site::new(support::Account::current(), A);
+    let server = site.serve(&["--state-dir", &site.path("state")]);
+    // To open it for writing waits for a reader.
+    let draft = site.state_folder().join("mounts.new");
+    assert!(std::process::Command::new("mkfifo").arg(&draft).status().unwrap().success());
+    for host in 2..50 {
+        let client = client_at(host, &server, Tcp);
+        client.create(client.mount("/a").unwrap(), host.to_string()).unwrap();
+        client.call(&UnmountArgs { path: Path::new(b"/a") });
+    }
+    assert!(std::fs::read_to_string(draft).unwrap().starts_with("pacenfs mounts"));
 }
 
 #[test]
@@ -56,6 +80,7 @@ fn a_kick_closes_one_clients_connections_and_forgets_its_mounts_for_good() {
         [["kick", "127.0.0.9"], ["kick", "nobody"]].map(|it| run(&server, &it).code),
         [1, 2]
     );
+    wait_until("the list is saved", || saved_mounts(&server) == ["127.0.0.3"]);
     assert_eq!(column(&json(&server.restart(), "clients"), "address"), json!(["127.0.0.3"]));
 }
 

@@ -37,6 +37,23 @@ fn the_library_refuses_an_inner_export_whose_rules_would_not_hold() {
 }
 
 #[test]
+fn the_librarys_clients_cannot_change_the_way_to_a_withheld_export() {
+    let scratch = tempfile::tempdir().unwrap();
+    let outer = &*scratch.path().canonicalize().unwrap();
+    let rule = || Rule::default().squash(pacenfs::Squash::None);
+    fs::create_dir(outer.join("above")).unwrap();
+    let inner = Export::new("/inner", MemoryStore::new(4096)).allow(Clients::local(), rule());
+    let inner = inner.withheld().checked_directory(outer.join("above/inner"));
+    let server = TestServer::start(builder().export(directory("/o", outer, rule())).export(inner));
+    let client = server.client(Tcp);
+    let root = client.mount("/o").unwrap();
+    let above = client.lookup(root, "above").unwrap();
+    assert_eq!(client.symlink(above, "inner", "/etc"), Err(Status::Access));
+    assert_eq!(client.rename(root.at("above"), root.at("moved")).err(), Some(Status::Access));
+    client.mkdir(root, "inner").unwrap();
+}
+
+#[test]
 fn only_a_store_that_knows_its_mounts_may_hide_them() {
     let (scratch, server) = (tempfile::tempdir().unwrap(), TestServer::of(MemoryStore::new(4096)));
     let add = |export: Export| {

@@ -90,6 +90,15 @@ impl LocalStore {
     pub fn reserve(&self, reserved: Arc<Reserved>) {
         self.tree().reserved.store(reserved);
     }
+
+    /// Also reserves the ways to `dirs`, by their paths alone, in place of the last such call's.
+    #[doc(hidden)]
+    pub fn reserve_inner(&self, dirs: &[&Path]) {
+        let paths = dirs.iter().flat_map(|dir| dir.ancestors());
+        let steps = paths.map(|path| Step { path: path.into(), parent: None });
+        let inner = (!dirs.is_empty()).then(|| Arc::new(Reserved::new(steps, None)));
+        self.tree().reserved_inner.store(inner);
+    }
 }
 
 impl Tree {
@@ -114,9 +123,14 @@ impl Tree {
 
     /// Fails if no client may add, remove or replace `name` in `dir`.
     pub(super) fn check_unreserved(&self, dir: &PathFd, name: &[u8]) -> Result<()> {
-        let reserved = self.reserved.load();
-        let alike = reserved.steps.get(&*key(name)).map_or(&[][..], Vec::as_slice);
-        if alike.iter().any(|step| step.is_in(dir)) { Err(Error::AccessDenied) } else { Ok(()) }
+        let key = key(name);
+        let has = |reserved: &Reserved| {
+            reserved.steps.get(&*key).is_some_and(|alike| alike.iter().any(|step| step.is_in(dir)))
+        };
+        match has(&self.reserved.load()) || self.reserved_inner.load().as_deref().is_some_and(has) {
+            true => Err(Error::AccessDenied),
+            false => Ok(()),
+        }
     }
 
     /// Fails if a file that is to lose its name in `dir` has a reserved one there. A file system may

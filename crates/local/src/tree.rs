@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use foldhash::HashMap;
 use pacenfs_os::fs::{IoMode, PathFd, Status};
 use pacenfs_store::{Error, FileId, Result};
@@ -38,6 +38,8 @@ pub(super) struct Tree {
     pub modes: Modes,
     pub wakeup: Wakeup,
     pub reserved: ArcSwap<Reserved>,
+    /// The ways to the exports inside, as the server knows them.
+    pub reserved_inner: ArcSwapOption<Reserved>,
     /// Set once some rule hides mounts.
     pub is_uncovered: AtomicBool,
     /// Whether the kernel has `openat2` and `RESOLVE_CACHED`: Linux 5.12 or later.
@@ -78,6 +80,7 @@ impl Tree {
             modes: Modes::new(only_user),
             wakeup: Wakeup::default(),
             reserved: ArcSwap::default(),
+            reserved_inner: ArcSwapOption::default(),
             is_uncovered: AtomicBool::new(false),
             has_openat2: tuning.use_openat2
                 && matches!(trial, None | Some(io::ErrorKind::WouldBlock)),

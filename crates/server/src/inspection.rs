@@ -42,7 +42,7 @@ impl ServerHandle {
             running.transport.roster().close(address);
             client
         })?;
-        self.exports()?.forget_mounts(address).await;
+        self.exports()?.forget_mounts(address);
         Ok(client)
     }
 

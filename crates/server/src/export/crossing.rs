@@ -130,37 +130,6 @@ impl<'a> Visitor<'a> {
         }
     }
 
-    /// Whether renaming `dir` would take a mount away from the path by which its export knows it.
-    pub async fn holds_inner_export(self, grant: &Grant<'a>, dir: FileId) -> Result<bool> {
-        let inner = self.table.inside(grant.export).iter();
-        let inner = inner.filter_map(|it| {
-            it.place.as_ref().filter(|at| at.mount.is_some() || it.blocks_outer_exports)
-        });
-        let mounted: Vec<_> = inner.collect();
-        let Some(local) = grant.export.local().filter(|_| !mounted.is_empty()) else {
-            return Ok(false);
-        };
-        let path = match local.location(dir).await {
-            Err(Error::NameTooLong) => return Ok(false),
-            found => found?.path,
-        };
-        Ok(mounted.iter().any(|place| spelling::starts_with(&place.dir, &path)))
-    }
-
-    /// Whether `name` in `dir` is a withheld export, or is on the way to one. Whoever made a file
-    /// there would choose what that export serves.
-    pub async fn is_reserved(self, grant: &Grant<'a>, dir: FileId, name: &Name) -> Result<bool> {
-        let name = OsStr::from_bytes(name.as_bytes());
-        let dirs: Vec<_> = (self.table.inside(grant.export).iter())
-            .filter(|inner| inner.is_withheld)
-            .filter_map(|inner| Some(&inner.place.as_ref()?.dir))
-            .filter(|dir| dir.iter().any(|part| spelling::is_alike(part, name)))
-            .collect();
-        let Some(local) = dirs.first().and_then(|_| grant.export.local()) else { return Ok(false) };
-        let path = Box::pin(local.location(dir)).await?.path.join(name);
-        Ok(dirs.iter().any(|dir| spelling::starts_with(dir, &path)))
-    }
-
     /// Like [`look_up`](Self::look_up), but a hidden mount is refused, as it is to MNT.
     pub async fn step(self, grant: &Grant<'a>, dir: FileId, name: &Name) -> Result<Found<'a>> {
         match self.way_at(grant, dir, name).await? {

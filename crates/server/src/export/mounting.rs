@@ -82,11 +82,10 @@ impl Exports {
         }
     }
 
-    pub(crate) async fn note_mounted(&self, export: &Served, path: &MountPath, client: &Client) {
+    pub(crate) fn note_mounted(&self, export: &Served, path: &MountPath, client: &Client) {
         let (host, is_listed) = (client.address.ip(), !export.is_hook_only);
         let export = export.signer.export();
         self.mounts().add(Mounted { host, path: path.to_bytes(), is_listed, export });
-        self.save_mounts().await;
     }
 
     /// Without a `path`, the client has unmounted everything.
@@ -107,7 +106,6 @@ impl Exports {
             let path = is_listed.then(|| tracing::field::display(MountPath::new(path)));
             tracing::info!(client = %client.address, path, "unmounted");
         }
-        self.save_mounts().await;
         let Some(hook) = self.unmount_hook() else { return };
         for Mounted { path, export, .. } in gone {
             let Some(served) = table.by_id(export) else { continue };

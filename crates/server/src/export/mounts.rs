@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use super::handle::ExportId;
 
@@ -25,14 +26,16 @@ pub(crate) struct MountList {
     entries: Mutex<VecDeque<Mounted>>,
     /// The exports whose entries are not as they were saved.
     changed: Mutex<HashSet<ExportId>>,
-    pub(super) saving: Arc<tokio::sync::Mutex<()>>,
+    /// Told when there are such exports.
+    pub(super) unsaved: Arc<Notify>,
+    pub(super) saving: Arc<Mutex<()>>,
 }
 
 impl MountList {
     pub(super) fn add(&self, entry: Mounted) {
         let export = entry.export;
         if self.restore(entry) {
-            self.changed.lock().insert(export);
+            self.note_changed([export]);
         }
     }
 
@@ -43,7 +46,7 @@ impl MountList {
         entries.retain(|known| *known != entry);
         let is_new = entries.len() == before;
         if entries.len() == MAX_ENTRIES {
-            self.changed.lock().extend(entries.pop_front().map(|oldest| oldest.export));
+            self.note_changed(entries.pop_front().map(|oldest| oldest.export));
         }
         entries.push_back(entry);
         is_new
@@ -56,8 +59,16 @@ impl MountList {
             gone.extend(goes.then(|| entry.clone()));
             !goes
         });
-        self.changed.lock().extend(gone.iter().map(|entry| entry.export));
+        self.note_changed(gone.iter().map(|entry| entry.export));
         gone
+    }
+
+    fn note_changed(&self, exports: impl IntoIterator<Item = ExportId>) {
+        let mut changed = self.changed.lock();
+        changed.extend(exports);
+        if !changed.is_empty() {
+            self.unsaved.notify_one();
+        }
     }
 
     pub(super) fn take_changed(&self) -> Option<ExportId> {

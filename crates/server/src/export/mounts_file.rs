@@ -1,16 +1,16 @@
-//! Keeps each export's part of the mount list in its state folder.
+//! Keeps each export's part of the mount list in its state folder. The list is only advisory, so no
+//! call waits for that.
 
 use std::fmt::Write;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
+use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
-use tokio::time::timeout;
 
 use super::mounts::Mounted;
 use super::served::Served;
-use super::set::Exports;
+use super::set::{Exports, WeakExports};
 use super::state_folder::StateFolder;
 use super::table::Table;
 
@@ -18,8 +18,6 @@ const FILE_NAME: &str = "mounts";
 const HEADING: &str = "pacenfs mounts, format 1";
 /// Shows that the file is whole.
 const LAST_LINE: &str = "end";
-/// The list is only advisory, so a slow disk must not keep a client from mounting.
-const SAVE_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Served {
     /// Exports with ids may share a folder, and the paths of the hook's may be secrets.
@@ -49,26 +47,6 @@ impl Exports {
         }
     }
 
-    /// Writes the lists that have changed. Changes that come during one write share the next.
-    pub(super) async fn save_mounts(&self) {
-        if self.table().all().all(|export| export.mounts_folder().is_none()) {
-            while self.mounts().take_changed().is_some() {}
-            return;
-        }
-        let (saving, exports) = (Arc::clone(&self.mounts().saving), self.downgrade());
-        let save = async {
-            let alone = saving.lock_owned().await;
-            spawn_blocking(move || {
-                let _alone = alone;
-                while let Some(next) = exports.upgrade().and_then(|it| it.next_to_save()) {
-                    next.into_iter().for_each(|(folder, text)| write(&folder, text));
-                }
-            })
-            .await
-        };
-        timeout(SAVE_TIMEOUT, save).await.ok();
-    }
-
     /// For an export whose list has changed, its folder and the list, if it has a folder.
     fn next_to_save(&self) -> Option<Option<(Arc<StateFolder>, String)>> {
         let (export, table) = (self.mounts().take_changed()?, self.table());
@@ -77,9 +55,32 @@ impl Exports {
         Some(folder.map(|folder| (folder, to_text(mounts.map(|it| (it.host, it.path))))))
     }
 
-    pub(crate) async fn forget_mounts(&self, host: IpAddr) {
+    pub(crate) fn forget_mounts(&self, host: IpAddr) {
         self.mounts().remove(|mount| mount.host == host);
-        self.save_mounts().await;
+    }
+}
+
+/// Saves the lists whenever some are `unsaved`. Changes that come during one write share the next.
+pub(super) async fn keep(exports: WeakExports, unsaved: Arc<Notify>) -> Option<()> {
+    loop {
+        unsaved.notified().await;
+        let (now, exports) = (exports.upgrade()?, exports.clone());
+        if now.table().all().any(|export| export.mounts_folder().is_some()) {
+            drop(now);
+            spawn_blocking(move || save(&exports)).await.ok()?;
+        } else {
+            while now.mounts().take_changed().is_some() {}
+        }
+    }
+}
+
+/// Writes the lists that have changed. It waits for the disk, and keeps no store open meanwhile.
+pub(super) fn save(exports: &WeakExports) -> Option<()> {
+    let saving = Arc::clone(&exports.upgrade()?.mounts().saving);
+    let _alone = saving.lock();
+    loop {
+        let next = exports.upgrade()?.next_to_save()?;
+        next.into_iter().for_each(|(folder, text)| write(&folder, text));
     }
 }
 

@@ -10,6 +10,7 @@ use pacenfs_os::mounts::MountTable;
 use super::bypass::{find_bypasses, nested};
 use super::handle::ExportId;
 use super::served::Served;
+use super::table::Table;
 use crate::error::Error;
 
 impl Served {
@@ -29,6 +30,16 @@ pub(super) fn inner_exports(all: &[Arc<Served>]) -> HashMap<ExportId, Vec<Arc<Se
         inside.entry(all[outer].signer.export()).or_default().push(Arc::clone(&all[inner]));
     }
     inside
+}
+
+/// Keeps clients from changing the way to an inner export that is known by its path: a mount, or one
+/// that is withheld.
+pub(super) fn reserve_ways(table: &Table) {
+    for (export, local) in table.all().filter_map(|export| Some((export, export.local()?))) {
+        let is_mount = |inner: &Served| inner.place.as_ref().is_some_and(|at| at.mount.is_some());
+        let inner = table.inside(export).iter().filter(|it| it.is_withheld || is_mount(it));
+        local.reserve_inner(&Vec::from_iter(inner.filter_map(|it| it.dir())));
+    }
 }
 
 /// Refuses a pair of `listed` exports where one `is_new`, and the inner rules would not hold.

@@ -53,6 +53,7 @@ impl Timeouts {
 #[derive(Clone)]
 pub struct Exports(Arc<ExportSet>);
 
+#[derive(Clone)]
 pub(super) struct WeakExports(Weak<ExportSet>);
 
 struct ExportSet {
@@ -378,6 +379,7 @@ impl Exports {
         drop(names);
         self.0.write_back.hold_replies(served, self.0.timeouts.store);
         self.load_mounts(&self.0.table.load_full(), &table);
+        super::nesting::reserve_ways(&table);
         self.0.table.store(Arc::new(table));
         self.0.changed.send_replace(());
     }

@@ -1,5 +1,5 @@
 //! Puts back the exports' state directories if they are removed under the running server, and
-//! writes their journals out.
+//! writes out their journals and lists of mounts.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::journal::Journals;
+use super::mounts_file;
 use super::set::{Exports, WeakExports};
 use super::state_folder::StateFolders;
 
@@ -21,16 +22,19 @@ pub(crate) struct StateKeeper {
     exports: WeakExports,
     folders: Arc<StateFolders>,
     journals: Arc<Journals>,
-    task: JoinHandle<Option<()>>,
-    journal_task: JoinHandle<Option<()>>,
+    tasks: [JoinHandle<Option<()>>; 3],
 }
 
 impl StateKeeper {
     pub fn start(exports: &Exports) -> Self {
-        let task = tokio::spawn(keep(exports.downgrade(), exports.changes()));
         let (folders, journals) = (exports.state_folders(), exports.journals());
-        let journal_task = tokio::spawn(Arc::clone(&journals).keep());
-        Self { exports: exports.downgrade(), folders, journals, task, journal_task }
+        let unsaved = Arc::clone(&exports.mounts().unsaved);
+        let tasks = [
+            tokio::spawn(keep(exports.downgrade(), exports.changes())),
+            tokio::spawn(Arc::clone(&journals).keep()),
+            tokio::spawn(mounts_file::keep(exports.downgrade(), unsaved)),
+        ];
+        Self { exports: exports.downgrade(), folders, journals, tasks }
     }
 
     pub async fn restore_now(&self) {
@@ -38,6 +42,7 @@ impl StateKeeper {
             let finish = move || {
                 restore(&exports);
                 exports.journals().maintain(true);
+                mounts_file::save(&exports.downgrade());
             };
             spawn_blocking(finish).await.ok();
         }
@@ -46,8 +51,7 @@ impl StateKeeper {
 
 impl Drop for StateKeeper {
     fn drop(&mut self) {
-        self.task.abort();
-        self.journal_task.abort();
+        self.tasks.iter().for_each(JoinHandle::abort);
         self.journals.release();
         self.folders.release();
     }

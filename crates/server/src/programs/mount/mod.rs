@@ -132,7 +132,7 @@ async fn mount(request: &Request<'_>, args: MountArgs<'_>, exports: &Exports) ->
             // The paths of the hook's exports may be secrets.
             let shown = chosen.is_none().then(|| tracing::field::display(&path));
             tracing::info!(%client, path = shown, "mounted");
-            exports.note_mounted(grant.export, &path, request.client).await;
+            exports.note_mounted(grant.export, &path, request.client);
             if request.version < VERSION {
                 // `fhstatus`: a handle of exactly 32 bytes, as ours are, without a length.
                 return Results::ok(handle);

@@ -110,7 +110,6 @@ async fn serve(
 async fn make(dir: &Changing<'_>, name: &[u8], order: Order<'_>) -> Result<Attributes, Error> {
     let may_add = dir.may_change_entries().await?;
     let name = new_name(dir, name)?;
-    let may_add = may_add && !dir.is_reserved(&name).await?;
     let asked = convert::change(order.attr)?;
     if may_add {
         let initial = dir.permit_initial(order.file.kind(), asked)?;

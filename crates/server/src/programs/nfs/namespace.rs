@@ -114,12 +114,6 @@ async fn move_entry(
         found => Some(found?),
     };
     from.require_unlink(&moved)?;
-    if moved.is_dir() && from.visitor.holds_inner_export(&from.grant, moved.id).await? {
-        return Err(Error::Access);
-    }
-    if to.is_reserved(&to_name).await? {
-        return Err(Error::Access);
-    }
     replaced.iter().try_for_each(|replaced| to.require_unlink(replaced))?;
     let dirs = if from.id() == to.id() { &[from.id()][..] } else { &[to.id(), from.id()] };
     if dirs.len() > 1 {
@@ -150,9 +144,6 @@ pub(super) async fn link(request: &Request<'_>, args: LinkArgs<'_>) -> Outcome<L
         let name = create::new_name(&dir, args.at.name)?;
         if file.attributes.is_dir() {
             return Err(Error::IsDir);
-        }
-        if dir.is_reserved(&name).await? {
-            return Err(Error::Access);
         }
         file.require_link().await?;
         let intent = || Intent::Link { at: dir.at(&name), file: file.id() };

@@ -103,11 +103,6 @@ impl<'a> Object<'a> {
         self.visitor.entry(&self.grant, self.id(), name).await
     }
 
-    /// Whether no client may give `name` to a file here.
-    pub async fn is_reserved(&self, name: &Name) -> Result<bool, Error> {
-        Ok(self.visitor.is_reserved(&self.grant, self.id(), name).await?)
-    }
-
     pub fn is_in_export_of(&self, other: &Object<'_>) -> bool {
         std::ptr::eq(self.grant.export, other.grant.export)
     }
