@@ -9,7 +9,7 @@ use std::sync::Arc;
 use arc_swap::ArcSwapOption;
 use pacenfs_os::fs::{Access, KernelHandle, PathFd, Status};
 use pacenfs_os::is_shortage;
-use pacenfs_os::mounts::MountTable;
+use pacenfs_os::mounts::{MountTable, UnmountWatch};
 use pacenfs_store::FileId;
 use parking_lot::Mutex;
 use rustix::fs::FileType;
@@ -19,6 +19,7 @@ use super::bare_root::BareRoot;
 use super::clock::{Moment, SharedMoment};
 use super::location::path_of;
 use super::node::Node;
+use super::reached::leads_nowhere;
 use super::volume::{Key, Volume};
 
 pub(super) struct Root {
@@ -30,6 +31,9 @@ pub(super) struct Root {
     used: SharedMoment,
     /// Without one it is never closed.
     way_back: Option<Mutex<WayBack>>,
+    /// For a directory that its id does not tell from others. Every FAT or FUSE mount has the same
+    /// top, and may get the same device number.
+    watch: Option<UnmountWatch>,
 }
 
 pub(super) struct OpenRoot {
@@ -63,14 +67,17 @@ impl Root {
         may_close: bool,
     ) -> Self {
         let opened = OpenRoot::new(id, volume, fd);
+        let way_back = may_close.then(|| WayBack::to(&opened.node, status)).flatten();
+        let has_own_id = !volume.is_recorded
+            && (status.is_mount_root || volume.is_native() && status.born.is_some());
+        let needs_watch = way_back.is_some() && !has_own_id;
+        let watch = needs_watch.then(|| UnmountWatch::new(&opened.node.fd).ok()).flatten();
         Self {
             id,
             volume,
             identity: (status.device, status.inode),
-            way_back: may_close
-                .then(|| WayBack::to(&opened.node, status))
-                .flatten()
-                .map(Mutex::new),
+            way_back: way_back.filter(|_| has_own_id || watch.is_some()).map(Mutex::new),
+            watch,
             opened: Some(opened).into(),
             used: SharedMoment::new(Moment::now()),
         }
@@ -99,9 +106,14 @@ impl Root {
         if let Some(opened) = self.opened.load_full() {
             return Ok(opened);
         }
-        let opened = OpenRoot::new(self.id, self.volume, way_back.follow(&self.volume)?);
+        let opened = OpenRoot::new(self.id, self.volume, way_back.follow(self)?);
         self.opened.store(Some(Arc::clone(&opened)));
         Ok(opened)
+    }
+
+    /// Fails if it can never be opened again, not even when its disk is back.
+    pub(super) fn check_watch(&self) -> io::Result<()> {
+        self.watch.as_ref().map_or(Ok(()), UnmountWatch::check)
     }
 
     /// Whether it is open, and [`close`](Self::close) would close it.
@@ -122,30 +134,36 @@ impl Root {
 }
 
 impl WayBack {
-    /// `None` if its disk is never unmounted, or if it could not be told from another directory.
+    /// `None` if its disk is never unmounted.
     fn to(root: &Node, status: &Status) -> Option<Self> {
         let (volume, mount, table) = (root.volume, root.mount().ok()?, MountTable::current().ok()?);
         let can_unmount = table.origin(table.get(mount)?).point.parent().is_some();
-        // Every FAT or FUSE mount has the same top, and may get the same device number.
-        let is_lasting = !volume.is_recorded
-            && (status.is_mount_root || volume.is_native() && status.born.is_some());
-        if !(PathFd::FOLLOWS_FILE && can_unmount && is_lasting) {
+        if !(PathFd::FOLLOWS_FILE && can_unmount) {
             return None;
         }
         let (path, own_id) = (path_of(&root.fd).ok()?, volume.identify(&root.fd, status).ok()?);
         Some(Self { path, mount, own_id, handle: volume.handle(&root.fd).ok()? })
     }
 
-    fn follow(&self, volume: &Volume) -> io::Result<PathFd> {
+    fn follow(&self, root: &Root) -> io::Result<PathFd> {
+        let (volume, is_watched) = (&root.volume, root.watch.is_some());
         let confirm = |opened: io::Result<PathFd>| {
             let check = |fd: PathFd| {
                 let status = fd.status()?;
                 let is_it = volume.holds(&status)
                     && !volume.has_removed(&status)
-                    && volume.identify(&fd, &status)? == self.own_id;
+                    && match is_watched {
+                        true => (status.device, status.inode) == root.identity,
+                        false => volume.identify(&fd, &status)? == self.own_id,
+                    };
                 Ok(is_it.then_some(fd))
             };
-            opened.and_then(check).or_else(|it| if is_shortage(&it) { Err(it) } else { Ok(None) })
+            // A daemon or a server that fails says nothing of where the directory is.
+            let may_pass = |it: &io::Error| is_shortage(it) || is_watched && !leads_nowhere(it);
+            let found = opened.and_then(check);
+            // Last, since from now on the descriptor keeps the disk mounted.
+            root.check_watch()?;
+            found.or_else(|it| if may_pass(&it) { Err(it) } else { Ok(None) })
         };
         if let Some(fd) = confirm(PathFd::directory(&self.path))? {
             return Ok(fd);

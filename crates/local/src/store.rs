@@ -71,6 +71,12 @@ impl LocalStore {
         Ok(Self { backend, capabilities })
     }
 
+    /// Whether it has lost its directory for good, so that only a new store can serve that path.
+    #[doc(hidden)]
+    pub fn has_ended(&self) -> bool {
+        self.tree().root.check_watch().is_err()
+    }
+
     pub(super) fn tree(&self) -> &Tree {
         &self.backend.tree
     }

@@ -3,6 +3,8 @@
 //! Ids end up in clients' handles, so the ways of deriving them must never change.
 
 use std::io;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use pacenfs_os::fs::{Family, FileSystem, HandleKind, KernelHandle, PathFd, Status, Time};
 use pacenfs_os::mounts::MountTable;
@@ -46,6 +48,8 @@ pub(super) struct Volume {
     pub file_system: u64,
     /// The inode number of the directory where it begins.
     pub top: u64,
+    /// Tells apart the stores of this process. Between two of them it may have been mounted anew.
+    pub opening: u32,
     /// The volume at the top of its mount: itself, unless it is a subvolume within one.
     mount: u32,
     device: u64,
@@ -55,7 +59,9 @@ pub(super) struct Volume {
 impl Volume {
     /// The export's own file system.
     pub(super) fn root(top: &PathFd, status: &Status, use_handles: bool) -> io::Result<Self> {
-        Self::probe(0, FileSystem::of(top)?.family, top, status, use_handles)
+        static OPENINGS: AtomicU32 = AtomicU32::new(0);
+        let volume = Self::probe(0, FileSystem::of(top)?.family, top, status, use_handles)?;
+        Ok(Self { opening: OPENINGS.fetch_add(1, Relaxed), ..volume })
     }
 
     /// The volume that begins at `top`, which has `name` in the directory `parent` of this one.
@@ -83,7 +89,7 @@ impl Volume {
             volume.id = settle(mark(uuid, &within), own);
         }
         volume.mount = if is_mounted { volume.id } else { self.mount };
-        Ok(volume)
+        Ok(Self { opening: self.opening, ..volume })
     }
 
     fn probe(
@@ -127,6 +133,7 @@ impl Volume {
             is_automounter,
             file_system,
             top,
+            opening: 0,
             mount: id,
             device,
             generations,

@@ -1,6 +1,7 @@
 # shellcheck shell=bash
-# What an administrator does with disks. An idle one can be unmounted, and automounts are triggered. The root can be
-# exported with the state directory in it. File ids are unique across btrfs subvolumes, and can have 32 bits.
+# What an administrator does with disks. An idle one can be unmounted, FAT and FUSE too, and automounts are triggered.
+# The root can be exported with the state directory in it.
+# File ids are unique across btrfs subvolumes, and can have 32 bits.
 #
 # With PACENFS_BEFORE=FILE, a mount of btrfs is made with that earlier release and lives on through the upgrade.
 
@@ -16,7 +17,7 @@ host() {
 
 guest() {
     AUTOMOUNTER=$1
-    modprobe -a ext4 loop btrfs autofs4 nfsv3 vfat nls_cp437 nls_ascii nls_utf8
+    modprobe -a ext4 loop btrfs autofs4 nfsv3 fuse vfat nls_cp437 nls_ascii nls_utf8
     mount_disk ext4
     unmount_when_idle disk
     unmount_when_idle disk/export
@@ -24,6 +25,8 @@ guest() {
     trigger_automounts
     hide_the_state
     serve_fat
+    swap_disks vfat busybox mount -o loop -t vfat
+    swap_disks fuse bindfs
     number_subvolumes "$2"
     shorten_ids
 }
@@ -39,8 +42,9 @@ finish() {
     stop_server
 }
 
+# holds_nothing [FOLDER]
 holds_nothing() {
-    [[ -z $(find "/proc/$SERVER_PID/fd" -lname "$WORK/disk" -o -lname "$WORK/disk/*") ]]
+    [[ -z $(find "/proc/$SERVER_PID/fd" -lname "$WORK/${1:-disk}" -o -lname "$WORK/${1:-disk}/*" 2>/dev/null) ]]
 }
 
 # Reads descriptor 3 from its start, by its handle and past the client's cache.
@@ -143,17 +147,59 @@ serve_fat() {
     done
     mv nfs/OTHERN~1 nfs/away
     finish
+    say "on FAT, no other spelling moved the state directory"
+}
 
-    # Another disk could pass for this one, so the server holds on to it.
-    printf '%s\n' '[[export]]' "path = '$WORK/fat'" '[[export]]' "path = '$WORK/disk/export'" >config.toml
-    start_server "$PACENFS" serve --config config.toml --state-dir state
-    wait_until holds_nothing
-    EXPORT=$WORK/disk/export mount_nfs tcp 127.0.0.1 "$PORT"
-    unmount_nfs
-    wait_until holds_nothing
-    ! busybox umount fat 2>/dev/null || die "the server let go of a FAT disk"
-    stop_server
-    say "on FAT, no other spelling moved the state directory, and the disk stayed open"
+# swap_disks KIND COMMAND...: both disks have the same top, and get the same device number.
+swap_disks() {
+    local disk setting
+    mkdir -p slot
+    for disk in one two; do
+        if [[ $1 == vfat ]]; then mkfs.vfat -C "$1-$disk" 16384 >/dev/null; else mkdir "$1-$disk"; fi
+        "${@:2}" "$1-$disk" slot
+        echo "$disk" >slot/file
+        busybox umount slot
+    done
+    for setting in 'mount_point = true' ''; do
+        printf '%s\n' '[[export]]' "path = '$WORK/slot'" 'squash = "none"' "$setting" >config.toml
+        "${@:2}" "$1-one" slot
+        start_server "$PACENFS" serve --config config.toml --state-dir state
+        EXPORT=$WORK/slot mount_nfs tcp 127.0.0.1 "$PORT" noac
+        exec 3<nfs/file
+        wait_until holds_nothing slot
+        expect_equal "a file on $1 after an idle time" "$(read_again)" one
+        replace_disk "${@:2}" "$1-one"
+        wait_until shows one
+        wait_until reads_again one
+        replace_disk "${@:2}" "$1-two"
+        ! reads_again two || die "a handle named a file of another disk"
+        wait_until shows two
+        ! reads_again two || die "a handle came to name a file of another disk"
+        exec 3<&-
+        finish
+        busybox umount slot
+    done
+    say "an idle $1 disk was unmounted, its files came back with it, and another did not pass for it"
+}
+
+# replace_disk COMMAND...: the server does not see the slot empty.
+replace_disk() {
+    wait_until holds_nothing slot
+    kill -STOP "$SERVER_PID"
+    wait_until busybox umount slot 2>/dev/null
+    "$@" slot 3<&-
+    kill -CONT "$SERVER_PID"
+}
+
+# shows TEXT: to a new mount.
+shows() {
+    local text
+    mkdir -p other
+    mount --internal-only -t nfs "127.0.0.1:$WORK/slot" other 2>/dev/null \
+        -o "vers=3,nolock,nosharecache,addr=127.0.0.1,proto=tcp,mountproto=tcp,port=$PORT,mountport=$PORT" || return
+    text=$(cat other/file 2>&1 || true)
+    umount --internal-only other
+    [[ $text == "$1" ]]
 }
 
 number_subvolumes() {

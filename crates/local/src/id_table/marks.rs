@@ -74,6 +74,7 @@ impl Sighting {
         let born = status.born.filter(|_| !status.is_mount_root).map_or(0, |(seconds, nanos)| {
             hash_time((seconds % TIME_ZONE_STEP, nanos - nanos % tick))
         });
+        let run = PROCESS.wrapping_add(volume.opening.into());
         let mut seen = Self {
             marks: Marks {
                 kind: kind_bits(status),
@@ -93,13 +94,13 @@ impl Sighting {
             has_real_inode,
             has_firm_inode: has_real_inode && volume.is_native(),
             has_fine_time: !status.modified.1.is_multiple_of(FAT_TICK),
-            setting: hash(&[*PROCESS, directory.map_or(status.device, |it| it.inode)]),
+            setting: hash(&[run, directory.map_or(status.device, |it| it.inode)]),
         };
         match volume.family {
             Family::Overlay => seen.look_through_overlay(volume.handle(file)?, directory),
             Family::Fuse => {
                 if let Ok(node) = file.handle_of(c"", HandleKind::Exportable) {
-                    seen.note_fuse_node(node.words(), status.device);
+                    seen.note_fuse_node(node.words(), status.device, run);
                 }
             }
             _ => {}
@@ -122,10 +123,10 @@ impl Sighting {
         }
     }
 
-    fn note_fuse_node(&mut self, node: &[u32], device: u64) {
+    fn note_fuse_node(&mut self, node: &[u32], device: u64, run: u64) {
         // A daemon with no inode numbers shows its node numbers, which start over at each mount.
         self.has_real_inode = node.get(1) != Some(&(self.marks.inode as u32));
-        let period = if self.has_real_inode { boot_id() } else { *PROCESS };
+        let period = if self.has_real_inode { boot_id() } else { run };
         self.marks.cached = hash(&[period, device, self.marks.inode, hash_words(node)]);
     }
 

@@ -1,6 +1,7 @@
 //! What is mounted where.
 
 mod table;
+mod unmount;
 mod watch;
 
 use std::io;
@@ -8,6 +9,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 pub use self::table::{Crossed, Inner, Mount, MountTable, parse, unescape};
+pub use self::unmount::UnmountWatch;
 pub use self::watch::MountWatch;
 use super::fs::PathFd;
 

@@ -107,8 +107,7 @@ pub(super) fn open_all(
 
 /// Keeps clients from changing the way to any export, and out of the state directory.
 pub(super) fn reserve_names(opened: &[Opened], settings: &Settings) {
-    let stores = opened.iter().filter_map(|one| one.store.as_local()?.downcast_ref::<LocalStore>());
-    let stores = Vec::from_iter(stores);
+    let stores = Vec::from_iter(opened.iter().filter_map(|one| local(&*one.store)));
     let Some(state) =
         stores.first().and_then(|_| state_dir::root(settings.state_dir.as_deref()).ok())
     else {
@@ -121,6 +120,15 @@ pub(super) fn reserve_names(opened: &[Opened], settings: &Settings) {
     let steps = opened.iter().flat_map(|one| &one.way.steps).chain(&state.steps);
     let reserved = Arc::new(Reserved::new(steps.cloned(), hidden));
     stores.into_iter().for_each(|store| store.reserve(Arc::clone(&reserved)));
+}
+
+fn local(store: &dyn Store) -> Option<&LocalStore> {
+    store.as_local()?.downcast_ref()
+}
+
+/// Its disk was unmounted, and one that is there now may only look the same.
+fn has_ended(store: &dyn Store) -> bool {
+    local(store).is_some_and(LocalStore::has_ended)
 }
 
 /// Gives each bucket the store that it has now.
@@ -279,7 +287,8 @@ impl Opened {
         if !OsStr::from_bytes(&opened_at).eq_ignore_ascii_case(&way.end) && PathFd::FOLLOWS_FILE {
             return Err(format!("cannot serve {dir:?}: it changed while it was opened"));
         }
-        let store = match old.iter().find(|old| old.identity == identity) {
+        let store = match old.iter().find(|old| old.identity == identity && !has_ended(&*old.store))
+        {
             Some(old) => Arc::clone(&old.store),
             None => {
                 // Through the descriptor, since by now the path may lead under the mount.
@@ -320,8 +329,11 @@ impl Opened {
     pub fn is_displaced(&self) -> impl Fn() -> bool + Send + use<> {
         let (origin, has_failed) = (self.origin(), self.failure.is_some());
         let dir = self.config.directory().map(Path::to_owned);
+        let store = Arc::downgrade(&self.store);
         move || match &origin {
-            Some(origin) => origin.is_displaced(),
+            Some(origin) => {
+                origin.is_displaced() || store.upgrade().is_some_and(|it| has_ended(&*it))
+            }
             None => has_failed && dir.as_deref().is_some_and(Path::is_dir),
         }
     }
@@ -342,7 +354,7 @@ impl Opened {
     }
 
     pub fn has_same_store(&self, other: &Self) -> bool {
-        self.identity == other.identity
+        self.identity == other.identity && !has_ended(&*other.store)
     }
 
     /// Why it is withheld, if it is.
