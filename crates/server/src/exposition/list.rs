@@ -179,7 +179,7 @@ without_labels! { |stats|
     Gauge locks = stats.locks.held, "Locked ranges, and shares.";
     Gauge lock_waiters = stats.locks.waiting, "Requests that wait for a lock.";
     Gauge lock_clients = stats.locks.clients, "Client addresses that hold or wait for locks.";
-    Gauge lock_grace_exports = stats.locks.exports_in_grace, "Exports that grant only reclaims at present.";
+    Gauge lock_grace_exports = stats.locks.exports_in_grace, "Exports in their grace period, where files that had locks take only reclaims.";
     Counter refused_locks = stats.locks.refused, "Locks refused at a bound, or for a fault in the state directory.";
     Counter failed_lock_callbacks = stats.locks.failed_callbacks, "Calls to clients that were not sent or not answered.";
 }

@@ -28,11 +28,11 @@ use crate::serve::board::Outcome;
 pub(super) enum Command {
     /// Say how a running server is, and what is wrong with it
     Status(Show),
-    /// List its clients, idle ones too
+    /// List a running server's clients, idle ones too
     Clients(Show),
-    /// List its exports, with their state, free space and load
+    /// List a running server's exports, with their state, free space and load
     Exports(Show),
-    /// List its file locks with their holders and waiters, or free a client's
+    /// List a running server's locks with their holders and waiters, or free a client's
     Locks {
         #[command(subcommand)]
         action: Option<LocksAction>,
@@ -48,7 +48,7 @@ pub(super) enum Command {
         #[command(flatten)]
         show: Show,
     },
-    /// Have it read its configuration and open its audit log again, and exit with the result
+    /// Reload a running server's configuration, reopen its audit log, and exit with the result
     Reload(Show),
 }
 

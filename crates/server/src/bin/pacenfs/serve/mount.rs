@@ -27,6 +27,9 @@ It runs until Ctrl-C, and then unmounts. On Linux it uses sudo unless it runs as
 
 #[derive(clap::Args)]
 #[command(allow_missing_positional = true)]
+#[command(override_usage = "pacenfs mount [OPTIONS] <DIR|--memory> <MOUNTPOINT>")]
+#[command(mut_arg("config", |it| it.hide(true)), mut_arg("landlock", |it| it.hide(true)))]
+#[command(mut_arg("listen", |it| it.help("Where to listen [default: a free port of loopback]")))]
 pub(crate) struct MountArgs {
     #[command(flatten)]
     serve: super::Args,
