@@ -8,7 +8,7 @@ use object_store::{ObjectStore, ObjectStoreExt};
 use slatedb::admin::Admin;
 use slatedb::config::{
     CompactionWorkerOptions, CompactorOptions, DbReaderOptions, GarbageCollectorDirectoryOptions,
-    GarbageCollectorOptions,
+    GarbageCollectorOptions, SstBlockSize,
 };
 use slatedb::{
     Db, DbReader, DbReaderBuilder, DbReaderMode, Error, ErrorKind, Settings, WalFile, WalReader,
@@ -30,6 +30,9 @@ const MAX_NEW_TABLES: usize = 32;
 /// For changes that nobody waits for. It costs nothing while there are none.
 const LOG_INTERVAL: Duration = Duration::from_secs(1);
 const TABLE_BYTES: usize = 8 << 20;
+/// A lookup fetches one block, and a request takes as long for this as for the usual 4 KiB. Files
+/// that were made together are mostly used together, and then share a request.
+const BLOCK_SIZE: SstBlockSize = SstBlockSize::Block32Kib;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// Where an index is, and what its writer or follower shares with the readers of its checkpoints.
@@ -65,7 +68,7 @@ impl Home {
 
         let builder = Db::builder(path.clone(), Arc::clone(bucket)).with_db_cache(cache.clone(), 0);
         let db = builder.with_settings(settings(lead)).with_system_clock(clock.clone());
-        let db = db.build().await?;
+        let db = db.with_sst_block_size(BLOCK_SIZE).build().await?;
         // Again, for what the last writer wrote until it was fenced.
         match pass_stored_times(bucket, path, clock).await {
             Ok(()) => Ok(db),

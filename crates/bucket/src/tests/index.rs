@@ -121,3 +121,21 @@ async fn a_log_does_not_grow_through_writers_that_do_not_last() {
     let files = BTreeSet::from_iter(read.map(|request| &request.path)).len();
     assert!(files < 100, "{files}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn files_that_were_made_together_share_the_requests_that_remove_them() {
+    const FILES: usize = 2000;
+    let bucket = Bucket::new();
+    let server = bucket.serve().await;
+    for number in 0..FILES {
+        server.file(&format!("{number:04}")).await;
+    }
+    server.bucket_store.volume.index.shorten_log().await.unwrap();
+    let server = bucket.replace(server).await;
+    server.link.requests();
+    for number in 0..FILES {
+        server.remove(ROOT, &format!("{number:04}")).await.unwrap();
+    }
+    let requests = server.link.count(Verb::Get, "compacted");
+    assert!(requests < FILES / 100, "{requests}");
+}
