@@ -1,5 +1,6 @@
 //! Snapshots show the files as they were, whatever happens afterwards.
 
+use object_store::ObjectStoreExt;
 use pacenfs_store::{CallId, Caller, Cookie, Listing, NewFile, Recalled, SetAttributes};
 use tokio::time::Instant;
 
@@ -311,4 +312,45 @@ async fn a_snapshot_that_is_slow_to_be_stored_loses_no_object() {
     tokio::join!(server.snapshot("s"), meanwhile);
     sleep(RECLAIMED).await;
     assert_eq!(server.text_at(".snapshots/s/f").await, b"old");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_damaged_snapshot_keeps_only_the_objects_that_are_older_than_it() {
+    let bucket = Bucket::new();
+    let server = bucket.serve().await;
+    server.save("older", &pattern(1, 0)).await;
+    let top = server.snapshot("s").await;
+    server.save("newer", &pattern(2, 0)).await;
+    let index = &server.bucket_store.volume.index;
+    index.shorten_log().await.unwrap();
+    let manifest = index.checkpoints()[0].1.manifest_id;
+    let path = format!("{PREFIX}/index/manifest/{manifest:020}.manifest");
+    bucket.objects.delete(&path.into()).await.unwrap();
+    assert_eq!(server.at(".snapshots/s/older").await, Err(Error::Io));
+    // The MKDIR that made it would be answered from this.
+    assert_eq!(server.commit(top).await, Ok(()));
+
+    for file in ["older", "newer"] {
+        server.remove(ROOT, file).await.unwrap();
+    }
+    sleep(2 * RECLAIMED).await;
+    assert_eq!(bucket.data_bytes().await, 1);
+    server.free("s").await;
+    sleep(RECLAIMED).await;
+    bucket.assert_tidy(&server).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bucket_holds_256_snapshots_with_those_that_await_deletion() {
+    let config = BucketConfig { keep_deleted: MINUTE / 6, ..BucketConfig::default() };
+    let server = Bucket::new().serve_with(config).await;
+    for number in 0..256 {
+        server.snapshot(&number.to_string()).await;
+    }
+    let one_more = async || server.make(SNAPSHOTS, "more", NewFile::Directory).await.map(drop);
+    assert_eq!(one_more().await, Err(Error::TooManyLinks));
+    server.free("0").await;
+    assert_eq!(one_more().await, Err(Error::TooManyLinks));
+    sleep(MINUTE / 2).await;
+    assert_eq!(one_more().await, Ok(()));
 }
