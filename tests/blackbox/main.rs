@@ -76,6 +76,7 @@ mod stopping;
 mod store_timeout;
 mod streams;
 mod stuck;
+mod takeovers;
 mod threads;
 mod tls;
 mod tls_command;

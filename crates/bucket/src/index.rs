@@ -254,6 +254,10 @@ impl Index {
         self.writer()?.flush_with_options(options).await.map_err(failed)
     }
 
+    pub fn has_stopped(&self) -> bool {
+        self.status.borrow().close_reason.is_some()
+    }
+
     /// Waits until the engine stops, and says why it did.
     pub async fn stopped(&self) -> BucketError {
         let _ = self.status.clone().wait_for(|status| status.close_reason.is_some()).await;

@@ -8,8 +8,8 @@ use std::ops::Bound;
 use bytes::{BufMut, Bytes};
 use hex::FromHex;
 use pacenfs_store::{
-    Acl, AclTag, Attributes, CallId, Cookie, Device, FileId, FileKind, Name, Permissions, Recalled,
-    Timestamp,
+    Acl, AclTag, Attributes, CallId, Cookie, Device, FileAcls, FileId, FileKind, Name, Permissions,
+    Recalled, Timestamp,
 };
 
 use super::chunk::{CHUNK_LEN, ChunkId, Extent, Extents, Form, ObjectId};
@@ -364,15 +364,7 @@ impl Record for Snapshot {
     }
 }
 
-/// A file's access control lists.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Acls {
-    /// The entries that the mode mirrors may be out of date.
-    pub access: Option<Acl>,
-    pub default: Option<Acl>,
-}
-
-impl Record for Acls {
+impl Record for FileAcls {
     fn write(&self, to: &mut Vec<u8>) {
         for (list, acl) in (0..).zip([&self.access, &self.default]) {
             for &(tag, may) in acl.iter().flat_map(Acl::entries) {
@@ -421,7 +413,7 @@ pub struct Node {
     pub parent: u64,
     pub entries: u64,
     pub last_cookie: Cookie,
-    /// A symbolic link's target, or any other file's [`Acls`].
+    /// A symbolic link's target, or any other file's [`FileAcls`].
     pub tail: Bytes,
 }
 

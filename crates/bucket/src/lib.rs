@@ -82,6 +82,8 @@ use self::place::{is_in_snapshot, require_live};
 use self::volume::Volume;
 
 const CATCH_UP_PAUSE: Duration = Duration::from_secs(2);
+/// Concurrent changes share one upload of the log. To prepare this many takes about as long as that.
+const BATCH_LEN: u32 = 256;
 
 /// Files in a bucket of an S3-compatible service, in a layout of its own: not an object per file.
 ///
@@ -189,6 +191,7 @@ fn capabilities(handle_key: HandleKey) -> Capabilities {
     capabilities.hard_links = true;
     capabilities.persistent = true;
     capabilities.max_links = MAX_LINKS;
+    capabilities.batch_len = BATCH_LEN;
     capabilities.handle_key = Some(handle_key);
     capabilities
 }
@@ -218,6 +221,11 @@ impl Store for BucketStore {
 
     async fn keep_lock_holders(&self, export: u64, list: Bytes) -> Result<()> {
         self.run(self.volume.keep_lock_holders(export, list)).await
+    }
+
+    fn has_ended(&self) -> bool {
+        // A call can learn that the index has stopped before the store does.
+        self.volume.ended.is_cancelled() || self.volume.index.has_stopped()
     }
 
     async fn recall(&self, _: &Caller, call: CallId) -> Result<Option<Recalled>> {
@@ -255,10 +263,8 @@ impl Store for BucketStore {
     }
 
     async fn permissions(&self, caller: &Caller, file: &Attributes) -> Result<Permissions> {
-        Ok(match self.node(file.id).await?.acls()?.access {
-            Some(acl) => acl.permissions(caller, file),
-            None => caller.permissions_by_mode(file),
-        })
+        let by_list = self.node(file.id).await?.acls()?.permissions(caller, file);
+        Ok(by_list.unwrap_or_else(|| caller.permissions_by_mode(file)))
     }
 
     async fn access_limit(&self, _: &Caller, file: &Attributes) -> Result<Permissions> {

@@ -7,6 +7,7 @@ mod caller;
 mod change;
 mod convert;
 mod error;
+mod file_acls;
 mod filter;
 mod locks;
 mod memory;
@@ -39,6 +40,8 @@ pub use bytes::Bytes;
 pub use caller::{Caller, Permissions};
 pub use change::{Change, Changed, PendingChange};
 pub use error::{Error, Result};
+#[doc(hidden)]
+pub use file_acls::FileAcls;
 pub use filter::Filter;
 pub use locks::{FileLocks, LockKind};
 pub use memory::MemoryStore;
@@ -341,6 +344,15 @@ pub trait Store: Send + Sync + 'static {
     /// the id `export`. The next server lets them reclaim their locks.
     async fn keep_lock_holders(&self, export: u64, list: Bytes) -> Result<()> {
         Err(Error::Unsupported)
+    }
+
+    /// For a store that another machine can take over: whether this one has stopped for good, and
+    /// tells every call to try later. It must return at once.
+    ///
+    /// The server then sends no reply to a change that fails, since it may have been made. The
+    /// client sends it again, and the successor can [`recall`](Self::recall) it.
+    fn has_ended(&self) -> bool {
+        false
     }
 
     /// For a store whose files others use too: a new owner of locks on `id`, through which the

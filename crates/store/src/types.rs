@@ -49,6 +49,10 @@ pub struct Capabilities {
     /// Whether the store records each call with its change, and can [`recall`](super::Store::recall)
     /// it. The server then keeps no replies for it in the state directory. Default: no.
     pub remembers_calls: bool,
+    /// How many changes can share one round trip to whatever holds the files. Adaptive pacing lets
+    /// that many changes and commits run at once, up to `max_running`. Default: 1.
+    #[default(1)]
+    pub batch_len: u32,
 }
 
 impl Capabilities {

@@ -119,6 +119,7 @@ forward! {
         fn as_local() -> Option<&dyn Any>;
         fn open_state(dir: &Path) -> io::Result<()>;
         fn lock_holders(export: u64) -> Option<Bytes>;
+        fn has_ended() -> bool;
         fn read_ahead(id: FileId, range: ByteRange);
         fn write_behind(id: FileId, range: ByteRange);
     }

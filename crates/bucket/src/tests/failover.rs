@@ -75,8 +75,10 @@ async fn a_writer_that_is_cut_off_answers_nothing_once_replaced_and_can_stand_by
 
         let mut read = pin!(first.store.read(&first.caller, id, 0, 3));
         assert_waits(&mut read).await;
+        assert!(!first.store.has_ended());
         first.link.mend();
         assert_eq!(read.await, Err(Error::TryLater));
+        assert!(first.store.has_ended() && !standby.has_ended());
         assert_eq!(first.bucket_store.ended().await, BucketError::Fenced);
 
         let mut promotion = pin!(own.promote());

@@ -32,12 +32,13 @@ const LARGEST_PLAIN_ARGUMENTS: usize = 1024;
 /// WRITE's handle, offset, count, stability and length.
 const WRITE_ARGUMENTS_HEAD: usize = 56;
 /// A fault is kept as one byte, its place here. Results are whole words, so none looks like that.
-const FAULTS: [Fault; 5] = [
+const FAULTS: [Fault; 6] = [
     Fault::GarbageArguments,
     Fault::ProcedureUnavailable,
     Fault::SystemError,
     Fault::TooWeak,
     Fault::ProgramUnavailable,
+    Fault::Unanswered,
 ];
 /// The bits of a fingerprint that pick its bucket. They come from a hash of a few of the message's
 /// bytes, so that the bucket can be fetched before the call is parsed. The other 104 cover it all.
@@ -89,6 +90,8 @@ pub(super) enum Seen {
 pub(super) struct Entry {
     guard: Option<Guard<Arc<Cache>>>,
     keeps_reply: bool,
+    /// An earlier copy got no reply, and may have taken effect.
+    pub was_unanswered: bool,
 }
 
 impl Entry {
@@ -180,7 +183,7 @@ impl ReplyCache {
     }
 
     pub fn begin(&self, class: Class, access: &Access, call: Fingerprint) -> Seen {
-        let unlisted = Entry { guard: None, keeps_reply: false };
+        let unlisted = Entry { guard: None, keeps_reply: false, was_unanswered: false };
         let Some(tables) = &self.tables else { return Seen::New(unlisted) };
         let table = match class {
             Class::Change if matches!(access, Access::Open) => &tables.unproven,
@@ -195,12 +198,31 @@ impl ReplyCache {
                 if u128::from(call).is_multiple_of(FILL_CHECK_EVERY) {
                     self.check_fill(tables);
                 }
-                Seen::New(Entry { guard: Some(guard), keeps_reply: true })
+                Seen::New(Entry { guard: Some(guard), keeps_reply: true, was_unanswered: false })
             }
             Begin::Running => Seen::Running,
-            Begin::Done(kept) => Seen::Done(served(&kept)),
+            Begin::Done(kept) => match served(&kept) {
+                Err(Fault::Unanswered) => self.begin_again(table, call),
+                served => Seen::Done(served),
+            },
             // Each table is sized for its largest reply. Were one larger, it still must not run again.
             Begin::TooLarge | Begin::Full => Seen::Full,
+        }
+    }
+
+    #[cold]
+    fn begin_again(&self, table: &Arc<Cache>, call: Fingerprint) -> Seen {
+        let now = self.epoch.elapsed();
+        match table.remove(call, now).map(|kept| served(&kept)) {
+            Some(Err(Fault::Unanswered)) => match Cache::begin_with(Arc::clone(table), call, now) {
+                Begin::New(guard) => {
+                    Seen::New(Entry { guard: Some(guard), keeps_reply: true, was_unanswered: true })
+                }
+                _ => Seen::Full,
+            },
+            // Another copy was quicker.
+            Some(served) => Seen::Done(served),
+            None => Seen::Full,
         }
     }
 

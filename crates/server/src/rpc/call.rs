@@ -18,10 +18,10 @@ use super::gss::Duty;
 use super::header::CallHeader;
 use super::peer::Peer;
 use super::program::{Access, Class, Plan, Program};
-use super::reply::{FIXED_REPLY_LEN, Fault, Reply};
+use super::reply::{FIXED_REPLY_LEN, Fault, Reply, Results};
 use super::topic::Topic;
 use super::trace;
-use crate::export::{Errand, ExportKey, Exports, Share};
+use crate::export::{Errand, ExportKey, Exports, Served, Share};
 use crate::metrics::{Meter, ProcedureIndex, Timing};
 
 /// What all calls to one server use.
@@ -95,7 +95,7 @@ impl Call {
         let (client, table) = (self.peer.client(), exports.table());
         let request = self.header.request(&self.message, &self.peer, &client, &table);
         let program = Some(&programs[self.route.program]).filter(|it| it.can_inherit(&request))?;
-        let served = cache.remove(first)?;
+        let served = cache.remove(first).filter(|it| !matches!(it, Err(Fault::Unanswered)))?;
         if let Ok(results) = &served {
             program.note_inherited(&request, port, results);
         }
@@ -154,6 +154,7 @@ impl Call {
         let answer = match self.duty.as_deref() {
             // It is no plain NULL, whose empty results would pass for a context.
             Some(Duty::Accept(..)) => Err(Fault::SystemError),
+            _ if self.entry.was_unanswered => Err(Fault::Unanswered),
             _ => programs[self.route.program].try_later(&request),
         };
         meter.start(self.route.procedure, None);
@@ -209,10 +210,17 @@ impl Call {
                 );
                 Err(Fault::SystemError)
             });
+            let export = self.plan.export.and_then(|key| table.by_key(key));
+            let served = match served {
+                Ok(failed) if failed.status != 0 && self.is_in_doubt(&failed, export) => {
+                    Err(Fault::Unanswered)
+                }
+                served => served,
+            };
 
             let ended = trace::ended(labels, &served);
             meter.end(self.route.procedure, &ended);
-            if let Some(export) = self.plan.export.and_then(|key| table.by_key(key)) {
+            if let Some(export) = export {
                 export.meter.end(&ended);
             }
             if let Some(timing) = &mut self.timing {
@@ -223,6 +231,15 @@ impl Call {
             cache.finish(&mut self.entry, &served);
             Reply::new(self.header.xid, served)
         })
+    }
+
+    /// Whether a change that has `failed` may have been made all the same. Only the store's
+    /// successor can tell, and only by the xid, which Linux changes when it is told to try later.
+    #[cold]
+    fn is_in_doubt(&self, failed: &Results, export: Option<&Served>) -> bool {
+        matches!(self.class(), Class::Change | Class::StableWrite)
+            && (export.is_some_and(|export| export.store.has_ended())
+                || self.entry.was_unanswered && failed.asks_for_retry)
     }
 }
 

@@ -83,6 +83,9 @@ pub(crate) enum Fault {
     TooWeak,
     /// The export does not offer the program.
     ProgramUnavailable,
+    /// Any reply would mislead. Without one, the client sends the call again under the same xid,
+    /// perhaps to another server.
+    Unanswered,
 }
 
 /// On the wire: `head`, `payload`, and the padding that the payload needs.
@@ -108,8 +111,15 @@ impl Reply {
             Err(Fault::ProgramUnavailable) => Header::accepted(xid, Outcome::ProgramUnavailable),
             Err(Fault::SystemError) => Header::accepted(xid, Outcome::SystemError),
             Err(Fault::TooWeak) => Header::denied(xid, Denial::Auth { error: AuthError::TooWeak }),
+            Err(Fault::Unanswered) => return Self { head: xid.to_bytes(), payload: Bytes::new() },
         };
         Self::without_results(header)
+    }
+
+    /// Whether it only ends its call, and must not be sent. It then holds nothing but the xid.
+    #[inline]
+    pub fn is_silent(&self) -> bool {
+        self.head.len() == size_of::<Xid>()
     }
 
     pub(super) fn without_results(header: Header<'_>) -> Self {

@@ -15,11 +15,14 @@ use crate::metrics::{Ended, Labels, Timing};
 /// As much of a name as is logged.
 const MAX_NAME_LEN: usize = 255;
 /// RPC's own errors, under numbers that no program uses.
+const UNANSWERED: u32 = u32::MAX - 2;
 const GARBAGE_ARGS: u32 = u32::MAX - 1;
 const SYSTEM_ERR: u32 = u32::MAX;
 
 pub(super) fn labels(procedure: &Procedure, errors: &[(u32, &'static str)]) -> Labels {
-    let errors = [errors, &[(GARBAGE_ARGS, "GARBAGE_ARGS"), (SYSTEM_ERR, "SYSTEM_ERR")]].concat();
+    let own =
+        [(GARBAGE_ARGS, "GARBAGE_ARGS"), (SYSTEM_ERR, "SYSTEM_ERR"), (UNANSWERED, "UNANSWERED")];
+    let errors = [errors, &own].concat();
     Labels { program: procedure.program, name: procedure.name, errors }
 }
 
@@ -30,6 +33,7 @@ pub(super) fn ended(labels: &Labels, served: &Result<Results, Fault>) -> Ended {
         Err(Fault::TooWeak | Fault::ProgramUnavailable) => (0, 0, 0),
         Err(Fault::GarbageArguments) => (GARBAGE_ARGS, 0, 0),
         Err(Fault::ProcedureUnavailable | Fault::SystemError) => (SYSTEM_ERR, 0, 0),
+        Err(Fault::Unanswered) => (UNANSWERED, 0, 0),
     };
     let find = |status| labels.errors.iter().position(|&(number, _)| number == status);
     let error = if status == 0 { None } else { find(status).or_else(|| find(SYSTEM_ERR)) };

@@ -47,6 +47,7 @@ impl Operation {
         let (spent, store) = (started.elapsed(), Arc::as_ptr(&self.file.store).addr());
         let pause = spent.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         let is_wanted = self.file.changes_waiting.load(SeqCst) > 0
+            && !self.file.store.has_ended()
             && served.as_ref().is_none_or(|served| served.contains(&store))
             && limit.is_none_or(|limit| spent + pause < limit);
         is_wanted.then_some(pause)

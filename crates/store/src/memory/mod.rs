@@ -1,6 +1,5 @@
 //! A store that keeps its files in memory.
 
-mod acls;
 mod budget;
 mod data;
 mod directory;
@@ -111,7 +110,7 @@ impl Store for MemoryStore {
     }
 
     async fn set_acl(&self, _: &Caller, id: FileId, kind: AclKind, to: Option<&Acl>) -> Result<()> {
-        self.tree.edit(id, |node| node.acls.set(&mut node.attributes, kind, to, &self.tree.budget))
+        self.tree.edit(id, |node| node.set_acl(kind, to, &self.tree.budget))
     }
 
     async fn space(&self, _: &Caller, _: FileId) -> Result<Space> {

@@ -1,10 +1,12 @@
 //! One file of any kind.
 
-use super::acls::Acls;
 use super::budget::Budget;
 use super::data::Data;
 use super::directory::Directory;
-use crate::{Attributes, Bytes, Caller, Error, FileId, NewFile, Result, SetAttributes};
+use crate::{
+    Acl, AclKind, Attributes, Bytes, Caller, Error, FileAcls, FileId, NewFile, Result,
+    SetAttributes,
+};
 
 /// What a file takes beside its names and contents.
 pub(super) const NODE_COST: u64 = 1024;
@@ -12,7 +14,7 @@ const MAX_FILE_SIZE: u64 = i64::MAX as u64;
 
 pub(super) struct Node {
     pub(super) attributes: Attributes,
-    pub(super) acls: Acls,
+    pub(super) acls: FileAcls,
     contents: Contents,
 }
 
@@ -32,7 +34,11 @@ impl Node {
             NewFile::Symlink(target) => Contents::Target(target.into()),
             _ => Contents::Nothing,
         };
-        Self { attributes: Attributes::made_by(caller, id, file), acls: Acls::default(), contents }
+        Self {
+            attributes: Attributes::made_by(caller, id, file),
+            acls: FileAcls::default(),
+            contents,
+        }
     }
 
     /// Gives a new file its first attributes, and what `parent` hands down.
@@ -52,7 +58,22 @@ impl Node {
             Contents::Target(target) => target.len() as u64,
             Contents::Entries(_) | Contents::Nothing => 0,
         };
-        NODE_COST + self.acls.cost() + contents
+        NODE_COST + cost_of(&self.acls) + contents
+    }
+
+    pub(super) fn set_acl(
+        &mut self,
+        kind: AclKind,
+        to: Option<&Acl>,
+        budget: &Budget,
+    ) -> Result<()> {
+        let (mut acls, mut attributes) = (self.acls.clone(), self.attributes);
+        acls.set(&mut attributes, kind, to);
+        let (old, new) = (cost_of(&self.acls), cost_of(&acls));
+        budget.take(new.saturating_sub(old))?;
+        budget.give_back(old.saturating_sub(new));
+        (self.acls, self.attributes) = (acls, attributes);
+        Ok(())
     }
 
     pub(super) fn entries(&self) -> Result<&Directory> {
@@ -130,4 +151,8 @@ impl Node {
 
 fn checked_size(size: Option<u64>) -> Result<u64> {
     size.filter(|&size| size <= MAX_FILE_SIZE).ok_or(Error::TooLarge)
+}
+
+fn cost_of(FileAcls { access, default }: &FileAcls) -> u64 {
+    access.iter().chain(default).map(|acl| size_of_val(acl.entries()) as u64).sum()
 }

@@ -69,8 +69,13 @@ impl Shared {
         self.origin.elapsed()
     }
 
-    fn new_bulkhead(&self, class: Class) -> Bulkhead<Waiter> {
+    fn new_bulkhead(&self, class: Class, batch_len: usize) -> Bulkhead<Waiter> {
         let mut config = self.config.clone();
+        if config.mode == PacingMode::Adaptive && matches!(class, Class::Change | Class::Commit) {
+            // A call waits for one batch or for two, whatever their size. The limiter would take
+            // the second for overload, and keep the batches small.
+            config.min_running = config.min_running.max(batch_len.min(config.max_running));
+        }
         if class == Class::StableWrite {
             // Stable writes to a file share one sync at a time. Holding some back gains no
             // fairness, and makes the disk sync more often.
@@ -96,7 +101,10 @@ impl Queues {
         export: Option<ExportKey>,
         slots: Option<Arc<Self>>,
     ) -> Arc<Self> {
-        let bulkhead = |class| shared.new_bulkhead(class);
+        let table = shared.dispatcher.exports().table();
+        let served = export.and_then(|key| table.by_key(key));
+        let batch_len = served.map_or(1, |it| it.capabilities.batch_len as usize);
+        let bulkhead = |class| shared.new_bulkhead(class, batch_len);
         let (bulkheads, (throttle, is_retired)) = (CLASSES.map(bulkhead), Default::default());
         Arc::new(Self { shared, export, throttle, bulkheads, slots, is_retired })
     }

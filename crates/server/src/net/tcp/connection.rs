@@ -338,7 +338,9 @@ impl<S: Stream> Connection<S> {
     }
 
     fn send(&mut self, answer: Answer) {
-        if self.stream.is_some() {
+        if answer.reply.is_silent() {
+            self.unconfirmed.note_silence(&answer.reply);
+        } else if self.stream.is_some() {
             self.timers.silence.note_reply();
             self.unconfirmed.note_reply(&answer.reply, !self.reader.is_open());
             self.outbox.push(answer.reply, answer.estimate);

@@ -210,6 +210,7 @@ impl Drain {
     }
 
     fn flush(&mut self) {
+        self.unsent.retain(|(_, reply)| !reply.is_silent());
         while !self.unsent.is_empty() {
             let datagrams = self.unsent.iter().map(|(route, reply)| {
                 let padding = pacenfs_xdr::padding(reply.payload.len());

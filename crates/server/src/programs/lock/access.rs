@@ -71,7 +71,9 @@ impl<'a> Named<'a> {
     }
 
     pub async fn guard(&self) -> Result<FileGuard, Status> {
-        self.manager.guard(&self.site, self.key, self.id).await
+        let guard = self.manager.guard(&self.site, self.key, self.id).await;
+        let has_successor = || self.manager.exports.table().claimed_by(&self.handle).is_some();
+        guard.map_err(|gone| if has_successor() { Status::DeniedGracePeriod } else { gone })
     }
 }
 

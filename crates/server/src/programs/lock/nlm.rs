@@ -57,6 +57,7 @@ impl Program for Nlm {
         use Procedure as P;
         let (cookie, status) = (request.decode(), Status::DeniedGracePeriod);
         Ok(match request.procedure()? {
+            procedure if is_reclaim(procedure, request) => return Err(Fault::Unanswered),
             P::Test => {
                 Results::new(&TestRes { cookie: cookie?, status: TestStatus::DeniedGracePeriod })
             }
@@ -78,7 +79,7 @@ impl Program for Nlm {
             Procedure::Null | Procedure::FreeAll => Cookie::default(),
             _ => request.decode()?,
         };
-        let call = Call::new(manager, procedure, request, cookie);
+        let mut call = Call::new(manager, procedure, request, cookie);
         let res = |status: Result<Status, Status>| Res {
             cookie,
             status: status.unwrap_or_else(|error| error),
@@ -94,6 +95,7 @@ impl Program for Nlm {
             Procedure::Lock | Procedure::LockMsg | Procedure::NmLock => {
                 let args: LockArgs<'_> = request.decode()?;
                 let results = res(call.lock(&args).await);
+                call.require_final(results.status)?;
                 Ok(call.answer(args.lock.file, &results, &LockResArgs { results }).await)
             }
             Procedure::Cancel | Procedure::CancelMsg => {
@@ -108,6 +110,7 @@ impl Program for Nlm {
             }
             Procedure::Share | Procedure::Unshare => {
                 let status = res(call.share(&request.decode()?).await).status;
+                call.require_final(status)?;
                 Ok(Results::new(&ShareRes { cookie, status, sequence: 0 }))
             }
             Procedure::GrantedRes => {
@@ -142,6 +145,15 @@ fn must_run_once(procedure: Procedure) -> bool {
     matches!(procedure, Lock | NmLock | Cancel | Unlock | Share | Unshare | FreeAll)
 }
 
+fn is_reclaim(procedure: Procedure, request: &Request<'_>) -> bool {
+    use Procedure::{Lock, LockMsg, NmLock, Share};
+    match procedure {
+        Lock | LockMsg | NmLock => request.decode().is_ok_and(|it: LockArgs<'_>| it.reclaim),
+        Share => request.decode().is_ok_and(|it: ShareArgs<'_>| it.reclaim),
+        _ => false,
+    }
+}
+
 /// The handle that a call is about, if it has one.
 fn file_of(procedure: Procedure, arguments: &[u8]) -> Option<&[u8]> {
     use Procedure as P;
@@ -162,6 +174,8 @@ struct Call<'a> {
     procedure: Procedure,
     /// Set for the asynchronous forms that change something.
     message: Option<MessageId>,
+    /// It is a reclaim outside its client's grace period.
+    is_too_late: bool,
 }
 
 impl<'a> Call<'a> {
@@ -177,7 +191,7 @@ impl<'a> Call<'a> {
             let content = [&xid.to_be_bytes(), request.arguments];
             manager.recent.lock().identify(request.client.address.ip(), procedure, &content)
         });
-        Self { manager, request, procedure, message }
+        Self { manager, request, procedure, message, is_too_late: false }
     }
 
     async fn test(&self, args: &TestArgs<'_>) -> Result<Option<Blocker>, Status> {
@@ -190,7 +204,7 @@ impl<'a> Call<'a> {
         file.guard().await?.test(&claim).await
     }
 
-    async fn lock(&self, args: &LockArgs<'_>) -> Result<Status, Status> {
+    async fn lock(&mut self, args: &LockArgs<'_>) -> Result<Status, Status> {
         let claim = self.claim(&args.lock, args.exclusive)?;
         let file = Named::new(self.manager, self.request, args.lock.file.0).await?;
         // First of all: the UNLOCK of a process that is killed meanwhile must not get ahead.
@@ -237,7 +251,7 @@ impl<'a> Call<'a> {
     }
 
     async fn share(
-        &self,
+        &mut self,
         ShareArgs { share, reclaim, .. }: &ShareArgs<'_>,
     ) -> Result<Status, Status> {
         let owner = self.owner(share.caller_name.0, share.owner.0, 0);
@@ -268,16 +282,27 @@ impl<'a> Call<'a> {
     }
 
     /// Reclaims are granted only in the grace period, and nothing that could be in their way.
-    fn check_grace(&self, file: &Named<'_>, is_reclaim: bool) -> Result<(), Status> {
+    fn check_grace(&mut self, file: &Named<'_>, is_reclaim: bool) -> Result<(), Status> {
         let (monitor, client) = (&file.site.monitor, self.request.client.address);
         if is_reclaim && !monitor.may_reclaim(client.ip()) {
             tracing::warn!(%client, "a client lost a lock: it reclaimed it outside a grace period");
+            self.is_too_late = true;
             return Err(Status::DeniedGracePeriod);
         }
         // The list names no file for its shares.
         let is_share = self.procedure == Procedure::Share;
         let must_wait = || if is_share { monitor.is_in_grace() } else { self.must_wait(file) };
         if !is_reclaim && must_wait() { Err(Status::DeniedGracePeriod) } else { Ok(()) }
+    }
+
+    /// Linux gives up a lock whose reclaim is told to try again, as by a server that has just been
+    /// replaced. A reclaim that has no reply it sends again.
+    fn require_final(&self, status: Status) -> Result<(), Fault> {
+        let is_put_off = status == Status::DeniedGracePeriod && !self.is_too_late;
+        if is_put_off && is_reclaim(self.procedure, self.request) {
+            return Err(Fault::Unanswered);
+        }
+        Ok(())
     }
 
     /// Whether a lock on `file` may yet be reclaimed, perhaps through another export that has it.

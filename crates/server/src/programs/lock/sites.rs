@@ -39,7 +39,11 @@ impl Manager {
         if known().is_none() {
             self.follow_exports().await;
         }
-        known().ok_or_else(|| self.refuse())
+        known().ok_or_else(|| match self.exports.table().by_key(export.key) {
+            Some(_) => self.refuse(),
+            // It has gone since the call began, and another store may have its handles.
+            None => Status::DeniedGracePeriod,
+        })
     }
 
     /// Frees the locks of exports that are gone, and recovers those of exports that are new.

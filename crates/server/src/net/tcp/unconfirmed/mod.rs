@@ -167,6 +167,14 @@ impl Unconfirmed {
         }
     }
 
+    /// To be told of every call that ends without a reply.
+    #[cold]
+    pub fn note_silence(&mut self, reply: &Reply) {
+        if let Some(at) = self.unanswered.iter().position(|xid| reply.head.starts_with(xid)) {
+            self.unanswered.swap_remove(at);
+        }
+    }
+
     /// Waits until a client that hung up before its replies has taken them or refused them.
     pub async fn linger(&self) {
         let is_undecided = || {
