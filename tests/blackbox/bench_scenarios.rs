@@ -80,6 +80,14 @@ fn every_other_scenario_runs_all_its_parts() {
 }
 
 #[test]
+fn tls_is_compared_with_clear_calls_and_its_records_are_counted() {
+    assert_eq!(parts_of("tls --part read,write,getattr --scale 0.005").len(), 3);
+    let report = report("tls --part records --scale 0.001 --strict");
+    assert!(report["parts"][0]["marks"][0]["measured"].as_f64() > Some(16_777.0), "{report}");
+    assert_fails("tls nfs://127.0.0.1:1/export", 2, "cannot go with a URL");
+}
+
+#[test]
 fn a_missed_mark_is_shown_and_fails_only_a_strict_run() {
     // So few writes cannot fill the duplicate request cache.
     let args = "database --part memory --variant on --scale 0.001";

@@ -10,6 +10,7 @@ use pacenfs_xdr::nfs::GetAttrArgs;
 use rustix::process::Signal;
 use support::*;
 
+use crate::bench;
 use crate::config_support::{Site, can_use};
 use crate::tls_support::{Authority, connect, is_cut_off};
 
@@ -87,6 +88,24 @@ fn two_commands_give_a_client_its_certificate_and_one_revokes_it() {
     wait_until("it refuses", || server.stderr().contains("the old certificates stay in force"));
     assert!(is_cut_off(&connect(server.addr(), &renamed("lost")), root));
     assert!(!server.stderr().contains("PRIVATE"));
+}
+
+#[test]
+fn bench_calls_a_server_with_the_certificates_of_its_folder() {
+    let (site, dir) = site("", &["laptop"]);
+    let flags = [&site.path("a"), "--tls", &dir, "--allow", "cert:laptop", "--no-root-squash"];
+    let server = Process::serve(Account::current(), flags);
+    let url = format!("nfs://localhost:{}/a", server.addr().port());
+    let load = format!("{url} --op database --size 300KiB --file-size 1MiB --calls 50 --tls {dir}");
+    assert_eq!(bench::report(&format!("{load} --tls-client laptop"))["errors"], 0);
+    bench::assert_fails(&load, 1, "cannot");
+    bench::assert_fails(&format!("{load} --tls-client other"), 1, "other.pem");
+    let clear = TestServer::of(pacenfs::store::MemoryStore::new(0));
+    bench::assert_fails(
+        &format!("{} --tls {dir}", bench::url(clear.addr())),
+        1,
+        "does not offer TLS",
+    );
 }
 
 #[test]

@@ -26,7 +26,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn open(route: Route, credential: Credential) -> Result<Self, Error> {
+    pub fn open(route: &Route, credential: Credential) -> Result<Self, Error> {
         Self::over(Link::open(route)?, credential, route.timeout)
     }
 

@@ -13,6 +13,7 @@ mod message;
 mod poller;
 mod retry;
 mod stream;
+mod tls;
 
 pub use calls::Calls;
 pub use connection::Connection;
@@ -21,3 +22,4 @@ pub use link::{Link, Route, Transport};
 pub use message::{Credential, Reply};
 pub use poller::{Interest, Poller};
 pub use retry::{RetryPolicy, Timer};
+pub use tls::Tls;

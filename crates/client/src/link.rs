@@ -1,6 +1,6 @@
-//! One socket to a server, over TCP, UDP or a Unix stream. Receiving never waits.
+//! One socket to a server, over TCP, TLS, UDP or a Unix stream. Receiving never waits.
 
-use std::io::{self, IoSlice, Read};
+use std::io::{self, IoSlice, Read, Write};
 use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -14,6 +14,7 @@ use socket2::{Domain, SockAddr, Socket, Type};
 
 use crate::error::Error;
 use crate::stream::{self, Outbox};
+use crate::tls::{Session, Tls};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Transport {
@@ -24,7 +25,7 @@ pub enum Transport {
 }
 
 /// How to reach a server.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Route {
     pub server: SocketAddr,
     pub transport: Transport,
@@ -32,6 +33,8 @@ pub struct Route {
     pub source: Option<IpAddr>,
     /// How long the server may take to accept a connection, or to send any reply.
     pub timeout: Duration,
+    /// Only TCP can have it.
+    pub tls: Option<Tls>,
 }
 
 pub struct Link {
@@ -41,12 +44,12 @@ pub struct Link {
 }
 
 enum Framing {
-    Stream { outbox: Outbox, records: Buffer, is_blocked: bool },
+    Stream { outbox: Outbox, records: Buffer, is_blocked: bool, tls: Option<Box<Session>> },
     Datagrams { heads: Vec<u8>, queued: Vec<(Range<usize>, &'static [u8])> },
 }
 
 impl Link {
-    pub fn open(route: Route) -> io::Result<Self> {
+    pub fn open(route: &Route) -> io::Result<Self> {
         let kind = if route.transport == Transport::Tcp { Type::STREAM } else { Type::DGRAM };
         let socket = Socket::new(Domain::for_address(route.server), kind, None)?;
         if let Some(source) = route.source {
@@ -56,7 +59,15 @@ impl Link {
             socket.connect_timeout(&route.server.into(), route.timeout)?;
             socket.set_tcp_nodelay(true)?;
             unpace_on_loopback((&socket).into(), route.server.ip());
-            return Self::over_stream(socket);
+            let start = |tls: &Tls| {
+                socket.set_read_timeout(Some(route.timeout))?;
+                socket.set_write_timeout(Some(route.timeout))?;
+                tls.start(&socket).map(Box::new)
+            };
+            let tls = route.tls.as_ref().map(start).transpose()?;
+            return Self::over_stream(socket, tls);
+        } else if route.tls.is_some() {
+            return Err(io::Error::new(io::ErrorKind::Unsupported, "TLS needs TCP"));
         }
         // A send waits only for the network card, so it may block: that loses no datagram.
         socket.set_write_timeout(Some(route.timeout))?;
@@ -71,13 +82,13 @@ impl Link {
         // This limits `connect` too.
         socket.set_write_timeout(Some(timeout))?;
         socket.connect(&SockAddr::unix(path)?)?;
-        Self::over_stream(socket)
+        Self::over_stream(socket, None)
     }
 
-    fn over_stream(socket: Socket) -> io::Result<Self> {
+    fn over_stream(socket: Socket, tls: Option<Box<Session>>) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
         let (outbox, records) = (Outbox::default(), Buffer::new(stream::LIMITS));
-        let framing = Framing::Stream { outbox, records, is_blocked: false };
+        let framing = Framing::Stream { outbox, records, is_blocked: false, tls };
         Ok(Self { socket, framing, may_have_more: false })
     }
 
@@ -114,9 +125,15 @@ impl Link {
 
     pub fn flush(&mut self) -> io::Result<()> {
         match &mut self.framing {
-            Framing::Stream { outbox, is_blocked, .. } => {
+            Framing::Stream { outbox, is_blocked, tls: None, .. } => {
                 stream::flush(outbox, &self.socket)?;
                 *is_blocked = !outbox.is_empty();
+            }
+            Framing::Stream { outbox, is_blocked, tls: Some(tls), .. } => {
+                let mut writer = tls.writer(&self.socket);
+                stream::flush(outbox, &mut writer)?;
+                *is_blocked =
+                    !outbox.is_empty() || nothing_if_blocked(writer.flush().map(|()| 1))? == 0;
             }
             Framing::Datagrams { heads, queued } => {
                 for messages in queued.chunks(BATCH) {
@@ -141,23 +158,48 @@ impl Link {
         datagrams: usize,
         mut take: impl FnMut(&[u8]) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let Framing::Stream { records, .. } = &mut self.framing else {
+        let Framing::Stream { records, tls, .. } = &mut self.framing else {
             let count = nothing_if_blocked(inbox.receive(&self.socket, datagrams))?;
             self.may_have_more = count >= datagrams.min(BATCH);
             return (0..count).try_for_each(|index| take(inbox.get(index).0));
         };
+        if let Some(tls) = tls {
+            self.may_have_more = tls.receive(&self.socket, |mut plain| {
+                while !plain.is_empty() {
+                    let len = plain.read(records.space())?;
+                    take_records(records, len, &mut take)?;
+                }
+                Ok(())
+            })?;
+            return Ok(());
+        }
         let space = records.space();
         let len = match (&self.socket).read(space) {
             Ok(0) => return Err(Error::Closed),
             result => nothing_if_blocked(result)?,
         };
         self.may_have_more = len == space.len();
-        records.filled(len);
-        while let Some(record) = records.next_record().or(Err(Error::Oversized))? {
-            take(record)?;
-        }
-        Ok(())
+        take_records(records, len, take)
     }
+
+    /// Under TLS, how many records it has read since the server last changed its key.
+    pub fn into_tls_records(self) -> Option<u64> {
+        let Framing::Stream { tls, .. } = self.framing else { return None };
+        tls?.into_record_count()
+    }
+}
+
+/// Gives `take` the records that `len` more bytes have completed.
+fn take_records(
+    records: &mut Buffer,
+    len: usize,
+    mut take: impl FnMut(&[u8]) -> Result<(), Error>,
+) -> Result<(), Error> {
+    records.filled(len);
+    while let Some(record) = records.next_record().or(Err(Error::Oversized))? {
+        take(record)?;
+    }
+    Ok(())
 }
 
 fn nothing_if_blocked(read: io::Result<usize>) -> io::Result<usize> {

@@ -60,7 +60,7 @@ impl Client {
         script: Script,
         group: usize,
     ) -> Result<Self, Error> {
-        let link = Link::open(Route { transport: profile.transport, ..route })?;
+        let link = Link::open(&Route { transport: profile.transport, ..route })?;
         let is_udp = profile.transport == Transport::Udp;
         match profile.reading {
             Reading::Slow { buffer, .. } => link.set_receive_buffer(buffer)?,

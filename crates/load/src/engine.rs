@@ -6,7 +6,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::{Duration, Instant, SystemTime};
 
-use pacenfs_client::{self as rpc, Interest, Poller, Route};
+use pacenfs_client::{self as rpc, Interest, Link, Poller, Route};
 use pacenfs_os::datagram::Inbox;
 
 use crate::client::{Client, Context};
@@ -30,7 +30,7 @@ pub enum Event<'a> {
 
 /// Connects the plan's clients and runs their scripts. An error from `watch` abandons the run.
 pub(crate) fn run(
-    route: Route,
+    route: &Route,
     folder: &mut Folder,
     plan: Plan,
     keeps_timeline: bool,
@@ -68,7 +68,9 @@ pub(crate) fn run(
         }
     }
     let started = SystemTime::now() - engine.start.elapsed();
-    Ok(Measurement { started, elapsed: engine.ended, groups: engine.context.tallies })
+    let links = engine.entries.into_iter().map(|entry| entry.client.link);
+    let tls_records = links.filter_map(Link::into_tls_records).min();
+    Ok(Measurement { started, elapsed: engine.ended, groups: engine.context.tallies, tls_records })
 }
 
 /// A client, and what the loop knows of it.
@@ -96,7 +98,7 @@ struct Engine<'a> {
 
 impl<'a> Engine<'a> {
     fn connect(
-        route: Route,
+        route: &Route,
         folder: &'a mut Folder,
         groups: Vec<Group>,
         keeps_timeline: bool,
@@ -105,7 +107,7 @@ impl<'a> Engine<'a> {
         for Group { name, is_bystander, clients } in groups {
             for (profile, script) in clients {
                 let source = own_address(route, entries.len()).filter(|_| profile.has_own_address);
-                let route = Route { source, ..route };
+                let route = Route { source, ..route.clone() };
                 let client = Client::connect(route, profile, script, tallies.len())?;
                 let interest = client.interest(Duration::ZERO);
                 poller.watch(&client.link, entries.len(), interest)?;
@@ -210,7 +212,7 @@ impl<'a> Engine<'a> {
     }
 }
 
-fn own_address(route: Route, index: usize) -> Option<IpAddr> {
+fn own_address(route: &Route, index: usize) -> Option<IpAddr> {
     let is_loopback = route.server.is_ipv4() && route.server.ip().is_loopback();
     is_loopback.then(|| Ipv4Addr::from_bits(Ipv4Addr::LOCALHOST.to_bits() + index as u32).into())
 }
@@ -236,7 +238,8 @@ mod tests {
     fn when_time_is_up_a_flood_stops_and_a_light_client_goes_on() {
         let silent = UdpSocket::bind("127.0.0.1:0").unwrap();
         let (server, transport) = (silent.local_addr().unwrap(), Transport::Udp);
-        let route = Route { server, transport, source: None, timeout: Duration::from_secs(60) };
+        let timeout = Duration::from_secs(60);
+        let route = Route { server, transport, source: None, timeout, tls: None };
         let mut folder = Folder {
             credential: Credential::new(0, 0),
             handle: Vec::new(),
@@ -255,7 +258,7 @@ mod tests {
             Group::bystander("light", polite, script(&tokens[2])),
         ];
         let (plan, mut are_running) = (Plan { groups, time_limit: Some(Duration::ZERO) }, None);
-        let _ = run(route, &mut folder, plan, false, |event| {
+        let _ = run(&route, &mut folder, plan, false, |event| {
             let Event::Tick { .. } = event else { return Ok(()) };
             are_running = Some(tokens.each_ref().map(|token| Rc::strong_count(token) > 1));
             Err(Error::Interrupted)

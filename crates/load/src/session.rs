@@ -89,9 +89,9 @@ impl Session {
 
     /// Asks FSINFO, whose answer can differ between transports.
     pub fn limits(&self, transport: Transport) -> Result<Limits, Error> {
-        let route = Route { transport, ..self.target.route };
+        let route = Route { transport, ..self.target.route.clone() };
         let ask = || -> Result<_, Error> {
-            let mut connection = Connection::open(route, self.target.credential.clone())?;
+            let mut connection = Connection::open(&route, self.target.credential.clone())?;
             let info = connection.call(&nfs::FsInfoArgs { object: Handle::new(&self.root) })?;
             info.map_err(refusal(Procedure::FsInfo))
         };
@@ -188,7 +188,7 @@ impl Session {
             }
             watch(event)
         };
-        let result = engine::run(self.target.route, &mut self.folder, plan, keeps_timeline, watch);
+        let result = engine::run(&self.target.route, &mut self.folder, plan, keeps_timeline, watch);
         if let Err(Error::Call(client::Error::Silent(_))) = result {
             self.target.route.timeout = self.target.route.timeout.min(CLEANUP_TIMEOUT);
         }
@@ -201,7 +201,7 @@ impl Session {
     }
 
     fn connect(&self) -> Result<Connection, Error> {
-        Ok(Connection::open(self.target.route, self.target.credential.clone())?)
+        Ok(Connection::open(&self.target.route, self.target.credential.clone())?)
     }
 
     fn entry(&self) -> DirOp<'_> {
@@ -261,7 +261,8 @@ fn refusal<T>(procedure: Procedure) -> impl Fn(Failure<T>) -> Error {
 fn connect_to_mount(target: &Target) -> Result<Connection, client::Error> {
     let mut server: SocketAddr = target.route.server;
     server.set_port(target.mount_port);
-    Connection::open(Route { server, ..target.route }, target.credential.clone())
+    // As Linux does, since few servers take MOUNT under TLS.
+    Connection::open(&Route { server, tls: None, ..target.route }, target.credential.clone())
 }
 
 /// The handle of the target's path.

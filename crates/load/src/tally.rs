@@ -145,6 +145,8 @@ pub struct Measurement {
     pub elapsed: Duration,
     /// In the order of the plan's groups.
     pub groups: Vec<Tally>,
+    /// Under TLS, the fewest records that a client read since the server last changed its key.
+    pub tls_records: Option<u64>,
 }
 
 impl Measurement {

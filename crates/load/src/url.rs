@@ -11,7 +11,7 @@ const MAX_PATH: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Url {
-    host: String,
+    pub host: String,
     port: u16,
     pub path: Vec<u8>,
 }

@@ -20,7 +20,7 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use console::Terminal;
-use pacenfs_client::{Credential, Transport};
+use pacenfs_client::{Credential, Tls, Transport};
 use pacenfs_load::{Doing, Error, Url};
 use report::{FORMAT, Part, Run};
 use rig::{Setup, Site, Storage};
@@ -70,6 +70,12 @@ struct ServerArgs {
     /// The group to call the server as [default: your own]
     #[arg(long)]
     gid: Option<u32>,
+    /// Call over TLS, and trust the ca.pem in this folder
+    #[arg(long, value_name = "DIR")]
+    tls: Option<PathBuf>,
+    /// Show the certificate NAME.pem of that folder, with NAME.key
+    #[arg(long, value_name = "NAME", requires = "tls")]
+    tls_client: Option<String>,
     /// Give up when a client has had no reply for this long
     #[arg(long, value_name = "TIME", default_value = "15s", value_parser = parse_time)]
     timeout: Duration,
@@ -117,6 +123,22 @@ impl From<Error> for Failure {
     }
 }
 
+impl ServerArgs {
+    fn tls(&self, host: &str) -> Result<Option<Tls>, Error> {
+        let Some(dir) = &self.tls else { return Ok(None) };
+        let read = |name: String| {
+            let path = dir.join(name);
+            fs::read(&path).doing(format_args!("read {}", path.display()))
+        };
+        let own = |name| -> Result<_, Error> {
+            Ok([read(format!("{name}.pem"))?, read(format!("{name}.key"))?].join(&b'\n'))
+        };
+        let own = self.tls_client.as_ref().map(own).transpose()?;
+        let tls = Tls::new(host, &read("ca.pem".into())?, own.as_deref());
+        tls.map(Some).doing(format_args!("use the certificates in {}", dir.display()))
+    }
+}
+
 impl Args {
     fn subjects(&self) -> Result<(Option<Url>, Option<Scenario>), Failure> {
         let (mut url, mut scenario) = (None, self.scenario.scenario);
@@ -139,6 +161,8 @@ impl Args {
             "--dir and --memory are for its own server, and cannot go with a URL"
         } else if !has_url && (mount_port.is_some() || uid.is_some() || gid.is_some()) {
             "--mount-port, --uid and --gid need a URL"
+        } else if !has_url && self.server.tls.is_some() {
+            "--tls needs a URL; the scenario `tls` measures a server of its own"
         } else if scenario.is_some() && (memory || self.workload.is_given()) {
             "a scenario sets its own workload and store; use --part and --scale to change it"
         } else if let Some(scenario) = scenario {
@@ -158,6 +182,7 @@ impl Args {
         let from_environment = || std::env::var_os("TMPDIR").filter(|dir| !dir.is_empty());
         Ok(Site {
             console: Rc::new(Terminal::install(self.plot.is_some())?),
+            tls: url.as_ref().map(|url| self.server.tls(&url.host)).transpose()?.flatten(),
             url,
             mount_port,
             transport,

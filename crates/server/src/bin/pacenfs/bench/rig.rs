@@ -7,8 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pacenfs::store::{LocalStore, MemoryStore, Store};
-use pacenfs::{Clients, Export, PacingConfig, Rule, Server, Squash, Stats, WriteBackConfig};
-use pacenfs_client::{Credential, Route, Transport};
+use pacenfs::{
+    Clients, Export, PacingConfig, Rule, Server, Squash, Stats, Tls, TlsConfig, WriteBackConfig,
+};
+use pacenfs_client::{self as client, Credential, Route, Transport};
 use pacenfs_load::{Console, Doing, Error, Event, Plan, Session, Target, Url, kernel};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
@@ -18,6 +20,7 @@ use super::report::Run;
 
 const EXPORT: &str = "/bench";
 const OTHER_EXPORT: &str = "/other";
+const HOST: &str = "localhost";
 const MEMORY_LIMIT: u64 = 2 << 30;
 
 /// Where a server of our own keeps its files.
@@ -36,6 +39,8 @@ pub(super) struct Setup {
     pub(super) pacing: PacingConfig,
     pub(super) write_back: WriteBackConfig,
     pub(super) has_drc: bool,
+    /// Whether it takes only TLS, with a certificate on each side.
+    pub(super) has_tls: bool,
     /// The model behind a second export.
     pub(super) other_export: Option<Arc<dyn Timing>>,
 }
@@ -44,7 +49,7 @@ impl Setup {
     /// Every feature on, as `pacenfs serve` has them.
     pub(super) fn new(storage: Storage) -> Self {
         let (pacing, write_back) = Default::default();
-        Self { storage, pacing, write_back, has_drc: true, other_export: None }
+        Self { storage, pacing, write_back, has_drc: true, has_tls: false, other_export: None }
     }
 }
 
@@ -56,6 +61,8 @@ pub(super) struct Site {
     pub(super) transport: Transport,
     pub(super) timeout: Duration,
     pub(super) credential: Credential,
+    /// For the user's server.
+    pub(super) tls: Option<client::Tls>,
     /// Where the real disk is.
     pub(super) dir: PathBuf,
 }
@@ -67,10 +74,11 @@ impl Site {
         if let Some(url) = &self.url {
             return self.connect(url);
         }
-        let own = OwnServer::start(setup, self)?;
+        let (server_tls, tls) = setup.has_tls.then(throwaway_tls).transpose()?.unzip();
+        let own = OwnServer::start(setup, server_tls, self)?;
         let address = own.server.local_addr();
         let mut session =
-            Session::open(self.target(address, EXPORT.as_bytes()), self.console.clone())?;
+            Session::open(self.target(address, EXPORT.as_bytes(), tls), self.console.clone())?;
         session.cleans_up = false;
         Ok(Rig { session, address, own: Some(own) })
     }
@@ -88,7 +96,8 @@ impl Site {
     fn connect(&self, url: &Url) -> Result<Rig, Error> {
         let mut first_error = None;
         for address in url.resolve()? {
-            match Session::open(self.target(address, &url.path), self.console.clone()) {
+            let target = self.target(address, &url.path, self.tls.clone());
+            match Session::open(target, self.console.clone()) {
                 Ok(session) => return Ok(Rig { session, address, own: None }),
                 Err(error) => _ = first_error.get_or_insert(error),
             }
@@ -97,14 +106,24 @@ impl Site {
         first_error.map_or_else(|| Err("it has no address").doing("reach the host"), Err)
     }
 
-    fn target(&self, server: SocketAddr, path: &[u8]) -> Target {
+    fn target(&self, server: SocketAddr, path: &[u8], tls: Option<client::Tls>) -> Target {
+        let Self { transport, timeout, .. } = *self;
         Target {
-            route: Route { server, transport: self.transport, source: None, timeout: self.timeout },
+            route: Route { server, transport, source: None, timeout, tls },
             mount_port: self.mount_port.unwrap_or(server.port()),
             path: path.to_vec(),
             credential: self.credential.clone(),
         }
     }
+}
+
+/// Both ends, with one new certificate that is its own authority.
+fn throwaway_tls() -> Result<(Tls, client::Tls), Error> {
+    let action = "make a certificate";
+    let made = rcgen::generate_simple_self_signed([HOST.to_owned()]).doing(action)?;
+    let pem = made.cert.pem() + &made.signing_key.serialize_pem();
+    let server = Tls::new(&TlsConfig::new(&*pem, &*pem).client_authorities(&*pem)).doing(action)?;
+    Ok((server, client::Tls::new(HOST, pem.as_bytes(), Some(pem.as_bytes())).doing(action)?))
 }
 
 pub(super) struct Rig {
@@ -174,7 +193,7 @@ struct OwnServer {
 }
 
 impl OwnServer {
-    fn start(setup: Setup, site: &Site) -> Result<Self, Error> {
+    fn start(setup: Setup, tls: Option<Tls>, site: &Site) -> Result<Self, Error> {
         let runtime = Runtime::new().doing("start a server")?;
         let entered = runtime.enter();
         let (mut dir, mut models) = (None, Vec::new());
@@ -203,6 +222,7 @@ impl OwnServer {
             builder.export(export.allow(Clients::local(), Rule::default().squash(Squash::None)))
         });
         let builder = if setup.has_drc { builder } else { builder.drc_entries(0) };
+        let builder = tls.into_iter().fold(builder, |builder, tls| builder.tls(tls));
         drop(entered);
         let server = runtime.block_on(builder.start()).doing("start a server")?;
         Ok(Self { server, models, _runtime: runtime, _dir: dir })

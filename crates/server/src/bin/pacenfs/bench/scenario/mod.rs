@@ -9,6 +9,7 @@ mod lab;
 mod overhead;
 mod resend;
 mod stuck;
+mod tls;
 mod writers;
 
 use std::fmt;
@@ -41,6 +42,8 @@ pub(super) enum Scenario {
     Stuck,
     /// What pacing costs when there is no pressure
     Overhead,
+    /// What TLS costs, and how long one connection lasts under it
+    Tls,
 }
 
 impl Scenario {
@@ -60,6 +63,7 @@ impl Scenario {
             Self::Flood => flood::PARTS,
             Self::Stuck => stuck::PARTS,
             Self::Overhead => overhead::PARTS,
+            Self::Tls => tls::PARTS,
         }
     }
 
@@ -118,6 +122,11 @@ impl ScenarioArgs {
         }
         if has_url && scenario == Scenario::Stuck {
             return Err(Failure::usage("stuck hangs a store of its own, and cannot go with a URL"));
+        }
+        if has_url && scenario == Scenario::Tls {
+            return Err(Failure::usage(
+                "tls compares two servers of its own, and cannot go with a URL",
+            ));
         }
         let parts = scenario.parts().iter().map(|part| part.0).collect();
         for (kind, given, known) in
