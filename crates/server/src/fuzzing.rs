@@ -16,7 +16,7 @@ use crate::programs::lock::client_list::ClientList;
 use crate::programs::lock::{Locks, ports, waking};
 use crate::programs::portmap::binding;
 pub use crate::rpc::Toy;
-use crate::rpc::{Admission, Dispatcher, Peer, Protocol, Reply, Security};
+use crate::rpc::{Admission, Dispatcher, Peer, Protocol, Reply, Security, probe};
 use crate::server::DEFAULT_ADDRESS;
 use crate::store::FileId;
 use crate::writeback::WriteBack;
@@ -78,6 +78,11 @@ impl Direct {
         };
         Some([&head, &payload[..], padding(payload.len())].concat())
     }
+}
+
+/// The reply to a connection that begins with `start`, if that asks for TLS.
+pub fn consent_to_tls(start: &[u8]) -> Option<Vec<u8>> {
+    probe::consent(start)
 }
 
 /// Whether a client that sent `reply` to GRANTED has the lock, if that is clear.

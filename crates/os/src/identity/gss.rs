@@ -21,6 +21,10 @@ const ACCEPT_ONLY: c_int = 2;
 const MAJOR_STATUS: c_int = 1;
 const MINOR_STATUS: c_int = 2;
 const INDEFINITE: u32 = u32::MAX;
+/// The kinds of [`Part`], and the flag for one that the library is to make.
+const DATA: u32 = 1;
+const CHECKSUM: u32 = 12;
+const ALLOCATE: u32 = 1 << 16;
 
 type Handle = *mut c_void;
 
@@ -28,6 +32,13 @@ type Handle = *mut c_void;
 struct Buffer {
     len: usize,
     bytes: *const u8,
+}
+
+/// Of a message. The functions that take parts read them in place, where the others make a copy.
+#[repr(C)]
+struct Part {
+    kind: u32,
+    buffer: Buffer,
 }
 
 #[repr(C)]
@@ -84,10 +95,12 @@ library! {
     gss_display_name(Handle, *mut Buffer, *mut Handle);
     gss_localname(Handle, *const Oid, *mut Buffer);
     gss_display_status(u32, c_int, *const Oid, *mut u32, *mut Buffer);
-    gss_get_mic(Handle, u32, *const Buffer, *mut Buffer);
-    gss_verify_mic(Handle, *const Buffer, *const Buffer, *mut u32);
+    gss_get_mic_iov(Handle, u32, *mut Part, c_int);
+    gss_verify_mic_iov(Handle, *mut u32, *mut Part, c_int);
     gss_wrap(Handle, c_int, u32, *const Buffer, *mut c_int, *mut Buffer);
     gss_unwrap(Handle, *const Buffer, *mut Buffer, *mut c_int, *mut u32);
+    gss_export_sec_context(*mut Handle, *mut Buffer);
+    gss_import_sec_context(*const Buffer, *mut Handle);
     gss_release_buffer(*mut Buffer);
     gss_release_name(*mut Handle);
     gss_release_cred(*mut Handle);
@@ -288,19 +301,46 @@ pub struct Context(&'static Library, Handle);
 unsafe impl Send for Context {}
 
 impl Context {
+    /// Two with the same keys, for two threads. Each numbers its tokens by itself, which is harmless
+    /// to RPC: its clients ignore those numbers (RFC 2203, section 5.2.2), and no nonce comes from them.
+    pub fn into_pair(mut self) -> Result<[Self; 2], Error> {
+        let (library, mut exported) = (self.0, self.0.token());
+        // SAFETY: the context is established. If this ends it, it also clears the handle.
+        library.check(|minor| unsafe {
+            (library.gss_export_sec_context)(minor, &mut self.1, &mut exported.1)
+        })?;
+        let import = || {
+            let mut context = Self(library, null_mut());
+            // SAFETY: each pointer is to a live value of its type.
+            library.check(|minor| unsafe {
+                (library.gss_import_sec_context)(minor, &exported.1, &mut context.1)
+            })?;
+            Ok(context)
+        };
+        Ok([import()?, import()?])
+    }
+
     pub fn sign(&mut self, data: &[u8]) -> Option<Token> {
-        let mut checksum = self.0.token();
-        // SAFETY: the context is established, and each pointer is to a live value of its type.
-        let status =
-            unsafe { (self.0.gss_get_mic)(&mut 0, self.1, 0, &Buffer::of(data), &mut checksum.1) };
+        let checksum = Part { kind: CHECKSUM | ALLOCATE, buffer: Buffer { len: 0, bytes: null() } };
+        let mut parts = [Part { kind: DATA, buffer: Buffer::of(data) }, checksum];
+        // SAFETY: the context is established, and each pointer is to a live value of its type. The
+        // data is only read.
+        let status = unsafe { (self.0.gss_get_mic_iov)(&mut 0, self.1, 0, parts.as_mut_ptr(), 2) };
+        let [_, Part { buffer, .. }] = parts;
+        let checksum = Token(self.0, buffer);
         (status & ERRORS == 0).then_some(checksum)
     }
 
     pub fn verify(&mut self, data: &[u8], checksum: &[u8]) -> bool {
-        let (data, checksum) = (Buffer::of(data), Buffer::of(checksum));
+        // The library may write to a token.
+        let mut checksum = checksum.to_vec();
+        let buffer = Buffer { len: checksum.len(), bytes: checksum.as_mut_ptr() };
+        let mut parts =
+            [Part { kind: DATA, buffer: Buffer::of(data) }, Part { kind: CHECKSUM, buffer }];
         // SAFETY: as in `sign`.
         unsafe {
-            (self.0.gss_verify_mic)(&mut 0, self.1, &data, &checksum, null_mut()) & ERRORS == 0
+            (self.0.gss_verify_mic_iov)(&mut 0, self.1, null_mut(), parts.as_mut_ptr(), 2) & ERRORS
+                == 0
         }
     }
 

@@ -112,6 +112,11 @@ impl Call {
         self.plan.export
     }
 
+    /// Whether its export could not be told until all of it had come, as with Kerberos.
+    pub fn hid_export(&self) -> bool {
+        self.duty.is_some()
+    }
+
     pub fn topic(&self) -> Topic {
         self.plan.topic.unwrap_or_else(|| Topic::default().and(self.route.procedure.0))
     }
@@ -174,7 +179,8 @@ impl Call {
         match duty {
             Duty::Seal(mut sealing) => {
                 sealing.spend();
-                Box::pin((self.route.run)(self).map(|reply| sealing.apply(reply)))
+                let xid = self.header.xid;
+                Box::pin((self.route.run)(self).then(move |it| sealing.apply_in_turn(xid, it)))
             }
             Duty::Accept(gss, ticket) => {
                 let accepting = gss.accept(self.peer.client().address, self.header.xid, ticket);

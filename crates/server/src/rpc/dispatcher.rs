@@ -10,6 +10,7 @@ use bytes::Bytes;
 use pacenfs_drc::Fingerprint;
 use pacenfs_xdr::rpc::{Header, Outcome, Target, Xid};
 
+pub(crate) use self::protected::Unsealing;
 use super::accounts::Accounts;
 use super::cache::{ReplyCache, Seen};
 use super::call::{Call, Context};

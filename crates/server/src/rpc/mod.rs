@@ -23,7 +23,7 @@ mod trace;
 
 pub(crate) use self::cache::Likeness;
 pub(crate) use self::call::Call;
-pub(crate) use self::dispatcher::{Admission, Dispatcher};
+pub(crate) use self::dispatcher::{Admission, Dispatcher, Unsealing};
 #[cfg(any(test, fuzzing))]
 pub use self::gss::toy::Toy;
 pub use self::gss::{Kerberos, KerberosError};
@@ -37,7 +37,7 @@ pub(crate) use self::request::{Remembered, Request};
 pub(crate) use self::security::Security;
 pub use self::security::SecurityStats;
 pub use self::stream_client::StreamClient;
-pub(crate) use self::tls::Standing;
 pub use self::tls::{Expiry, Tls, TlsConfig, TlsError, TlsPart};
+pub(crate) use self::tls::{Standing, probe};
 pub(crate) use self::topic::Topic;
 pub(crate) use crate::export::ExportKey;

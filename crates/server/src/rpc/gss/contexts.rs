@@ -1,6 +1,7 @@
 //! The contexts that clients have made, within bounds. One that is forgotten costs its client only
 //! a round trip, in which it makes another.
 
+use std::net::IpAddr;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -25,9 +26,13 @@ pub(super) type Handle = [u8; 16];
 
 pub(super) struct Context {
     pub principal: String,
+    /// Where it was made from.
+    pub address: IpAddr,
     pub user: Option<Caller>,
     pub expires: Instant,
     pub keys: Mutex<Box<dyn Keys>>,
+    /// For large messages, so that no small one waits for them.
+    pub bulk_keys: Mutex<Box<dyn Keys>>,
     pub window: Mutex<Window>,
 }
 
@@ -105,9 +110,10 @@ mod tests {
 
     fn add(contexts: &mut Contexts, number: usize, now: Instant) -> Handle {
         let (handle, expires) = ((number as u128).to_be_bytes(), now + SWEEP_EVERY);
-        let (keys, window) = (Mutex::new(Box::new(Toy) as _), Window::new().into());
+        let [keys, bulk_keys] = [(); 2].map(|()| Mutex::new(Box::new(Toy) as _));
+        let (address, window) = ([192, 0, 2, 1].into(), Window::new().into());
         let principal = if number == 0 { "first" } else { "other" }.into();
-        let context = Context { principal, user: None, expires, keys, window };
+        let context = Context { principal, address, user: None, expires, keys, bulk_keys, window };
         contexts.add(handle, context, now);
         handle
     }

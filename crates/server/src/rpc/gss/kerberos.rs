@@ -53,12 +53,19 @@ impl Kerberos {
 
 impl Mechanism for gss::Acceptor {
     fn accept(&self, ticket: &[u8]) -> Result<Accepted, Rejected> {
+        let reject = |error| rejected(error, || self.check());
         let gss::Accepted { context, token, principal, local_name, lifetime } =
-            gss::Acceptor::accept(self, ticket)
-                .map_err(|error| rejected(error, || self.check()))?;
+            gss::Acceptor::accept(self, ticket).map_err(reject)?;
+        let [keys, bulk_keys] = context.into_pair().map_err(reject)?.map(|it| Box::new(it) as _);
         let user_name = local_name.filter(|_| !is_of_machine(&principal));
-        let (keys, token) = (Box::new(context), token.as_ref().into());
-        Ok(Accepted { keys, token, principal, user_name, lifetime })
+        Ok(Accepted {
+            keys,
+            bulk_keys,
+            token: token.as_ref().into(),
+            principal,
+            user_name,
+            lifetime,
+        })
     }
 
     fn users(&self) -> FindUser {

@@ -20,6 +20,8 @@ pub(crate) trait Mechanism: Send + Sync + 'static {
 
 pub(crate) struct Accepted {
     pub keys: Box<dyn Keys>,
+    /// The same again.
+    pub bulk_keys: Box<dyn Keys>,
     /// Proves the server to the client.
     pub token: Vec<u8>,
     pub principal: String,

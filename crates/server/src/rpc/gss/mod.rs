@@ -1,7 +1,7 @@
 //! RPCSEC_GSS (RFC 2203): calls that Kerberos has signed or encrypted.
 //!
-//! [`Gss::open`] turns such a call into a plain one, which is then admitted like any other. Its
-//! [`Seal`] protects the reply. The cache therefore sees no sequence number, and a resend, which
+//! [`Gss::open`] and [`Sealed`] turn such a call into a plain one, which is admitted like any other.
+//! Its [`Seal`] protects the reply. The cache therefore sees no sequence number, and a resend, which
 //! has a new one, gets the first results under a seal of its own.
 
 mod contexts;
@@ -12,6 +12,7 @@ mod seal;
 mod tests;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod toy;
+mod turns;
 mod window;
 
 use std::net::SocketAddr;
@@ -36,6 +37,7 @@ pub use self::kerberos::{Kerberos, KerberosError};
 use self::mechanism::{Accepted, Ids, Mechanism, Rejected};
 pub(super) use self::seal::Seal;
 use self::seal::signed_header;
+use self::turns::Turns;
 use self::window::Window;
 use super::header::CallHeader;
 use super::peer::Peer;
@@ -47,11 +49,14 @@ use crate::store::Caller;
 const MAX_TICKET: usize = 64 << 10;
 /// How many tickets are checked at once, each on a thread that serves no calls.
 const MAX_ACCEPTING: usize = 2;
+/// From this size, a message's cryptography takes much longer than handing it to [`Turns`] does.
+pub(super) const BULKY: usize = 4096;
 
 pub(super) struct Gss {
     mechanism: Arc<dyn Mechanism>,
     contexts: Mutex<Contexts>,
     accepting: Arc<Semaphore>,
+    turns: Arc<Turns>,
     users: Arc<Remembered<Arc<str>, Ids>>,
     /// The calls that are under way, each with the seal of its latest resend.
     resends: DashMap<Fingerprint, Option<Seal>, foldhash::fast::RandomState>,
@@ -60,13 +65,7 @@ pub(super) struct Gss {
 
 /// What a message with this flavor turns out to be.
 pub(super) enum Opened {
-    /// A call, with a message that has its plain arguments.
-    Call {
-        header: CallHeader,
-        message: Bytes,
-        proof: Arc<Proof>,
-        seal: Seal,
-    },
+    Call(Sealed),
     /// A NULL call that asks for a context.
     Init {
         header: CallHeader,
@@ -74,6 +73,31 @@ pub(super) enum Opened {
     },
     Answer(Reply),
     Replay,
+}
+
+/// A call whose header is true, and whose arguments are yet to be opened.
+pub(super) struct Sealed {
+    /// For a message that has only the plain arguments.
+    pub header: CallHeader,
+    pub proof: Arc<Proof>,
+    pub seal: Seal,
+    body: Bytes,
+}
+
+impl Sealed {
+    pub fn is_costly(&self) -> bool {
+        self.seal.is_costly(self.body.len())
+    }
+
+    /// `None` if they are not what the client sent.
+    pub fn arguments(&self) -> Option<Bytes> {
+        self.seal.open(self.body.clone())
+    }
+
+    pub async fn with_arguments_in_turn(self, gss: Arc<Gss>) -> (Self, Option<Bytes>) {
+        let arguments = self.seal.open_in_turn(&gss.turns, self.body.clone()).await;
+        (self, arguments)
+    }
 }
 
 /// What is left to do for a call that has been admitted.
@@ -95,10 +119,23 @@ impl Sealing {
     }
 
     pub fn apply(mut self, reply: Reply) -> Reply {
+        self.take_latest().apply(reply)
+    }
+
+    pub async fn apply_in_turn(mut self, xid: Xid, reply: Reply) -> Reply {
+        let seal = self.take_latest();
+        if seal.is_costly(reply.head.len() + reply.payload.len()) {
+            seal.apply_in_turn(&self.gss.turns, xid, reply).await
+        } else {
+            seal.apply(reply)
+        }
+    }
+
+    fn take_latest(&mut self) -> Seal {
         self.spend();
         let latest = self.gss.resends.remove(&self.call).and_then(|(_, resend)| resend);
         let own = self.own.take().expect("only this takes the call's seal");
-        latest.into_iter().fold(own, Seal::or_later).apply(reply)
+        latest.into_iter().fold(own, Seal::or_later)
     }
 }
 
@@ -119,6 +156,7 @@ impl Gss {
             mechanism,
             contexts,
             accepting,
+            turns: Arc::default(),
             users,
             resends: DashMap::default(),
             refused: 0.into(),
@@ -178,7 +216,7 @@ impl Gss {
             self.contexts.lock().remove(&handle);
             return Err(AuthError::GssContextProblem);
         }
-        let Some(mut seal) = Seal::take(Arc::clone(&context), sequence, service) else {
+        let Some(seal) = Seal::take(Arc::clone(&context), sequence, service) else {
             let cause = "it is a replay, or came far too late; if this goes on, check the network";
             self.refuse(client, principal, cause);
             return Ok(Opened::Replay);
@@ -190,24 +228,22 @@ impl Gss {
         }
         self.contexts.lock().note_use(&handle);
 
-        let (message, arguments_at, flavor) = match service {
-            Service::None => (Some(message.clone()), body_at, Flavor::Krb5),
-            Service::Integrity => (seal.open(message.slice(body_at..)), 4, Flavor::Krb5i),
-            Service::Privacy => (seal.open(message.slice(body_at..)), 4, Flavor::Krb5p),
-        };
-        let Some(message) = message else {
-            self.refuse(
-                client,
-                principal,
-                "its arguments were altered on their way; check the network",
-            );
-            seal.spend();
-            return Ok(Opened::Answer(seal.apply(Reply::new(xid, Err(Fault::GarbageArguments)))));
+        let flavor = match service {
+            Service::None => Flavor::Krb5,
+            Service::Integrity => Flavor::Krb5i,
+            Service::Privacy => Flavor::Krb5p,
         };
         let uid = context.user.as_ref().map(|user| user.uid);
         let proof = Proof::of_principal(peer.proof.as_deref(), principal, uid, flavor);
-        let header = CallHeader::opened(xid, target, context.user.clone(), arguments_at);
-        Ok(Opened::Call { header, message, proof, seal })
+        let header = CallHeader::opened(xid, target, context.user.clone(), 0);
+        Ok(Opened::Call(Sealed { header, body: message.slice(body_at..), proof, seal }))
+    }
+
+    /// The reply to a call whose arguments could not be opened.
+    pub fn refuse_altered(&self, peer: &Peer, Sealed { header, seal, .. }: Sealed) -> Reply {
+        let cause = "its arguments were altered on their way; check the network";
+        self.refuse(peer.client().address, seal.principal(), cause);
+        seal.apply(Reply::new(header.xid, Err(Fault::GarbageArguments)))
     }
 
     fn refuse(&self, client: SocketAddr, principal: &str, cause: &str) {
@@ -261,7 +297,7 @@ impl Gss {
     }
 
     async fn establish(&self, client: SocketAddr, xid: Xid, accepted: Accepted) -> Option<Reply> {
-        let Accepted { mut keys, token, principal, user_name, lifetime } = accepted;
+        let Accepted { mut keys, bulk_keys, token, principal, user_name, lifetime } = accepted;
         let user = match user_name {
             // In an outage it gets no context, or it would be anonymous while its ticket lasts.
             Some(name) => {
@@ -281,9 +317,10 @@ impl Gss {
             }
         }
         let now = Instant::now();
-        let (keys, window) = (keys.into(), Window::new().into());
-        let expires = now + lifetime.min(MAX_LIFETIME);
-        self.contexts.lock().add(handle, Context { principal, user, expires, keys, window }, now);
+        let (keys, bulk_keys, window) = (keys.into(), bulk_keys.into(), Window::new().into());
+        let (address, expires) = (client.ip(), now + lifetime.min(MAX_LIFETIME));
+        let context = Context { principal, address, user, expires, keys, bulk_keys, window };
+        self.contexts.lock().add(handle, context, now);
         Some(Reply { head, payload: Bytes::new() })
     }
 }

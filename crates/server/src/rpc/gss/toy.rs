@@ -2,6 +2,7 @@
 
 #![allow(missing_docs, reason = "it is no part of the API")]
 
+use std::cell::Cell;
 use std::hash::{DefaultHasher, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +15,10 @@ use pacenfs_xdr::{Encode, Opaque};
 use super::Kerberos;
 use super::mechanism::{Accepted, FindUser, Keys, Mechanism, Rejected};
 
+thread_local! {
+    static LONGEST: Cell<usize> = const { Cell::new(0) };
+}
+
 /// A ticket is its principal, and one that is a number maps to that uid. An empty one is refused,
 /// and the user database fails for `outage`.
 pub struct Toy;
@@ -21,6 +26,11 @@ pub struct Toy;
 impl Toy {
     pub fn kerberos() -> Kerberos {
         Kerberos(Arc::new(Self))
+    }
+
+    /// The most data that the server has signed, checked, encrypted or decrypted at once on this thread.
+    pub fn longest_on_this_thread() -> usize {
+        LONGEST.get()
     }
 
     pub fn checksum(data: &[u8]) -> [u8; 8] {
@@ -73,7 +83,8 @@ impl Mechanism for Toy {
         let principal = String::from_utf8_lossy(ticket).into_owned();
         let user_name = Some(principal.clone());
         let lifetime = if principal == "expired" { Duration::ZERO } else { Duration::MAX };
-        Ok(Accepted { keys: Box::new(Self), token: b"toy".into(), principal, user_name, lifetime })
+        let (keys, bulk_keys) = (Box::new(Self), Box::new(Self));
+        Ok(Accepted { keys, bulk_keys, token: b"toy".into(), principal, user_name, lifetime })
     }
 
     fn users(&self) -> FindUser {
@@ -84,20 +95,25 @@ impl Mechanism for Toy {
     }
 }
 
+fn noted(data: &[u8]) -> &[u8] {
+    LONGEST.set(LONGEST.get().max(data.len()));
+    data
+}
+
 impl Keys for Toy {
     fn sign(&mut self, data: &[u8]) -> Option<Bytes> {
-        Some(Self::checksum(data).to_vec().into())
+        Some(Self::checksum(noted(data)).to_vec().into())
     }
 
     fn verify(&mut self, data: &[u8], checksum: &[u8]) -> bool {
-        Self::checksum(data) == checksum
+        Self::checksum(noted(data)) == checksum
     }
 
     fn encrypt(&mut self, data: &[u8]) -> Option<Bytes> {
-        Some(Self::scramble(data).into())
+        Some(Self::scramble(noted(data)).into())
     }
 
     fn decrypt(&mut self, token: &[u8]) -> Option<Bytes> {
-        Self::unscramble(token).map(Bytes::from)
+        Self::unscramble(noted(token)).map(Bytes::from)
     }
 }

@@ -3,6 +3,7 @@
 
 mod loaded;
 mod pem;
+pub(crate) mod probe;
 mod trouble;
 mod x509;
 

@@ -8,8 +8,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pacenfs_xdr::rpc::{AUTH_TLS, Auth, Body, Header, Outcome, ReplyStatus, Xid};
-use pacenfs_xdr::{Decode, Encode, Opaque, record};
+use pacenfs_xdr::record;
 use parking_lot::Mutex;
 use rustls::ServerConnection;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -18,10 +17,8 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::time::timeout;
 
 pub(super) use self::stream::{Session, TlsStream};
-use crate::rpc::{Peer, Standing, Tls};
+use crate::rpc::{Peer, Standing, Tls, probe};
 
-/// The call that asks for TLS, with its record mark. No call is shorter.
-const PROBE_LEN: usize = 44;
 /// As long as Linux waits.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// With this many under way, the oldest gives way to a new one.
@@ -61,10 +58,10 @@ impl Handshakes {
         idle_timeout: Duration,
     ) -> Option<Opening> {
         let start = timeout(idle_timeout, read_start(socket)).await.ok()?.ok()?;
-        let Some(xid) = probe(&start) else { return Some(Opening::Clear(start)) };
+        let Some(consent) = probe::consent(&start) else { return Some(Opening::Clear(start)) };
         let (connection, mut standing) = tls.accept(peer).ok()?;
         let shaken = tokio::select! {
-            shaken = timeout(HANDSHAKE_TIMEOUT, self.shake(socket, xid, connection, &standing)) => {
+            shaken = timeout(HANDSHAKE_TIMEOUT, self.shake(socket, &consent, connection, &standing)) => {
                 shaken.map_err(|_| "its handshake took over 10 s; check that tlshd runs on the client")
             }
             _ = self.enter() => Err("too many handshakes are under way; the client may try again"),
@@ -91,11 +88,11 @@ impl Handshakes {
     async fn shake(
         &self,
         socket: &mut TcpStream,
-        xid: Xid,
+        consent: &[u8],
         connection: ServerConnection,
         standing: &Standing,
     ) -> Option<Box<ServerConnection>> {
-        socket.write_all(&consent(xid)).await.ok()?;
+        socket.write_all(consent).await.ok()?;
         let (mut connection, mut received) = (Box::new(connection), 0);
         while connection.is_handshaking() {
             // No more than rustls takes at once.
@@ -149,30 +146,14 @@ fn step(
 
 /// Reads as long as the bytes could be a probe, and no further.
 async fn read_start(socket: &mut TcpStream) -> io::Result<Vec<u8>> {
-    let (mark, mut start, mut len) = (record::mark(PROBE_LEN - 4), [0; PROBE_LEN], 0);
-    while len < PROBE_LEN && mark.iter().zip(&start[..len]).all(|(one, other)| one == other) {
+    let (mark, mut start, mut len) = (record::mark(probe::LEN - 4), [0; probe::LEN], 0);
+    while len < probe::LEN && mark.iter().zip(&start[..len]).all(|(one, other)| one == other) {
         match socket.read(&mut start[len..]).await? {
             0 => break,
             more => len += more,
         }
     }
     Ok(start[..len].to_vec())
-}
-
-/// The xid, if `start` is a NULL call that asks for TLS.
-fn probe(start: &[u8]) -> Option<Xid> {
-    let Header { xid, body } =
-        Header::from_bytes(start.strip_prefix(&record::mark(PROBE_LEN - 4))?).ok()?;
-    let Body::Call { target, credential, verifier } = body else { return None };
-    let is_null = target.rpc_version == pacenfs_xdr::rpc::VERSION && target.procedure == 0;
-    (is_null && credential.flavor == AUTH_TLS && verifier == Auth::default()).then_some(xid)
-}
-
-fn consent(xid: Xid) -> Vec<u8> {
-    let verifier = Auth { body: Opaque::new(b"STARTTLS"), ..Auth::default() };
-    let status = ReplyStatus::Accepted { verifier, outcome: Outcome::Success };
-    let reply = Header { xid, body: Body::Reply { status } }.to_bytes();
-    [&record::mark(reply.len())[..], &reply].concat()
 }
 
 #[cfg(test)]
