@@ -19,14 +19,15 @@ need_linux_server() {
 
 ## In the guest
 
-# start_linux_server FOLDER: exports it, by its absolute path, to the guest itself: on TCP and UDP, with 8 threads,
-# `sync` and `no_root_squash`. This also starts rpcbind.
+# start_linux_server FOLDER [OPTIONS]: exports it, by its absolute path, to the guest itself: on TCP and UDP, with 8
+# threads, `sync` and `no_root_squash`. This also starts rpcbind.
 start_linux_server() {
     use_nfs_utils
     start_rpcbind
     busybox mount -t nfsd nfsd /proc/fs/nfsd
     touch /var/lib/nfs/{etab,rmtab}
-    "$LINUX_SERVER/exportfs" -i -o rw,sync,insecure,no_root_squash,no_subtree_check,fsid=1 "127.0.0.0/8:$(realpath "$1")"
+    "$LINUX_SERVER/exportfs" -i -o "${2:+$2,}rw,sync,insecure,no_root_squash,no_subtree_check,fsid=1" \
+        "127.0.0.0/8:$(realpath "$1")"
     "$LINUX_SERVER/rpc.mountd" --foreground --port "$LINUX_MOUNT_PORT" &>>"$WORK/server.log" &
     MOUNTD_PID=$!
     "$LINUX_SERVER/rpc.nfsd" --udp --port "$LINUX_NFS_PORT" 8

@@ -30,6 +30,7 @@ unpack_programs() (
 
 # Puts the programs where they would be installed, so that `mount` runs mount.nfs and that starts rpc.statd.
 use_nfs_utils() {
+    [[ ! -e $WORK/passwd-with-rpc ]] || return 0
     busybox mount -t overlay -o "ro,lowerdir=$NFS_UTILS:/usr/sbin" overlay /usr/sbin
     # Without this, the client would take its state from the host's.
     busybox mount -t tmpfs tmpfs /var/lib
