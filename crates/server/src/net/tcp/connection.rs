@@ -27,7 +27,7 @@ use super::services::Services;
 use super::stream::Stream;
 use super::timers::{SHORT_TIMEOUT, Timers, Wait};
 use super::unconfirmed::{Parked, Screened, Unconfirmed};
-use crate::rpc::{Admission, Call, Peer};
+use crate::rpc::{Admission, Call, Peer, Unsealing};
 
 /// A round ends when its replies reach this size: they are still in the CPU's cache, and other
 /// connections get their turn.
@@ -41,7 +41,7 @@ const SHORT_REPLY: usize = 512;
 enum Pause {
     /// The client has sent no more.
     Drained,
-    /// Only a reply or the client can change that, and either wakes the task.
+    /// Only a reply, the client or an opened message can change that, and each wakes the task.
     Blocked,
     /// It waits its turn for memory.
     Queued,
@@ -74,6 +74,7 @@ pub(super) struct Connection<S> {
     stream: Option<S>,
     reader: Reader,
     parked: Parked,
+    unsealing: Unsealing,
     /// An admitted call that waits for memory.
     next: Option<Box<Call>>,
     /// What was found for the record that is arriving, until its call starts.
@@ -102,6 +103,7 @@ impl<S: Stream> Connection<S> {
             ),
             stream: Some(stream),
             parked: Parked::default(),
+            unsealing: Unsealing::default(),
             next: None,
             room: None,
             in_flight: InFlight::new(services.clone(), id),
@@ -240,7 +242,7 @@ impl<S: Stream> Connection<S> {
     }
 
     /// After a pause, the record is still there, and a later round admits it again.
-    fn admit(&mut self, cx: &Context<'_>) -> Result<(), Pause> {
+    fn admit(&mut self, cx: &mut Context<'_>) -> Result<(), Pause> {
         // It may be answered from here. While few replies wait, the allowance covers that.
         if self.outbox.held() > ALLOWANCE
             && self.find_room(self.account.export(), SHORT_REPLY, cx)? == Room::Never
@@ -249,7 +251,9 @@ impl<S: Stream> Connection<S> {
         }
         let message = self.reader.records.front().ok_or(Pause::Blocked)?;
         let dispatcher = &self.services.dispatcher;
-        match dispatcher.admit(self.reader.peer.clone(), message) {
+        let admission = dispatcher.poll_admit(&self.reader.peer, message, &mut self.unsealing, cx);
+        let Poll::Ready(admission) = admission else { return Err(Pause::Blocked) };
+        match admission {
             Admission::Run(mut call) => match self.unconfirmed.screen(&mut call, dispatcher) {
                 Screened::New => self.next = Some(call),
                 Screened::Resend(reply) => self.send(Answer { reply, estimate: 0 }),
@@ -301,6 +305,10 @@ impl<S: Stream> Connection<S> {
 
     fn start_if_room(&mut self, call: Box<Call>, cx: &Context<'_>) -> Result<(), Pause> {
         let room = match self.room.take() {
+            // Its record is charged to no export, so it asks its own for as much again.
+            _ if call.hid_export() => {
+                self.find_room(call.export(), 2 * call.message_len() + call.reply_len(), cx)
+            }
             // Only by ending can it give back the memory that it has.
             Some(room) if call.reply_len() <= SHORT_REPLY => Ok(room),
             _ => self.find_room(call.export(), call.message_len() + call.reply_len(), cx),
@@ -447,7 +455,7 @@ impl<S: Stream> Connection<S> {
             stream.abandon();
         }
         self.reader.close();
-        (self.reader.records, self.parked, self.outbox) = Default::default();
+        (self.reader.records, self.parked, self.unsealing, self.outbox) = Default::default();
         self.in_flight.unfollow_all();
         self.in_flight.drop_queued();
         if let Some(call) = self.next.take() {

@@ -7,12 +7,13 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use pacenfs_xdr::gss::{InitResults, Service, Step};
 use pacenfs_xdr::mount::{self, MountArgs, MountOk};
 use pacenfs_xdr::nfs::{
     CreateArgs, CreateHow, Created, DirOp, Handle, NullArgs, ReadArgs, SetAttr, Stable, Status,
     WriteArgs,
 };
-use pacenfs_xdr::rpc::{Arguments, Auth, Header, LAST_FRAGMENT, Target, Xid};
+use pacenfs_xdr::rpc::{Arguments, Auth, Body, Header, LAST_FRAGMENT, Target, Xid};
 use pacenfs_xdr::{Encode, Payload, Reader, record};
 use tokio::io::{self, AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::task::{JoinSet, spawn};
@@ -27,11 +28,11 @@ use super::services::Services;
 use super::stream::Stream;
 use crate::net::admission::AdmissionControl;
 use crate::net::tasks::Tasks;
-use crate::rpc::Protocol;
+use crate::rpc::{Protocol, Toy};
 use crate::store::{
     self, Bytes, Caller, FileId, MemoryStore, Stability, Store, Written, async_trait,
 };
-use crate::{Clients, Export, PacingConfig, PacingMode, Rule, Server};
+use crate::{Clients, Export, Flavor, PacingConfig, PacingMode, Rule, Server};
 
 const KIB: usize = 1 << 10;
 const TOTAL: usize = 16 << 20;
@@ -79,9 +80,11 @@ impl Site {
         let hung = (0..count).map(|number| Export::new(format!("/{number}"), Hung(store())));
         let mut builder = Server::builder().listen((Ipv4Addr::LOCALHOST, 0).into());
         for export in hung.chain([Export::new("/good", store())]) {
-            builder = builder.export(export.allow(Clients::anyone(), Rule::default()));
+            let flavors = [Flavor::Sys, Flavor::Krb5, Flavor::Krb5i, Flavor::Krb5p];
+            builder =
+                builder.export(export.allow(Clients::anyone(), Rule::default().flavors(flavors)));
         }
-        let server = builder.start().await.unwrap();
+        let server = builder.kerberos(Toy::kerberos()).start().await.unwrap();
         // With slots for all and no call set aside, only memory isolates one client from another.
         let usual = PacingConfig::default();
         let (mode, min_running) = (PacingMode::Off, usual.max_running);
@@ -115,6 +118,14 @@ impl Site {
         File(Reader::new(&created[4..]).read::<Created<'_>>().unwrap().object.unwrap().0.into())
     }
 
+    /// It waits for other threads, so time must not be paused.
+    async fn context(&self) -> Context {
+        let credential = Toy::credential(Step::Init, 0, Service::None, &[]);
+        let init = Toy::message(0, Target::of::<NullArgs>(), &credential, &(&b"7"[..]).to_bytes());
+        let results = self.connect(0).exchange(&framed(&init)).await.unwrap();
+        Context(Reader::new(&results).read::<InitResults<'_>>().unwrap().handle.into(), 0.into())
+    }
+
     /// Connections that move 20 KiB/s after a brisk start, and come back `after` they are closed.
     fn trickle(self: &Arc<Self>, hosts: &[usize], record: Vec<u8>, after: Duration) -> JoinSet<()> {
         let record = Bytes::from(record);
@@ -138,8 +149,32 @@ impl Site {
 fn call<A: Arguments>(args: &A) -> Vec<u8> {
     static XIDS: AtomicU32 = AtomicU32::new(0);
     let header = Header::call(Xid(XIDS.fetch_add(1, Relaxed)), Target::of::<A>(), Auth::default());
-    let (header, args) = (header.to_bytes(), args.to_bytes());
-    [&record::mark(header.len() + args.len())[..], &header, &args].concat()
+    framed(&[header.to_bytes(), args.to_bytes()].concat())
+}
+
+fn framed(message: &[u8]) -> Vec<u8> {
+    [&record::mark(message.len())[..], message].concat()
+}
+
+/// One for Kerberos.
+struct Context(Vec<u8>, AtomicU32);
+
+impl Context {
+    /// The same call as in `record`. It has the next sequence number.
+    fn protect(&self, service: Service, record: &[u8]) -> Vec<u8> {
+        let mut reader = Reader::new(&record[4..]);
+        let Ok(Header { xid: Xid(xid), body: Body::Call { target, .. } }) = reader.read() else {
+            panic!("it is no call");
+        };
+        let sequence = self.1.fetch_add(1, Relaxed);
+        let credential = Toy::credential(Step::Data, sequence, service, &self.0);
+        framed(&Toy::message(
+            xid,
+            target,
+            &credential,
+            &Toy::body(sequence, service, reader.rest()),
+        ))
+    }
 }
 
 #[derive(Clone)]
@@ -191,7 +226,9 @@ impl Client {
             }
             self.0.read_exact(&mut reply[step]).await?;
         }
-        Ok(reply.split_off(24))
+        let mut reader = Reader::new(&reply);
+        reader.read::<Header<'_>>().unwrap();
+        Ok(reader.rest().into())
     }
 
     async fn status(&mut self, record: &[u8]) -> u32 {
@@ -323,4 +360,45 @@ async fn hung_exports_leave_memory_for_another_even_on_the_same_connection() {
         assert_eq!(start.elapsed(), Duration::ZERO);
         site.assert_is_within_bound();
     }
+}
+
+#[tokio::test]
+async fn kerberos_writes_to_a_hung_export_stop_at_its_share_of_memory() {
+    let site = Site::with_hung_exports(1).await;
+    let (context, good) = (site.context().await, site.file("/good", "file").await);
+    tokio::time::pause();
+    let write = |file: &File| context.protect(Service::None, &file.write());
+    let mut crowd = JoinSet::new();
+    for number in 0..2 * TOTAL / TRANSFER {
+        let write = write(&site.file("/0", &number.to_string()).await);
+        let mut client = site.connect(1 + number % 4);
+        crowd.spawn(async move { client.exchange(&write).await });
+    }
+    sleep(20 * SECOND).await;
+    assert!(site.services.pool.used() < TOTAL * 2 / 3, "{}", site.services.pool.used());
+
+    let (hung, mut shared) = (site.file("/0", "last").await, site.connect(1));
+    let start = Instant::now();
+    assert_eq!(shared.status(&write(&hung)).await, JUKEBOX);
+    assert_eq!(shared.status(&write(&good)).await, 0);
+    assert_eq!(start.elapsed(), Duration::ZERO);
+}
+
+#[tokio::test]
+async fn no_large_message_is_signed_or_encrypted_on_its_connections_thread() {
+    let site = Site::with_hung_exports(0).await;
+    let (context, mut client) = (site.context().await, site.connect(1));
+    for (service, name) in [(Service::Integrity, "a"), (Service::Privacy, "b")] {
+        let file = site.file("/good", name).await;
+        let mut altered = context.protect(service, &file.write());
+        altered[TRANSFER / 2] ^= 1;
+        assert_eq!(client.exchange(&altered).await.unwrap(), b"", "a refusal has no results");
+        client.exchange(&context.protect(service, &file.write())).await.unwrap();
+        let reply = client.exchange(&context.protect(service, &file.read())).await.unwrap();
+        let data: &[u8] = Reader::new(&reply).read().unwrap();
+        let data =
+            if service == Service::Privacy { Toy::unscramble(data).unwrap() } else { data.into() };
+        assert!(data.ends_with(&[7; TRANSFER]), "{service:?}");
+    }
+    assert!((1..KIB).contains(&Toy::longest_on_this_thread()));
 }
