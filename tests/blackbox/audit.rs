@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use pacenfs_xdr::nfs::{GetAttrArgs, Status};
+use pacenfs_xdr::nlm;
 use rustix::process::{Pid, Resource, Rlimit, Signal};
 use serde_json::{Value, json};
 use support::Transport::{Tcp, Udp};
@@ -11,6 +12,7 @@ use support::{Account, Process, User, mode, wait_until};
 
 use crate::admin_support::{json, run, text};
 use crate::config_support::{Site, client_at, serve};
+use crate::locks_support::{ALL, Kind, Locker};
 
 const A: &str = "audit_log = 'log'\n[[export]]\npath = 'a'\nmount_as = '/a'\nallow = '127.0.0.1'\n\
                  insecure = true\nsquash = 'none'\n";
@@ -123,6 +125,33 @@ fn refusals_have_lines_and_strangers_cannot_multiply_them() {
     assert_eq!(lines.iter().filter_map(|line| line["calls"].as_u64()).sum::<u64>(), 301);
     // The bound holds for each span of 2 s.
     assert!((lines.len() as u64) < 40 * (1 + began.elapsed().as_secs() / 2), "{found:?}");
+}
+
+#[test]
+fn only_the_lock_calls_that_are_refused_have_lines() {
+    let settings = "lock_limit = 2\ncallback_port = 0\n";
+    let (site, mut server) = serve(&format!("{settings}{A}read_only = true\n"));
+    fs::write(site.path("a/file"), "").unwrap();
+    let nfs = server.client(Tcp);
+    let file = nfs.lookup(nfs.mount("/a").unwrap(), "file").unwrap();
+    let locker = Locker::without_machine(server.addr(), file);
+    let request = || locker.lock_args(Kind::Write, ALL);
+    assert_eq!(locker.status(&request()), nlm::Status::RoFs);
+    locker.rpc.call(&nlm::LockMsgArgs { args: request() });
+    client_at(2, &server, Tcp).call(&request());
+    [0..1, 2..3].into_iter().for_each(|range| locker.take(Kind::Read, range));
+    assert!(locker.sibling(2).sees(ALL).is_some());
+    assert_eq!(locker.lock(Kind::Read, 4..5), nlm::Status::DeniedNoLocks);
+    locker.unlock(ALL);
+    stop(&mut server);
+
+    let mut found = summary(&lines(&site.path("log")), &site.path("a"));
+    found.retain(|line| !["start", "MNT /a OK", "stop"].contains(&&**line));
+    found.sort();
+    assert_eq!(
+        found,
+        ["LOCK DENIED", "LOCK file DENIED_NOLOCKS", "LOCK file ROFS", "LOCK_MSG file ROFS"]
+    );
 }
 
 #[test]

@@ -281,6 +281,7 @@ survive_an_early_sighup() {
     wait_until systemctl --quiet is-active pacenfs
     expect_equal "the restarts" "$(property NRestarts)" 1
     rm -r "$more"
+    systemctl daemon-reload
     say "systemd started the server again after a SIGHUP that came too early"
 }
 

@@ -37,7 +37,7 @@ pub(crate) fn all(
         .with_audited(nfs::Nfs, audit)
         .with_audited(mount::Mount::new(exports.clone()), audit)
         .with(Arc::clone(&portmapper))
-        .with(Arc::new(lock::Nlm(locks.manager())))
+        .with_audited(lock::Nlm(locks.manager()), audit)
         .with(Arc::new(lock::Nsm(locks.manager())))
         .with_audited(nfs::NfsAcl, audit)
         .with(Arc::new(quota::Quotas))

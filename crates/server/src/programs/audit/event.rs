@@ -23,7 +23,7 @@ pub struct AuditEvent {
     pub certificate: Option<Arc<str>>,
     /// The Kerberos principal that it proved.
     pub principal: Option<Arc<str>>,
-    /// The procedure's name in the RFC, such as `REMOVE` or `MNT`.
+    /// The procedure's name in the RFC, such as `REMOVE`, `MNT` or `LOCK`.
     pub procedure: &'static str,
     /// The path of the export, unless the call named none that is served.
     pub export: Option<PathBuf>,

@@ -13,11 +13,10 @@ use std::time::SystemTime;
 use pacenfs_xdr::nfs::{
     Created, DirOp, Handle, LookupOk, Procedure, ReadDirPlusOk, RenameArgs, Status,
 };
-use pacenfs_xdr::{Decode, nfs};
+use pacenfs_xdr::{Decode, nfs, nlm};
 
 pub use self::event::AuditEvent;
 use self::subject::{Place, Subject};
-use super::nfs::ERRORS;
 use crate::export::{FilePaths, MountPath, Served, Undecided, push_name};
 use crate::rpc::{self, Access, Description, Fault, Plan, Program, Registry, Request, Results};
 use crate::store::{FileId, Name};
@@ -39,9 +38,11 @@ impl Audit {
 impl Registry {
     /// Adds `program`, whose calls `audit` is told of.
     pub(super) fn with_audited<P: Program>(self, program: P, audit: Option<&Arc<Audit>>) -> Self {
-        let number = program.describe().id.number;
+        let Description { id, errors, .. } = program.describe();
         match audit.cloned() {
-            Some(audit) => self.with(Arc::new(Audited { program, number, audit })),
+            Some(audit) => {
+                self.with(Arc::new(Audited { program, number: id.number, errors, audit }))
+            }
             None => self.with(Arc::new(program)),
         }
     }
@@ -50,6 +51,7 @@ impl Registry {
 struct Audited<P> {
     program: P,
     number: u32,
+    errors: &'static [(u32, &'static str)],
     audit: Arc<Audit>,
 }
 
@@ -78,9 +80,15 @@ impl<P: Program> Program for Audited<P> {
         }
         let served = self.program.serve(request).await;
         let (Some(subject), Ok(results)) = (subject, &served) else { return served };
-        let is_refused = REFUSALS.iter().any(|&status| status as u32 == results.status);
+        let is_refused = match self.number {
+            nlm::PROGRAM => results.status != 0,
+            _ => REFUSALS.iter().any(|&status| status as u32 == results.status),
+        };
         if is_refused || subject.is_change && !results.asks_for_retry {
-            audit.report(request, subject, paths, results).await;
+            let error = self.errors.iter().find(|&&(number, _)| number == results.status);
+            let mut event = bare_event(request, &subject, error.map_or("OK", |&(_, name)| name));
+            event.bytes_written = results.bytes_written;
+            audit.report(request, subject, paths, event).await;
         }
         if self.number == nfs::PROGRAM && results.status == 0 {
             audit.learn(request, results).await;
@@ -132,11 +140,9 @@ impl Audit {
         request: &Request<'_>,
         subject: Subject<'_>,
         paths: Paths,
-        results: &Results,
+        mut event: AuditEvent,
     ) {
         let Request { exports, client, claimed, .. } = *request;
-        let error = ERRORS.iter().find(|&&(number, _)| number == results.status);
-        let mut event = bare_event(request, &subject, error.map_or("OK", |&(_, name)| name));
         let export = match subject.place {
             Place::File(handle) | Place::Entry(DirOp { dir: handle, .. }) => {
                 let opened = open(request, handle);
@@ -156,7 +162,7 @@ impl Audit {
         let [path, target] = self.paths_of(request, &subject, paths).await;
         event.export = export.map(|export| to_path(export.paths[0].to_bytes()));
         (event.path, event.target) = (whole(subject.place, path), whole(subject.target, target));
-        (event.attributes, event.bytes_written) = (subject.attributes, results.bytes_written);
+        event.attributes = subject.attributes;
         (self.hook)(event);
     }
 

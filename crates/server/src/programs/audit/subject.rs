@@ -3,8 +3,9 @@
 use pacenfs_xdr::nfs::{
     CreateArgs, CreateHow, DirOp, Handle, LinkArgs, RenameArgs, SetAttr, SetAttrArgs, SymlinkArgs,
 };
-use pacenfs_xdr::{acl, mount, nfs};
+use pacenfs_xdr::{acl, mount, nfs, nlm};
 
+use crate::programs::lock;
 use crate::rpc::Request;
 
 #[derive(Clone, Copy)]
@@ -45,6 +46,11 @@ impl<'a> Subject<'a> {
                     _ => return None,
                 };
                 Some(Self::new(procedure.name(), true, place))
+            }
+            nlm::PROGRAM => {
+                let procedure: nlm::Procedure = request.procedure().ok()?;
+                let file = Handle::new(lock::file_of(procedure, request.arguments)?);
+                Some(Self::new(procedure.name(), false, Place::File(file)))
             }
             _ => None,
         }

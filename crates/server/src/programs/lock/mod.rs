@@ -41,7 +41,7 @@ use self::callbacks::Callbacks;
 pub use self::config::{LockConfig, LockStats};
 pub use self::inspection::{FileLock, LockedFile};
 use self::manager::Manager;
-pub(super) use self::nlm::Nlm;
+pub(super) use self::nlm::{Nlm, file_of};
 pub(super) use self::nsm::Nsm;
 use self::ports::{LocalPorts, Ports};
 use self::table::{Limits, Table};

@@ -26,6 +26,13 @@ use crate::export::{self, Errand, Placement, Undecided};
 use crate::rpc::{self, Access, Class, Description, Fault, Plan, Program, Request, Results, Topic};
 use crate::store::{FileKind, LockKind};
 
+/// The statuses that refuse a call. The others only say that it must wait, or that its file is gone.
+const ERRORS: &[(u32, &str)] = &[
+    (Status::DeniedNoLocks as u32, "DENIED_NOLOCKS"),
+    (Status::RoFs as u32, "ROFS"),
+    (Status::Failed as u32, "FAILED"),
+];
+
 pub(crate) struct Nlm(pub Arc<Manager>);
 
 impl Program for Nlm {
@@ -36,7 +43,7 @@ impl Program for Nlm {
             VERSION..=VERSION,
             Procedure::ALL.iter().map(named).collect(),
         );
-        Description { errand: Errand::Lock, ..plain }
+        Description { errors: ERRORS, errand: Errand::Lock, ..plain }
     }
 
     fn admit(&self, request: &Request<'_>) -> Result<Plan, Undecided> {
@@ -90,28 +97,34 @@ impl Program for Nlm {
                 let args: TestArgs<'_> = request.decode()?;
                 let found = call.test(&args).await;
                 let results = TestRes { cookie, status: test_status(&found) };
-                Ok(call.answer(args.lock.file, &results, &TestResArgs { results }).await)
+                let answer = call.answer(args.lock.file, &results, &TestResArgs { results }).await;
+                Ok(marked(answer, *found.as_ref().err().unwrap_or(&Status::Granted)))
             }
             Procedure::Lock | Procedure::LockMsg | Procedure::NmLock => {
                 let args: LockArgs<'_> = request.decode()?;
                 let results = res(call.lock(&args).await);
                 call.require_final(results.status)?;
-                Ok(call.answer(args.lock.file, &results, &LockResArgs { results }).await)
+                let answer = call.answer(args.lock.file, &results, &LockResArgs { results }).await;
+                Ok(marked(answer, results.status))
             }
             Procedure::Cancel | Procedure::CancelMsg => {
                 let args: CancelArgs<'_> = request.decode()?;
                 let results = res(call.cancel(&args).await);
-                Ok(call.answer(args.lock.file, &results, &CancelResArgs { results }).await)
+                let answer =
+                    call.answer(args.lock.file, &results, &CancelResArgs { results }).await;
+                Ok(marked(answer, results.status))
             }
             Procedure::Unlock | Procedure::UnlockMsg => {
                 let args: UnlockArgs<'_> = request.decode()?;
                 let results = res(call.unlock(&args).await);
-                Ok(call.answer(args.lock.file, &results, &UnlockResArgs { results }).await)
+                let answer =
+                    call.answer(args.lock.file, &results, &UnlockResArgs { results }).await;
+                Ok(marked(answer, results.status))
             }
             Procedure::Share | Procedure::Unshare => {
                 let status = res(call.share(&request.decode()?).await).status;
                 call.require_final(status)?;
-                Ok(Results::new(&ShareRes { cookie, status, sequence: 0 }))
+                Ok(marked(Results::new(&ShareRes { cookie, status, sequence: 0 }), status))
             }
             Procedure::GrantedRes => {
                 call.granted_res(request.decode()?).await;
@@ -139,6 +152,14 @@ impl Program for Nlm {
     }
 }
 
+/// Shows a refusal to the metrics and the audit hook, also where only a callback carries it.
+fn marked(mut results: Results, status: Status) -> Results {
+    if ERRORS.iter().any(|&(error, _)| error == status as u32) {
+        results.status = status as u32;
+    }
+    results
+}
+
 /// Whether a copy of such a call could undo a later call.
 fn must_run_once(procedure: Procedure) -> bool {
     use Procedure::{Cancel, FreeAll, Lock, NmLock, Share, Unlock, Unshare};
@@ -155,7 +176,7 @@ fn is_reclaim(procedure: Procedure, request: &Request<'_>) -> bool {
 }
 
 /// The handle that a call is about, if it has one.
-fn file_of(procedure: Procedure, arguments: &[u8]) -> Option<&[u8]> {
+pub(in crate::programs) fn file_of(procedure: Procedure, arguments: &[u8]) -> Option<&[u8]> {
     use Procedure as P;
     let file = match procedure {
         P::Test | P::TestMsg => TestArgs::from_bytes(arguments).ok()?.lock.file,
