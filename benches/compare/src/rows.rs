@@ -4,6 +4,8 @@ use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 
+use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
+
 use crate::servers::Kind::{
     self, Ceiling, Dd, Nfs3Server, Nfsserve, Pacenfs, PacenfsAsync, PacenfsMemory, Rclone, Unfs3,
 };
@@ -60,6 +62,7 @@ impl Row {
     /// Makes on the disk what would take the slower servers minutes to create.
     pub fn prepare(&self, export: &Path) -> io::Result<()> {
         fs::create_dir(export)?;
+        spread_folders(export)?;
         if self.measure == Measure::Entries {
             let folder = export.join(LISTED_FOLDER);
             fs::create_dir(&folder)?;
@@ -87,6 +90,15 @@ impl Row {
         };
         self.load.split_whitespace().chain(more.split_whitespace()).map(String::from).collect()
     }
+}
+
+/// Gives each turn's folder a part of the disk of its own. Without a journal, ext4 steps over every
+/// inode that was freed nearby in the last minutes, so a turn would pay for those before it.
+fn spread_folders(export: &Path) -> io::Result<()> {
+    let export = File::open(export)?;
+    // Other file systems have no such flag.
+    _ = ioctl_getflags(&export).and_then(|flags| ioctl_setflags(&export, flags | IFlags::TOPDIR));
+    Ok(())
 }
 
 const EVERY: &[Kind] = &[Pacenfs, Unfs3, Rclone, Nfs3Server];
