@@ -24,6 +24,8 @@ JOBS=(
 
 # host ROUNDS
 host() {
+    # Its server has access control lists, as the others do. They cost `ls -l` a call for each file.
+    use_stock_kernel
     make_input
     measure "$1" "$WORK/input"
     sed -n 's/^result //p' console.log | jq -sr --from-file "$CASES/jobs.jq"
