@@ -71,6 +71,21 @@ fn a_call_whose_reply_had_nowhere_to_go_is_known_from_one_new_port() {
 }
 
 #[test]
+fn a_call_is_known_from_a_new_port_if_its_connection_was_the_only_one_from_its_address() {
+    let (server, spy) = spied_on_tcp();
+    let root = server.mounted(Tcp).1;
+    let connect = || Client::connect_from(([127, 0, 19, 3], 0).into(), server.addr(), Tcp);
+    let (nfs, call, gate) = (connect(), mkdir(root, "dir"), spy.hold(Op::Create));
+    nfs.send(&call);
+    gate.wait_for(1);
+    nfs.abort();
+    let moved = connect();
+    park(&server, &moved, &call);
+    gate.release();
+    assert_eq!((moved.reply_to(&call).status(), spy.count(Op::Create)), (Ok(()), 1));
+}
+
+#[test]
 fn clients_at_one_address_that_send_the_same_bytes_get_one_success() {
     let (server, spy) = spied_on_tcp();
     let root = server.mounted(Tcp).1;

@@ -109,6 +109,13 @@ impl Cache {
         }
     }
 
+    /// Starts fetching what [`begin`](Self::begin) reads first, and waits for nothing. Only the
+    /// highest bits of `call` count, so this can come before the rest of it is known.
+    #[inline]
+    pub fn prefetch_bucket(&self, call: Fingerprint) {
+        self.table.bucket(call).prefetch();
+    }
+
     /// Forgets a finished call, and returns its reply. Of threads that race to, one gets it.
     ///
     /// If the entry is evicted meanwhile, and its successor finishes in the same millisecond as it

@@ -8,11 +8,9 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use pacenfs_drc::{Begin, Cache, Config, Fingerprint, Fingerprinter, Guard};
-use pacenfs_xdr::nfs::{self, Procedure};
-use smallvec::SmallVec;
 use thread_local::ThreadLocal;
 
 use super::header::CallHeader;
@@ -41,10 +39,8 @@ const FAULTS: [Fault; 6] = [
     Fault::Unanswered,
 ];
 /// The bits of a fingerprint that pick its bucket. They come from a hash of a few of the message's
-/// bytes, so that the bucket can be fetched before the call is parsed. The other 104 cover it all.
+/// bytes, so that the bucket can be fetched while the rest is hashed. The other 104 cover it all.
 const PLACE: u128 = !0 << 104;
-/// The most calls whose entries are fetched together. More would push each other out again.
-const BATCH: usize = 32;
 /// About one call in this many looks whether its table has filled.
 const FILL_CHECK_EVERY: u128 = 4096;
 
@@ -61,7 +57,6 @@ impl Likeness {
 pub(super) struct ReplyCache {
     fingerprinter: Fingerprinter,
     placer: foldhash::quality::RandomState,
-    epoch: Instant,
     tables: Option<Tables>,
 }
 
@@ -100,6 +95,17 @@ impl Entry {
     }
 }
 
+/// A copy that is dropped before it runs leaves the doubt to the next.
+impl Drop for Entry {
+    fn drop(&mut self) {
+        if self.was_unanswered
+            && let Some(guard) = self.guard.take()
+        {
+            guard.complete(&[Fault::Unanswered as u8], now());
+        }
+    }
+}
+
 impl ReplyCache {
     pub fn new(entries: usize) -> io::Result<Self> {
         let mut key = [0; 16];
@@ -116,7 +122,7 @@ impl ReplyCache {
             have_filled: Default::default(),
         });
         let (fingerprinter, placer) = (Fingerprinter::new(key), Default::default());
-        Ok(Self { fingerprinter, placer, epoch: Instant::now(), tables })
+        Ok(Self { fingerprinter, placer, tables })
     }
 
     /// Calls that differ in `standing` are different calls.
@@ -124,9 +130,14 @@ impl ReplyCache {
         &self,
         peer: &Peer,
         standing: bool,
+        class: Class,
         call: &CallHeader,
         message: &[u8],
     ) -> Fingerprint {
+        let place = self.place(peer, call.xid.0, message);
+        if let (Class::Write | Class::StableWrite, Some(tables)) = (class, &self.tables) {
+            tables.writes.prefetch_bucket(place.into());
+        }
         let address = match peer.remote.ip() {
             IpAddr::V4(address) => address.to_ipv6_mapped(),
             IpAddr::V6(address) => address,
@@ -153,33 +164,14 @@ impl ReplyCache {
             None => fingerprinter.fingerprint(&[&key, identity, head], bulk),
             Some(proof) => fingerprinter.fingerprint(&[&key, &proof.key, identity, head], bulk),
         };
-        let place = self.place(peer, Some(call.xid.0), message);
         (place | u128::from(whole) & !PLACE ^ u128::from(peer.resend_port())).into()
     }
 
     /// From the xid, and from the end for clients that use one xid again. No resend changes either.
-    fn place(&self, peer: &Peer, xid: Option<u32>, message: &[u8]) -> u128 {
+    fn place(&self, peer: &Peer, xid: u32, message: &[u8]) -> u128 {
         let end = message.last_chunk().copied().map(u128::from_ne_bytes);
         let sender = (peer.remote.ip().to_canonical(), peer.resend_port());
         u128::from(self.placer.hash_one((sender, xid, end))) << u64::BITS & PLACE
-    }
-
-    /// Starts fetching the entries that the first of `messages` will take.
-    pub fn prefetch<'a>(&self, peer: &Peer, messages: impl Iterator<Item = &'a [u8]>) {
-        let Some(tables) = &self.tables else { return };
-        let [mut changes, mut writes] = <[SmallVec<[Fingerprint; BATCH]>; 2]>::default();
-        for message in messages.take(BATCH) {
-            let calls = match nfs_procedure(message) {
-                Some(Procedure::Write) => &mut writes,
-                Some(Procedure::SetAttr) => &mut changes,
-                Some(it) if (Procedure::Create..=Procedure::Link).contains(&it) => &mut changes,
-                _ => continue,
-            };
-            let xid = message.first_chunk().copied().map(u32::from_be_bytes);
-            calls.push(self.place(peer, xid, message).into());
-        }
-        tables.changes.prefetch(&changes);
-        tables.writes.prefetch(&writes);
     }
 
     pub fn begin(&self, class: Class, access: &Access, call: Fingerprint) -> Seen {
@@ -193,7 +185,7 @@ impl ReplyCache {
                 return if tables.has_waiting(call) { Seen::Running } else { Seen::New(unlisted) };
             }
         };
-        match Cache::begin_with(Arc::clone(table), call, self.epoch.elapsed()) {
+        match Cache::begin_with(Arc::clone(table), call, now()) {
             Begin::New(guard) => {
                 if u128::from(call).is_multiple_of(FILL_CHECK_EVERY) {
                     self.check_fill(tables);
@@ -212,7 +204,7 @@ impl ReplyCache {
 
     #[cold]
     fn begin_again(&self, table: &Arc<Cache>, call: Fingerprint) -> Seen {
-        let now = self.epoch.elapsed();
+        let now = now();
         match table.remove(call, now).map(|kept| served(&kept)) {
             Some(Err(Fault::Unanswered)) => match Cache::begin_with(Arc::clone(table), call, now) {
                 Begin::New(guard) => {
@@ -257,7 +249,7 @@ impl ReplyCache {
     /// Forgets a finished call, and returns what it got.
     pub fn remove(&self, call: Fingerprint) -> Option<Result<Results, Fault>> {
         let Tables { changes, writes, unproven, .. } = self.tables.as_ref()?;
-        let (mut tables, now) = ([changes, writes, unproven].into_iter(), self.epoch.elapsed());
+        let (mut tables, now) = ([changes, writes, unproven].into_iter(), now());
         tables.find_map(|table| table.remove(call, now)).map(|kept| served(&kept))
     }
 
@@ -271,8 +263,8 @@ impl ReplyCache {
         let Some(guard) = entry.guard.take().filter(|_| entry.keeps_reply) else { return };
         match served {
             Ok(results) if results.asks_for_retry => {}
-            Ok(results) => guard.complete(results.body(), self.epoch.elapsed()),
-            Err(fault) => guard.complete(&[*fault as u8], self.epoch.elapsed()),
+            Ok(results) => guard.complete(results.body(), now()),
+            Err(fault) => guard.complete(&[*fault as u8], now()),
         }
     }
 
@@ -292,10 +284,15 @@ impl Tables {
             && self.others.is_running(call)
             && matches!(self.others.begin(call, Duration::ZERO), Begin::Running);
         if !is_copy {
-            self.new_others.get_or_default().fetch_add(1, Relaxed);
+            let count = self.new_others.get_or_default();
+            count.store(count.load(Relaxed) + 1, Relaxed);
         }
         is_copy
     }
+}
+
+fn now() -> Duration {
+    Duration::from_millis(pacenfs_os::coarse_milliseconds())
 }
 
 fn served(kept: &[u8]) -> Result<Results, Fault> {
@@ -303,16 +300,6 @@ fn served(kept: &[u8]) -> Result<Results, Fault> {
         [fault] => Err(FAULTS[usize::from(fault)]),
         _ => Ok(Results::from_body(kept)),
     }
-}
-
-/// A guess, from words that nothing has checked yet.
-fn nfs_procedure(message: &[u8]) -> Option<Procedure> {
-    let &[_xid, _type, _rpc_version, program, _version, procedure, ..] = message.as_chunks().0
-    else {
-        return None;
-    };
-    let is_nfs = u32::from_be_bytes(program) == nfs::PROGRAM;
-    Procedure::try_from(u32::from_be_bytes(procedure)).ok().filter(|_| is_nfs)
 }
 
 #[cfg(test)]
@@ -327,7 +314,8 @@ mod tests {
     fn a_resent_change_gets_the_body_or_the_fault_that_the_first_got() {
         let cache = ReplyCache::new(1024).unwrap();
         let bodies = [&[][..], &[7; 4], &[7; LARGEST_CHANGE]].map(Ok);
-        for (number, first) in bodies.into_iter().chain(FAULTS.map(Err)).enumerate() {
+        let faults = FAULTS.into_iter().filter(|fault| *fault != Fault::Unanswered).map(Err);
+        for (number, first) in bodies.into_iter().chain(faults).enumerate() {
             let call = cache.fingerprinter.fingerprint(&[&number.to_ne_bytes()], &[]);
             let Seen::New(mut entry) = cache.begin(Class::Change, &allowed(), call) else {
                 panic!("not new")
@@ -338,6 +326,20 @@ mod tests {
             };
             assert_eq!(again.as_ref().map(Results::body).map_err(|fault| *fault), first);
         }
+    }
+
+    #[test]
+    fn a_change_that_got_no_answer_stays_in_doubt_until_a_copy_has_run() {
+        let cache = ReplyCache::new(16).unwrap();
+        let call = cache.fingerprinter.fingerprint(&[b"mkdir"], &[]);
+        let begin = || match cache.begin(Class::Change, &allowed(), call) {
+            Seen::New(entry) => Some(entry),
+            _ => None,
+        };
+        cache.finish(&mut begin().unwrap(), &Err(Fault::Unanswered));
+        assert_eq!([(); 2].map(|()| begin().unwrap().was_unanswered), [true; 2]);
+        cache.finish(&mut begin().unwrap(), &Ok(Results::from_body(&[])));
+        assert!(begin().is_none());
     }
 
     #[test]

@@ -99,11 +99,6 @@ impl Dispatcher {
         Peer { account, expected: self.security.expected(), ..peer }
     }
 
-    /// A hint that `messages` are about to be admitted.
-    pub fn prefetch<'a>(&self, peer: &Peer, messages: impl Iterator<Item = &'a [u8]>) {
-        self.context.cache.prefetch(peer, messages);
-    }
-
     /// It never blocks.
     pub fn admit(&self, peer: Peer, message: &Bytes) -> Admission {
         match CallHeader::parse(message) {
@@ -159,7 +154,7 @@ impl Dispatcher {
         // answer that it would get with other rights.
         let standing =
             if route.issues_handles { client.account.is_trusted() } else { plan.is_refused };
-        let fingerprint = cache.fingerprint(&peer, standing, &header, message);
+        let fingerprint = cache.fingerprint(&peer, standing, plan.class, &header, message);
         match cache.begin(plan.class, &plan.access, fingerprint) {
             Seen::New(entry) => Admission::Run(Box::new(Call {
                 context: Arc::clone(&self.context),

@@ -237,7 +237,6 @@ impl<S: Stream> Connection<S> {
             Poll::Ready(Ok(len)) => self.timers.stall.note_received(len),
             Poll::Ready(Err(error)) => self.fail(error),
         }
-        self.services.dispatcher.prefetch(&self.reader.peer, self.reader.records.complete());
         Ok(())
     }
 

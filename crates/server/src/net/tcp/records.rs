@@ -95,10 +95,6 @@ impl Records {
         self.complete.front()
     }
 
-    pub fn complete(&self) -> impl Iterator<Item = &[u8]> {
-        self.complete.iter().map(|record| &record[..])
-    }
-
     pub fn pop(&mut self) {
         self.complete_bytes -= self.complete.pop_front().map_or(0, |gone| gone.len() + OVERHEAD);
         if self.complete.is_empty() {

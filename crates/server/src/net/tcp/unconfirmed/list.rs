@@ -8,6 +8,10 @@ use pacenfs_os::delivery::{Delivery, Probe};
 use super::fate::{Fate, Progress};
 use crate::rpc::Likeness;
 
+/// A client resends first. So this many of a connection's first calls are remembered while it is
+/// open, for originals that are read late.
+const FIRST_CALLS: u64 = 256;
+
 #[derive(Clone, Copy)]
 pub(super) struct Listed {
     pub call: Fingerprint,
@@ -23,11 +27,14 @@ pub(super) struct Listed {
 #[derive(Default)]
 pub(super) struct List {
     pub calls: VecDeque<Listed>,
+    /// Those of the first calls that have left `calls`.
+    pub first: Vec<(Likeness, u64)>,
     /// Taken away before the socket is closed.
     probe: Option<Probe>,
     is_closed: bool,
     has_asked_peer: bool,
     pub has_hung_up: bool,
+    pub is_indexed: bool,
     /// Its client has come back from the same port. The cache answers it, and so must no other.
     pub is_superseded: bool,
 }
@@ -39,6 +46,14 @@ impl List {
 
     pub fn is_closed(&self) -> bool {
         self.is_closed
+    }
+
+    /// Fails if it is closed.
+    pub fn push(&mut self, listed: Listed) -> bool {
+        if !self.is_closed {
+            self.calls.push_back(listed);
+        }
+        !self.is_closed
     }
 
     pub fn delivery(&self) -> Option<Delivery> {
@@ -64,14 +79,25 @@ impl List {
     }
 
     /// Removes the calls whose replies may have arrived, and the oldest of the rest beyond `most`.
-    pub fn prune(&mut self, most: usize, removed: &mut Vec<Listed>) {
-        let fate = self.fates();
+    /// Returns the likenesses and numbers of those that must leave the index.
+    pub fn prune(&mut self, most: usize) -> Vec<(Likeness, u64)> {
+        let (fate, is_indexed, mut removed) = (self.fates(), self.is_indexed, Vec::new());
+        let mut note = |&Listed { likeness, number, .. }: &Listed| {
+            if number < FIRST_CALLS {
+                self.first.push((likeness, number));
+            } else if is_indexed {
+                removed.push((likeness, number));
+            }
+        };
         self.calls.retain(|listed| {
             let stays = fate(listed) != Fate::MayHaveArrived;
-            removed.extend((!stays).then_some(*listed));
+            if !stays {
+                note(listed);
+            }
             stays
         });
-        removed.extend(self.calls.drain(..self.calls.len().saturating_sub(most)));
+        self.calls.drain(..self.calls.len().saturating_sub(most)).for_each(|it| note(&it));
+        removed
     }
 
     /// Settles every fate. Unless it `is_abandoned`, the kernel goes on delivering to a client that

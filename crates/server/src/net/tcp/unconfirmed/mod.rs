@@ -6,14 +6,15 @@
 //!
 //! Each connection lists its changes and writes until their replies have left the machine. One index
 //! says which connection last listed a call, whatever its port. The server may read the resend
-//! before the original, so the two meet there in either order.
+//! before the original, so the two meet there in either order. Only calls from one address can be
+//! alike, so a connection stays out of the index until there is another from its address.
 
 mod fate;
 mod list;
 mod parked;
 
-use std::collections::VecDeque;
-use std::net::SocketAddr;
+use std::collections::{VecDeque, hash_map};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -30,9 +31,6 @@ use crate::rpc::{Call, Dispatcher, Likeness, Reply};
 
 /// A list asks the kernel what has been sent each time that it has grown by this much.
 const PRUNE_EVERY: u64 = 64;
-/// A client resends first. So this many of a connection's first calls stay in the index while it is
-/// open, for originals that are read late.
-const FIRST_CALLS: u64 = 256;
 /// The most calls in a list, and lists of closed connections.
 const MAX_CALLS: usize = 1024;
 const MAX_CLOSED: usize = 256;
@@ -53,12 +51,18 @@ pub(super) enum Screened {
     Outdated,
 }
 
+impl Screened {
+    fn is_to_be_answered(&self) -> bool {
+        matches!(self, Self::New | Self::Resend(_))
+    }
+}
+
 /// A connection, as others see it.
 struct Sender {
     id: ConnectionId,
     client: SocketAddr,
     opened: Instant,
-    /// Taken after a lock of the index, and never together with another list.
+    /// Never taken together with another list. Once it is indexed, taken after a lock of the index.
     list: Mutex<List>,
 }
 
@@ -73,8 +77,17 @@ pub(super) struct Lists {
 #[derive(Default)]
 struct Senders {
     by_client: HashMap<SocketAddr, Arc<Sender>>,
+    by_address: HashMap<IpAddr, Neighbours>,
     /// Those that have lost replies, oldest first.
     closed: VecDeque<(Instant, Arc<Sender>)>,
+}
+
+/// The senders of one address.
+#[derive(Default)]
+struct Neighbours {
+    count: usize,
+    /// The first, until there is a second.
+    unindexed: Option<Arc<Sender>>,
 }
 
 impl Lists {
@@ -83,7 +96,23 @@ impl Lists {
         if let Some(former) = senders.by_client.insert(sender.client, Arc::clone(sender)) {
             former.list.lock().is_superseded = true;
         }
+        let neighbours = senders.by_address.entry(sender.client.ip().to_canonical()).or_default();
+        neighbours.count += 1;
+        if neighbours.count == 1 {
+            neighbours.unindexed = Some(Arc::clone(sender));
+        } else {
+            neighbours.unindexed.take().iter().chain([sender]).for_each(|it| self.start_index(it));
+        }
         self.expire(&mut senders);
+    }
+
+    fn start_index(&self, sender: &Arc<Sender>) {
+        let mut list = sender.list.lock();
+        list.is_indexed = true;
+        let listed = list.calls.iter().map(|it| (it.likeness, it.number));
+        for (likeness, number) in list.first.iter().copied().chain(listed) {
+            self.index.insert(likeness, (Arc::clone(sender), number));
+        }
     }
 
     fn close(&self, sender: &Arc<Sender>) {
@@ -109,6 +138,13 @@ impl Lists {
         if senders.by_client.get(&sender.client).is_some_and(|it| it.id == sender.id) {
             senders.by_client.remove(&sender.client);
         }
+        let address = sender.client.ip().to_canonical();
+        if let hash_map::Entry::Occupied(mut neighbours) = senders.by_address.entry(address) {
+            neighbours.get_mut().count -= 1;
+            if neighbours.get().count == 0 {
+                neighbours.remove();
+            }
+        }
         let calls = std::mem::take(&mut sender.list.lock().calls);
         calls.iter().for_each(|listed| self.unindex(sender, listed.likeness, listed.number));
     }
@@ -122,8 +158,6 @@ impl Lists {
 pub(super) struct Unconfirmed {
     lists: Arc<Lists>,
     own: Arc<Sender>,
-    /// Those of the first calls that have left the list.
-    first: Vec<(Likeness, u64)>,
     /// The xids of the listed calls that have no reply. Other replies then need not look at the list.
     unanswered: Vec<[u8; 4]>,
     stream_len: u64,
@@ -141,8 +175,8 @@ impl Unconfirmed {
         let list = List::new(probe).into();
         let own = Arc::new(Sender { id, client, opened: Instant::now(), list });
         lists.open(&own);
-        let (first, unanswered, stream_len, listed, is_closed) = Default::default();
-        Self { lists, own, first, unanswered, stream_len, listed, is_closed }
+        let (unanswered, stream_len, listed, is_closed) = Default::default();
+        Self { lists, own, unanswered, stream_len, listed, is_closed }
     }
 
     #[inline]
@@ -205,49 +239,60 @@ impl Unconfirmed {
         self.own.list.lock().close(is_abandoned);
         self.prune();
         self.own.list.lock().calls.shrink_to_fit();
-        for (likeness, number) in std::mem::take(&mut self.first) {
+        let first = std::mem::take(&mut self.own.list.lock().first);
+        for (likeness, number) in first {
             self.lists.unindex(&self.own, likeness, number);
         }
         self.lists.close(&self.own);
     }
 
-    fn prune(&mut self) {
-        let mut removed = Vec::with_capacity(PRUNE_EVERY as usize);
-        self.own.list.lock().prune(MAX_CALLS - PRUNE_EVERY as usize, &mut removed);
-        for Listed { likeness, number, .. } in removed {
-            if number < FIRST_CALLS {
-                self.first.push((likeness, number));
-            } else {
-                self.lists.unindex(&self.own, likeness, number);
-            }
+    fn prune(&self) {
+        let removed = self.own.list.lock().prune(MAX_CALLS - PRUNE_EVERY as usize);
+        for (likeness, number) in removed {
+            self.lists.unindex(&self.own, likeness, number);
         }
     }
 
     fn screen_change(&mut self, call: &mut Call, dispatcher: &Dispatcher) -> Screened {
+        let (xid, (progress, settled)) = (call.xid().0.to_be_bytes(), Default::default());
         let (likeness, number) = (call.likeness(), self.listed);
+        let listed = Listed { call: call.fingerprint(), likeness, number, xid, progress, settled };
+        let mut own = self.own.list.lock();
+        let screened = if own.is_indexed {
+            drop(own);
+            self.screen_by_index(listed, call, dispatcher)
+        } else {
+            let is_listed = own.push(listed);
+            drop(own);
+            if is_listed { Screened::New } else { Screened::Outdated }
+        };
+        if screened.is_to_be_answered() {
+            self.unanswered.push(xid);
+            self.listed += 1;
+            if self.listed.is_multiple_of(PRUNE_EVERY) {
+                self.prune();
+            }
+        }
+        screened
+    }
+
+    fn screen_by_index(
+        &self,
+        listed: Listed,
+        call: &mut Call,
+        dispatcher: &Dispatcher,
+    ) -> Screened {
         // Its lock is held until the call is listed, so that of two copies one finds the other.
-        let entry = self.lists.index.entry(likeness);
+        let entry = self.lists.index.entry(listed.likeness);
         let screened = match &entry {
             Entry::Occupied(last) => self.meet(&last.get().0, last.get().1, call, dispatcher),
             Entry::Vacant(_) => Screened::New,
         };
-        if matches!(screened, Screened::Undecided | Screened::Outdated) {
-            return screened;
-        }
-        let mut own = self.own.list.lock();
-        if own.is_closed() {
-            return Screened::Outdated;
-        }
-        let (call, xid) = (call.fingerprint(), call.xid().0.to_be_bytes());
-        let (progress, settled) = Default::default();
-        own.calls.push_back(Listed { call, likeness, number, xid, progress, settled });
-        drop(own);
-        drop(entry.insert((Arc::clone(&self.own), number)));
-
-        self.unanswered.push(xid);
-        self.listed += 1;
-        if self.listed.is_multiple_of(PRUNE_EVERY) {
-            self.prune();
+        if screened.is_to_be_answered() {
+            if !self.own.list.lock().push(listed) {
+                return Screened::Outdated;
+            }
+            drop(entry.insert((Arc::clone(&self.own), listed.number)));
         }
         screened
     }
