@@ -20,6 +20,7 @@ variants() { echo tcp; }
 host() {
     local count=${TAKEOVERS:-20}
     export GUEST_LIMIT=$((300 + 90 * count))
+    use_stock_kernel
     need_nfs_utils
     gcc -O -Wall -Wextra -Werror -o locker "$HERE/tools/locker.c"
     mkdir tree
