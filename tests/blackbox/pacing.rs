@@ -2,9 +2,9 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
-use pacenfs::store::MemoryStore;
+use pacenfs::store::{Capabilities, MemoryStore, Store, Wrapper};
 use pacenfs::{PacingConfig, PacingMode, PacingStats};
-use pacenfs_xdr::nfs::{ReadArgs, Stable};
+use pacenfs_xdr::nfs::{MkDirArgs, ReadArgs, Stable};
 use support::*;
 
 const KIB: usize = 1 << 10;
@@ -200,4 +200,41 @@ async fn a_limit_that_could_serve_nothing_is_refused_by_name() {
     let started = builder().export(export(MemoryStore::new(0))).pacing(config).start().await;
     let error = format!("{:?}", started.map(drop));
     assert!(error.contains("udp_client_calls is 0, but must be at least 1"), "{error}");
+}
+
+struct Batching(Spy);
+
+impl Wrapper for Batching {
+    fn inner(&self) -> &dyn Store {
+        &self.0
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        let mut capabilities = self.inner().capabilities();
+        capabilities.batch_len = 40;
+        capabilities
+    }
+}
+
+#[test]
+fn a_store_gets_a_whole_batch_of_changes_at_once_unless_the_settings_forbid_it() {
+    use PacingMode::{Adaptive, Fixed};
+    // A client may get some slots beyond the limit, up to half of it.
+    let cases = [(Adaptive, 512, 40..=50), (Adaptive, 30, 30..=30), (Fixed, 512, 16..=24)];
+    for (pacing, most, running) in cases {
+        let (spy, mut config) = (Spy::new(MemoryStore::new(1 << 20)), PacingConfig::default());
+        (config.mode, config.max_running, config.stuck_timeout) = (pacing, most, 100 * DEADLINE);
+        let server =
+            TestServer::start(builder().export(export(Batching(spy.clone()))).pacing(config));
+        let ((nfs, root), gate) = (server.mounted(Transport::Tcp), spy.hold(Op::Create));
+        for name in 0..50 {
+            nfs.start(&MkDirArgs { at: root.at(&name.to_string()), attr: mode(0o755) });
+        }
+        wait_until("all are taken in", || {
+            let stats = server.stats().pacing;
+            stats.running_calls + stats.queued_calls == 50 && running.contains(&stats.running_calls)
+        });
+        gate.release();
+        receive_successes(&nfs, 50);
+    }
 }
