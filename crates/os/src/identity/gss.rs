@@ -34,7 +34,7 @@ struct Buffer {
     bytes: *const u8,
 }
 
-/// Of a message. The functions that take parts read them in place, where the others make a copy.
+/// Of a message. A function that takes parts reads them in place, where the others make a copy.
 #[repr(C)]
 struct Part {
     kind: u32,
@@ -96,7 +96,7 @@ library! {
     gss_localname(Handle, *const Oid, *mut Buffer);
     gss_display_status(u32, c_int, *const Oid, *mut u32, *mut Buffer);
     gss_get_mic_iov(Handle, u32, *mut Part, c_int);
-    gss_verify_mic_iov(Handle, *mut u32, *mut Part, c_int);
+    gss_verify_mic(Handle, *const Buffer, *const Buffer, *mut u32);
     gss_wrap(Handle, c_int, u32, *const Buffer, *mut c_int, *mut Buffer);
     gss_unwrap(Handle, *const Buffer, *mut Buffer, *mut c_int, *mut u32);
     gss_export_sec_context(*mut Handle, *mut Buffer);
@@ -332,15 +332,11 @@ impl Context {
     }
 
     pub fn verify(&mut self, data: &[u8], checksum: &[u8]) -> bool {
-        // The library may write to a token.
-        let mut checksum = checksum.to_vec();
-        let buffer = Buffer { len: checksum.len(), bytes: checksum.as_mut_ptr() };
-        let mut parts =
-            [Part { kind: DATA, buffer: Buffer::of(data) }, Part { kind: CHECKSUM, buffer }];
+        // Not in parts: given a checksum that ends after its header, that function aborts.
+        let (data, checksum) = (Buffer::of(data), Buffer::of(checksum));
         // SAFETY: as in `sign`.
         unsafe {
-            (self.0.gss_verify_mic_iov)(&mut 0, self.1, null_mut(), parts.as_mut_ptr(), 2) & ERRORS
-                == 0
+            (self.0.gss_verify_mic)(&mut 0, self.1, &data, &checksum, null_mut()) & ERRORS == 0
         }
     }
 
