@@ -90,7 +90,15 @@ impl Loader {
                 rule.options.flavors.get_or_insert(protection::KERBEROS.into());
             }
             export.rules.iter_mut().for_each(|rule| self.resolve(rule, false, report));
-            export.denied.iter_mut().for_each(|rule| self.resolve(rule, true, report));
+            let can_withhold = export.directory().is_some();
+            let mut resolve_denials = |report: &mut Report| {
+                export.denied.iter_mut().for_each(|rule| self.resolve(rule, true, report));
+            };
+            if can_withhold {
+                export.is_mistyped |= report.confine(resolve_denials);
+            } else {
+                resolve_denials(report);
+            }
         }
         let config = Config { format, given, settings, exports };
         review::review(&config, report);

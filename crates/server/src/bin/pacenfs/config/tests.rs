@@ -179,6 +179,15 @@ fn a_name_stands_for_its_addresses_and_without_any_keeps_its_place() {
 }
 
 #[test]
+fn a_denial_of_an_unknown_name_withholds_only_its_own_export() {
+    let text = "[[export]]\npath = '/x'\ndeny = 'nass'\n[[export]]\npath = '/y'";
+    let (config, report) = read_with(text.as_bytes(), &[]);
+    let withheld = Vec::from_iter(config.unwrap().exports.iter().map(|it| it.is_mistyped));
+    assert_eq!(withheld, [true, false]);
+    assert_one(report.errors(), 3, "cannot deny nass");
+}
+
+#[test]
 fn a_denial_of_an_unknown_name_is_a_mistake_unless_the_name_server_is_down() {
     let denying = |name| format!("[[export]]\npath = '/x'\nallow = '127.0.0.0/8'\ndeny = '{name}'");
     assert_eq!(warnings(&denying("nas")), [""; 0]);
