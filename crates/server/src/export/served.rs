@@ -111,6 +111,11 @@ impl Served {
         Arc::clone(&self.backing)
     }
 
+    /// `None` for one of the hook's, whose path may be a secret.
+    pub fn public_path(&self) -> Option<&MountPath> {
+        self.paths.first().filter(|_| !self.is_hook_only)
+    }
+
     pub fn handle(&self, version: HandleVersion, id: FileId) -> HandleBytes {
         self.signer.sign_as(version, id)
     }

@@ -107,7 +107,7 @@ impl Manager {
             (monitor.state(), if monitor.can_move() { grace } else { Duration::ZERO });
         let manager = &self;
         let periods = by_address.into_iter().map(|(address, contacts)| async move {
-            // Until then a reclaim reaches the replaced server, and Linux does not try it again.
+            // Until then reclaims reach the replaced server, and the grace period would run out.
             wait_until_own(address, patience).await;
             let notices = join_all(contacts.into_iter().map(|it| manager.notify(it, state)));
             let _ = tokio::join!(tokio::time::sleep(grace), tokio::time::timeout(grace, notices));

@@ -139,7 +139,7 @@ impl Program for Nfs {
 fn log_shortage(request: &Request<'_>, status: u32) {
     let export = || {
         let export = request.exports.claimed_by(request.decode::<Handle<'_>>().ok()?.0)?;
-        Some(tracing::field::display(&export.paths[0]))
+        export.public_path().map(tracing::field::display)
     };
     let (client, uid) = (request.client.address, request.claimed.map(|user| user.uid));
     if status == Error::NoSpc as u32 {

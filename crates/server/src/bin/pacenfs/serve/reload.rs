@@ -276,6 +276,8 @@ impl Reloader {
             tracing::info!("serving {name:?}, now that it is there");
         } else if old.is_withheld() {
             tracing::info!("serving {name:?}, now that it is mounted");
+        } else if old.has_same_directory(&self.opened[index]) {
+            tracing::info!("serving {name:?}, now that its disk is mounted again");
         } else {
             tracing::info!("serving the new directory {name:?}; its clients must mount again");
         }

@@ -354,7 +354,11 @@ impl Opened {
     }
 
     pub fn has_same_store(&self, other: &Self) -> bool {
-        self.identity == other.identity && !has_ended(&*other.store)
+        self.has_same_directory(other) && !has_ended(&*other.store)
+    }
+
+    pub fn has_same_directory(&self, other: &Self) -> bool {
+        self.identity == other.identity
     }
 
     /// Why it is withheld, if it is.
