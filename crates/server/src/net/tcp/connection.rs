@@ -346,7 +346,7 @@ impl<S: Stream> Connection<S> {
 
     fn send(&mut self, answer: Answer) {
         if answer.reply.is_silent() {
-            self.unconfirmed.note_silence(&answer.reply);
+            self.unconfirmed.note_end(&answer.reply);
         } else if self.stream.is_some() {
             self.timers.silence.note_reply();
             self.unconfirmed.note_reply(&answer.reply, !self.reader.is_open());

@@ -189,10 +189,7 @@ impl Unconfirmed {
     pub fn note_reply(&mut self, reply: &Reply, follows_hangup: bool) {
         let payload = reply.payload.len().next_multiple_of(size_of::<u32>());
         self.stream_len += (size_of::<u32>() + reply.head.len() + payload) as u64;
-        let Some(at) = self.unanswered.iter().position(|xid| reply.head.starts_with(xid)) else {
-            return;
-        };
-        let xid = self.unanswered.swap_remove(at);
+        let Some(xid) = self.note_end(reply) else { return };
         let is_its_call = |it: &&mut Listed| it.progress.end.is_none() && it.xid == xid;
         let mut own = self.own.list.lock();
         let follows_hangup = follows_hangup || own.has_hung_up;
@@ -201,12 +198,11 @@ impl Unconfirmed {
         }
     }
 
-    /// To be told of every call that ends without a reply.
-    #[cold]
-    pub fn note_silence(&mut self, reply: &Reply) {
-        if let Some(at) = self.unanswered.iter().position(|xid| reply.head.starts_with(xid)) {
-            self.unanswered.swap_remove(at);
-        }
+    /// To be told instead of a reply that is not sent. Returns its xid, if its call is listed.
+    #[inline]
+    pub fn note_end(&mut self, reply: &Reply) -> Option<[u8; 4]> {
+        let at = self.unanswered.iter().position(|xid| reply.head.starts_with(xid))?;
+        Some(self.unanswered.swap_remove(at))
     }
 
     /// Waits until a client that hung up before its replies has taken them or refused them.
