@@ -11,19 +11,18 @@
 //! The lowest claim gives way only to a call that did run, so they cannot all give way.
 
 use crate::Fingerprint;
-use crate::bucket::{Bucket, Slots};
-use crate::record::Reading;
+use crate::bucket::Bucket;
+use crate::record::Snapshot;
 use crate::state::{Millis, Slot, State};
 use crate::stats::Tally;
 use crate::table::Table;
 
 /// Why a call must not run.
-pub(crate) enum Stop<'a> {
+pub(crate) enum Stop {
     Running,
-    Done(Reading<'a>),
+    /// The snapshot has its outcome.
+    Done,
     Full,
-    /// Another thread took the slot first. Start over.
-    Raced,
 }
 
 #[derive(Clone, Copy)]
@@ -42,83 +41,109 @@ impl<'a> Arrival<'a> {
 
     /// The slot in which the call is now running.
     #[inline(always)]
-    pub(crate) fn enter(self, tally: Tally<'_>) -> Result<Slot, Stop<'a>> {
-        for slot in self.bucket.candidates(self.call) {
-            self.check(slot, self.bucket.state(slot))?;
+    pub(crate) fn enter(self, tally: Tally<'_>, found: &mut Snapshot) -> Result<Slot, Stop> {
+        match self.try_enter(tally, found)? {
+            Some(slot) => Ok(slot),
+            None => self.enter_again(tally, found),
         }
-        let slot = self.claim(tally)?;
-        self.settle(slot).inspect_err(|_| self.bucket.withdraw(slot))?;
+    }
+
+    /// Apart, since every call would pay for a loop's set-up.
+    #[cold]
+    fn enter_again(self, tally: Tally<'_>, found: &mut Snapshot) -> Result<Slot, Stop> {
+        loop {
+            if let Some(slot) = self.try_enter(tally, found)? {
+                return Ok(slot);
+            }
+        }
+    }
+
+    /// `None` if another thread took the slot first.
+    #[inline(always)]
+    fn try_enter(self, tally: Tally<'_>, found: &mut Snapshot) -> Result<Option<Slot>, Stop> {
+        if let Some((slot, state)) = self.bucket.candidates(self.call).next() {
+            self.check(slot, state, found)?;
+            self.check_all(found)?;
+        }
+        let Some(slot) = self.claim(tally, found)? else { return Ok(None) };
+        self.settle(slot, found).inspect_err(|_| self.bucket.withdraw(slot))?;
         // A table that only merges calls never maps its records, so each try would walk page
         // tables.
         if self.table.max_reply > 0 {
-            self.table.record(self.call, slot).prefetch();
+            self.table.prefetch_record(self.call, slot);
         }
-        Ok(slot)
+        Ok(Some(slot))
     }
 
     #[inline(always)]
-    fn claim(self, tally: Tally<'_>) -> Result<Slot, Stop<'a>> {
+    fn claim(self, tally: Tally<'_>, found: &mut Snapshot) -> Result<Option<Slot>, Stop> {
         let least = self.bucket.least();
-        let (slot, state) = match least.done_slot() {
-            Some(slot) => (slot, least),
-            None if least == State::FREE => self.unused_slot().ok_or(Stop::Raced)?,
+        let chosen = match least.done_slot() {
+            Some(slot) => Some((slot, least)),
+            None if least == State::FREE => self.unused_slot(),
             None => return Err(Stop::Full),
         };
+        let Some((slot, state)) = chosen else { return Ok(None) };
         if state.tag() == self.call.tag() {
             // A copy may have finished since the lookup. Evicting it would run the call twice.
-            self.check(slot, state)?;
+            self.check_all(found)?;
         }
         if !self.bucket.claim(slot, state, self.call) {
-            return Err(Stop::Raced);
+            return Ok(None);
         }
         if let Some(age) = self.live_age(state) {
             tally.count_eviction(age);
         }
-        Ok(slot)
+        Ok(Some(slot))
     }
 
     /// An expired slot, whose pages are resident already, or else a free one.
+    #[inline(never)]
     fn unused_slot(self) -> Option<(Slot, State)> {
         let expired = self.bucket.slots().find(|&(_, state)| self.has_expired(state));
         expired.or_else(|| self.bucket.slots().find(|&(_, state)| state == State::FREE))
     }
 
     #[inline(always)]
-    fn settle(self, own: Slot) -> Result<(), Stop<'a>> {
-        let rivals = self.bucket.candidates(self.call).without(own);
-        if !rivals.is_empty() {
-            self.contest(own, rivals)?;
+    fn settle(self, own: Slot, found: &mut Snapshot) -> Result<(), Stop> {
+        if self.bucket.has_other_candidate(own, self.call) {
+            self.contest(own, found)?;
         }
         if self.bucket.confirm(own, self.call) { Ok(()) } else { Err(Stop::Running) }
     }
 
     #[cold]
-    fn contest(self, own: Slot, rivals: Slots) -> Result<(), Stop<'a>> {
+    fn contest(self, own: Slot, found: &mut Snapshot) -> Result<(), Stop> {
         let mut outranked = false;
-        for slot in rivals {
-            let state = self.bucket.state(slot);
+        for (slot, state) in self.bucket.candidates(self.call).filter(|&(slot, _)| slot != own) {
             if state != State::claimed(self.call) {
-                self.check(slot, state)?;
+                self.check(slot, state, found)?;
             } else if slot < own {
                 // Look on: a reply is a better answer than a claim that will come to nothing.
                 outranked = true;
             } else if let Err(state) = self.bucket.overrule(slot, self.call) {
-                self.check(slot, state)?;
+                self.check(slot, state, found)?;
             }
         }
         if outranked { Err(Stop::Running) } else { Ok(()) }
     }
 
-    /// Stops if `slot` holds this call, running or done.
+    /// Stops if any slot holds this call, running or done.
+    #[cold]
+    fn check_all(self, found: &mut Snapshot) -> Result<(), Stop> {
+        self.bucket.candidates(self.call).try_for_each(|(slot, it)| self.check(slot, it, found))
+    }
+
+    /// Stops if `slot` does.
     #[inline(always)]
-    fn check(self, slot: Slot, state: State) -> Result<(), Stop<'a>> {
+    fn check(self, slot: Slot, state: State, found: &mut Snapshot) -> Result<(), Stop> {
         if state == State::running(self.call) {
             return Err(Stop::Running);
         }
         if self.live_age(state).is_some()
-            && let Some(reading) = self.table.record(self.call, slot).open(self.call)
+            && self.table.record(self.call, slot).read(self.call, found)
         {
-            return Err(Stop::Done(reading));
+            return Err(Stop::Done);
         }
         Ok(())
     }

@@ -1,9 +1,7 @@
 //! The states of one bucket's slots, and the steps that change them.
 
-use std::num::NonZero;
+use std::hint::select_unpredictable;
 use std::sync::atomic::Ordering::{Release, SeqCst};
-
-use prefetch_index::prefetch_index;
 
 use crate::Fingerprint;
 use crate::memory::AtomicU64;
@@ -12,41 +10,13 @@ use crate::state::{Slot, State};
 /// Slots in a bucket. loom explores every interleaving, so it gets few.
 pub(crate) const SLOTS: usize = if cfg!(loom) { 3 } else { 16 };
 
-/// A set of slots. Where in its bucket a call lies is random, so a branch for each slot would be
-/// mispredicted on nearly every call.
-#[derive(Clone, Copy)]
-pub(crate) struct Slots(u16);
-
-impl Slots {
-    #[inline]
-    pub(crate) fn without(self, slot: Slot) -> Self {
-        Self(self.0 & !(1 << slot.0))
-    }
-
-    #[inline]
-    pub(crate) fn is_empty(self) -> bool {
-        self.0 == 0
-    }
-}
-
-impl Iterator for Slots {
-    type Item = Slot;
-
-    #[inline]
-    fn next(&mut self) -> Option<Slot> {
-        let lowest = NonZero::new(self.0)?.trailing_zeros();
-        self.0 &= self.0 - 1;
-        Some(Slot(lowest as usize))
-    }
-}
-
 #[derive(Clone, Copy)]
 pub(crate) struct Bucket<'a>(&'a [AtomicU64; SLOTS]);
 
 impl<'a> Bucket<'a> {
     #[inline]
-    pub(crate) fn new(row: &'a [AtomicU64]) -> Self {
-        Self(row.try_into().expect("a row of states has a word for each slot"))
+    pub(crate) fn new(row: &'a [AtomicU64; SLOTS]) -> Self {
+        Self(row)
     }
 
     /// Reads the slots' states, one after another.
@@ -56,9 +26,14 @@ impl<'a> Bucket<'a> {
     }
 
     /// Free if any slot is, else the earliest completion, else a state that has an owner.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn least(self) -> State {
-        State(self.slots().fold(u64::MAX, |least, (_, state)| least.min(state.0)))
+        // Four chains of comparisons run at once.
+        let mut least = [State::GREATEST; 4];
+        for (Slot(index), state) in self.slots() {
+            least[index % 4] = least[index % 4].lesser(state);
+        }
+        least[0].lesser(least[1]).lesser(least[2].lesser(least[3]))
     }
 
     #[inline]
@@ -68,30 +43,25 @@ impl<'a> Bucket<'a> {
 
     /// The slots that may hold `call`.
     #[inline(always)]
-    pub(crate) fn candidates(self, call: Fingerprint) -> Slots {
-        // Gathered first, so that the comparison compiles to vector instructions.
-        let tags: [u16; SLOTS] = std::array::from_fn(|index| self.state(Slot(index)).tag());
-        let wanted = call.tag();
-        Slots((0..SLOTS).fold(0, |bits, index| bits | u16::from(tags[index] == wanted) << index))
+    pub(crate) fn candidates(self, call: Fingerprint) -> impl Iterator<Item = (Slot, State)> {
+        self.slots().filter(move |(_, state)| state.tag() == call.tag())
     }
 
-    /// Starts fetching both of its cache lines.
-    #[inline]
-    pub(crate) fn prefetch(self) {
-        prefetch_index(&self.0[..], 0);
-        prefetch_index(&self.0[..], SLOTS - 1);
+    /// Whether a slot other than `own` may hold `call`.
+    #[inline(always)]
+    pub(crate) fn has_other_candidate(self, own: Slot, call: Fingerprint) -> bool {
+        // Counted from `own`, since a branch to skip it would be mispredicted.
+        (1..SLOTS).any(|step| self.state(Slot((own.0 + step) % SLOTS)).tag() == call.tag())
     }
 
     /// A guess at where `call` is, or else will go.
     #[inline]
     pub(crate) fn likely_slot(self, call: Fingerprint) -> Slot {
-        // A state with its tag sorts first. Without a branch, since resends come at random.
-        let (wanted, mut best) = (call.tag(), u64::MAX);
-        for (slot, state) in self.slots() {
-            let rank = if state.tag() == wanted { 0 } else { state.0 & !0xf | 0x10 };
-            best = best.min(rank | slot.0 as u64);
-        }
-        Slot((best & 0xf) as usize)
+        // Without a branch, since resends come at random.
+        let likely = self.slots().fold(self.least(), |likely, (_, state)| {
+            select_unpredictable(state.tag() == call.tag(), state, likely)
+        });
+        likely.done_slot().unwrap_or(Slot(0))
     }
 
     /// Frees the slot of a finished call, if it is still as it was `seen`.

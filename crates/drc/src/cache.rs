@@ -1,10 +1,12 @@
 //! The cache, and the guard of a running call.
 
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, Range};
 use std::time::Duration;
 
 use crate::arrival::{Arrival, Stop};
+use crate::record::Snapshot;
 use crate::state::{Slot, State};
 use crate::stats::{Counters, Event, Ticket};
 use crate::table::Table;
@@ -57,40 +59,29 @@ impl Cache {
 
     /// Like [`begin`](Self::begin), with a guard that holds the cache through any pointer. With an
     /// `Arc<Cache>`, the guard is `Send + 'static`.
-    #[inline]
+    #[inline(always)]
     pub fn begin_with<C>(cache: C, call: Fingerprint, now: Duration) -> Begin<C>
     where
         C: Deref<Target = Self>,
     {
         let tally = cache.counters.of_this_thread();
-        let arrival = Arrival::new(&cache.table, call, now.into());
-        loop {
-            match arrival.enter(tally) {
-                Ok(slot) => {
-                    let ticket = tally.count_miss();
-                    return Begin::New(Guard { cache, call, slot, ticket, leaves: State::FREE });
-                }
-                Err(Stop::Running) => {
-                    tally.count(Event::Merge);
-                    return Begin::Running;
-                }
-                Err(Stop::Full) => {
-                    tally.count(Event::Full);
-                    return Begin::Full;
-                }
-                Err(Stop::Done(reading)) => {
-                    // Filled in place, to save moving the reply once more.
-                    let mut begin = Begin::Done(Reply::EMPTY);
-                    match &mut begin {
-                        Begin::Done(reply) if reading.has_reply() => reading.copy_to(reply),
-                        _ => begin = Begin::TooLarge,
-                    }
-                    if reading.is_intact() {
-                        tally.count(Event::Hit);
-                        return begin;
-                    }
-                }
-                Err(Stop::Raced) => {}
+        let mut found = Snapshot::new();
+        match Arrival::new(&cache.table, call, now.into()).enter(tally, &mut found) {
+            Ok(slot) => {
+                let ticket = tally.count_miss();
+                Begin::New(Guard { cache, call, slot, ticket, leaves: State::FREE })
+            }
+            Err(Stop::Running) => {
+                tally.count(Event::Merge);
+                Begin::Running
+            }
+            Err(Stop::Full) => {
+                tally.count(Event::Full);
+                Begin::Full
+            }
+            Err(Stop::Done) => {
+                tally.count(Event::Hit);
+                if found.has_reply() { Begin::Done(found.reply()) } else { Begin::TooLarge }
             }
         }
     }
@@ -101,10 +92,10 @@ impl Cache {
     /// of one read, the processor waits for all of them at once. It changes and counts nothing.
     #[inline]
     pub fn prefetch(&self, calls: &[Fingerprint]) {
-        calls.iter().for_each(|&call| self.table.bucket(call).prefetch());
+        calls.iter().for_each(|&call| self.table.prefetch_bucket(call));
         if self.table.max_reply > 0 {
             for &call in calls {
-                self.table.record(call, self.table.bucket(call).likely_slot(call)).prefetch();
+                self.table.prefetch_record(call, self.table.bucket(call).likely_slot(call));
             }
         }
     }
@@ -113,7 +104,7 @@ impl Cache {
     /// highest bits of `call` count, so this can come before the rest of it is known.
     #[inline]
     pub fn prefetch_bucket(&self, call: Fingerprint) {
-        self.table.bucket(call).prefetch();
+        self.table.prefetch_bucket(call);
     }
 
     /// Forgets a finished call, and returns its reply. Of threads that race to, one gets it.
@@ -121,14 +112,14 @@ impl Cache {
     /// If the entry is evicted meanwhile, and its successor finishes in the same millisecond as it
     /// did, that one is forgotten instead with a chance of 2⁻¹⁶.
     pub fn remove(&self, call: Fingerprint, now: Duration) -> Option<Reply> {
-        let bucket = self.table.bucket(call);
-        bucket.candidates(call).find_map(|slot| {
-            let (state, mut reply) = (bucket.state(slot), Reply::EMPTY);
-            state.age(now.into()).filter(|&age| age < self.table.lifetime)?;
-            let reading = self.table.record(call, slot).open(call).filter(|it| it.has_reply())?;
-            reading.copy_to(&mut reply);
-            (reading.is_intact() && bucket.vacate(slot, state)).then_some(reply)
-        })
+        let (bucket, mut found) = (self.table.bucket(call), Snapshot::new());
+        let is_removed = bucket.candidates(call).any(|(slot, state)| {
+            state.age(now.into()).is_some_and(|age| age < self.table.lifetime)
+                && self.table.record(call, slot).read(call, &mut found)
+                && found.has_reply()
+                && bucket.vacate(slot, state)
+        });
+        is_removed.then(|| found.reply())
     }
 
     /// The addresses of its memory, for advice to the kernel. Huge pages make a large table faster,
@@ -168,11 +159,14 @@ pub struct Guard<C: Deref<Target = Cache>> {
 impl<C: Deref<Target = Cache>> Guard<C> {
     /// Keeps `reply` for later copies of the call. If it is larger than
     /// [`Config::max_reply`], they get [`Begin::TooLarge`] instead.
-    #[inline]
-    pub fn complete(mut self, reply: &[u8], now: Duration) {
-        let kept = (reply.len() <= self.cache.table.max_reply).then_some(reply);
-        self.cache.table.record(self.call, self.slot).write(self.ticket, self.call, kept);
-        self.leaves = State::done(self.call, self.slot, now.into());
+    #[inline(always)]
+    pub fn complete(self, reply: &[u8], now: Duration) {
+        // With nothing to drop on a panic, the guard stays in registers.
+        let mut this = ManuallyDrop::new(self);
+        let kept = (reply.len() <= this.cache.table.max_reply).then_some(reply);
+        this.cache.table.record(this.call, this.slot).write(this.ticket, this.call, kept);
+        this.leaves = State::done(this.call, this.slot, now.into());
+        drop(ManuallyDrop::into_inner(this));
     }
 }
 

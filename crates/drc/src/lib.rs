@@ -37,9 +37,9 @@
 //! - **No room.** A call that finds each slot held by an unfinished call gets [`Begin::Full`].
 //!   If a reply does not fit, later copies get [`Begin::TooLarge`].
 //! - **Progress.** Nothing locks, allocates or waits for another thread. [`Cache::begin`] starts
-//!   over only when another thread took the slot that it chose or was reading; all else takes a
-//!   bounded number of steps. A thread paused at any point keeps at most one slot, and holds up
-//!   only copies of its own call, which are told [`Begin::Running`].
+//!   over only when another thread took the slot that it chose; all else takes a bounded number
+//!   of steps. A thread paused at any point keeps at most one slot, and holds up only copies of
+//!   its own call, which are told [`Begin::Running`].
 //!
 //! Unfinished calls are told apart by their bucket and 61 further bits. So a call is wrongly told
 //! `Running` with a chance of 2⁻⁶¹ for each call running in its bucket, until that one ends.

@@ -5,7 +5,10 @@ pub(crate) use std::sync::atomic::{AtomicU64, fence};
 
 #[cfg(loom)]
 pub(crate) use loom::sync::atomic::{AtomicU64, fence};
+use prefetch_index::prefetch_index;
 
+/// The words in a cache line.
+pub(crate) const LINE_WORDS: usize = if cfg!(loom) { 1 } else { 8 };
 /// Rows start on a pair of cache lines, which processors fetch together.
 const ALIGN_WORDS: usize = if cfg!(loom) { 1 } else { 16 };
 
@@ -34,6 +37,20 @@ impl Rows {
     #[inline]
     pub(crate) fn row(&self, index: usize) -> &[AtomicU64] {
         &self.words[self.start + index * self.width..][..self.width]
+    }
+
+    /// [`Self::row`], where the width is a constant.
+    #[inline]
+    pub(crate) fn array<const WIDTH: usize>(&self, index: usize) -> &[AtomicU64; WIDTH] {
+        &self.words[self.start..].as_chunks().0[index]
+    }
+
+    /// Starts fetching a row's first cache lines. Going past its end is harmless.
+    #[inline]
+    pub(crate) fn prefetch(&self, index: usize, lines: usize) {
+        for line in 0..lines {
+            prefetch_index(&self.words[..], self.start + index * self.width + line * LINE_WORDS);
+        }
     }
 }
 

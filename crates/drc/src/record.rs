@@ -7,14 +7,14 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use prefetch_index::prefetch_index;
+use arrayvec::ArrayVec;
 
-use crate::memory::{AtomicU64, fence};
+use crate::memory::{AtomicU64, LINE_WORDS, fence};
 use crate::stats::Ticket;
 use crate::{Config, Fingerprint};
 
 const WORD: usize = size_of::<u64>();
-const LINE_WORDS: usize = if cfg!(loom) { 1 } else { 8 };
+const MAX_WORDS: usize = Config::REPLY_LIMIT / WORD;
 
 // A record's words. The head is the writer's ticket above the reply's 16-bit length.
 const HEAD: usize = 0;
@@ -29,12 +29,8 @@ const TOO_LARGE: u16 = u16::MAX - 1;
 /// A copy of a cached reply. It dereferences to the reply's bytes.
 #[derive(Clone)]
 pub struct Reply {
-    words: [[u8; WORD]; Config::REPLY_LIMIT / WORD],
+    words: [[u8; WORD]; MAX_WORDS],
     len: usize,
-}
-
-impl Reply {
-    pub(crate) const EMPTY: Self = Self { words: [[0; WORD]; _], len: 0 };
 }
 
 impl Deref for Reply {
@@ -67,15 +63,6 @@ impl<'a> Record<'a> {
         (REPLY + max_reply.div_ceil(WORD)).next_multiple_of(LINE_WORDS)
     }
 
-    /// Starts fetching the lines that most replies fill. In a large table they are in no cache.
-    /// Going past a short record's end is harmless.
-    #[inline]
-    pub(crate) fn prefetch(self) {
-        for line in 0..3 {
-            prefetch_index(self.0, line * LINE_WORDS);
-        }
-    }
-
     /// Records `call` as finished; `reply` is `None` if it does not fit.
     ///
     /// The version comes from `ticket`: counting up from the old one would wait for main memory.
@@ -100,43 +87,51 @@ impl<'a> Record<'a> {
         self.0[HEAD].store(ticket.0 << u16::BITS | u64::from(len), Release);
     }
 
-    /// Starts to read the record, if it seems to be of `call`.
-    #[inline]
-    pub(crate) fn open(self, call: Fingerprint) -> Option<Reading<'a>> {
-        self.prefetch();
+    /// Copies the record to `copy`, and says whether that is whole and of `call`.
+    #[inline(always)]
+    pub(crate) fn read(self, call: Fingerprint, copy: &mut Snapshot) -> bool {
         let head = self.0[HEAD].load(Acquire);
-        let matches = head as u16 != WRITING
-            && self.0[CALL_LOW].load(Relaxed) == call.low
-            && self.0[CALL_HIGH].load(Relaxed) == call.high;
-        matches.then_some(Reading { words: self.0, head })
+        if head as u16 == WRITING
+            || self.0[CALL_LOW].load(Relaxed) != call.low
+            || self.0[CALL_HIGH].load(Relaxed) != call.high
+        {
+            return false;
+        }
+        copy.len = head as u16;
+        let len = if copy.has_reply() { usize::from(copy.len) } else { 0 };
+        let words = &self.0[REPLY..][..len.div_ceil(WORD).min(MAX_WORDS)];
+        copy.words.clear();
+        copy.words.extend(words.iter().map(|word| word.load(Relaxed)));
+        fence(Acquire);
+        self.0[HEAD].load(Relaxed) == head
     }
 }
 
-/// A read in progress. Nothing that it yields may be trusted until [`Reading::is_intact`] says so.
-pub(crate) struct Reading<'a> {
-    words: &'a [AtomicU64],
-    head: u64,
+/// What was read of a record. Unlike a [`Reply`], it costs nothing until it is filled.
+pub(crate) struct Snapshot {
+    words: ArrayVec<u64, MAX_WORDS>,
+    len: u16,
 }
 
-impl Reading<'_> {
+impl Snapshot {
+    #[inline]
+    pub(crate) fn new() -> Self {
+        Self { words: ArrayVec::new(), len: 0 }
+    }
+
     #[inline]
     pub(crate) fn has_reply(&self) -> bool {
-        self.head as u16 != TOO_LARGE
+        self.len != TOO_LARGE
     }
 
-    #[inline]
-    pub(crate) fn copy_to(&self, reply: &mut Reply) {
-        reply.len = usize::from(self.head as u16);
-        let words = &self.words[REPLY..][..reply.len.div_ceil(WORD)];
-        for (bytes, word) in reply.words.iter_mut().zip(words) {
-            *bytes = word.load(Relaxed).to_le_bytes();
+    /// Not inlined, and by index: only so is the reply built where the caller wants it, and not
+    /// moved there whole.
+    #[inline(never)]
+    pub(crate) fn reply(&self) -> Reply {
+        let mut reply = Reply { words: [[0; WORD]; _], len: self.len.into() };
+        for index in 0..self.words.len().min(MAX_WORDS) {
+            reply.words[index] = self.words[index].to_le_bytes();
         }
-    }
-
-    /// Whether the record is unchanged since it was opened.
-    #[inline]
-    pub(crate) fn is_intact(&self) -> bool {
-        fence(Acquire);
-        self.words[HEAD].load(Relaxed) == self.head
+        reply
     }
 }

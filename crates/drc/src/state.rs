@@ -12,6 +12,7 @@
 //! one to replace, and says where it is. The lowest 16 bits, the tag, are the same in each phase of
 //! a call, so one comparison rules a slot out.
 
+use std::hint::select_unpredictable;
 use std::time::Duration;
 
 use crate::Fingerprint;
@@ -38,7 +39,7 @@ pub(crate) struct Millis(pub(crate) u64);
 impl From<Duration> for Millis {
     #[inline]
     fn from(time: Duration) -> Self {
-        Self(time.as_millis().min(LATEST.into()) as u64)
+        Self((time.as_secs().min(LATEST) * 1000 + u64::from(time.subsec_millis())).min(LATEST))
     }
 }
 
@@ -50,6 +51,7 @@ impl State {
     /// A claim that lost a race. Only its owner frees it: were the slot reused meanwhile by another
     /// copy of the call, the owner would take that copy's claim for its own.
     pub(crate) const OVERRULED: Self = Self(OVERRULED);
+    pub(crate) const GREATEST: Self = Self::OVERRULED;
 
     #[inline]
     pub(crate) fn claimed(call: Fingerprint) -> Self {
@@ -69,6 +71,12 @@ impl State {
     #[inline]
     pub(crate) fn tag(self) -> u16 {
         self.0 as u16
+    }
+
+    /// `min`, but never by a branch, since a bucket's states lie in random order.
+    #[inline]
+    pub(crate) fn lesser(self, other: Self) -> Self {
+        Self(select_unpredictable(other.0 < self.0, other.0, self.0))
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::bucket::{Bucket, SLOTS};
-use crate::memory::Rows;
+use crate::memory::{LINE_WORDS, Rows};
 use crate::record::Record;
 use crate::state::{Millis, Slot};
 use crate::{Config, Fingerprint};
@@ -36,17 +36,33 @@ impl Table {
 
     #[inline]
     pub(crate) fn bucket(&self, call: Fingerprint) -> Bucket<'_> {
-        Bucket::new(self.states.row(self.bucket_index(call)))
+        Bucket::new(self.states.array(self.bucket_index(call)))
     }
 
-    /// All first slots lie together, then all second slots, so a light load touches few pages.
     #[inline]
     pub(crate) fn record(&self, call: Fingerprint, slot: Slot) -> Record<'_> {
-        Record(self.records.row(slot.0 * self.buckets + self.bucket_index(call)))
+        Record(self.records.row(self.record_index(call, slot)))
+    }
+
+    #[inline]
+    pub(crate) fn prefetch_bucket(&self, call: Fingerprint) {
+        self.states.prefetch(self.bucket_index(call), SLOTS / LINE_WORDS);
+    }
+
+    /// Starts fetching the lines that most replies fill. In a large table they are in no cache.
+    #[inline]
+    pub(crate) fn prefetch_record(&self, call: Fingerprint, slot: Slot) {
+        self.records.prefetch(self.record_index(call, slot), 3);
     }
 
     #[inline]
     fn bucket_index(&self, call: Fingerprint) -> usize {
         ((u128::from(call.high) * self.buckets as u128) >> u64::BITS) as usize
+    }
+
+    /// All first slots lie together, then all second slots, so a light load touches few pages.
+    #[inline]
+    fn record_index(&self, call: Fingerprint, slot: Slot) -> usize {
+        slot.0 * self.buckets + self.bucket_index(call)
     }
 }
