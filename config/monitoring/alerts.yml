@@ -46,6 +46,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} refused its configuration, and may not start again. `pacenfs status` says why."
 
+      - alert: PacenfsLookupsFailing
+        expr: pacenfs_failing_lookups > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Clients of {{ $labels.instance }} wait for a name service that fails. Its log says which."
+
       - alert: PacenfsAuditLogFailing
         expr: pacenfs_audit_log_failing == 1 or increase(pacenfs_audit_lost_calls_total[10m]) > 0
         labels: {severity: critical}

@@ -68,6 +68,19 @@ fn clients_mount_and_work_while_the_list_of_mounts_cannot_be_saved() {
 }
 
 #[test]
+fn a_list_of_mounts_that_could_not_be_saved_is_saved_once_it_can_be() {
+    let site = crate::config_support::Site::new(support::Account::current(), A);
+    let server = site.serve(&["--state-dir", &site.path("state")]);
+    let [draft, list] = ["mounts.new", "mounts"].map(|name| site.state_folder().join(name));
+    std::fs::create_dir(&draft).unwrap();
+    client_at(2, &server, Tcp).mount("/a").unwrap();
+    wait_until("it fails", || server.stderr().contains("cannot save the list of mounts"));
+    std::fs::remove_dir(draft).unwrap();
+    let is_saved = || std::fs::read_to_string(&list).is_ok_and(|it| it.contains("127.0.0.2"));
+    wait_until("the list is saved", is_saved);
+}
+
+#[test]
 fn a_kick_closes_one_clients_connections_and_forgets_its_mounts_for_good() {
     let (_site, server) = serve(A);
     let [first, second, other] = [2, 2, 3].map(|host| client_at(host, &server, Tcp));

@@ -98,6 +98,25 @@ fn a_change_whose_sync_meets_the_takeover_gets_no_reply() {
 }
 
 #[test]
+fn such_a_change_is_audited_with_an_unknown_result() {
+    for error in [Error::TryLater, Error::Io] {
+        let (writer, (tell, events)) = (Writer::new(&new_files()), std::sync::mpsc::channel());
+        let audited = builder().audit(move |event| _ = tell.send((event.procedure, event.result)));
+        let server = TestServer::start(audited.export(writer.export()));
+        let (nfs, root) = server.mounted(Tcp);
+        let call = Change::MkDir.call(&nfs, &Files::new(&nfs, root, Change::MkDir));
+        let gate = writer.spy.hold(Op::Commit);
+        nfs.send(&call);
+        gate.wait_for(1);
+        writer.end();
+        writer.spy.fail(Op::Commit, error);
+        gate.release();
+        assert_unanswered(&server, &nfs, 1);
+        assert_eq!(events.try_iter().last(), Some(("MKDIR", "UNKNOWN")));
+    }
+}
+
+#[test]
 fn such_a_change_is_never_told_to_try_later_and_runs_once_there_is_a_writer() {
     for transport in [Tcp, Udp] {
         let files = new_files();

@@ -71,9 +71,9 @@ impl LocalStore {
         Ok(Self { backend, capabilities })
     }
 
-    /// Whether it has lost its directory for good, so that only a new store can serve that path.
+    /// If so it is for good, and only a new store can serve that path.
     #[doc(hidden)]
-    pub fn has_ended(&self) -> bool {
+    pub fn has_lost_directory(&self) -> bool {
         self.tree().root.check_watch().is_err()
     }
 

@@ -41,6 +41,7 @@ impl Running {
             write_back: self.write_back.stats(),
             locks: self.locks.stats(),
             security: self.dispatcher.security().stats(),
+            failing_lookups: self.dispatcher.exports().failing_lookups(),
             exports: exports.collect(),
         }
     }

@@ -386,6 +386,9 @@ pub struct Stats {
     pub locks: LockStats,
     /// TLS and Kerberos.
     pub security: SecurityStats,
+    /// The hosts, netgroups and users that calls wait for, because a name service fails. Each counts
+    /// until 30 s after its last failure.
+    pub failing_lookups: usize,
     /// Every export, also those that the mount hook chose.
     pub exports: Vec<ExportStats>,
 }

@@ -36,6 +36,7 @@ is_still_waiting() {
     wait_until grep -q 'cannot look up' server.log
     sleep 1
     [[ -d /proc/$1 ]] || die "the call was answered during the outage"
+    [[ $("$PACENFS" status --state-dir state --json) == *'"name_service"'* ]] || die "status does not tell of the outage"
 }
 
 a_host_waits_for_its_rule() {

@@ -123,6 +123,11 @@ impl<K: Clone + Eq + Hash, V: Clone + Default + PartialEq> Answers<K, V> {
         entry.answer(now)
     }
 
+    /// How many keys have no answer because their lookups are failing.
+    pub fn failing(&self, now: Instant) -> usize {
+        self.entries.values().filter(|entry| entry.answer(now) == Err(Unknown::Failing)).count()
+    }
+
     pub fn has_queue(&self) -> bool {
         !self.named.is_empty() || !self.others.is_empty()
     }
@@ -192,7 +197,7 @@ mod tests {
         look_up(&mut answers, 1, Some(7), now);
         now += USABLE_FOR;
         look_up(&mut answers, 1, None, now);
-        assert_eq!((answers.ask(1, now), answers.next()), (Ok(7), None));
+        assert_eq!((answers.ask(1, now), answers.next(), answers.failing(now)), (Ok(7), None, 0));
         now += RETRY_REFRESH_AFTER;
         look_up(&mut answers, 1, Some(0), now);
         assert_eq!(answers.ask(1, now), Ok(0));
@@ -206,10 +211,10 @@ mod tests {
             assert_eq!((answers.ask(1, now), answers.next()), (Err(Unknown::Failing), None));
             now += RETRY_UNANSWERED_AFTER;
         }
-        assert_eq!(answers.ask(1, now), Err(Unknown::Failing));
+        assert_eq!((answers.ask(1, now), answers.failing(now)), (Err(Unknown::Failing), 1));
         assert_eq!(answers.ask(1, now + FAILING_FOR), Err(Unknown::Asked));
         look_up(&mut answers, 1, Some(7), now);
-        assert_eq!(answers.ask(1, now), Ok(7));
+        assert_eq!((answers.ask(1, now), answers.failing(now)), (Ok(7), 0));
     }
 
     #[test]

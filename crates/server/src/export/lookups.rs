@@ -85,6 +85,12 @@ impl Lookups {
     pub fn named(&self, is_denial: bool) -> &Named {
         if is_denial { &self.denied } else { &self.allowed }
     }
+
+    /// How many questions calls have lately waited for in vain.
+    pub fn failing(&self) -> usize {
+        let of = |named: &Named| named.addresses.failing() + named.netgroups.failing();
+        self.host_names.failing() + of(&self.allowed) + of(&self.denied) + self.groups.failing()
+    }
 }
 
 pub(crate) struct Remembered<K, V> {
@@ -141,6 +147,10 @@ where
                 answer => return answer.ok(),
             }
         }
+    }
+
+    fn failing(&self) -> usize {
+        self.state.read().answers.failing(Instant::now())
     }
 
     fn work(&self) {

@@ -63,7 +63,7 @@ impl MountList {
         gone
     }
 
-    fn note_changed(&self, exports: impl IntoIterator<Item = ExportId>) {
+    pub(super) fn note_changed(&self, exports: impl IntoIterator<Item = ExportId>) {
         let mut changed = self.changed.lock();
         changed.extend(exports);
         if !changed.is_empty() {
@@ -71,8 +71,8 @@ impl MountList {
         }
     }
 
-    pub(super) fn take_changed(&self) -> Option<ExportId> {
-        self.changed.lock().extract_if(|_| true).next()
+    pub(super) fn take_changed(&self) -> HashSet<ExportId> {
+        std::mem::take(&mut self.changed.lock())
     }
 
     pub(super) fn count(&self, export: ExportId) -> usize {

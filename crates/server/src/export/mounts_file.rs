@@ -4,10 +4,12 @@
 use std::fmt::Write;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
 
+use super::handle::ExportId;
 use super::mounts::Mounted;
 use super::served::Served;
 use super::set::{Exports, WeakExports};
@@ -18,6 +20,7 @@ const FILE_NAME: &str = "mounts";
 const HEADING: &str = "pacenfs mounts, format 1";
 /// Shows that the file is whole.
 const LAST_LINE: &str = "end";
+const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 impl Served {
     /// Exports with ids may share a folder, and the paths of the hook's may be secrets.
@@ -47,12 +50,11 @@ impl Exports {
         }
     }
 
-    /// For an export whose list has changed, its folder and the list, if it has a folder.
-    fn next_to_save(&self) -> Option<Option<(Arc<StateFolder>, String)>> {
-        let (export, table) = (self.mounts().take_changed()?, self.table());
-        let folder = table.by_id(export).and_then(|served| served.mounts_folder().cloned());
+    /// The export's folder and its list, if it has a folder.
+    fn list_of(&self, export: ExportId) -> Option<(Arc<StateFolder>, String)> {
+        let folder = Arc::clone(self.table().by_id(export)?.mounts_folder()?);
         let mounts = self.mounts().entries().into_iter().filter(|it| it.export == export);
-        Some(folder.map(|folder| (folder, to_text(mounts.map(|it| (it.host, it.path))))))
+        Some((folder, to_text(mounts.map(|it| (it.host, it.path)))))
     }
 
     pub(crate) fn forget_mounts(&self, host: IpAddr) {
@@ -67,29 +69,32 @@ pub(super) async fn keep(exports: WeakExports, unsaved: Arc<Notify>) -> Option<(
         let (now, exports) = (exports.upgrade()?, exports.clone());
         if now.table().all().any(|export| export.mounts_folder().is_some()) {
             drop(now);
-            spawn_blocking(move || save(&exports)).await.ok()?;
+            if !spawn_blocking(move || save(&exports)).await.ok()?? {
+                tokio::time::sleep(RETRY_AFTER).await;
+            }
         } else {
-            while now.mounts().take_changed().is_some() {}
+            now.mounts().take_changed();
         }
     }
 }
 
-/// Writes the lists that have changed. It waits for the disk, and keeps no store open meanwhile.
-pub(super) fn save(exports: &WeakExports) -> Option<()> {
+/// Writes the lists that have changed, and says whether it could. It waits for the disk, and keeps
+/// no store open meanwhile.
+pub(super) fn save(exports: &WeakExports) -> Option<bool> {
     let saving = Arc::clone(&exports.upgrade()?.mounts().saving);
     let _alone = saving.lock();
-    loop {
-        let next = exports.upgrade()?.next_to_save()?;
-        next.into_iter().for_each(|(folder, text)| write(&folder, text));
+    let (changed, mut are_saved) = (exports.upgrade()?.mounts().take_changed(), true);
+    for export in changed {
+        let Some((folder, text)) = exports.upgrade()?.list_of(export) else { continue };
+        if folder.is_held()
+            && let Err(error) = folder.replace(FILE_NAME, text.into())
+        {
+            tracing::warn!("cannot save the list of mounts in {:?}: {error}", folder.path());
+            exports.upgrade()?.mounts().note_changed([export]);
+            are_saved = false;
+        }
     }
-}
-
-fn write(folder: &StateFolder, text: String) {
-    if folder.is_held()
-        && let Err(error) = folder.replace(FILE_NAME, text.into())
-    {
-        tracing::warn!("cannot save the list of mounts in {:?}: {error}", folder.path());
-    }
+    Some(are_saved)
 }
 
 fn to_text(mounts: impl Iterator<Item = (IpAddr, Vec<u8>)>) -> String {

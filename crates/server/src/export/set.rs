@@ -148,6 +148,10 @@ impl Exports {
         Arc::clone(&self.0.folders)
     }
 
+    pub(crate) fn failing_lookups(&self) -> usize {
+        self.table().lookups.failing()
+    }
+
     pub(crate) fn mounts(&self) -> &MountList {
         &self.0.mounts
     }

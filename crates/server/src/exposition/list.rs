@@ -162,6 +162,8 @@ without_labels! { |stats|
     Gauge kerberos_contexts = stats.security.kerberos_contexts, "Kerberos contexts that are kept.";
     Counter kerberos_refused_calls = stats.security.refused_kerberos_calls,
         "Tickets that were refused, and calls that were altered or replayed.";
+    Gauge failing_lookups = stats.failing_lookups,
+        "Hosts, netgroups and users that calls wait for, because a name service fails.";
 
     Gauge dirty_bytes = stats.write_back.dirty_bytes, "Written data not yet known to be durable.";
     Gauge dirty_limit_bytes = stats.write_back.dirty_limit, "The most dirty data that there may be.";

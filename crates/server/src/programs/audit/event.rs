@@ -39,6 +39,7 @@ pub struct AuditEvent {
     /// How much data a WRITE stored.
     pub bytes_written: u32,
     /// `OK`, the error's name in the RFC, such as `ACCES`, or `DENIED` if no rule of any export
-    /// admits the client, or the call lacks the protection that its rule asks for.
+    /// admits the client, or the call lacks the protection that its rule asks for. `UNKNOWN` if
+    /// another server took the store over during a change.
     pub result: &'static str,
 }

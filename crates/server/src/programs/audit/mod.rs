@@ -84,9 +84,12 @@ impl<P: Program> Program for Audited<P> {
             nlm::PROGRAM => results.status != 0,
             _ => REFUSALS.iter().any(|&status| status as u32 == results.status),
         };
-        if is_refused || subject.is_change && !results.asks_for_retry {
+        let is_in_doubt =
+            subject.is_change && results.status != 0 && is_taken_over(request, &subject);
+        if is_refused || is_in_doubt || subject.is_change && !results.asks_for_retry {
             let error = self.errors.iter().find(|&&(number, _)| number == results.status);
-            let mut event = bare_event(request, &subject, error.map_or("OK", |&(_, name)| name));
+            let result = if is_in_doubt { "UNKNOWN" } else { error.map_or("OK", |it| it.1) };
+            let mut event = bare_event(request, &subject, result);
             event.bytes_written = results.bytes_written;
             audit.report(request, subject, paths, event).await;
         }
@@ -203,6 +206,14 @@ impl Audit {
 fn open<'a>(request: &Request<'a>, handle: Handle<'_>) -> Option<(&'a Served, FileId)> {
     let export = request.exports.claimed_by(handle.0)?;
     Some((export, export.file_of(handle.0)?))
+}
+
+/// Whether another server has the store now. Only that one can tell if a change was made.
+fn is_taken_over(request: &Request<'_>, subject: &Subject<'_>) -> bool {
+    let (Place::File(handle) | Place::Entry(DirOp { dir: handle, .. })) = subject.place else {
+        return false;
+    };
+    open(request, handle).is_some_and(|(export, _)| export.store.has_ended())
 }
 
 fn bare_event(request: &Request<'_>, subject: &Subject<'_>, result: &'static str) -> AuditEvent {

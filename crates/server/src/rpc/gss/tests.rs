@@ -1,6 +1,6 @@
 //! The protocol, from a message to its reply, with a mechanism that needs no KDC.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use pacenfs_xdr::gss::Signed;
 use pacenfs_xdr::mount::{MountArgs, MountOk, Path};
@@ -10,7 +10,7 @@ use pacenfs_xdr::rpc::{Arguments, Body, ReplyStatus};
 use super::toy::Toy;
 use super::*;
 use crate::rpc::{Admission, Dispatcher, Protocol};
-use crate::store::{Caller, MemoryStore};
+use crate::store::{self, Caller, MemoryStore, Store};
 use crate::{Clients, Export, Rule, Server, Squash};
 
 const SERVICES: [Service; 3] = [Service::None, Service::Integrity, Service::Privacy];
@@ -82,8 +82,11 @@ impl Rig {
     }
 
     async fn with(adjust: fn(Export) -> Export, rule: Rule) -> Self {
-        let clients = Clients::network("192.0.2.1/32".parse().unwrap());
-        let export = adjust(Export::new("/m", MemoryStore::new(1 << 20))).allow(clients, rule);
+        Self::serving(adjust(Export::new("/m", MemoryStore::new(1 << 20))), rule).await
+    }
+
+    async fn serving(export: Export, rule: Rule) -> Self {
+        let export = export.allow(Clients::network("192.0.2.1/32".parse().unwrap()), rule);
         let builder = Server::builder().listen(([127, 0, 0, 1], 0).into()).export(export);
         let server = builder.kerberos(Toy::kerberos()).start().await.unwrap();
         let mut rig = Self {
@@ -177,6 +180,32 @@ async fn a_principal_acts_as_its_user_and_an_unknown_one_as_nobody_with_every_se
             };
             assert_eq!(nfs::Created::from_bytes(&results[4..]).unwrap().attr.unwrap().uid, uid);
         }
+    }
+}
+
+#[tokio::test]
+async fn a_store_is_told_the_principal_even_of_a_stranger() {
+    struct Listening(MemoryStore, mpsc::Sender<(u32, Option<String>)>);
+
+    #[store::async_trait]
+    impl store::Wrapper for Listening {
+        fn inner(&self) -> &dyn Store {
+            &self.0
+        }
+
+        async fn space(&self, caller: &Caller, id: store::FileId) -> store::Result<store::Space> {
+            self.1.send((caller.uid, caller.principal().map(Into::into))).unwrap();
+            self.0.space(caller, id).await
+        }
+    }
+
+    let (tell, callers) = mpsc::channel();
+    let rig =
+        Rig::serving(Export::new("/m", Listening(MemoryStore::new(1 << 20), tell)), open()).await;
+    for (principal, uid) in [("4321", 4321), ("stranger", 65534)] {
+        let args = nfs::FsStatArgs { object: nfs::Handle::new(&rig.root) };
+        assert!(is_ok(&rig.call(&rig.context(principal).await, 1, Service::None, &args).await));
+        assert_eq!(callers.try_recv(), Ok((uid, Some(principal.into()))));
     }
 }
 

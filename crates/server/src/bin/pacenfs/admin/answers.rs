@@ -119,7 +119,8 @@ async fn status(board: &Board) -> Status {
     let failed_syncs = troubles::failed_syncs(now.figures.verifier_changes);
     let findings = (failed_syncs.map(|text| ("failed_sync", text)).into_iter())
         .chain(board.bucket_trouble().map(|text| ("bucket", text)))
-        .chain(troubles::present(&now));
+        .chain(troubles::present(&now))
+        .chain(troubles::failing_lookups(&now).map(|text| ("name_service", text)));
     let clients = board.server().and_then(|server| server.clients().ok());
     Status {
         version: env!("CARGO_PKG_VERSION").into(),

@@ -109,8 +109,8 @@ figures! { |setup, board|
         queued_calls, store_calls, read_limit, write_limit, stuck_calls, set_aside_bytes,
         udp_socket_buffer_bytes, udp_transfer_bytes, udp_held_bytes, tcp_connections,
         tcp_held_bytes, tls_certificate_expiry_seconds, tls_authority_expiry_seconds,
-        tls_revocation_list_expiry_seconds, kerberos_contexts, dirty_bytes, dirty_limit_bytes,
-        dirty_files, locks, lock_waiters, lock_clients, lock_grace_exports;
+        tls_revocation_list_expiry_seconds, kerberos_contexts, failing_lookups, dirty_bytes,
+        dirty_limit_bytes, dirty_files, locks, lock_waiters, lock_clients, lock_grace_exports;
     }
 }
 

@@ -25,6 +25,13 @@ pub(crate) fn present(now: &Snapshot) -> Vec<Trouble> {
     troubles
 }
 
+/// Left out of `/health`, since a stranger's own name server can cause it.
+pub(crate) fn failing_lookups(now: &Snapshot) -> Option<String> {
+    let text = "Some clients wait because a host, netgroup or user cannot be looked up. The \
+                server's log names it.";
+    (now.figures.failing_lookups > 0.0).then(|| text.into())
+}
+
 /// Told for as long as the server runs, since once is too often.
 pub(crate) fn failed_syncs(failures: f64) -> Option<String> {
     (failures > 0.0).then(|| {

@@ -127,8 +127,8 @@ fn local(store: &dyn Store) -> Option<&LocalStore> {
 }
 
 /// Its disk was unmounted, and one that is there now may only look the same.
-fn has_ended(store: &dyn Store) -> bool {
-    local(store).is_some_and(LocalStore::has_ended)
+fn has_lost_directory(store: &dyn Store) -> bool {
+    local(store).is_some_and(LocalStore::has_lost_directory)
 }
 
 /// Gives each bucket the store that it has now.
@@ -287,8 +287,7 @@ impl Opened {
         if !OsStr::from_bytes(&opened_at).eq_ignore_ascii_case(&way.end) && PathFd::FOLLOWS_FILE {
             return Err(format!("cannot serve {dir:?}: it changed while it was opened"));
         }
-        let store = match old.iter().find(|old| old.identity == identity && !has_ended(&*old.store))
-        {
+        let store = match old.iter().find(|old| old.serves(&identity)) {
             Some(old) => Arc::clone(&old.store),
             None => {
                 // Through the descriptor, since by now the path may lead under the mount.
@@ -332,7 +331,7 @@ impl Opened {
         let store = Arc::downgrade(&self.store);
         move || match &origin {
             Some(origin) => {
-                origin.is_displaced() || store.upgrade().is_some_and(|it| has_ended(&*it))
+                origin.is_displaced() || store.upgrade().is_some_and(|it| has_lost_directory(&*it))
             }
             None => has_failed && dir.as_deref().is_some_and(Path::is_dir),
         }
@@ -354,7 +353,11 @@ impl Opened {
     }
 
     pub fn has_same_store(&self, other: &Self) -> bool {
-        self.has_same_directory(other) && !has_ended(&*other.store)
+        other.serves(&self.identity)
+    }
+
+    fn serves(&self, identity: &Identity) -> bool {
+        self.identity == *identity && !has_lost_directory(&*self.store)
     }
 
     pub fn has_same_directory(&self, other: &Self) -> bool {

@@ -53,6 +53,7 @@ pub(super) fn diagnose(earlier: &Snapshot, change: &Snapshot) -> Vec<Finding> {
     let failures = earlier.figures.verifier_changes + change.figures.verifier_changes;
     let mut findings = vec![("failed_sync", troubles::failed_syncs(failures))];
     findings.extend(troubles::present(change).into_iter().map(|(kind, text)| (kind, Some(text))));
+    findings.push(("name_service", troubles::failing_lookups(change)));
     findings
         .extend(ERRORS.map(|(kind, statuses, meaning)| (kind, errors(change, statuses, meaning))));
     let disk = standstill(earlier, change).or_else(|| slow_disk(change));
