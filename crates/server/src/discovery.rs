@@ -114,6 +114,14 @@ impl Discovery {
                 let trouble = started.as_ref().map_or_else(Some, |it| it.at_start.as_ref().err());
                 if let Some(error) = trouble.filter(|error| error.kind() != ErrorKind::NotFound) {
                     tracing::warn!("cannot register with rpcbind: {error}");
+                } else if started.is_err()
+                    && !address.ip().to_canonical().is_loopback()
+                    && extra_port.is_none()
+                {
+                    tracing::warn!(
+                        "nothing answers on port 111, so other machines must mount with the port \
+                         and nolock; start rpcbind first, or choose the built-in portmapper"
+                    );
                 }
                 this.registrar = started.ok();
                 this.found = this.registrar.as_ref().map_or(Advertised::Nothing, found_through);

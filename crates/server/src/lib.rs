@@ -23,7 +23,7 @@
 //! No portmapper is needed, so a client names the port:
 //!
 //! ```text
-//! mount -t nfs -o vers=3,nolock,port=PORT,mountport=PORT 127.0.0.1:/scratch /mnt
+//! mount -t nfs -o vers=3,proto=tcp,mountproto=tcp,port=PORT,mountport=PORT,nolock 127.0.0.1:/scratch /mnt
 //! ```
 //!
 //! | to | see |

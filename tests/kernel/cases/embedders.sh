@@ -14,26 +14,32 @@ host() {
 guest() {
     PATH=$1:$PATH
     mkdir -m 777 files
-    with_mount tcp uses_a_directory env -C files directory
+    with_mount printed uses_a_directory env -C files directory
     with_mount udp reads_a_generated_tree generated
-    with_mount tcp is_audited audit_log
-    with_mount tcp works_with_files from_nfsserve before
-    with_mount tcp works_with_files from_nfsserve
+    with_mount printed is_audited audit_log
+    with_mount printed works_with_files from_nfsserve before
+    with_mount printed works_with_files from_nfsserve
     with_mount udp works_with_files from_nfsserve
     with_mount tcp has_files_published outside
 }
 
-# with_mount tcp|udp FUNCTION PROGRAM...: runs the function in the program's export.
+# with_mount tcp|udp|printed FUNCTION PROGRAM...: runs the function in the program's export.
 with_mount() {
     start_server "${@:3}"
-    mount_nfs "$1" 127.0.0.1 "$PORT"
+    if [[ $1 == printed ]]; then
+        local options source
+        read -r _ _ _ _ options source _ < <(grep '^mount ' server.out)
+        mount --mkdir --internal-only -t nfs -o "$options" "$source" nfs
+    else
+        mount_nfs "$1" 127.0.0.1 "$PORT"
+    fi
     cd nfs || exit
     "$2"
     unmount_nfs
     kill -INT "$SERVER_PID"
     wait "$SERVER_PID"
     SERVER_PID=
-    say "${*:3} on $1: $2"
+    say "${*:3} ($1): $2"
 }
 
 has_printed() {

@@ -52,6 +52,11 @@ with_built_in() {
     start_server "${without_rpcbind[@]}" "${SERVE[@]}" "${EVERYWHERE[@]}" 0.0.0.0:2049
     expect_equal "the ports where no rpcbind is installed" "$(ports_of 100000) $(ports_of 100021)" "111 2049"
     stop_server
+    ! grep 'nothing answers on port 111' server.log || die "the server warned of port 111 without cause"
+    mkdir -m 777 own
+    start_server "${AS_USER[@]}" ./pacenfs serve --memory --state-dir own/state "${EVERYWHERE[@]}" 0.0.0.0:2049
+    wait_until grep -q 'nothing answers on port 111' server.log
+    stop_server
     start_server with_sockets "${SERVE[@]}" --allow "$ADDRESS"
     expect_equal "the ports on sockets that were handed over" "$(ports_of 100000) $(ports_of 100021)" "111 2049"
     rpcinfo -T udp "$ADDRESS" mountd >/dev/null

@@ -8,7 +8,7 @@ use std::error::Error;
 
 use nfsserve::tcp::{NFSTcp, NFSTcpListener};
 use pacenfs::store::NfsServeStore;
-use pacenfs::{Export, Server};
+use pacenfs::{Export, MountOptions, Server};
 
 use crate::memory_fs::MemoryFs;
 
@@ -31,7 +31,8 @@ async fn after(files: MemoryFs) -> Result<(), Box<dyn Error>> {
 }
 
 fn announce(port: u16) {
-    println!("mount -t nfs -o vers=3,nolock,port={port},mountport={port} 127.0.0.1:/export /mnt");
+    let options = MountOptions::new(([127, 0, 0, 1], port).into(), "/export");
+    println!("mount -t nfs -o {options} {} /mnt", options.source());
 }
 
 #[tokio::main]

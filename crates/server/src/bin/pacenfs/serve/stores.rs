@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use pacenfs::store::{Caller, LocalConfig, LocalStore, MemoryStore, SetAttributes, Store};
-use pacenfs::{Export, Origin};
+use pacenfs::{Clients, Export, Origin};
 use pacenfs_local::Reserved;
 use pacenfs_os::fs::{Family, FileSystem, PathFd};
 use pacenfs_os::mounts::{self, MountTable};
@@ -379,7 +379,10 @@ impl Opened {
     pub fn to_watched(&self) -> Watched {
         let clients = |rules: &[ClientRule], mark| {
             let rules = rules.iter().flat_map(ClientRule::to_library);
-            Vec::from_iter(rules.map(|(clients, _)| format!("{mark}{clients}")))
+            // The library calls it localhost, which in a configuration admits more.
+            let name =
+                |it: Clients| if it == Clients::local() { "local".into() } else { it.to_string() };
+            Vec::from_iter(rules.map(|(clients, _)| format!("{mark}{}", name(clients))))
         };
         Watched {
             path: self.paths[0].clone(),
