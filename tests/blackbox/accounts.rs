@@ -193,3 +193,28 @@ fn the_command_for_macos_asks_for_a_low_port_where_one_may_be_needed() {
         assert_eq!(server.stdout().contains("resvport"), asks, "{flags:?}");
     }
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_lost_reply_goes_to_the_same_account_and_to_no_other() {
+    let spy = Spy::new(pacenfs::store::MemoryStore::new(1 << 20));
+    let everyone = pacenfs::Clients::network("127.0.0.1/32".parse().unwrap());
+    let rule = pacenfs::Rule::default().squash(pacenfs::Squash::None);
+    let server = TestServer::start(
+        builder().export(pacenfs::Export::new(EXPORT, spy.clone()).allow(everyone, rule)),
+    );
+    let (owner, root) = server.mounted(Tcp);
+    owner.setattr(root, mode(0o777)).unwrap();
+    for (name, second, expected) in [("a", OTHER, Ok(())), ("b", OTHER + 1, Err(Status::Exist))] {
+        let [first, second] = [OTHER, second].map(|uid| impostor(uid, server.addr(), Tcp));
+        // The server learns a socket's owner when it accepts it.
+        second.null();
+        let gate = spy.hold(Op::Commit);
+        let call = first.start(&MkDirArgs { at: root.at(name), attr: mode(0o755) });
+        gate.wait_for(1);
+        first.abort();
+        crate::new_ports::park(&server, &second, &call);
+        gate.release();
+        assert_eq!(second.reply_to(&call).status(), expected);
+    }
+}

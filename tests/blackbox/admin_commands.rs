@@ -83,7 +83,7 @@ fn a_list_of_mounts_that_could_not_be_saved_is_saved_once_it_can_be() {
 #[test]
 fn exports_name_their_clients_as_a_configuration_would() {
     let (_site, server) =
-        serve(&format!("{A}allow = ['local', '10.0.0.0/8']\ndeny = '10.1.0.0/16'"));
+        serve("[[export]]\npath = 'a'\nallow = ['local', '10.0.0.0/8']\ndeny = '10.1.0.0/16'");
     let clients = json!(["local", "10.0.0.0/8", "!10.1.0.0/16"]);
     assert_eq!(json(&server, "exports")[0]["clients"], clients);
 }

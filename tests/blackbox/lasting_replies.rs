@@ -285,6 +285,13 @@ impl Wrapper for Remembering {
         Ok(self.calls.lock().unwrap().get(&call).copied())
     }
 
+    async fn move_call(&self, _: &Caller, from: CallId, to: CallId) -> store::Result<()> {
+        let mut calls = self.calls.lock().unwrap();
+        let record = calls.remove(&from);
+        calls.extend(record.map(|record| (to, record)));
+        Ok(())
+    }
+
     async fn set_attributes(
         &self,
         by: &Caller,
@@ -353,10 +360,11 @@ fn a_store_that_remembers_calls_answers_a_resend_to_another_server() {
 }
 
 #[test]
-fn a_store_that_remembers_calls_gives_a_lost_reply_to_the_first_port_alone() {
-    let spy =
-        Spy::new(Remembering { files: MemoryStore::new(MEMORY_LIMIT), calls: Mutex::default() });
-    let server = TestServer::start(builder().export(export(spy.clone())));
+fn a_store_that_remembers_calls_gives_a_lost_reply_to_the_new_port_alone() {
+    let store = Remembering { files: MemoryStore::new(MEMORY_LIMIT), calls: Mutex::default() };
+    let spy = Spy::new(store);
+    let [server, successor] =
+        [(); 2].map(|()| TestServer::start(builder().export(export(spy.clone()))));
     let source = ([127, 0, 19, 4], 0).into();
     let [nfs, twin] = [(); 2].map(|()| Client::connect_from(source, server.addr(), Tcp));
     let (root, gate) = (nfs.mount(EXPORT).unwrap(), spy.hold(Op::Create));
@@ -365,7 +373,11 @@ fn a_store_that_remembers_calls_gives_a_lost_reply_to_the_first_port_alone() {
     let first_port = nfs.abort();
     park(&server, &twin, &call);
     gate.release();
-    assert_eq!(twin.reply_to(&call).status(), Err(Status::Exist));
-    let resent = Client::connect_from(first_port, server.addr(), Tcp).exchange(&call);
-    assert_eq!(resent.status(), Ok(()));
+    assert_eq!((twin.reply_to(&call).status(), spy.count(Op::Create)), (Ok(()), 1));
+    for server in [&server, &successor] {
+        let first = Client::connect_from(first_port, server.addr(), Tcp);
+        assert_eq!(first.exchange(&call).status(), Err(Status::Exist));
+        first.abort();
+    }
+    assert_eq!(follow(twin, successor.addr()).exchange(&call).status(), Ok(()));
 }

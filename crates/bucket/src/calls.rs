@@ -95,6 +95,18 @@ impl Volume {
         Ok(None)
     }
 
+    /// Gives the record of `from` to the call of `heir`.
+    pub(super) async fn move_call(self: &Arc<Self>, from: CallId, heir: &Caller) -> Result<()> {
+        let mut change = self.begin().await?;
+        if let Some(Recalled { made, .. }) = self.recall(from).await? {
+            let periods = self.calls.lock().periods_of(from);
+            periods.into_iter().flatten().for_each(|period| change.delete(Key::Call(period, from)));
+            change.record(heir, made);
+        }
+        change.apply().await?;
+        self.make_all_durable().await.map(drop)
+    }
+
     /// What fails has been logged, and is tried again after the next period.
     pub(super) async fn forget_calls_for_ever(self: Arc<Self>) {
         loop {

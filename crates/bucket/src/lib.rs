@@ -232,6 +232,10 @@ impl Store for BucketStore {
         self.run(self.volume.recall(call)).await
     }
 
+    async fn move_call(&self, caller: &Caller, from: CallId, to: CallId) -> Result<()> {
+        self.run(self.volume.move_call(from, &caller.clone().with_call(to))).await
+    }
+
     async fn attributes(&self, _: &Caller, id: FileId) -> Result<Attributes> {
         self.query(|| async { self.volume.locate(id).await?.attributes().await }).await
     }

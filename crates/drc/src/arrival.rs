@@ -86,7 +86,7 @@ impl<'a> Arrival<'a> {
         let Some((slot, state)) = chosen else { return Ok(None) };
         if state.tag() == self.call.tag() {
             // A copy may have finished since the lookup. Evicting it would run the call twice.
-            self.check_all(found)?;
+            self.check_victim(slot, state, found)?;
         }
         if !self.bucket.claim(slot, state, self.call) {
             return Ok(None);
@@ -134,7 +134,12 @@ impl<'a> Arrival<'a> {
         self.bucket.candidates(self.call).try_for_each(|(slot, it)| self.check(slot, it, found))
     }
 
-    /// Stops if `slot` does.
+    #[cold]
+    fn check_victim(self, slot: Slot, state: State, found: &mut Snapshot) -> Result<(), Stop> {
+        self.check(slot, state, found)
+    }
+
+    /// Stops if `slot` holds this call, running or done.
     #[inline(always)]
     fn check(self, slot: Slot, state: State, found: &mut Snapshot) -> Result<(), Stop> {
         if state == State::running(self.call) {

@@ -332,6 +332,15 @@ pub trait Store: Send + Sync + 'static {
         Ok(None)
     }
 
+    /// Has [`recall`](Self::recall) answer for `to` what it did for `from`, and nothing for `from`,
+    /// in one atomic and durable step. If `from` is unknown, nothing changes.
+    ///
+    /// The server asks when a client resends a call from a new port, as behind NAT. With the default,
+    /// which does nothing, such a call runs again.
+    async fn move_call(&self, caller: &Caller, from: CallId, to: CallId) -> Result<()> {
+        Ok(())
+    }
+
     /// For a store that another machine can take over: what [`keep_lock_holders`](Self::keep_lock_holders)
     /// was last given for `export`, or no bytes. It must return at once.
     ///

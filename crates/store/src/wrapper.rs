@@ -157,6 +157,7 @@ forward! {
         ) -> Result<()>;
         fn link<'a, 'b>(caller: &'a Caller, id: FileId, dir: FileId, name: &'b Name) -> Result<()>;
         fn recall<'a>(caller: &'a Caller, call: CallId) -> Result<Option<Recalled>>;
+        fn move_call<'a>(caller: &'a Caller, from: CallId, to: CallId) -> Result<()>;
         fn keep_lock_holders<>(export: u64, list: Bytes) -> Result<()>;
         fn open_locks<>(id: FileId, strongest: LockKind) -> Result<Option<Box<dyn FileLocks>>>;
         fn idle<>(id: FileId) -> ();

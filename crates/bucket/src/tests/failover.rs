@@ -203,3 +203,23 @@ async fn a_writer_recalls_its_own_calls_in_their_period_and_the_next() {
         sleep(6 * MINUTE).await;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_was_moved_is_recalled_under_its_new_id_alone_even_after_a_crash() {
+    for age in [MINUTE, 7 * MINUTE] {
+        let bucket = Bucket::new();
+        let server = bucket.serve().await;
+        let [from, to, unknown, other] = [1, 2, 3, 4].map(|number| CallId([number; 16]));
+        let (by, initial) = (server.caller.clone().with_call(from), SetAttributes::default());
+        let made = server.store.create(&by, ROOT, &name("a"), NewFile::Directory, &initial).await;
+        sleep(age).await;
+        server.store.move_call(&server.caller, unknown, other).await.unwrap();
+        server.store.move_call(&server.caller, from, to).await.unwrap();
+        server.link.cut();
+
+        let server = bucket.serve().await;
+        let recall = async |call| server.store.recall(&server.caller, call).await.unwrap();
+        assert_eq!(recall(to).await, Some(Recalled::new(Some(made.unwrap().id))));
+        assert_eq!((recall(from).await, recall(other).await), (None, None));
+    }
+}

@@ -12,6 +12,7 @@ use super::definition::Export;
 use super::guest::Creators;
 use super::handle::{HandleBytes, HandleVersion, Key, Signer};
 use super::handle_version;
+use super::handovers::Handovers;
 use super::idle::Notices;
 use super::journal::{Journal, Journals};
 use super::key_file;
@@ -47,6 +48,7 @@ pub(crate) struct Backing {
     pub state: Option<Arc<StateFolder>>,
     /// Where its changes are recorded, if this server holds a state directory for it.
     pub journal: Option<Arc<Journal>>,
+    pub handovers: Handovers,
     /// Held from the check of a guarded SETATTR to its change, so that of two, one fails.
     pub guard_lock: tokio::sync::Mutex<()>,
     pub unfinished: Unfinished,
@@ -96,6 +98,7 @@ impl Backing {
             state,
             journal,
             guard_lock: tokio::sync::Mutex::default(),
+            handovers: Handovers::default(),
             unfinished: Unfinished::default(),
             handle_version,
             signer,

@@ -16,6 +16,7 @@ mod grant;
 mod guest;
 pub(crate) mod handle;
 mod handle_version;
+mod handovers;
 mod hook;
 mod idle;
 pub(crate) mod journal;

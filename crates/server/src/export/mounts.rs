@@ -28,7 +28,8 @@ pub(crate) struct MountList {
     changed: Mutex<HashSet<ExportId>>,
     /// Told when there are such exports.
     pub(super) unsaved: Arc<Notify>,
-    pub(super) saving: Arc<Mutex<()>>,
+    /// Held while lists are written. It has the exports whose last write failed.
+    pub(super) saving: Arc<Mutex<HashSet<ExportId>>>,
 }
 
 impl MountList {

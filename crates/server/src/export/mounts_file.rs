@@ -82,19 +82,22 @@ pub(super) async fn keep(exports: WeakExports, unsaved: Arc<Notify>) -> Option<(
 /// no store open meanwhile.
 pub(super) fn save(exports: &WeakExports) -> Option<bool> {
     let saving = Arc::clone(&exports.upgrade()?.mounts().saving);
-    let _alone = saving.lock();
-    let (changed, mut are_saved) = (exports.upgrade()?.mounts().take_changed(), true);
+    let mut failing = saving.lock();
+    let (changed, failed_before) =
+        (exports.upgrade()?.mounts().take_changed(), std::mem::take(&mut *failing));
     for export in changed {
         let Some((folder, text)) = exports.upgrade()?.list_of(export) else { continue };
         if folder.is_held()
             && let Err(error) = folder.replace(FILE_NAME, text.into())
         {
-            tracing::warn!("cannot save the list of mounts in {:?}: {error}", folder.path());
-            exports.upgrade()?.mounts().note_changed([export]);
-            are_saved = false;
+            if !failed_before.contains(&export) {
+                tracing::warn!("cannot save the list of mounts in {:?}: {error}", folder.path());
+            }
+            failing.insert(export);
         }
     }
-    Some(are_saved)
+    exports.upgrade()?.mounts().note_changed(failing.iter().copied());
+    Some(failing.is_empty())
 }
 
 fn to_text(mounts: impl Iterator<Item = (IpAddr, Vec<u8>)>) -> String {

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use pacenfs_store::{Caller, FileId};
 
 use super::backing::ExportKey;
-use super::clients::{Client, Clients, Undecided};
+use super::clients::{Account, Client, Clients, Undecided};
 use super::grant::Grant;
 use super::handle::ExportId;
 use super::hook::Hook;
@@ -228,6 +228,12 @@ impl Table {
     /// The export that a mount of `path` begins in.
     pub fn place_mount(&self, path: &MountPath, client: &Client) -> Option<ExportKey> {
         self.nearest(path, client).ok()?.map(|(export, _)| export.key)
+    }
+
+    /// The account of this machine that `client` acts as, if that is not root or the server's.
+    pub fn other_account(&self, client: &Client) -> Option<u32> {
+        let Account::Other(uid) = client.account else { return None };
+        self.tells_accounts_apart.then_some(uid)
     }
 
     /// Succeeds if no export waits for the client's name.

@@ -197,6 +197,10 @@ impl Wrapper for Timed {
         self.query(self.inner().recall(caller, call)).await
     }
 
+    async fn move_call(&self, caller: &Caller, from: CallId, to: CallId) -> Result<()> {
+        self.query(self.inner().move_call(caller, from, to)).await
+    }
+
     async fn open_locks(&self, id: FileId, kind: LockKind) -> Result<Option<Box<dyn FileLocks>>> {
         self.query(self.inner().open_locks(id, kind)).await
     }

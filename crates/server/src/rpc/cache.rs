@@ -125,11 +125,11 @@ impl ReplyCache {
         Ok(Self { fingerprinter, placer, tables })
     }
 
-    /// Calls that differ in `standing` are different calls.
+    /// Calls that differ in `standing` or `account` are different calls.
     pub fn fingerprint(
         &self,
         peer: &Peer,
-        standing: bool,
+        (standing, account): (bool, Option<u32>),
         class: Class,
         call: &CallHeader,
         message: &[u8],
@@ -160,9 +160,11 @@ impl ReplyCache {
         let (head, bulk) =
             arguments.split_at(if is_bulky { WRITE_ARGUMENTS_HEAD } else { arguments.len() });
         let (identity, fingerprinter) = (call.identity(message), &self.fingerprinter);
-        let whole = match &peer.proof {
-            None => fingerprinter.fingerprint(&[&key, identity, head], bulk),
-            Some(proof) => fingerprinter.fingerprint(&[&key, &proof.key, identity, head], bulk),
+        let of = |parts: &[&[u8]]| fingerprinter.fingerprint(parts, bulk);
+        let whole = match (&peer.proof, account) {
+            (Some(proof), _) => of(&[&key, &proof.key, identity, head]),
+            (None, Some(uid)) => of(&[&key, &uid.to_ne_bytes(), identity, head]),
+            (None, None) => of(&[&key, identity, head]),
         };
         (place | u128::from(whole) & !PLACE ^ u128::from(peer.resend_port())).into()
     }

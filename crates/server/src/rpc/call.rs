@@ -89,15 +89,15 @@ impl Call {
     }
 
     /// Ends it with the reply that the cache has for `first`, if any. That came from `port`, and
-    /// then counts as never sent.
+    /// then counts as never sent. `None` if it must run.
     pub fn inherit(&mut self, first: Fingerprint, port: u16) -> Option<Reply> {
         let Context { exports, programs, cache, .. } = &*self.context;
         let (client, table) = (self.peer.client(), exports.table());
         let request = self.header.request(&self.message, &self.peer, &client, &table);
-        let program = Some(&programs[self.route.program]).filter(|it| it.can_inherit(&request))?;
         let served = cache.remove(first).filter(|it| !matches!(it, Err(Fault::Unanswered)))?;
-        if let Ok(results) = &served {
-            program.note_inherited(&request, port, results);
+        if served.as_ref().is_ok_and(|it| !programs[self.route.program].inherit(&request, port, it))
+        {
+            return None;
         }
         cache.finish(&mut self.entry, &served);
         Some(sealed(self.duty.take(), Reply::new(self.header.xid, served)))

@@ -26,15 +26,11 @@ pub(crate) trait Program: Any + Send + Sync {
         Err(Fault::SystemError)
     }
 
-    /// Whether the call can take over the lost reply to its like from another port, so that only it
-    /// has that reply from then on.
-    fn can_inherit(&self, _request: &Request<'_>) -> bool {
+    /// A call takes over the `results` that its like from another port has lost. Returns whether it
+    /// can be answered with them. If not it runs, and must find them itself. This must not block.
+    fn inherit(&self, _request: &Request<'_>, _from_port: u16, _results: &Results) -> bool {
         true
     }
-
-    /// A call is not run, and gets the `results` that its like from another port had. It must not
-    /// block.
-    fn note_inherited(&self, _request: &Request<'_>, _from_port: u16, _results: &Results) {}
 
     /// What the trace says that a call is about.
     fn subject<'a>(&self, _request: &Request<'a>) -> Subject<'a> {

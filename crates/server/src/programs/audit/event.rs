@@ -40,6 +40,6 @@ pub struct AuditEvent {
     pub bytes_written: u32,
     /// `OK`, the error's name in the RFC, such as `ACCES`, or `DENIED` if no rule of any export
     /// admits the client, or the call lacks the protection that its rule asks for. `UNKNOWN` if
-    /// another server took the store over during a change.
+    /// the store [ended](crate::store::Store::has_ended) during a change.
     pub result: &'static str,
 }

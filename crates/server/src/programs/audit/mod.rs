@@ -84,8 +84,8 @@ impl<P: Program> Program for Audited<P> {
             nlm::PROGRAM => results.status != 0,
             _ => REFUSALS.iter().any(|&status| status as u32 == results.status),
         };
-        let is_in_doubt =
-            subject.is_change && results.status != 0 && is_taken_over(request, &subject);
+        let has_failed = subject.is_change && results.status != 0 && !is_refused;
+        let is_in_doubt = has_failed && has_store_ended(request, &subject);
         if is_refused || is_in_doubt || subject.is_change && !results.asks_for_retry {
             let error = self.errors.iter().find(|&&(number, _)| number == results.status);
             let result = if is_in_doubt { "UNKNOWN" } else { error.map_or("OK", |it| it.1) };
@@ -103,12 +103,8 @@ impl<P: Program> Program for Audited<P> {
         self.program.try_later(request)
     }
 
-    fn can_inherit(&self, request: &Request<'_>) -> bool {
-        self.program.can_inherit(request)
-    }
-
-    fn note_inherited(&self, request: &Request<'_>, from_port: u16, results: &Results) {
-        self.program.note_inherited(request, from_port, results);
+    fn inherit(&self, request: &Request<'_>, from_port: u16, results: &Results) -> bool {
+        self.program.inherit(request, from_port, results)
     }
 
     fn subject<'a>(&self, request: &Request<'a>) -> rpc::Subject<'a> {
@@ -208,8 +204,8 @@ fn open<'a>(request: &Request<'a>, handle: Handle<'_>) -> Option<(&'a Served, Fi
     Some((export, export.file_of(handle.0)?))
 }
 
-/// Whether another server has the store now. Only that one can tell if a change was made.
-fn is_taken_over(request: &Request<'_>, subject: &Subject<'_>) -> bool {
+/// If so, only the store's successor can tell whether a change was made.
+fn has_store_ended(request: &Request<'_>, subject: &Subject<'_>) -> bool {
     let (Place::File(handle) | Place::Entry(DirOp { dir: handle, .. })) = subject.place else {
         return false;
     };

@@ -101,17 +101,9 @@ impl Program for Nfs {
         Ok(results)
     }
 
-    fn can_inherit(&self, request: &Request<'_>) -> bool {
-        !request.procedure().is_ok_and(|it| class(it, request) == Class::Change)
-            || once::can_inherit(request)
-    }
-
-    fn note_inherited(&self, request: &Request<'_>, from_port: u16, results: &Results) {
-        if let Ok(procedure) = request.procedure()
-            && class(procedure, request) == Class::Change
-        {
-            once::note_inherited(request, procedure, from_port, results);
-        }
+    fn inherit(&self, request: &Request<'_>, from_port: u16, results: &Results) -> bool {
+        let change = request.procedure().ok().filter(|&it| class(it, request) == Class::Change);
+        change.is_none_or(|procedure| once::inherit(request, procedure, from_port, results))
     }
 
     fn try_later(&self, request: &Request<'_>) -> Result<Results, Fault> {

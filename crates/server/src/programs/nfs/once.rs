@@ -8,6 +8,7 @@ use std::hash::Hasher;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use futures_util::TryFutureExt;
 use pacenfs_xdr::Decode;
 use pacenfs_xdr::nfs::{
     Attr, CreateArgs, CreateHow, Created, DirOp, Handle, LinkArgs, Linked, Procedure, RenameArgs,
@@ -68,8 +69,9 @@ async fn serve_once(request: &Request<'_>, procedure: Procedure) -> Result<Resul
     let resend = Resend { request, procedure, subjects, grant: &grant };
 
     let Some(journal) = &export.journal else {
-        let id = CallId(export.digest(&[&call.hash, &call.port.to_be_bytes()]));
-        return match export.store.recall(&grant.caller, id).await {
+        let (id, store, caller) = (call_id(export, call), &*export.store, &grant.caller);
+        let settled = export.handovers.settle(store, caller, id);
+        return match settled.and_then(|()| store.recall(caller, id)).await {
             Ok(None) => run(&request.remembered(&Remembered::ByStore(id)), procedure).await,
             Ok(Some(it)) => Ok(resend.answer(Past { made: it.made, results: None }).await),
             Err(error) => Ok(failure(procedure, error.into())),
@@ -89,28 +91,30 @@ async fn serve_once(request: &Request<'_>, procedure: Procedure) -> Result<Resul
     served
 }
 
-/// A store that remembers calls would go on answering the first port too.
-pub(super) fn can_inherit(request: &Request<'_>) -> bool {
-    let export = request.decode().ok().and_then(|it: Handle<'_>| request.exports.claimed_by(it.0));
-    export.is_none_or(|export| !export.capabilities.remembers_calls)
-}
-
-/// Moves a lost reply to the port that it has been given to, for a resend after a crash.
-pub(super) fn note_inherited(
+/// Moves a lost reply to the port that it has been given to, for a resend after a crash. Returns
+/// false if only a store can do that, which the call must then run to ask.
+pub(super) fn inherit(
     request: &Request<'_>,
     procedure: Procedure,
     from_port: u16,
     results: &Results,
-) {
-    if let Ok(handle) = request.decode::<Handle<'_>>()
-        && let Some(export) = request.exports.claimed_by(handle.0)
-        && let Some(journal) = &export.journal
+) -> bool {
+    let export = request.decode().ok().and_then(|it: Handle<'_>| request.exports.claimed_by(it.0));
+    let Some(export) = export else { return true };
+    let call = call_key(request, export, procedure);
+    if export.capabilities.remembers_calls {
+        export
+            .handovers
+            .add(call_id(export, CallKey { port: from_port, ..call }), call_id(export, call));
+        return false;
+    }
+    if let Some(journal) = &export.journal
         && let Some(rule) = request.exports.rule_of(export, request.client)
     {
-        let call = call_key(request, export, procedure);
         let made = made(export, procedure, results);
         journal.move_reply(from_port, call, lasting(export, rule), made, results.body());
     }
+    true
 }
 
 /// The new file that `results` name.
@@ -148,8 +152,16 @@ fn call_key(request: &Request<'_>, export: &Served, procedure: Procedure) -> Cal
     let parts =
         [&root[..], &address.octets(), words.as_flattened(), request.identity, request.arguments];
     let hash = export.digest(&parts);
-    let hash = request.client.proof.as_ref().map_or(hash, |it| export.digest(&[&hash, &it.key]));
+    let hash = match (&request.client.proof, request.exports.other_account(request.client)) {
+        (Some(proof), _) => export.digest(&[&hash, &proof.key]),
+        (None, Some(uid)) => export.digest(&[&hash, &uid.to_be_bytes()]),
+        (None, None) => hash,
+    };
     CallKey { hash, port: request.client.resend_port() }
+}
+
+fn call_id(export: &Served, call: CallKey) -> CallId {
+    CallId(export.digest(&[&call.hash, &call.port.to_be_bytes()]))
 }
 
 /// The same for all spellings that a file system may take for one name. Names that share a key
