@@ -213,7 +213,10 @@ fn a_lost_reply_goes_to_the_same_account_and_to_no_other() {
         let call = first.start(&MkDirArgs { at: root.at(name), attr: mode(0o755) });
         gate.wait_for(1);
         first.abort();
-        crate::new_ports::park(&server, &second, &call);
+        match expected {
+            Ok(()) => crate::new_ports::park(&server, &second, &call),
+            Err(_) => second.send(&call),
+        }
         gate.release();
         assert_eq!(second.reply_to(&call).status(), expected);
     }

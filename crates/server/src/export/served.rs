@@ -138,6 +138,11 @@ impl Served {
         self.tenants.get(&client.address.ip()).map_or(&self.rules, |rules| &**rules)
     }
 
+    /// The user that `rule` takes the calls of `client` to be from, whatever they say.
+    pub fn account_of(&self, client: &Client, rule: &Rule) -> Option<u32> {
+        rule.trust(client, self.acts_as.is_some()).ok()?.account()
+    }
+
     pub(super) fn tells_accounts_apart(&self) -> bool {
         self.acts_as.is_none()
             && self.every_rule().any(|(clients, rule)| rule.tells_accounts_apart(clients))

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use pacenfs_store::{Caller, FileId};
 
 use super::backing::ExportKey;
-use super::clients::{Account, Client, Clients, Undecided};
+use super::clients::{Client, Clients, Undecided};
 use super::grant::Grant;
 use super::handle::ExportId;
 use super::hook::Hook;
@@ -30,6 +30,8 @@ pub(crate) struct Placement {
     pub share: Share,
     /// That rule accepts the client's port and account.
     pub is_trusted: bool,
+    /// The user that the rule takes the call to be from, whatever it says.
+    pub account: Option<u32>,
     pub protection: Protection,
 }
 
@@ -203,9 +205,16 @@ impl Table {
         if let Some(export) = claimed
             && let Some(rule) = export.rule_for(client, &self.lookups)?
         {
-            let is_trusted = rule.trust(client, export.acts_as.is_some()).is_ok();
+            let trust = rule.trust(client, export.acts_as.is_some());
+            let (is_trusted, account) = (trust.is_ok(), trust.ok().and_then(Trust::account));
             let (export, protection) = (Some(export.key), rule.protection(client));
-            return Ok(Some(Placement { export, share: rule.share, is_trusted, protection }));
+            return Ok(Some(Placement {
+                export,
+                share: rule.share,
+                is_trusted,
+                account,
+                protection,
+            }));
         }
         // With no export left, a client is told that its handle is stale, which is the truth.
         let mut otherwise = Ok(self.all.is_empty().then(Placement::default));
@@ -228,12 +237,6 @@ impl Table {
     /// The export that a mount of `path` begins in.
     pub fn place_mount(&self, path: &MountPath, client: &Client) -> Option<ExportKey> {
         self.nearest(path, client).ok()?.map(|(export, _)| export.key)
-    }
-
-    /// The account of this machine that `client` acts as, if that is not root or the server's.
-    pub fn other_account(&self, client: &Client) -> Option<u32> {
-        let Account::Other(uid) = client.account else { return None };
-        self.tells_accounts_apart.then_some(uid)
     }
 
     /// Succeeds if no export waits for the client's name.

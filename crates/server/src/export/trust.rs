@@ -24,6 +24,12 @@ pub(super) enum Trust {
     Unproven,
 }
 
+impl Trust {
+    pub(super) fn account(self) -> Option<u32> {
+        if let Self::Account(uid) = self { Some(uid) } else { None }
+    }
+}
+
 /// The rule for a client, where `first` is the first of an export's `rules` that names it.
 #[inline]
 pub(super) fn choose<'a>(

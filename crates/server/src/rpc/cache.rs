@@ -15,7 +15,7 @@ use thread_local::ThreadLocal;
 
 use super::header::CallHeader;
 use super::peer::Peer;
-use super::program::{Access, Class};
+use super::program::{Access, Class, Plan};
 use super::reply::{Fault, Results};
 use crate::metrics::DrcStats;
 
@@ -125,17 +125,17 @@ impl ReplyCache {
         Ok(Self { fingerprinter, placer, tables })
     }
 
-    /// Calls that differ in `standing` or `account` are different calls.
+    /// Calls that differ in `standing`, or in their account, are different calls.
     pub fn fingerprint(
         &self,
         peer: &Peer,
-        (standing, account): (bool, Option<u32>),
-        class: Class,
+        standing: bool,
+        plan: &Plan,
         call: &CallHeader,
         message: &[u8],
     ) -> Fingerprint {
         let place = self.place(peer, call.xid.0, message);
-        if let (Class::Write | Class::StableWrite, Some(tables)) = (class, &self.tables) {
+        if let (Class::Write | Class::StableWrite, Some(tables)) = (plan.class, &self.tables) {
             tables.writes.prefetch_bucket(place.into());
         }
         let address = match peer.remote.ip() {
@@ -161,7 +161,7 @@ impl ReplyCache {
             arguments.split_at(if is_bulky { WRITE_ARGUMENTS_HEAD } else { arguments.len() });
         let (identity, fingerprinter) = (call.identity(message), &self.fingerprinter);
         let of = |parts: &[&[u8]]| fingerprinter.fingerprint(parts, bulk);
-        let whole = match (&peer.proof, account) {
+        let whole = match (&peer.proof, plan.account) {
             (Some(proof), _) => of(&[&key, &proof.key, identity, head]),
             (None, Some(uid)) => of(&[&key, &uid.to_ne_bytes(), identity, head]),
             (None, None) => of(&[&key, identity, head]),

@@ -97,6 +97,8 @@ impl Call {
         let served = cache.remove(first).filter(|it| !matches!(it, Err(Fault::Unanswered)))?;
         if served.as_ref().is_ok_and(|it| !programs[self.route.program].inherit(&request, port, it))
         {
+            // Told to try later, the client would take a new xid and lose the reply again.
+            self.entry.was_unanswered = true;
             return None;
         }
         cache.finish(&mut self.entry, &served);

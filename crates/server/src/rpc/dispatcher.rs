@@ -154,8 +154,7 @@ impl Dispatcher {
         // answer that it would get with other rights.
         let standing =
             if route.issues_handles { client.account.is_trusted() } else { plan.is_refused };
-        let sender = (standing, table.other_account(&client));
-        let fingerprint = cache.fingerprint(&peer, sender, plan.class, &header, message);
+        let fingerprint = cache.fingerprint(&peer, standing, &plan, &header, message);
         match cache.begin(plan.class, &plan.access, fingerprint) {
             Seen::New(entry) => Admission::Run(Box::new(Call {
                 context: Arc::clone(&self.context),

@@ -99,6 +99,8 @@ pub(crate) struct Plan {
     pub access: Access,
     /// It runs, but only to be told that its export does not serve its sender.
     pub is_refused: bool,
+    /// As [`Placement::account`].
+    pub account: Option<u32>,
     pub export: Option<ExportKey>,
     /// `None` stands for all calls to the procedure.
     pub topic: Option<Topic>,
@@ -113,6 +115,7 @@ impl Plan {
         Self {
             access,
             is_refused: false,
+            account: None,
             export: None,
             topic: None,
             class: Class::Query,
@@ -128,7 +131,8 @@ impl Plan {
             Protection::Lacking(shortfall) => Access::Unprotected(shortfall),
         });
         let is_refused = placement.is_none_or(|it| !it.is_trusted);
-        Self { is_refused, export: placement.and_then(|it| it.export), ..Self::query(access) }
+        let Placement { export, account, .. } = placement.unwrap_or_default();
+        Self { is_refused, account, export, ..Self::query(access) }
     }
 }
 

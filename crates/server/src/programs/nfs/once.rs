@@ -65,7 +65,7 @@ async fn serve_once(request: &Request<'_>, procedure: Procedure) -> Result<Resul
         // The procedure refuses it too.
         Err(_) => return run(request, procedure).await,
     };
-    let (export, call) = (grant.export, call_key(request, grant.export, procedure));
+    let (export, call) = (grant.export, call_key(request, grant.export, grant.rule, procedure));
     let resend = Resend { request, procedure, subjects, grant: &grant };
 
     let Some(journal) = &export.journal else {
@@ -99,20 +99,19 @@ pub(super) fn inherit(
     from_port: u16,
     results: &Results,
 ) -> bool {
-    let export = request.decode().ok().and_then(|it: Handle<'_>| request.exports.claimed_by(it.0));
-    let Some(export) = export else { return true };
-    let call = call_key(request, export, procedure);
-    if export.capabilities.remembers_calls {
-        export
-            .handovers
-            .add(call_id(export, CallKey { port: from_port, ..call }), call_id(export, call));
-        return false;
-    }
-    if let Some(journal) = &export.journal
+    if let Ok(handle) = request.decode::<Handle<'_>>()
+        && let Some(export) = request.exports.claimed_by(handle.0)
         && let Some(rule) = request.exports.rule_of(export, request.client)
     {
-        let made = made(export, procedure, results);
-        journal.move_reply(from_port, call, lasting(export, rule), made, results.body());
+        let call = call_key(request, export, rule, procedure);
+        if let Some(journal) = &export.journal {
+            let made = made(export, procedure, results);
+            journal.move_reply(from_port, call, lasting(export, rule), made, results.body());
+        } else if export.capabilities.remembers_calls && results.body().starts_with(&[0; 4]) {
+            let first = CallKey { port: from_port, ..call };
+            export.handovers.add(call_id(export, first), call_id(export, call));
+            return false;
+        }
     }
     true
 }
@@ -140,7 +139,7 @@ fn subjects<'a>(request: &Request<'a>, procedure: Procedure) -> Result<[DirOp<'a
 }
 
 /// The journal outlives releases, so what this hashes must not change.
-fn call_key(request: &Request<'_>, export: &Served, procedure: Procedure) -> CallKey {
+fn call_key(request: &Request<'_>, export: &Served, rule: &Rule, procedure: Procedure) -> CallKey {
     let address = match request.client.address.ip() {
         IpAddr::V4(address) => address.to_ipv6_mapped(),
         IpAddr::V6(address) => address,
@@ -152,7 +151,7 @@ fn call_key(request: &Request<'_>, export: &Served, procedure: Procedure) -> Cal
     let parts =
         [&root[..], &address.octets(), words.as_flattened(), request.identity, request.arguments];
     let hash = export.digest(&parts);
-    let hash = match (&request.client.proof, request.exports.other_account(request.client)) {
+    let hash = match (&request.client.proof, export.account_of(request.client, rule)) {
         (Some(proof), _) => export.digest(&[&hash, &proof.key]),
         (None, Some(uid)) => export.digest(&[&hash, &uid.to_be_bytes()]),
         (None, None) => hash,
