@@ -1,18 +1,15 @@
 # shellcheck shell=bash
 # Compares the adaptive concurrency limit with fixed ones. `benches/bucket/run limit` and disk.sh use it.
 
-# compare_limits COMMAND...: the command starts a server, and is given more options for it.
+# compare_limits LOAD COMMAND...: the command starts a server, and is given more options for it. The load prints its result.
 compare_limits() {
-    local limit options
+    local limit options result
     for limit in ${LIMITS:-16 64 512 adaptive}; do
         options=(--pacing fixed --min-running "$limit")
         [[ $limit != adaptive ]] || options=()
-        "$@" "${options[@]}"
-        # Through a pipe, so that it draws no progress on a guest's console.
-        "$PACENFS" bench fairness "nfs://127.0.0.1:$PORT/export" --part reads --json 2>&1 >result.json | cat
-        jq -r --arg limit "$limit" '.parts[0].runs[0] | .bystanders.light.procedures.READ as $light |
-            "limit \($limit): \(.calls_per_second | round) reads/s; a light READ takes \($light.p50_us / 1000 | round) ms" +
-            " (median), \($light.mean_us / 1000 | round) ms (mean)"' result.json
+        "${@:2}" "${options[@]}"
+        result=$("$1")
+        echo "limit $limit: $result"
         stop_server
     done
 }

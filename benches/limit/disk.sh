@@ -21,5 +21,13 @@ guest() {
     install "$PACENFS" pacenfs
     PACENFS=$WORK/pacenfs
     while echo 1 >/proc/sys/vm/drop_caches; do sleep 0.2; done &
-    compare_limits serve_disk root
+    compare_limits read_beside_a_light_client serve_disk root
+}
+
+read_beside_a_light_client() {
+    # Through a pipe, so that it draws no progress on a guest's console.
+    "$PACENFS" bench fairness "nfs://127.0.0.1:$PORT/export" --part reads --json 2>&1 >result.json | cat
+    jq -r '.parts[0].runs[0] | .bystanders.light.procedures.READ as $light |
+        "\(.calls_per_second | round) reads/s; a light READ takes \($light.p50_us / 1000 | round) ms" +
+        " (median), \($light.mean_us / 1000 | round) ms (mean)"' result.json
 }
