@@ -124,8 +124,8 @@ impl Audit {
         mut known: Paths,
     ) -> Paths {
         for (place, path) in [subject.place, subject.target].into_iter().zip(&mut known) {
-            if let (None, Place::File(handle) | Place::Entry(DirOp { dir: handle, .. })) =
-                (&path, place)
+            if path.is_none()
+                && let Some(handle) = place.handle()
                 && let Some((export, file)) = open(request, handle)
             {
                 *path = self.paths.of(export, file).await;
@@ -206,10 +206,8 @@ fn open<'a>(request: &Request<'a>, handle: Handle<'_>) -> Option<(&'a Served, Fi
 
 /// If so, only the store's successor can tell whether a change was made.
 fn has_store_ended(request: &Request<'_>, subject: &Subject<'_>) -> bool {
-    let (Place::File(handle) | Place::Entry(DirOp { dir: handle, .. })) = subject.place else {
-        return false;
-    };
-    open(request, handle).is_some_and(|(export, _)| export.store.has_ended())
+    let opened = subject.place.handle().and_then(|handle| open(request, handle));
+    opened.is_some_and(|(export, _)| export.store.has_ended())
 }
 
 fn bare_event(request: &Request<'_>, subject: &Subject<'_>, result: &'static str) -> AuditEvent {

@@ -17,6 +17,16 @@ pub(super) enum Place<'a> {
     Text(&'a [u8]),
 }
 
+impl<'a> Place<'a> {
+    /// The file's, or that of the entry's directory.
+    pub fn handle(self) -> Option<Handle<'a>> {
+        match self {
+            Self::File(handle) | Self::Entry(DirOp { dir: handle, .. }) => Some(handle),
+            Self::None | Self::Text(_) => None,
+        }
+    }
+}
+
 pub(super) struct Subject<'a> {
     pub procedure: &'static str,
     /// It is reported whatever its result, and other calls only if they are refused.
