@@ -62,7 +62,7 @@ fn check_proc_row(input: &[u8]) {
     assert_eq!(drops_in(&row, port ^ 1), None);
     let once = drops_in(&line, port);
     let twice = drops_in(&format!("{line}\n{line}"), port);
-    assert_eq!(twice, once.map(|drops| drops.saturating_mul(2)));
+    assert_eq!(twice, once);
 }
 
 fn proc_row(socket: ListedSocket, drops: u64) -> String {

@@ -15,8 +15,9 @@ const ALL_STATES: u32 = u32::MAX;
 const ANY_INTERFACE: u32 = 0;
 const NO_COOKIE: u64 = u64::MAX;
 
-/// Offsets in a reply: `nlmsghdr`, then `inet_diag_msg`.
+/// Offsets in a reply: `nlmsghdr`, then `inet_diag_msg` or `nlmsgerr`.
 const TYPE_AT: usize = 4;
+const ERROR_AT: usize = 16;
 const PEER_PORT_AT: usize = 22;
 const OWN_ADDRESS_AT: usize = 24;
 const UID_AT: usize = 80;
@@ -38,7 +39,14 @@ fn ask(request: &[u8], reply: &mut [u8]) -> io::Result<usize> {
         rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, Some(netlink::SOCK_DIAG))?;
     rustix::net::send(&socket, request, SendFlags::empty())?;
     // The kernel has answered by the time that the send returns.
-    Ok(rustix::net::recv(&socket, reply, RecvFlags::DONTWAIT)?.0)
+    let length = rustix::net::recv(&socket, &mut *reply, RecvFlags::DONTWAIT)?.0;
+    error_in(&reply[..length]).map_or(Ok(length), Err)
+}
+
+fn error_in(reply: &[u8]) -> Option<io::Error> {
+    let is_error = i32::from(u16::from_ne_bytes(field(reply, TYPE_AT)?)) == libc::NLMSG_ERROR;
+    let code = i32::from_ne_bytes(field(reply, ERROR_AT)?);
+    is_error.then(|| io::Error::from_raw_os_error(-code))
 }
 
 pub fn parse(reply: &[u8]) -> Option<Listed> {
@@ -102,4 +110,17 @@ fn padded(address: IpAddr) -> [u8; 16] {
 
 fn field<const N: usize>(reply: &[u8], at: usize) -> Option<[u8; N]> {
     reply.get(at..)?.first_chunk().copied()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A lack of memory comes the same way, and must not pass for a socket without an owner.
+    #[test]
+    fn the_kernels_refusal_is_an_error_with_its_cause() {
+        let nowhere = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+        let asked = ask(&request(Protocol::Tcp, nowhere, nowhere), &mut [0; 256]);
+        assert_eq!(asked.unwrap_err().raw_os_error(), Some(libc::ENOENT));
+    }
 }

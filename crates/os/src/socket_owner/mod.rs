@@ -5,7 +5,6 @@
 #[cfg(not(portable))]
 pub mod diag;
 pub mod pcb_list;
-#[cfg(not(target_vendor = "apple"))]
 pub mod proc_table;
 mod table;
 

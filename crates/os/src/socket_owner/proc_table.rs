@@ -1,24 +1,44 @@
 //! Looking a socket up in `/proc/net`: slow, but there when netlink is not.
 
-use std::fs;
+use std::fs::File;
+use std::io::{self, Read};
 use std::net::{IpAddr, SocketAddr};
 
-use super::table::{self, Listed, Protocol, Row, unless_lasting};
+use super::table::{Listed, Protocol, Row, unless_lasting};
 
+#[cfg(not(target_vendor = "apple"))]
 pub(super) fn find(
     protocol: Protocol,
     client: SocketAddr,
     server: SocketAddr,
-) -> std::io::Result<Option<Listed>> {
-    let tables = match protocol {
-        Protocol::Tcp => ["/proc/net/tcp", "/proc/net/tcp6"],
-        Protocol::Udp => ["/proc/net/udp", "/proc/net/udp6"],
+) -> io::Result<Option<Listed>> {
+    search(protocol, |listing| {
+        super::table::find(listing.lines().filter_map(parse_row), protocol, client, server)
+    })
+}
+
+/// Shows `look` listings of the sockets until it finds what it wants, or that is surely absent.
+///
+/// The kernel lists a page at a time, and finds its place again by counting rows. So it repeats or
+/// skips a socket when others come or go, and tends to skip the same one next time. For TCP it
+/// counts only within one hash chain, where that is rare.
+pub fn search<T>(protocol: Protocol, look: impl Fn(&str) -> Option<T>) -> io::Result<Option<T>> {
+    let (tables, listings) = match protocol {
+        Protocol::Tcp => (["/proc/net/tcp", "/proc/net/tcp6"], 2),
+        Protocol::Udp => (["/proc/net/udp", "/proc/net/udp6"], 32),
     };
-    let mut text = String::new();
-    for table in tables {
-        text.extend(unless_lasting(fs::read_to_string(table))?);
+    // With no room to begin with, the first reads would be of single rows.
+    let mut listing = String::with_capacity(1 << 16);
+    for _ in 0..listings {
+        listing.clear();
+        for table in tables {
+            unless_lasting(File::open(table).and_then(|mut it| it.read_to_string(&mut listing)))?;
+        }
+        if let Some(found) = look(&listing) {
+            return Ok(Some(found));
+        }
     }
-    Ok(table::find(text.lines().filter_map(parse_row), protocol, client, server))
+    Ok(None)
 }
 
 pub fn parse_row(row: &str) -> Option<Row> {
@@ -43,4 +63,36 @@ fn parse_address(column: &str) -> Option<SocketAddr> {
         Err(octets) => IpAddr::from(<[u8; 16]>::try_from(octets).ok()?),
     };
     Some(SocketAddr::new(address.to_canonical(), u16::from_str_radix(port, 16).ok()?))
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::net::UdpSocket;
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+    use super::*;
+
+    fn sockets(count: usize) -> Vec<UdpSocket> {
+        (0..count).map(|_| UdpSocket::bind("127.0.0.1:0").unwrap()).collect()
+    }
+
+    #[test]
+    fn a_socket_is_found_while_others_come_and_go() {
+        let (staying, is_done) = (sockets(60), AtomicBool::new(false));
+        let server = staying[0].local_addr().unwrap();
+        let missed = std::thread::scope(|scope| {
+            scope.spawn(|| {
+                while !is_done.load(Relaxed) {
+                    drop(sockets(10));
+                }
+            });
+            let clients = staying.iter().map(|it| it.local_addr().unwrap()).cycle().take(600);
+            let is_missed =
+                |&client: &_| !matches!(find(Protocol::Udp, client, server), Ok(Some(_)));
+            let missed = clients.filter(is_missed).count();
+            is_done.store(true, Relaxed);
+            missed
+        });
+        assert_eq!(missed, 0);
+    }
 }
