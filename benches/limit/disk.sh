@@ -12,10 +12,11 @@ variants() { echo ext4; }
 host() {
     make_disk ext4
     QEMU_EXTRA+=(-drive "file=disk.raw,format=raw,if=virtio,cache=unsafe,throttling.iops-read=400")
-    in_guest guest
+    in_guest guest "${LIMITS:-}"
 }
 
 guest() {
+    LIMITS=$1
     mount_disk ext4
     # So that the reads reach the drive, and the program is not read again from the host.
     install "$PACENFS" pacenfs

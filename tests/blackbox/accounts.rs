@@ -21,9 +21,13 @@ const NOBODY: u32 = 65_534;
 
 /// A client whose socket belongs to `uid`, and whose calls say that they are the victim's.
 fn impostor(uid: u32, server: SocketAddr, transport: Transport) -> Client {
+    impostor_by(uid, move || Client::connect(server, transport))
+}
+
+fn impostor_by(uid: u32, connect: impl FnOnce() -> Client + Send + 'static) -> Client {
     let connect = move || {
         rustix::thread::set_thread_uid(rustix::process::Uid::from_raw(uid)).unwrap();
-        Client::connect(server, transport)
+        connect()
     };
     let client = std::thread::spawn(connect).join().unwrap();
     client.acting_as(User::with_groups(VICTIM, VICTIM, &[VICTIM]))
@@ -219,5 +223,31 @@ fn a_lost_reply_goes_to_the_same_account_and_to_no_other() {
         }
         gate.release();
         assert_eq!(second.reply_to(&call).status(), expected);
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn after_a_restart_a_reply_goes_to_its_account_and_not_to_another_on_its_port() {
+    let site = Site::new(Account::current(), &format!("state_dir = 'state'\n{A}"));
+    fs::set_permissions(site.path("a"), PermissionsExt::from_mode(0o777)).unwrap();
+    let serve = || site.serve(&["--allow", "127.0.0.0/8"]);
+    let connect = |uid, source, server: &Process| {
+        let server = server.addr();
+        impostor_by(uid, move || Client::connect_from(source, server, Tcp))
+    };
+    let mut server = serve();
+    let first = connect(OTHER, ([127, 0, 19, 9], 0).into(), &server);
+    let root = first.mount("/a").unwrap();
+    let call = first.start(&MkDirArgs { at: root.at("dir"), attr: mode(0o755) });
+    assert_eq!(first.reply_to(&call).status(), Ok(()));
+    let source = first.abort();
+    server.kill();
+
+    let server = serve();
+    for (uid, expected) in [(OTHER + 1, Err(Status::Exist)), (OTHER, Ok(()))] {
+        let nfs = connect(uid, source, &server);
+        assert_eq!(nfs.exchange(&call).status(), expected, "uid {uid}");
+        nfs.abort();
     }
 }

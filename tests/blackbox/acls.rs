@@ -10,7 +10,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use support::Transport::Tcp;
-use support::{Client, Fh, IS_PORTABLE, Op, TestServer, User, builder, mode};
+use support::{Call, Client, Fh, IS_PORTABLE, Op, TestServer, User, builder, mode};
 
 use crate::site::{Backend, Site, everywhere, owned, spied_on, unsquashed, with_several_users};
 
@@ -21,22 +21,22 @@ const AUTHOR: u32 = 1001;
 const FRIEND: u32 = 1002;
 const TEAM: u32 = 2001;
 /// Its mode is 660.
-const SHARED: [Row; 5] =
+pub const SHARED: [Row; 5] =
     [(OWNER, 0, 6), (USER, FRIEND, 6), (OWNING_GROUP, 0, 0), (MASK, 0, 6), (OTHERS, 0, 0)];
 
 /// What Linux sends for a mode.
-fn plain(mode: u32) -> [Row; 4] {
+pub fn plain(mode: u32) -> [Row; 4] {
     let [owner, group, others] = [6, 3, 0].map(|shift| mode >> shift & 7);
     [(OWNER, 0, owner), (OWNING_GROUP, 0, group), (MASK, 0, group), (OTHERS, 0, others)]
 }
 
-fn send(
+pub fn set_call(
     nfs: &Client,
     file: Fh,
     access: &[Row],
     default: &[Row],
     edit: impl Fn(&mut Lists<'_>),
-) -> Result<(), Status> {
+) -> Call {
     let raw = |&(tag, id, rights): &Row| RawEntry::from(Entry { tag, id, rights });
     let [access, default] = [access, default].map(|rows| Vec::from_iter(rows.iter().map(raw)));
     let mut lists = Lists {
@@ -47,7 +47,18 @@ fn send(
         default: Entries(&default),
     };
     edit(&mut lists);
-    nfs.status(&SetAclArgs { object: file.arg(), lists })
+    nfs.prepare(&SetAclArgs { object: file.arg(), lists })
+}
+
+fn send(
+    nfs: &Client,
+    file: Fh,
+    access: &[Row],
+    default: &[Row],
+    edit: impl Fn(&mut Lists<'_>),
+) -> Result<(), Status> {
+    let reply = nfs.exchange(&set_call(nfs, file, access, default, edit));
+    reply.results::<SetAclArgs<'_>>().map(drop).map_err(|failure| failure.status)
 }
 
 fn set(nfs: &Client, file: Fh, access: &[Row], default: &[Row]) -> Result<(), Status> {
@@ -55,7 +66,7 @@ fn set(nfs: &Client, file: Fh, access: &[Row], default: &[Row]) -> Result<(), St
 }
 
 /// Both lists, without what only repeats the file's owners or the kind of list.
-fn get(nfs: &Client, file: Fh) -> [Vec<Row>; 2] {
+pub fn get(nfs: &Client, file: Fh) -> [Vec<Row>; 2] {
     nfs.ask(&GetAclArgs { object: file.arg(), mask: mask::ALL }, |results| {
         let (attr, lists) = results.map(|ok| (ok.attr.unwrap(), ok.lists)).unwrap();
         assert_eq!(lists.mask, mask::ALL);

@@ -18,6 +18,8 @@ use support::Transport::Tcp;
 use support::*;
 use tempfile::TempDir;
 
+use crate::acls;
+
 const SITE_VARIABLE: &str = "PACENFS_TEST_CRASH_SITE";
 /// A LOOKUP of this and a number makes the server die after that many steps.
 const FUSE: &str = "die-after-";
@@ -59,6 +61,10 @@ impl Wrapper for Mortal {
         self.inner().as_local().filter(|_| self.is_local)
     }
 
+    fn has_acls(&self) -> bool {
+        self.inner().has_acls()
+    }
+
     async fn attributes(&self, caller: &Caller, id: FileId) -> store::Result<Attributes> {
         self.step();
         self.inner().attributes(caller, id).await
@@ -82,6 +88,16 @@ impl Wrapper for Mortal {
         let size = SetAttributes::default().with_size(to.size);
         self.around(self.inner().set_attributes(by, id, &size)).await?;
         self.inner().set_attributes(by, id, &to.with_size(None)).await.inspect(|_| self.step())
+    }
+
+    async fn set_acl(
+        &self,
+        by: &Caller,
+        id: FileId,
+        kind: AclKind,
+        acl: Option<&Acl>,
+    ) -> store::Result<()> {
+        self.around(self.inner().set_acl(by, id, kind, acl)).await
     }
 
     async fn commit(&self, _: &Caller, _: FileId, _: ByteRange) -> store::Result<()> {
@@ -416,6 +432,29 @@ fn a_truncation_is_not_repeated_over_what_another_client_has_written_since() {
             }
         }
     }
+}
+
+#[test]
+fn a_resend_sets_both_of_a_directorys_lists_wherever_the_server_died() {
+    if IS_PORTABLE {
+        return;
+    }
+    let (mut site, mut half_made) = (Site::new(true), 0);
+    let wanted = [&acls::SHARED[..], &acls::plain(0o770)];
+    for step in 1.. {
+        let files = site.files(format!("{step}"));
+        let dir = site.client().lookup(files.dir, "subdir").unwrap();
+        let call = acls::set_call(&site.client(), dir, wanted[0], wanted[1], |_| ());
+        let (first, source) = site.crash(&files, &call, step);
+        let [access, default] = acls::get(&site.client(), dir);
+        half_made += u32::from((access == wanted[0]) != (default == wanted[1]));
+        assert_eq!(site.resend(source, &call).status(), Ok(()), "step {step}");
+        assert_eq!(acls::get(&site.client(), dir), wanted, "step {step}");
+        if first.is_some() {
+            break;
+        }
+    }
+    assert!(half_made > 0, "the server never died between the two lists");
 }
 
 #[test]

@@ -85,8 +85,8 @@ pub(super) enum Seen {
 pub(super) struct Entry {
     guard: Option<Guard<Arc<Cache>>>,
     keeps_reply: bool,
-    /// An earlier copy got no reply, and may have taken effect.
-    pub was_unanswered: bool,
+    /// An earlier copy may have taken effect, and its client has had no reply.
+    pub may_have_run: bool,
 }
 
 impl Entry {
@@ -98,7 +98,7 @@ impl Entry {
 /// A copy that is dropped before it runs leaves the doubt to the next.
 impl Drop for Entry {
     fn drop(&mut self) {
-        if self.was_unanswered
+        if self.may_have_run
             && let Some(guard) = self.guard.take()
         {
             guard.complete(&[Fault::Unanswered as u8], now());
@@ -177,7 +177,7 @@ impl ReplyCache {
     }
 
     pub fn begin(&self, class: Class, access: &Access, call: Fingerprint) -> Seen {
-        let unlisted = Entry { guard: None, keeps_reply: false, was_unanswered: false };
+        let unlisted = Entry { guard: None, keeps_reply: false, may_have_run: false };
         let Some(tables) = &self.tables else { return Seen::New(unlisted) };
         let table = match class {
             Class::Change if matches!(access, Access::Open) => &tables.unproven,
@@ -192,7 +192,7 @@ impl ReplyCache {
                 if u128::from(call).is_multiple_of(FILL_CHECK_EVERY) {
                     self.check_fill(tables);
                 }
-                Seen::New(Entry { guard: Some(guard), keeps_reply: true, was_unanswered: false })
+                Seen::New(Entry { guard: Some(guard), keeps_reply: true, may_have_run: false })
             }
             Begin::Running => Seen::Running,
             Begin::Done(kept) => match served(&kept) {
@@ -210,7 +210,7 @@ impl ReplyCache {
         match table.remove(call, now).map(|kept| served(&kept)) {
             Some(Err(Fault::Unanswered)) => match Cache::begin_with(Arc::clone(table), call, now) {
                 Begin::New(guard) => {
-                    Seen::New(Entry { guard: Some(guard), keeps_reply: true, was_unanswered: true })
+                    Seen::New(Entry { guard: Some(guard), keeps_reply: true, may_have_run: true })
                 }
                 _ => Seen::Full,
             },
@@ -339,7 +339,7 @@ mod tests {
             _ => None,
         };
         cache.finish(&mut begin().unwrap(), &Err(Fault::Unanswered));
-        assert_eq!([(); 2].map(|()| begin().unwrap().was_unanswered), [true; 2]);
+        assert_eq!([(); 2].map(|()| begin().unwrap().may_have_run), [true; 2]);
         cache.finish(&mut begin().unwrap(), &Ok(Results::from_body(&[])));
         assert!(begin().is_none());
     }

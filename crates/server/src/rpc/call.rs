@@ -98,7 +98,7 @@ impl Call {
         if served.as_ref().is_ok_and(|it| !programs[self.route.program].inherit(&request, port, it))
         {
             // Told to try later, the client would take a new xid and lose the reply again.
-            self.entry.was_unanswered = true;
+            self.entry.may_have_run = true;
             return None;
         }
         cache.finish(&mut self.entry, &served);
@@ -161,7 +161,7 @@ impl Call {
         let answer = match self.duty.as_deref() {
             // It is no plain NULL, whose empty results would pass for a context.
             Some(Duty::Accept(..)) => Err(Fault::SystemError),
-            _ if self.entry.was_unanswered => Err(Fault::Unanswered),
+            _ if self.entry.may_have_run => Err(Fault::Unanswered),
             _ => programs[self.route.program].try_later(&request),
         };
         meter.start(self.route.procedure, None);
@@ -247,7 +247,7 @@ impl Call {
     fn is_in_doubt(&self, failed: &Results, export: Option<&Served>) -> bool {
         matches!(self.class(), Class::Change | Class::StableWrite)
             && (export.is_some_and(|export| export.store.has_ended())
-                || self.entry.was_unanswered && failed.asks_for_retry)
+                || self.entry.may_have_run && failed.asks_for_retry)
     }
 }
 
