@@ -32,7 +32,13 @@ pub(super) fn find(
 ) -> std::io::Result<Option<Listed>> {
     static IS_UNDERSTOOD: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
     let look_up = |protocol, client, server| {
-        super::table::find(rows(&fetch(protocol)?, protocol), protocol, client, server)
+        let list = fetch(protocol)?;
+        super::table::of_one_user(super::table::reached(
+            rows(&list, protocol),
+            protocol,
+            client,
+            server,
+        ))
     };
     if IS_UNDERSTOOD.get().is_none() {
         let socket = std::net::UdpSocket::bind((std::net::Ipv4Addr::LOCALHOST, 0));
@@ -105,6 +111,7 @@ fn word(record: &[u8], at: usize) -> Option<u32> {
 
 #[cfg(test)]
 mod tests {
+    use super::super::table::{of_one_user, reached};
     use super::*;
 
     fn record(length: usize, kind: u32, fields: &[(usize, &[u8])]) -> Vec<u8> {
@@ -139,7 +146,7 @@ mod tests {
         let owner = |list: &[u8], client: &str| {
             let client: SocketAddr = client.parse().unwrap();
             let (rows, server) = (rows(list, Protocol::Tcp), SocketAddr::new(client.ip(), 2049));
-            super::super::table::find(rows, Protocol::Tcp, client, server).map(|found| found.uid)
+            of_one_user(reached(rows, Protocol::Tcp, client, server)).map(|found| found.uid)
         };
         let clients = ["127.0.0.1:700", "[::1]:700", "127.0.0.1:9", "127.0.0.1:701"];
         assert_eq!(clients.map(|client| owner(&list, client)), [Some(501), Some(502), None, None]);

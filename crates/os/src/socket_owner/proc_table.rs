@@ -6,18 +6,24 @@ use std::net::{IpAddr, SocketAddr};
 
 use super::table::{Listed, Protocol, Row, unless_lasting};
 
+/// Any account can make the listings long, and so slow. No more of them begin past this many bytes.
+const MAX_UDP_BYTES: usize = 1 << 20;
+
 #[cfg(not(target_vendor = "apple"))]
 pub(super) fn find(
     protocol: Protocol,
     client: SocketAddr,
     server: SocketAddr,
 ) -> io::Result<Option<Listed>> {
-    search(protocol, |listing| {
-        super::table::find(listing.lines().filter_map(parse_row), protocol, client, server)
-    })
+    let found = search(protocol, |listing| {
+        let rows = listing.lines().filter_map(parse_row);
+        Some(Vec::from_iter(super::table::reached(rows, protocol, client, server)))
+            .filter(|it| !it.is_empty())
+    })?;
+    Ok(found.and_then(super::table::of_one_user))
 }
 
-/// Shows `look` listings of the sockets until it finds what it wants, or that is surely absent.
+/// Shows `look` listings of the sockets until it finds what it wants, or enough have lacked that.
 ///
 /// The kernel lists a page at a time, and finds its place again by counting rows. So it repeats or
 /// skips a socket when others come or go, and tends to skip the same one next time. For TCP it
@@ -28,8 +34,12 @@ pub fn search<T>(protocol: Protocol, look: impl Fn(&str) -> Option<T>) -> io::Re
         Protocol::Udp => (["/proc/net/udp", "/proc/net/udp6"], 32),
     };
     // With no room to begin with, the first reads would be of single rows.
-    let mut listing = String::with_capacity(1 << 16);
+    let (mut listing, mut bytes) = (String::with_capacity(1 << 16), 0);
     for _ in 0..listings {
+        bytes += listing.len();
+        if protocol == Protocol::Udp && bytes > MAX_UDP_BYTES {
+            return Err(io::Error::other("too many sockets to tell that one is absent"));
+        }
         listing.clear();
         for table in tables {
             unless_lasting(File::open(table).and_then(|mut it| it.read_to_string(&mut listing)))?;
@@ -65,7 +75,8 @@ fn parse_address(column: &str) -> Option<SocketAddr> {
     Some(SocketAddr::new(address.to_canonical(), u16::from_str_radix(port, 16).ok()?))
 }
 
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
+#[cfg(target_os = "linux")]
 mod tests {
     use std::net::UdpSocket;
     use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

@@ -24,13 +24,14 @@ pub struct Listed {
 /// A socket's own end, its peer's, and the rest.
 pub type Row = (SocketAddr, SocketAddr, Listed);
 
-pub(super) fn find(
+/// The sockets that a message from `server` to `client` could reach.
+pub(super) fn reached(
     rows: impl Iterator<Item = Row>,
     protocol: Protocol,
     client: SocketAddr,
     server: SocketAddr,
-) -> Option<Listed> {
-    let reaches = |own: SocketAddr, peer: SocketAddr| match protocol {
+) -> impl Iterator<Item = Listed> {
+    let reaches = move |own: SocketAddr, peer: SocketAddr| match protocol {
         Protocol::Tcp => own == client && peer == server,
         Protocol::Udp => {
             let is_bound =
@@ -38,10 +39,14 @@ pub(super) fn find(
             is_bound && (peer == server || peer.port() == 0)
         }
     };
-    let mut sockets = rows.filter(|&(own, peer, _)| reaches(own, peer));
-    let (_, _, first) = sockets.next()?;
-    // If several users could have sent it, none is known to have.
-    sockets.all(|(_, _, other)| other.uid == first.uid).then_some(first)
+    rows.filter_map(move |(own, peer, socket)| reaches(own, peer).then_some(socket))
+}
+
+/// If several users could have sent a message, none is known to have.
+pub(super) fn of_one_user(sockets: impl IntoIterator<Item = Listed>) -> Option<Listed> {
+    let mut sockets = sockets.into_iter();
+    let first = sockets.next()?;
+    sockets.all(|other| other.uid == first.uid).then_some(first)
 }
 
 /// Keeps an error only if it may pass.
