@@ -2,6 +2,7 @@
 //!
 //! The server is this test program, started again, with a store that ends its process on request.
 
+use std::io::Write;
 use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use std::{env, fs};
 
 use pacenfs::store::{self, *};
+use pacenfs_xdr::acl::SetAclArgs;
 use pacenfs_xdr::nfs::{self as wire, *};
 use rustix::process::{Signal, getpid, kill_process};
 use support::Transport::Tcp;
@@ -23,6 +25,8 @@ use crate::acls;
 const SITE_VARIABLE: &str = "PACENFS_TEST_CRASH_SITE";
 /// A LOOKUP of this and a number makes the server die after that many steps.
 const FUSE: &str = "die-after-";
+/// While the site has this file, the store says to try later, and adds a byte to it each time.
+const BUSY: &str = "busy";
 const MODE: u32 = 0o764;
 const TIME: Time = Time { seconds: 1_000_000, nanoseconds: 0 };
 
@@ -31,6 +35,7 @@ struct Mortal {
     inner: LocalStore,
     is_local: bool,
     steps_left: AtomicU32,
+    busy: std::path::PathBuf,
 }
 
 impl Mortal {
@@ -67,6 +72,10 @@ impl Wrapper for Mortal {
 
     async fn attributes(&self, caller: &Caller, id: FileId) -> store::Result<Attributes> {
         self.step();
+        if let Ok(mut busy) = fs::File::options().append(true).open(&self.busy) {
+            busy.write_all(b".").unwrap();
+            return Err(store::Error::TryLater);
+        }
         self.inner().attributes(caller, id).await
     }
 
@@ -155,7 +164,8 @@ impl Site {
     fn new(is_local: bool) -> Self {
         if let Some(site) = env::var_os(SITE_VARIABLE) {
             let inner = LocalStore::open(Path::new(&site).join("export")).unwrap();
-            let export = export(Mortal { inner, is_local, steps_left: 0.into() });
+            let busy = Path::new(&site).join(BUSY);
+            let export = export(Mortal { inner, is_local, steps_left: 0.into(), busy });
             let export = export.state_dir(Path::new(&site).join("state"));
             let server = TestServer::start(builder().export(export));
             eprintln!("{}", server.addr());
@@ -435,26 +445,71 @@ fn a_truncation_is_not_repeated_over_what_another_client_has_written_since() {
 }
 
 #[test]
-fn a_resend_sets_both_of_a_directorys_lists_wherever_the_server_died() {
+fn a_resend_finishes_a_directorys_lists_but_does_not_set_them_over_a_later_chmod() {
     if IS_PORTABLE {
         return;
     }
-    let (mut site, mut half_made) = (Site::new(true), 0);
-    let wanted = [&acls::SHARED[..], &acls::plain(0o770)];
-    for step in 1.. {
-        let files = site.files(format!("{step}"));
-        let dir = site.client().lookup(files.dir, "subdir").unwrap();
-        let call = acls::set_call(&site.client(), dir, wanted[0], wanted[1], |_| ());
-        let (first, source) = site.crash(&files, &call, step);
-        let [access, default] = acls::get(&site.client(), dir);
-        half_made += u32::from((access == wanted[0]) != (default == wanted[1]));
-        assert_eq!(site.resend(source, &call).status(), Ok(()), "step {step}");
-        assert_eq!(acls::get(&site.client(), dir), wanted, "step {step}");
-        if first.is_some() {
-            break;
+    let mut site = Site::new(true);
+    let (old, mode_only, default) = (acls::plain(0o755), acls::plain(0o750), acls::plain(0o770));
+    let cases = [[&acls::SHARED[..], &default], [&mode_only, &[]], [&old, &default]];
+    for (case, wanted) in cases.into_iter().enumerate() {
+        let mut interrupted = 0;
+        for step in 1.. {
+            let files = site.files(format!("{case}-{step}"));
+            let dir = site.client().mkdir(files.dir, "new").unwrap();
+            site.client().setattr(dir, mode(0o755)).unwrap();
+            let call = acls::set_call(&site.client(), dir, wanted[0], wanted[1], |_| ());
+            let (first, source) = site.crash(&files, &call, step);
+            let (nfs, what) = (site.client(), format!("case {case}, killed at step {step}"));
+            let mut expected = wanted.map(Vec::from);
+            if acls::get(&nfs, dir) == expected {
+                interrupted += u32::from(first.is_none());
+                nfs.setattr(dir, mode(0o700)).unwrap();
+                expected = acls::get(&nfs, dir);
+            }
+            let again = site.resend(source, &call);
+            assert!(again.results::<SetAclArgs<'_>>().unwrap().is_some(), "{what}");
+            assert_eq!(acls::get(&nfs, dir), expected, "{what}");
+            if first.is_some() {
+                break;
+            }
         }
+        assert!(interrupted >= 2, "case {case} was not killed between its change and its reply");
     }
-    assert!(half_made > 0, "the server never died between the two lists");
+}
+
+#[test]
+fn the_resend_of_a_change_that_was_made_is_never_told_to_try_later() {
+    let mut site = Site::new(true);
+    let (files, call, source) = (1..)
+        .find_map(|step| {
+            let files = site.files(format!("{step}"));
+            let call = Change::MkDir.call(&files, 1);
+            let (first, source) = site.crash(&files, &call, step);
+            assert!(first.is_none(), "no crash came between the change and its reply");
+            Change::MkDir.progress(&files).1.then_some((files, call, source))
+        })
+        .unwrap();
+    // A change has the journal's doubts settled.
+    site.client().rmdir(files.dir, "subdir").unwrap();
+    let (nfs, busy) = (Client::connect_from(source, site.addr, Tcp), site.dir.path().join(BUSY));
+    fs::write(&busy, "").unwrap();
+    let new = MkDirArgs { at: files.dir.at("other"), attr: mode(MODE) };
+    assert_eq!(nfs.status(&new), Err(Status::Jukebox));
+    let asked = || fs::metadata(&busy).unwrap().len();
+    let before = asked();
+    wait_until("the resend meets the busy store", || {
+        nfs.send(&call);
+        asked() > before
+    });
+    fs::remove_file(&busy).unwrap();
+    let mut reply = None;
+    wait_until("a resend is answered", || {
+        nfs.send(&call);
+        reply = nfs.wire().receive(Duration::from_millis(100)).ok().map(Reply);
+        reply.is_some()
+    });
+    assert_eq!(reply.unwrap().status(), Ok(()));
 }
 
 #[test]

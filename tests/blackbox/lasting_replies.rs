@@ -5,8 +5,10 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use pacenfs::store::{self, *};
+use pacenfs::{PacingConfig, PacingStats};
 use pacenfs_xdr::nfs::*;
 use rustix::process::Signal;
 use support::Transport::{Tcp, Udp};
@@ -188,6 +190,45 @@ fn a_reply_that_went_to_a_new_port_stays_with_that_port_after_a_restart() {
     let (server, _) = serve();
     let resend = |source| Client::connect_from(source, server.addr(), Tcp).exchange(&call);
     assert_eq!((resend(first_port).status(), resend(moved)), (Err(Status::Exist), reply));
+}
+
+#[test]
+fn a_stuck_export_puts_off_new_changes_but_leaves_a_resend_from_before_the_restart_unanswered() {
+    let [dir, state] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let serve = || {
+        let (spy, mut pacing) =
+            (Spy::new(LocalStore::open(&dir).unwrap()), PacingConfig::default());
+        (pacing.stuck_timeout, pacing.min_running, pacing.max_running) =
+            (Duration::from_secs(1), 2, 4);
+        let export = export(spy.clone()).state_dir(state.path());
+        (TestServer::start(builder().export(export).pacing(pacing)), spy)
+    };
+    let (server, spy) = serve();
+    let nfs = Client::connect_from(([127, 0, 19, 5], 0).into(), server.addr(), Tcp);
+    let root = nfs.mount(EXPORT).unwrap();
+    let ((call, reply), source) = (mkdir(&nfs, root, "dir"), nfs.abort());
+    server.shutdown();
+    drop(spy);
+
+    let (server, spy) = serve();
+    let (nfs, gate) = (Client::connect_from(source, server.addr(), Tcp), spy.hold(Op::Attributes));
+    // More than may run or wait.
+    let new = MkDirArgs { at: root.at("dir"), attr: mode(0o700) };
+    let flood = || Vec::from_iter((0..140).map(|_| nfs.start(&new).xid));
+    flood();
+    assert_eq!(nfs.receive().status(), Err(Status::Jukebox));
+    nfs.send(&call);
+    let later = flood();
+    let mut earlier =
+        std::iter::repeat_with(|| nfs.receive()).take_while(|it| !later.contains(&it.xid()));
+    assert!(earlier.all(|it| it.xid() != call.xid || it == reply));
+    gate.release();
+    nfs.abort();
+    wait_until("nothing is stuck", || {
+        let PacingStats { stuck_calls, queued_calls, running_calls, .. } = server.stats().pacing;
+        stuck_calls + queued_calls + running_calls == 0
+    });
+    assert_eq!(Client::connect_from(source, server.addr(), Tcp).exchange(&call), reply);
 }
 
 #[test]

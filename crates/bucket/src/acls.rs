@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use pacenfs_store::{Acl, AclKind, Error, FileAcls, FileId, FileKind, Result};
+use pacenfs_store::{Acl, AclKind, Caller, Error, FileAcls, FileId, FileKind, Result};
 
 use super::layout::{Node, Record};
 use super::volume::Volume;
@@ -26,6 +26,7 @@ impl Node {
 impl Volume {
     pub(super) async fn set_acl(
         self: &Arc<Self>,
+        caller: &Caller,
         id: FileId,
         kind: AclKind,
         acl: Option<&Acl>,
@@ -39,6 +40,7 @@ impl Volume {
         acls.set(&mut node.attributes, kind, acl);
         node.tail = acls.encode();
         change.put_node(node);
+        change.record(caller, None);
         change.apply().await
     }
 }

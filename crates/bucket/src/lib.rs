@@ -283,13 +283,13 @@ impl Store for BucketStore {
 
     async fn set_acl(
         &self,
-        _: &Caller,
+        caller: &Caller,
         id: FileId,
         kind: AclKind,
         acl: Option<&Acl>,
     ) -> Result<()> {
         require_live(id)?;
-        self.run(self.volume.set_acl(id, kind, acl)).await
+        self.run(self.volume.set_acl(caller, id, kind, acl)).await
     }
 
     async fn space(&self, _: &Caller, _: FileId) -> Result<Space> {

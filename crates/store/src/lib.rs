@@ -324,10 +324,10 @@ pub trait Store: Send + Sync + 'static {
     /// `call` asked for. The server asks before each change, and answers a resend from this.
     ///
     /// [`set_attributes`](Self::set_attributes), [`create`](Self::create), [`remove`](Self::remove),
-    /// [`remove_dir`](Self::remove_dir), [`rename`](Self::rename), [`link`](Self::link) and
-    /// [`change_durably`](Self::change_durably) find the id in [`Caller::call`]. If they succeed, they
-    /// must record it in the same atomic step as the change, so that a crash keeps both or neither.
-    /// Keep it for six minutes of serving.
+    /// [`remove_dir`](Self::remove_dir), [`rename`](Self::rename), [`link`](Self::link),
+    /// [`set_acl`](Self::set_acl) and [`change_durably`](Self::change_durably) find the id in
+    /// [`Caller::call`]. If they succeed, they must record it in the same atomic step as the change,
+    /// so that a crash keeps both or neither. Keep it for six minutes of serving.
     async fn recall(&self, caller: &Caller, call: CallId) -> Result<Option<Recalled>> {
         Ok(None)
     }

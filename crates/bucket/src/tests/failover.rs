@@ -3,7 +3,7 @@
 use std::pin::pin;
 
 use object_store::ObjectStoreExt;
-use pacenfs_store::{Bytes, CallId, NewFile, Recalled, SetAttributes, Store};
+use pacenfs_store::{AclKind, Bytes, CallId, NewFile, Recalled, SetAttributes, Store};
 use tokio::time::Instant;
 
 use super::*;
@@ -166,6 +166,7 @@ async fn calls_are_recalled_with_their_changes_for_six_minutes_of_serving() {
     let [a, b, c] = ["a", "b", "c"].map(name);
     let made = store.create(&by(0), ROOT, &a, NewFile::Regular, &initial).await.unwrap().id;
     store.set_attributes(&by(1), made, &initial).await.unwrap();
+    store.set_acl(&by(7), made, AclKind::Access, None).await.unwrap();
     store.link(&by(2), made, ROOT, &b).await.unwrap();
     store.rename(&by(3), ROOT, &b, ROOT, &c).await.unwrap();
     store.remove(&by(4), ROOT, &c).await.unwrap();
@@ -179,8 +180,9 @@ async fn calls_are_recalled_with_their_changes_for_six_minutes_of_serving() {
     let recall = async |number| server.store.recall(&server.caller, CallId([number; 16])).await;
     sleep(7 * MINUTE).await;
     assert_eq!(recall(0).await, Ok(Some(Recalled::new(Some(made)))));
-    for number in 1..=6 {
-        assert_eq!(recall(number).await, Ok((number < 5).then_some(Recalled::new(None))));
+    for number in 1..=7 {
+        let was_kept = !matches!(number, 5 | 6);
+        assert_eq!(recall(number).await, Ok(was_kept.then_some(Recalled::new(None))));
     }
     sleep(6 * MINUTE).await;
     assert_eq!(recall(0).await, Ok(None));

@@ -43,6 +43,8 @@ struct Progress {
     /// An intent that holds only if the store finds its name free.
     deferred: Option<Vec<u8>>,
     is_witnessed: bool,
+    /// An earlier server made it, and no port has been told.
+    is_untold: bool,
     made: Option<FileId>,
 }
 
@@ -55,9 +57,9 @@ impl Change {
         held: Held,
     ) -> Self {
         journal.open_changes.fetch_add(1, SeqCst);
+        let (is_in_doubt, deferred, is_witnessed, is_untold, made) = Default::default();
         let progress =
-            Progress { held, is_in_doubt: false, deferred: None, is_witnessed: false, made: None }
-                .into();
+            Progress { held, is_in_doubt, deferred, is_witnessed, is_untold, made }.into();
         Self { journal: Arc::clone(journal), call, names, lasting, progress }
     }
 
@@ -67,9 +69,13 @@ impl Change {
 
     /// What an earlier server did with this call. It `may_have_moved` to another port.
     pub fn recall(&self, may_have_moved: bool) -> Option<Past> {
-        let now = self.journal.log.now();
-        let (past, from) = self.journal.recalled.lock().claim(self.call, may_have_moved, now)?;
-        self.progress.lock().made = past.made;
+        let (now, mut recalled) = (self.journal.log.now(), self.journal.recalled.lock());
+        let was_unanswered = recalled.is_unanswered(self.call);
+        let (past, from) = recalled.claim(self.call, may_have_moved, now)?;
+        let is_untold = was_unanswered && !recalled.is_unanswered(self.call);
+        drop(recalled);
+        let mut progress = self.progress.lock();
+        (progress.made, progress.is_untold) = (past.made, is_untold);
         if from != self.call {
             self.journal.log.append(from, None, Event::Withdrawn);
             self.append(Event::Applied { made: past.made });
@@ -108,13 +114,18 @@ impl Change {
 
     /// Comes before the reply is sent. `results` is `None` if a resend has to run.
     pub async fn finish(&self, results: Option<&[u8]>) {
-        let (made, was_in_doubt) = {
+        let (made, is_untold, was_in_doubt) = {
             let mut progress = self.progress.lock();
-            (progress.made, std::mem::take(&mut progress.is_in_doubt))
+            (progress.made, progress.is_untold, std::mem::take(&mut progress.is_in_doubt))
         };
         match results {
             Some(results) => self.secure(Event::Replied { made, results }).await,
             None if was_in_doubt => self.secure(Event::Withdrawn).await,
+            // So that the next resend may still come from a new port.
+            None if is_untold => {
+                let now = self.journal.log.now();
+                self.journal.recalled.lock().insert_unanswered(self.call, made, now);
+            }
             None => {}
         }
     }

@@ -205,6 +205,11 @@ impl Journal {
         lasting.is_recorded().then(|| self.log.append(call, only_in_boot, event))?
     }
 
+    /// Whether an earlier server may have run `call`.
+    pub fn may_know(&self, call: CallKey) -> bool {
+        self.has_doubts() || self.recalled.lock().has(call)
+    }
+
     pub fn has_doubts(&self) -> bool {
         self.has_doubts.load(Relaxed)
     }

@@ -40,6 +40,16 @@ impl Recalled {
         self.calls.is_empty()
     }
 
+    /// Under its own port, or under one from which it could be claimed.
+    pub fn has(&self, call: CallKey) -> bool {
+        self.calls.contains_key(&call) || self.is_unanswered(call)
+    }
+
+    /// Under whichever port.
+    pub fn is_unanswered(&self, call: CallKey) -> bool {
+        self.unanswered.contains_key(&call.hash)
+    }
+
     pub fn insert_unanswered(&mut self, call: CallKey, made: Option<FileId>, now: Millis) {
         self.calls.insert(call, (now, Past { made, results: None }));
         self.unanswered.insert(call.hash, call.port);

@@ -122,6 +122,20 @@ fn only_an_unanswered_change_passes_to_another_port_and_only_to_one() {
 }
 
 #[tokio::test]
+async fn a_change_whose_resend_got_no_answer_either_can_still_pass_to_a_new_port() {
+    let folder = tempfile::tempdir().unwrap();
+    let journal = open(folder.path(), BOOT);
+    journal.recalled.lock().insert_unanswered(call(1), None, 0);
+    for (port, results, is_recalled) in
+        [(5, None, true), (6, Some(&b"ok"[..]), true), (7, None, false)]
+    {
+        let change = journal.begin(CallKey { port, ..call(1) }, [1; 2], SYNCED).await;
+        assert_eq!(change.recall(true).is_some(), is_recalled, "port {port}");
+        change.finish(results).await;
+    }
+}
+
+#[tokio::test]
 async fn a_reply_lasts_no_longer_than_its_change() {
     let folder = tempfile::tempdir().unwrap();
     let journal = open(folder.path(), BOOT);

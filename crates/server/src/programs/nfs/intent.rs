@@ -3,9 +3,10 @@
 use pacenfs_xdr::{Decode, Encode, Error, Reader, Sink};
 use siphasher::sip::SipHasher24;
 
+use super::acl::lists::Digest;
 use crate::export::journal::StoredId;
 use crate::store::{
-    Attributes, Caller, Device, FileId, NewFile, SetAttributes, SetTime, Timestamp,
+    AclKind, Attributes, Caller, Device, FileId, NewFile, SetAttributes, SetTime, Timestamp,
 };
 
 /// More than this many groups would not fit an entry. Only half-made changes need them.
@@ -31,6 +32,8 @@ pub(super) enum Intent<'a> {
     Rename { from: At<'a>, to: At<'a>, file: FileId, replaced: Option<FileId> },
     /// The name was free.
     Link { at: At<'a>, file: FileId },
+    /// The list of that `kind` is to become another than the one `found`.
+    SetAcl { file: FileId, kind: AclKind, found: Digest },
 }
 
 /// A hash of a file's kind, with its device numbers or its target. So no target is stored.
@@ -96,6 +99,12 @@ impl Encode for Intent<'_> {
                 at.encode(sink);
                 StoredId(*file).encode(sink);
             }
+            Self::SetAcl { file, kind, found } => {
+                6u32.encode(sink);
+                StoredId(*file).encode(sink);
+                (*kind == AclKind::Default).encode(sink);
+                found.0.encode(sink);
+            }
         }
     }
 }
@@ -123,6 +132,11 @@ impl<'a> Decode<'a> for Intent<'a> {
                 replaced: reader.read::<Option<StoredId>>()?.map(|id| id.0),
             },
             5 => Self::Link { at: reader.read()?, file: id(reader)? },
+            6 => Self::SetAcl {
+                file: id(reader)?,
+                kind: if reader.read()? { AclKind::Default } else { AclKind::Access },
+                found: Digest(reader.read()?),
+            },
             value => return Err(Error::UnknownValue { of: "Intent", value }),
         })
     }
@@ -201,12 +215,14 @@ mod tests {
         let found = SetAttributes::default().with_mode(0o644).with_size(7).with_modified(time);
         let change = SetAttributes::default().with_uid(8).with_accessed(SetTime::Now);
         let shape = NewFile::Symlink(b"target").into();
+        let list = crate::store::Acl::from_mode(0o640);
         let intents = [
             Intent::SetAttr { file, found, change, caller: caller.clone().with_groups([6]) },
             Intent::Create { at, shape, initial: change, caller },
             Intent::Remove { at, file },
             Intent::Rename { from: at, to: At { name: b"b", ..at }, file, replaced: Some(at.dir) },
             Intent::Link { at, file },
+            Intent::SetAcl { file, kind: AclKind::Default, found: Digest::of(Some(&list)) },
         ];
         let lines = intents.each_ref().map(|intent| hex::encode(intent.to_bytes()) + "\n");
         assert_eq!(lines.concat(), include_str!("intents-1.hex"));

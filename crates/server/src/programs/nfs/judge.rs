@@ -9,12 +9,14 @@ use std::time::Duration;
 
 use pacenfs_xdr::Decode;
 
+use super::acl::lists::{self, Digest};
 use super::intent::{At, Intent, Shape, settable};
 use super::permission::mode_without_set_ids;
 use crate::export::journal::{Doubt, Verdict};
 use crate::export::{Backing, Served};
 use crate::store::{
-    Attributes, Caller, Error, FileId, FileKind, Name, NewFile, Result, SetAttributes, SetTime,
+    AclKind, Attributes, Caller, Error, FileId, FileKind, Name, NewFile, Result, SetAttributes,
+    SetTime,
 };
 
 /// A store that says to try later is asked this often, and this many times.
@@ -73,6 +75,9 @@ impl Judge<'_> {
                     && ![None, replaced].contains(&self.id_at(to).await?)
             }
             Intent::Link { at, file } => self.id_at(at).await? == Some(file),
+            Intent::SetAcl { file, kind, found } => {
+                if_there(self.list_of(file, kind).await)?.is_some_and(|now| now != found)
+            }
         };
         Ok(if is_applied { Verdict::Applied { made } } else { Verdict::NotApplied })
     }
@@ -153,6 +158,12 @@ impl Judge<'_> {
         })
     }
 
+    async fn list_of(&self, file: FileId, kind: AclKind) -> Result<Digest> {
+        let store = self.export.store_of(file);
+        let file = store.attributes(&self.reader, file).await?;
+        Ok(Digest::of(lists::of(store, &self.reader, &file, kind).await?.as_ref()))
+    }
+
     async fn file_at(&self, at: At<'_>) -> Result<Option<Attributes>> {
         let name = Name::new(at.name)?;
         if_there(self.export.store_of(at.dir).lookup(&self.reader, at.dir, &name).await)
@@ -163,7 +174,7 @@ impl Judge<'_> {
     }
 }
 
-fn if_there(found: Result<Attributes>) -> Result<Option<Attributes>> {
+fn if_there<T>(found: Result<T>) -> Result<Option<T>> {
     match found {
         Err(Error::NotFound | Error::Stale) => Ok(None),
         found => found.map(Some),

@@ -24,6 +24,7 @@ use pacenfs_xdr::nfs::{
 pub(super) use self::acl::NfsAcl;
 pub(super) use self::error::ERRORS;
 use self::error::{Error, failure};
+use self::once::Once;
 use crate::export::Undecided;
 use crate::rpc::{
     self, Access, Class, Description, Fault, Plan, Program, Request, Results, Subject, Topic,
@@ -93,7 +94,7 @@ impl Program for Nfs {
             | Procedure::Remove
             | Procedure::RmDir
             | Procedure::Rename
-            | Procedure::Link) => Box::pin(once::serve(request, change)).await?,
+            | Procedure::Link) => Box::pin(once::serve(request, Once::Nfs(change))).await?,
         };
         if results.status != 0 {
             log_shortage(request, results.status);
@@ -103,11 +104,17 @@ impl Program for Nfs {
 
     fn inherit(&self, request: &Request<'_>, from_port: u16, results: &Results) -> bool {
         let change = request.procedure().ok().filter(|&it| class(it, request) == Class::Change);
-        change.is_none_or(|procedure| once::inherit(request, procedure, from_port, results))
+        change.is_none_or(|procedure| {
+            once::inherit(request, Once::Nfs(procedure), from_port, results)
+        })
     }
 
     fn try_later(&self, request: &Request<'_>) -> Result<Results, Fault> {
-        Ok(failure(request.procedure()?, Error::Jukebox))
+        let procedure = request.procedure()?;
+        match class(procedure, request) {
+            Class::Change => once::try_later(request, Once::Nfs(procedure)),
+            _ => Ok(failure(procedure, Error::Jukebox)),
+        }
     }
 
     fn subject<'a>(&self, request: &Request<'a>) -> Subject<'a> {

@@ -1,6 +1,9 @@
 //! NFSACL version 3. It is a program of its own, with the handles, rules and errors of NFS.
 
 mod entries;
+pub(super) mod lists;
+
+use std::borrow::Cow;
 
 use pacenfs_xdr::acl::{
     Entries, GetAclArgs, GetAclOk, Lists, MAX_ENTRIES, PROGRAM, Procedure, RawEntry, SetAclArgs,
@@ -8,13 +11,16 @@ use pacenfs_xdr::acl::{
 };
 use pacenfs_xdr::nfs::{Attr, Handle};
 
+use self::lists::Digest;
 use super::error::{ERRORS, Error, Failure};
+use super::intent::Intent;
 use super::object::{Changing, Object};
+use super::once::{self, Once};
 use crate::export::Undecided;
 use crate::rpc::{
     self, Access, Class, Description, Fault, Plan, Program, Request, Results, Subject, Topic,
 };
-use crate::store::{Acl, AclKind, Change, FileKind, SetAttributes};
+use crate::store::{Acl, AclKind, Caller, Change, FileKind, SetAttributes};
 
 const LONGEST_LIST: u32 = MAX_ENTRIES * size_of::<RawEntry>() as u32;
 
@@ -49,12 +55,19 @@ impl Program for NfsAcl {
         Ok(match request.procedure()? {
             Procedure::Null => Results::new(&()),
             Procedure::GetAcl => get(request, request.decode()?).await?,
-            Procedure::SetAcl => Box::pin(set(request, request.decode()?)).await?,
+            Procedure::SetAcl => Box::pin(once::serve(request, Once::SetAcl)).await?,
         })
     }
 
-    fn try_later(&self, _: &Request<'_>) -> Result<Results, Fault> {
-        Ok(failure(Error::Jukebox, None))
+    fn inherit(&self, request: &Request<'_>, from_port: u16, results: &Results) -> bool {
+        once::inherit(request, Once::SetAcl, from_port, results)
+    }
+
+    fn try_later(&self, request: &Request<'_>) -> Result<Results, Fault> {
+        match request.procedure()? {
+            Procedure::SetAcl => once::try_later(request, Once::SetAcl),
+            _ => Ok(failure(Error::Jukebox, None)),
+        }
     }
 
     fn subject<'a>(&self, request: &Request<'a>) -> Subject<'a> {
@@ -63,7 +76,7 @@ impl Program for NfsAcl {
     }
 }
 
-fn failure(error: Error, body: Option<Attr>) -> Results {
+pub(super) fn failure(error: Error, body: Option<Attr>) -> Results {
     Failure { error, body }.into()
 }
 
@@ -74,19 +87,8 @@ fn require_offered(object: &Object<'_>) -> Result<(), Fault> {
     if is_offered { Ok(()) } else { Err(Fault::ProgramUnavailable) }
 }
 
-/// A file always has an access list, which agrees with the mode that the call has seen.
 async fn list_of(object: &Object<'_>, kind: AclKind) -> Result<Option<Acl>, Error> {
-    let file = &object.attributes;
-    let kept = match (kind, file.kind) {
-        (_, FileKind::Symlink) => None,
-        (AclKind::Default, _) if !file.is_dir() => None,
-        _ => object.store().acl(object.caller(), file.id, kind).await?,
-    };
-    Ok(match (kind, kept) {
-        (AclKind::Access, Some(acl)) => Some(acl.with_mode(file.mode)),
-        (AclKind::Access, None) => Some(Acl::from_mode(file.mode)),
-        (AclKind::Default, kept) => kept,
-    })
+    Ok(lists::of(object.store(), object.caller(), &object.attributes, kind).await?)
 }
 
 async fn get(request: &Request<'_>, args: GetAclArgs<'_>) -> Result<Results, Fault> {
@@ -129,7 +131,7 @@ async fn describe(object: &Object<'_>, asked: u32, room: u32) -> Result<Results,
     Ok(Results::ok(GetAclOk { attr: Some(attr), lists }))
 }
 
-async fn set(request: &Request<'_>, args: SetAclArgs<'_>) -> Result<Results, Fault> {
+pub(super) async fn set(request: &Request<'_>, args: SetAclArgs<'_>) -> Result<Results, Fault> {
     let object = match Changing::open(request, args.object).await {
         Ok(object) => object,
         Err(error) => return Ok(failure(error, None)),
@@ -164,20 +166,31 @@ async fn replace_lists(object: &Changing<'_>, lists: Lists<'_>) -> Result<(), Er
     let old_access = list_of(object, AclKind::Access).await?;
     let old_default = list_of(object, AclKind::Default).await?;
     let default = default.filter(|new| *new != old_default);
+    let access = access.filter(|new| Some(new) != old_access.as_ref());
     if let Some(default) = &default {
-        replace(object, AclKind::Default, default.as_ref()).await?;
+        let caller = match access {
+            None => intend(object, AclKind::Default, old_default.as_ref()).await,
+            Some(_) => Cow::Borrowed(object.caller()),
+        };
+        replace(object, &caller, AclKind::Default, default.as_ref()).await?;
     }
-    if let Some(access) = access.filter(|new| Some(new) != old_access.as_ref())
+    if let Some(access) = access
         && let Err(error) = replace_access(object, old_access.as_ref(), &access, as_chmod).await
     {
         if default.is_some() {
             // A call that fails should change nothing. Its own error is the one to report.
-            let _ = replace(object, AclKind::Default, old_default.as_ref()).await;
+            let _ = replace(object, object.caller(), AclKind::Default, old_default.as_ref()).await;
         }
         return Err(error);
     }
+    object.applied(None);
     // Also when nothing changed: the call that made the change may have died before its sync.
     object.sync(&[file.id]).await
+}
+
+/// Comes before the call's last step alone. A resend may repeat the others.
+async fn intend<'a>(object: &'a Changing<'_>, kind: AclKind, old: Option<&Acl>) -> Cow<'a, Caller> {
+    object.intend(|| Intent::SetAcl { file: object.id(), kind, found: Digest::of(old) }).await
 }
 
 /// `as_chmod` has the file's mode, without the set-id bits that the caller's `chmod` would drop.
@@ -187,21 +200,28 @@ async fn replace_access(
     new: &Acl,
     as_chmod: SetAttributes,
 ) -> Result<(), Error> {
-    let (caller, id) = (object.caller(), object.id());
+    let id = object.id();
     // This is how `cp -p` sets a mode, which must work on a file system without lists too.
     if new.is_minimal() && old.is_none_or(Acl::is_minimal) {
         let change = &as_chmod.with_mode(as_chmod.mode.map(|mode| mode & !0o777 | new.mode()));
-        object.change(caller, Change::SetAttributes { id, change }).await?;
+        let caller = intend(object, AclKind::Access, old).await;
+        object.change(&caller, Change::SetAttributes { id, change }).await?;
         return Ok(());
     }
     if as_chmod.mode != Some(object.attributes.mode) {
-        object.store().set_attributes(caller, id, &as_chmod).await?;
+        object.store().set_attributes(object.caller(), id, &as_chmod).await?;
     }
-    replace(object, AclKind::Access, Some(new)).await
+    let caller = intend(object, AclKind::Access, old).await;
+    replace(object, &caller, AclKind::Access, Some(new)).await
 }
 
-async fn replace(object: &Changing<'_>, kind: AclKind, acl: Option<&Acl>) -> Result<(), Error> {
-    let done = object.store().set_acl(object.caller(), object.id(), kind, acl).await;
+async fn replace(
+    object: &Changing<'_>,
+    caller: &Caller,
+    kind: AclKind,
+    acl: Option<&Acl>,
+) -> Result<(), Error> {
+    let done = object.store().set_acl(caller, object.id(), kind, acl).await;
     object.grant.export.writer.note_attributes_changed(object.id());
     Ok(done?)
 }
