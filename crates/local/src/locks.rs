@@ -106,6 +106,10 @@ impl FileLocks for Locked {
 impl Drop for Locked {
     fn drop(&mut self) {
         let Some(file) = self.file.take() else { return };
+        if self.is_native {
+            // Closing would not do it while a child process has a copy of the descriptor.
+            record_locks::set(&file, 0..u64::MAX, Hold::Free).ok();
+        }
         // Closing can block: it frees the space of a removed file, or goes over a network.
         if !self.is_native || file.metadata().is_ok_and(|file| file.nlink() == 0) {
             let _ = self.backend.hints.start(move || drop(file));
