@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::fmt::Debug;
 use std::io::{self, Write};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -23,7 +24,9 @@ use crate::config::LogSettings;
 use crate::systemd;
 
 /// Each kind of message may appear this often in each window, so that no client can fill a disk.
-const LINES_PER_WINDOW: u64 = 20;
+const LINES_PER_CLIENT: u64 = 20;
+/// The same for all clients together, since addresses can be forged.
+const LINES_PER_WINDOW: u64 = 500;
 const WINDOW: Duration = Duration::from_secs(60);
 
 /// The process's log. Dropping it says how many lines were left out.
@@ -123,7 +126,28 @@ struct RateLimit {
 struct Window {
     opened: Instant,
     lines: u64,
+    /// Lines that name no client share one count.
+    lines_by_client: HashMap<Option<IpAddr>, u64>,
+    dropped: u64,
     first_dropped: Option<String>,
+}
+
+impl Window {
+    fn new() -> Self {
+        let (lines, lines_by_client, dropped, first_dropped) = Default::default();
+        Self { opened: Instant::now(), lines, lines_by_client, dropped, first_dropped }
+    }
+
+    /// Counts a line about `client`, if there is room for it.
+    fn admit(&mut self, client: Option<IpAddr>) -> bool {
+        let of_client = self.lines_by_client.get(&client).copied().unwrap_or(0);
+        let has_room = self.lines < LINES_PER_WINDOW && of_client < LINES_PER_CLIENT;
+        if has_room {
+            self.lines += 1;
+            self.lines_by_client.insert(client, of_client + 1);
+        }
+        has_room
+    }
 }
 
 impl RateLimit {
@@ -141,9 +165,8 @@ impl RateLimit {
     fn close_windows(&self, now: Instant) {
         let is_over = |_: &_, window: &mut Window| now.duration_since(window.opened) >= WINDOW;
         let closed: Vec<_> = self.windows.lock().extract_if(is_over).collect();
-        for (_, Window { lines, first_dropped, .. }) in closed {
+        for (_, Window { dropped, first_dropped, .. }) in closed {
             if let Some(message) = first_dropped {
-                let dropped = lines - LINES_PER_WINDOW;
                 tracing::warn!(dropped, "left out {dropped} more lines like this: {message}");
             }
         }
@@ -160,22 +183,33 @@ impl<S: Subscriber> Layer<S> for RateLimit {
         if *metadata.level() > Level::INFO || is_own {
             return true;
         }
+        let client = text_of(event, "client").and_then(|text| {
+            text.parse().map(|it: SocketAddr| it.ip()).or_else(|_| text.parse()).ok()
+        });
         let mut windows = self.windows.lock();
         let open = || {
             self.opened.notify_one();
-            Window { opened: Instant::now(), lines: 0, first_dropped: None }
+            Window::new()
         };
         let window = windows.entry(metadata.callsite()).or_insert_with(open);
-        window.lines += 1;
-        if window.lines == LINES_PER_WINDOW + 1 {
-            event.record(&mut |field: &Field, value: &dyn Debug| {
-                if field.name() == "message" {
-                    window.first_dropped = Some(format!("{value:?}"));
-                }
-            });
+        let is_admitted = window.admit(client);
+        if !is_admitted {
+            window.dropped += 1;
+            window.first_dropped =
+                window.first_dropped.take().or_else(|| text_of(event, "message"));
         }
-        window.lines <= LINES_PER_WINDOW
+        is_admitted
     }
+}
+
+fn text_of(event: &Event<'_>, name: &str) -> Option<String> {
+    let mut text = None;
+    event.record(&mut |field: &Field, value: &dyn Debug| {
+        if field.name() == name {
+            text = Some(format!("{value:?}"));
+        }
+    });
+    text
 }
 
 #[cfg(test)]
@@ -218,5 +252,21 @@ mod tests {
         assert_eq!(lines.load(Relaxed), 21);
         flood();
         assert_eq!(lines.load(Relaxed), 41);
+    }
+
+    #[test]
+    fn one_clients_flood_hides_no_other_and_all_together_are_bounded() {
+        let lines = Arc::new(AtomicU64::new(0));
+        let subscriber = Registry::default().with(RateLimit::default()).with(Count(lines.clone()));
+        let _default = tracing::subscriber::set_default(subscriber);
+        let log = |host: u32, port| {
+            let client = SocketAddr::from((host.to_be_bytes(), port));
+            tracing::info!(target: "pacenfs::mount", %client, "mounted");
+        };
+        (0..1000).for_each(|port| log(0, port));
+        (1..=100).for_each(|host| log(host, 700));
+        assert_eq!(lines.load(Relaxed), 120);
+        (101..2000).for_each(|host| log(host, 700));
+        assert_eq!(lines.load(Relaxed), 500);
     }
 }
