@@ -3,12 +3,14 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use pacenfs_xdr::nfs::{GetAttrArgs, Status};
-use pacenfs_xdr::nlm;
+use pacenfs_xdr::nfs::{
+    GetAttrArgs, LookupArgs, RenameArgs, Stable, Status, SymlinkArgs, WriteArgs,
+};
+use pacenfs_xdr::{Payload, nlm};
 use rustix::process::{Pid, Resource, Rlimit, Signal};
 use serde_json::{Value, json};
 use support::Transport::{Tcp, Udp};
-use support::{Account, Process, User, mode, wait_until};
+use support::{Account, Fh, Process, User, mode, wait_until};
 
 use crate::admin_support::{json, run, text};
 use crate::config_support::{Site, client_at, serve};
@@ -120,11 +122,49 @@ fn refusals_have_lines_and_strangers_cannot_multiply_them() {
 
     let lines = lines(&site.path("log"));
     let found = summary(&lines, &site.path("a"));
-    assert_eq!(found[2..5], ["CREATE file ROFS", "MNT /elsewhere ACCES", "GETATTR DENIED"]);
+    assert_eq!(
+        found[2..5],
+        ["CREATE file ROFS", "MNT /elsewhere ACCES", &format!("GETATTR {} DENIED", site.path("a"))]
+    );
     assert_eq!((&lines[2]["uid"], &lines[4]["client"]), (&json!(7), &json!("127.0.0.2")));
     assert_eq!(lines.iter().filter_map(|line| line["calls"].as_u64()).sum::<u64>(), 301);
     // The bound holds for each span of 2 s.
     assert!((lines.len() as u64) < 40 * (1 + began.elapsed().as_secs() / 2), "{found:?}");
+}
+
+#[test]
+fn a_denied_call_has_its_path_and_counts_once_though_it_arrives_in_pieces() {
+    let (site, mut server) = serve(A);
+    let nfs = server.client(Tcp);
+    let dir = nfs.mkdir(nfs.mount("/a").unwrap(), "dir").unwrap();
+    let file = nfs.create(dir, "file").unwrap();
+    let stranger = client_at(2, &server, Tcp);
+    stranger.call(&RenameArgs { from: dir.at("file"), to: dir.at("new") });
+    let (data, stable) = (&vec![0; 1 << 20], Stable::Unstable);
+    stranger.call(&WriteArgs {
+        file: file.arg(),
+        offset: 0,
+        count: 1 << 20,
+        stable,
+        data: Payload(data),
+    });
+    // Neither hides the next.
+    let busy = client_at(3, &server, Tcp);
+    (0..40).for_each(|name| _ = busy.call(&LookupArgs { what: dir.at(&name.to_string()) }));
+    let (forged, attr) = (Fh::new(b"forged"), mode(0));
+    client_at(4, &server, Tcp).call(&SymlinkArgs { at: forged.at("name"), attr, target: b"text" });
+    stop(&mut server);
+
+    let lines = lines(&site.path("log"));
+    let of =
+        |client: &str| Vec::from_iter(lines.iter().filter(|it| it["client"] == client).cloned());
+    let (first, export) = (of("127.0.0.2"), site.path("a"));
+    assert_eq!(
+        summary(&first, &export),
+        ["RENAME dir/file dir/new DENIED", "WRITE dir/file DENIED"]
+    );
+    assert!(first.iter().all(|it| it["export"] == export && it["calls"] == 1), "{first:?}");
+    assert_eq!(summary(&of("127.0.0.4"), &export), ["SYMLINK DENIED"]);
 }
 
 #[test]
@@ -150,7 +190,7 @@ fn only_the_lock_calls_that_are_refused_have_lines() {
     found.sort();
     assert_eq!(
         found,
-        ["LOCK DENIED", "LOCK file DENIED_NOLOCKS", "LOCK file ROFS", "LOCK_MSG file ROFS"]
+        ["LOCK file DENIED", "LOCK file DENIED_NOLOCKS", "LOCK file ROFS", "LOCK_MSG file ROFS"]
     );
 }
 

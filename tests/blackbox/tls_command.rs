@@ -64,7 +64,9 @@ fn two_commands_give_a_client_its_certificate_and_one_revokes_it() {
         assert_eq!(mode & 0o777, 0o600, "{key}");
     }
     let flags = [&site.path("a"), "--tls", &dir, "--allow", "cert:l*", "--log-level", "info"];
-    let mut server = Process::serve(Account::current(), flags);
+    let audit_log = site.path("audit.log");
+    let mut server =
+        Process::serve(Account::current(), [&flags[..], &["--audit-log", &audit_log]].concat());
     wait_until("it says how to mount", || server.stdout().contains("xprtsec=mtls localhost:/"));
     let root = server.client(Transport::Tcp).mount("/a").unwrap();
     let [laptop, lost] = ["laptop", "lost"].map(|name| client(&server, &dir, Some(name)));
@@ -88,6 +90,11 @@ fn two_commands_give_a_client_its_certificate_and_one_revokes_it() {
     wait_until("it refuses", || server.stderr().contains("the old certificates stay in force"));
     assert!(is_cut_off(&connect(server.addr(), &renamed("lost")), root));
     assert!(!server.stderr().contains("PRIVATE"));
+    server.signal(Signal::TERM);
+    assert!(server.wait().success());
+    let lines = fs::read_to_string(audit_log).unwrap();
+    let words = [r#""certificate":"lost""#, r#""procedure":"TLS""#, r#""result":"DENIED""#];
+    assert!(lines.lines().any(|line| words.iter().all(|it| line.contains(it))), "{lines}");
 }
 
 #[test]

@@ -51,7 +51,10 @@ impl Direct {
     /// Accepts the tickets of [`Toy`], and asks for them wherever a rule does not say.
     #[must_use]
     pub fn with_kerberos(self) -> Self {
-        Self(self.0.with_security(Security::new(None, Some(Toy::kerberos()))), self.1)
+        Self(
+            self.0.with_security(Security::new(None, Some(Toy::kerberos()), Default::default())),
+            self.1,
+        )
     }
 
     /// A connection from `address`, whose calls and replies carry at most `max_transfer` of data.

@@ -170,8 +170,9 @@ impl Builder {
         Self { kerberos: Some(kerberos), ..self }
     }
 
-    /// Tells `hook` of each change, mount and unmount, and of each other call to NFS that is refused.
-    /// It is called before the reply is sent, and must not block.
+    /// Tells `hook` of each change, mount and unmount, of each other call to NFS that is refused,
+    /// and of each client that TLS or Kerberos turns away. It is called before the reply is sent, and
+    /// must not block.
     ///
     /// To tell the paths of files, the server looks up names and may list directories, as root or
     /// as the user that the export [acts as](Export::act_as).
@@ -255,7 +256,9 @@ impl Builder {
             self.audit.as_ref(),
         );
         let dispatcher = Dispatcher::new(exports, programs, drc_entries).map_err(Error::Start)?;
-        let dispatcher = Arc::new(dispatcher.with_security(Security::new(self.tls, self.kerberos)));
+        let refusals = self.audit.map(Audit::refusals).unwrap_or_default();
+        let security = Security::new(self.tls, self.kerberos, refusals);
+        let dispatcher = Arc::new(dispatcher.with_security(security));
         let dirty = Arc::clone(&write_back);
         let transport = Transport::start(sockets, Arc::clone(&dispatcher), &pacing, move || {
             dirty.dirty_fraction()

@@ -73,9 +73,18 @@ impl FilePaths {
             names.push(link.name);
             file = link.dir;
         }
-        let mut path = export.paths[0].to_bytes();
-        names.iter().rev().for_each(|name| push_name(&mut path, name.as_bytes()));
-        Some(path)
+        Some(join(export, &names))
+    }
+
+    /// The same from the names that are remembered, however old. It never waits.
+    pub fn last_seen(&self, export: &Served, mut file: FileId) -> Option<Vec<u8>> {
+        let (root, mut names) = (export.store.root(), Vec::new());
+        while file != root {
+            let link = self.known(export, file).filter(|_| names.len() < MAX_DEPTH)?;
+            names.push(link.name);
+            file = link.dir;
+        }
+        Some(join(export, &names))
     }
 
     fn known(&self, export: &Served, file: FileId) -> Option<Link> {
@@ -150,6 +159,13 @@ impl FilePaths {
         }
         None
     }
+}
+
+/// `names` lead upwards to the export's root.
+fn join(export: &Served, names: &[Name]) -> Vec<u8> {
+    let mut path = export.paths[0].to_bytes();
+    names.iter().rev().for_each(|name| push_name(&mut path, name.as_bytes()));
+    path
 }
 
 /// Someone who may see every name.

@@ -141,8 +141,12 @@ impl Dispatcher {
             // A refusal would be final. Without an answer, the client tries again.
             _ if peer.account.is_none() && needs_account() => return Admission::Ignore,
             // Refused here, it can fill neither the cache nor a queue.
-            Access::Denied => return self.refuse_stranger(header.xid, &client, &table),
+            Access::Denied => {
+                programs[route.program].note_denied(&request);
+                return self.refuse_stranger(header.xid, &client, &table);
+            }
             Access::Unprotected(shortfall) => {
+                programs[route.program].note_denied(&request);
                 meter.reject(Rejection::Denied);
                 tracing::warn!(client = %client.address, "refused a call: {shortfall}");
                 return Admission::Answer(Reply::new(header.xid, Err(Fault::TooWeak)));

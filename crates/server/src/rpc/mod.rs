@@ -34,8 +34,8 @@ pub(crate) use self::program::{
 pub(crate) use self::registry::Registry;
 pub(crate) use self::reply::{Fault, Reply, Results};
 pub(crate) use self::request::{Remembered, Request};
-pub(crate) use self::security::Security;
 pub use self::security::SecurityStats;
+pub(crate) use self::security::{Refusals, Security};
 pub use self::stream_client::StreamClient;
 pub use self::tls::{Expiry, Tls, TlsConfig, TlsError, TlsPart};
 pub(crate) use self::tls::{Standing, probe};

@@ -21,6 +21,9 @@ pub(crate) trait Program: Any + Send + Sync {
     where
         Self: Sized;
 
+    /// A call is turned away for its [`Access`], and will not run. This must not block.
+    fn note_denied(&self, _request: &Request<'_>) {}
+
     /// The answer to a call that is not run, which tells the client to send it again later.
     fn try_later(&self, _request: &Request<'_>) -> Result<Results, Fault> {
         Err(Fault::SystemError)

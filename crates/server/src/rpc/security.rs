@@ -1,15 +1,35 @@
 //! What a server has for TLS and Kerberos.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::gss::{Gss, Kerberos};
 use super::tls::{Expiry, Tls};
-use crate::export::Expected;
+use crate::export::{Expected, Proof};
 
 #[derive(Default)]
 pub(crate) struct Security {
     pub(super) tls: Option<Tls>,
     pub(super) gss: Option<Arc<Gss>>,
+    pub refusals: Refusals,
+}
+
+type Hook = dyn Fn(SocketAddr, &'static str, Option<&Proof>) + Send + Sync;
+
+/// Whom to tell that a client was turned away: by which of the two, and what it had proved before.
+#[derive(Clone, Default)]
+pub(crate) struct Refusals(Option<Arc<Hook>>);
+
+impl Refusals {
+    pub fn new(
+        hook: impl Fn(SocketAddr, &'static str, Option<&Proof>) + Send + Sync + 'static,
+    ) -> Self {
+        Self(Some(Arc::new(hook)))
+    }
+
+    pub(super) fn tell(&self, client: SocketAddr, mechanism: &'static str, proof: Option<&Proof>) {
+        self.0.iter().for_each(|hook| hook(client, mechanism, proof));
+    }
 }
 
 /// The state of TLS and Kerberos.
@@ -27,8 +47,8 @@ pub struct SecurityStats {
 }
 
 impl Security {
-    pub fn new(tls: Option<Tls>, kerberos: Option<Kerberos>) -> Self {
-        Self { tls, gss: kerberos.map(|it| Arc::new(Gss::new(it))) }
+    pub fn new(tls: Option<Tls>, kerberos: Option<Kerberos>, refusals: Refusals) -> Self {
+        Self { tls, gss: kerberos.map(|it| Arc::new(Gss::new(it, refusals.clone()))), refusals }
     }
 
     pub fn tls(&self) -> Option<&Tls> {

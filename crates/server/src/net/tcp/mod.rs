@@ -202,10 +202,11 @@ async fn serve(
     let peer = services.dispatcher.peer(remote, local, Protocol::Tcp, MAX_TRANSFER);
     let mut peer = peer.unless_orphaned(|| has_ended(&stream));
     let mut opening = Some(Opening::Clear(Vec::new()));
-    if let Some(tls) = services.dispatcher.security().tls() {
-        let idle_timeout = services.config.tcp_idle_timeout;
-        let opened = Box::pin(services.handshakes.open(&mut stream, &mut peer, tls, idle_timeout));
-        opening = control.stop.run_until_cancelled(opened).await.flatten();
+    let security = services.dispatcher.security();
+    if let Some(tls) = security.tls() {
+        let (refusals, idle_timeout) = (&security.refusals, services.config.tcp_idle_timeout);
+        let opened = services.handshakes.open(&mut stream, &mut peer, tls, refusals, idle_timeout);
+        opening = control.stop.run_until_cancelled(Box::pin(opened)).await.flatten();
     }
     let Some(opening) = opening else { return };
     let Tasks::Pool(executor) = tasks else {

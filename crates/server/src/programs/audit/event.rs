@@ -23,7 +23,8 @@ pub struct AuditEvent {
     pub certificate: Option<Arc<str>>,
     /// The Kerberos principal that it proved.
     pub principal: Option<Arc<str>>,
-    /// The procedure's name in the RFC, such as `REMOVE`, `MNT` or `LOCK`.
+    /// The procedure's name in the RFC, such as `REMOVE`, `MNT` or `LOCK`. It is `TLS` or `KERBEROS`
+    /// if that turned the client away.
     pub procedure: &'static str,
     /// The path of the export, unless the call named none that is served.
     pub export: Option<PathBuf>,
@@ -38,8 +39,13 @@ pub struct AuditEvent {
     pub attributes: Vec<(&'static str, u64)>,
     /// How much data a WRITE stored.
     pub bytes_written: u32,
-    /// `OK`, the error's name in the RFC, such as `ACCES`, or `DENIED` if no rule of any export
-    /// admits the client, or the call lacks the protection that its rule asks for. `UNKNOWN` if
+    /// `OK`, the error's name in the RFC, such as `ACCES`, or [`DENIED`](Self::DENIED). `UNKNOWN` if
     /// the store [ended](crate::store::Store::has_ended) during a change.
     pub result: &'static str,
+}
+
+impl AuditEvent {
+    /// The result if no rule of any export admits the client, or it lacks the protection that its
+    /// rule asks for. Anyone can cause such events, as fast as they can send.
+    pub const DENIED: &'static str = "DENIED";
 }

@@ -5,6 +5,7 @@ mod event;
 mod subject;
 
 use std::ffi::OsString;
+use std::net::SocketAddr;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -17,12 +18,14 @@ use pacenfs_xdr::{Decode, nfs, nlm};
 
 pub use self::event::AuditEvent;
 use self::subject::{Place, Subject};
-use crate::export::{FilePaths, MountPath, Served, Undecided, push_name};
-use crate::rpc::{self, Access, Description, Fault, Plan, Program, Registry, Request, Results};
+use crate::export::{FilePaths, MountPath, Proof, Served, Undecided, push_name};
+use crate::rpc::{self, Description, Fault, Plan, Program, Refusals, Registry, Request, Results};
 use crate::store::{FileId, Name};
 
 /// The statuses by which a client learns that it may not do something.
 const REFUSALS: [Status; 4] = [Status::Perm, Status::Access, Status::RoFs, Status::BadHandle];
+/// Longer paths are left out for a denied caller, who could fill a disk with them.
+const MAX_DENIED_PATH: usize = 512;
 
 pub(crate) struct Audit {
     hook: Box<dyn Fn(AuditEvent) + Send + Sync>,
@@ -32,6 +35,13 @@ pub(crate) struct Audit {
 impl Audit {
     pub fn new(hook: impl Fn(AuditEvent) + Send + Sync + 'static) -> Arc<Self> {
         Arc::new(Self { hook: Box::new(hook), paths: FilePaths::new() })
+    }
+
+    /// What tells it of clients that TLS or Kerberos turns away.
+    pub fn refusals(self: Arc<Self>) -> Refusals {
+        Refusals::new(move |client, mechanism, proof| {
+            (self.hook)(event_of(client, proof, mechanism, AuditEvent::DENIED));
+        })
     }
 }
 
@@ -62,13 +72,26 @@ impl<P: Program> Program for Audited<P> {
     }
 
     fn admit(&self, request: &Request<'_>) -> Result<Plan, Undecided> {
-        let plan = self.program.admit(request)?;
-        if matches!(plan.access, Access::Denied | Access::Unprotected(_))
-            && let Some(subject) = Subject::of(self.number, request)
-        {
-            (self.audit.hook)(bare_event(request, &subject, "DENIED"));
-        }
-        Ok(plan)
+        self.program.admit(request)
+    }
+
+    /// Such a caller must cause no work for a store, so only names that are remembered are told.
+    fn note_denied(&self, request: &Request<'_>) {
+        self.program.note_denied(request);
+        let Some(subject) = Subject::of(self.number, request) else { return };
+        let opened = |place: Place<'_>| open(request, place.handle()?);
+        let path = |place| {
+            let (export, file) = opened(place)?;
+            let path = whole(place, self.audit.paths.last_seen(export, file));
+            path.filter(|path| path.as_os_str().len() <= MAX_DENIED_PATH)
+        };
+        (self.audit.hook)(AuditEvent {
+            export: opened(subject.place).map(|(export, _)| to_path(export.paths[0].to_bytes())),
+            inode: opened(subject.place).map(|(_, file)| file.inode),
+            path: path(subject.place),
+            target: path(subject.target),
+            ..bare_event(request, &subject, AuditEvent::DENIED)
+        });
     }
 
     async fn serve(&self, request: &Request<'_>) -> Result<Results, Fault> {
@@ -211,15 +234,27 @@ fn has_store_ended(request: &Request<'_>, subject: &Subject<'_>) -> bool {
 }
 
 fn bare_event(request: &Request<'_>, subject: &Subject<'_>, result: &'static str) -> AuditEvent {
-    let proof = request.client.proof.as_deref();
+    let (client, uid) = (request.client, request.claimed.map(|user| user.uid));
+    AuditEvent {
+        uid,
+        ..event_of(client.address, client.proof.as_deref(), subject.procedure, result)
+    }
+}
+
+fn event_of(
+    client: SocketAddr,
+    proof: Option<&Proof>,
+    procedure: &'static str,
+    result: &'static str,
+) -> AuditEvent {
     AuditEvent {
         time: SystemTime::now(),
-        client: request.client.address,
-        uid: request.claimed.map(|user| user.uid),
+        client,
+        uid: None,
         acts_as: None,
         certificate: proof.and_then(|proof| proof.certificate.clone()),
         principal: proof.and_then(|proof| proof.principal.clone()),
-        procedure: subject.procedure,
+        procedure,
         export: None,
         path: None,
         inode: None,

@@ -80,6 +80,7 @@ impl Dispatcher {
         (xid, target, flavor): (Xid, Target, u32),
         message: &Bytes,
     ) -> Admission {
+        let mechanism = if flavor == RPCSEC_GSS { "KERBEROS" } else { "TLS" };
         let cause = match (&self.security.gss, &self.security.tls) {
             (Some(gss), _) if flavor == RPCSEC_GSS => {
                 let opened = gss.open(&peer, xid, message, Instant::now());
@@ -92,6 +93,7 @@ impl Dispatcher {
             (_, Some(_)) => "TLS, which only the first call of a TCP connection can begin",
         };
         tracing::warn!(client = %peer.client().address, "refused a call: it asks for {cause}");
+        self.security.refusals.tell(peer.client().address, mechanism, peer.proof.as_deref());
         let denial = Denial::Auth { error: AuthError::RejectedCredential };
         self.unsupported(&peer, target, Header::denied(xid, denial))
     }
@@ -119,7 +121,10 @@ impl Dispatcher {
                 let table = self.exports().table();
                 match table.place(&[], &client) {
                     Ok(Some(_)) => {}
-                    Ok(None) => return self.refuse_stranger(header.xid, &client, &table),
+                    Ok(None) => {
+                        self.security.refusals.tell(client.address, "KERBEROS", None);
+                        return self.refuse_stranger(header.xid, &client, &table);
+                    }
                     Err(_) => return Admission::Later,
                 }
                 let mut admission = self.admit_call(peer, header, message);

@@ -42,6 +42,7 @@ use self::window::Window;
 use super::header::CallHeader;
 use super::peer::Peer;
 use super::reply::{Fault, Reply, Results};
+use super::security::Refusals;
 use crate::export::{Flavor, Proof, Remembered};
 use crate::store::Caller;
 
@@ -61,6 +62,7 @@ pub(super) struct Gss {
     /// The calls that are under way, each with the seal of its latest resend.
     resends: DashMap<Fingerprint, Option<Seal>, foldhash::fast::RandomState>,
     refused: AtomicU64,
+    refusals: Refusals,
 }
 
 /// What a message with this flavor turns out to be.
@@ -148,7 +150,7 @@ impl Drop for Sealing {
 }
 
 impl Gss {
-    pub fn new(Kerberos(mechanism): Kerberos) -> Self {
+    pub fn new(Kerberos(mechanism): Kerberos, refusals: Refusals) -> Self {
         let contexts = Contexts::new(Instant::now()).into();
         let accepting = Arc::new(Semaphore::new(MAX_ACCEPTING));
         let users = Remembered::new("the user", mechanism.users());
@@ -160,6 +162,7 @@ impl Gss {
             users,
             resends: DashMap::default(),
             refused: 0.into(),
+            refusals,
         }
     }
 
@@ -247,8 +250,13 @@ impl Gss {
     }
 
     fn refuse(&self, client: SocketAddr, principal: &str, cause: &str) {
-        self.refused.fetch_add(1, Relaxed);
+        self.count_refusal(client);
         tracing::warn!(%client, ?principal, "refused a Kerberos call: {cause}");
+    }
+
+    fn count_refusal(&self, client: SocketAddr) {
+        self.refused.fetch_add(1, Relaxed);
+        self.refusals.tell(client, "KERBEROS", None);
     }
 
     pub fn begin(self: &Arc<Self>, call: Fingerprint, seal: Seal) -> Sealing {
@@ -286,7 +294,7 @@ impl Gss {
         let reply = match checking.await {
             Ok(Ok(accepted)) => self.establish(client, xid, accepted).await,
             Ok(Err(Rejected { major, minor, cause })) => {
-                self.refused.fetch_add(1, Relaxed);
+                self.count_refusal(client);
                 tracing::warn!(%client, "refused a Kerberos ticket: {cause}");
                 let results = InitResults { handle: &[], major, minor, window: 0, token: &[] };
                 Some(Reply::new(xid, Ok(Results::new(&results))))

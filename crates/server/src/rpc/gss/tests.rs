@@ -11,7 +11,7 @@ use super::toy::Toy;
 use super::*;
 use crate::rpc::{Admission, Dispatcher, Protocol};
 use crate::store::{self, Caller, MemoryStore, Store};
-use crate::{Clients, Export, Rule, Server, Squash};
+use crate::{AuditEvent, Clients, Export, Rule, Server, Squash};
 
 const SERVICES: [Service; 3] = [Service::None, Service::Integrity, Service::Privacy];
 const NULL: Target = Target { procedure: 0, ..Target::of::<GetAttrArgs<'_>>() };
@@ -21,6 +21,7 @@ struct Rig {
     dispatcher: Arc<Dispatcher>,
     root: Vec<u8>,
     offered: Vec<u32>,
+    audited: mpsc::Receiver<AuditEvent>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -88,12 +89,15 @@ impl Rig {
     async fn serving(export: Export, rule: Rule) -> Self {
         let export = export.allow(Clients::network("192.0.2.1/32".parse().unwrap()), rule);
         let builder = Server::builder().listen(([127, 0, 0, 1], 0).into()).export(export);
+        let (audit, audited) = mpsc::channel();
+        let builder = builder.audit(move |event| drop(audit.send(event)));
         let server = builder.kerberos(Toy::kerberos()).start().await.unwrap();
         let mut rig = Self {
             dispatcher: server.dispatcher(),
             _server: server,
             root: vec![],
             offered: vec![],
+            audited,
         };
         let header = Header::call(Xid(0), Target::of::<MountArgs<'_>>(), Auth::default());
         let mount = [header.to_bytes(), MountArgs { path: Path::new(b"/m") }.to_bytes()].concat();
@@ -322,6 +326,9 @@ async fn a_bad_ticket_or_a_strangers_makes_no_context() {
     let Admission::Answer(denial) = rig.admit_from(2, &init("0")) else { panic!("not refused") };
     assert_eq!(unseal(&denial, 0, Service::None), Got::Denied(AuthError::TooWeak));
     assert_eq!(rig.dispatcher.security().stats().kerberos_contexts, 0);
+    let denied = rig.audited.try_iter().filter(|event| event.result == AuditEvent::DENIED);
+    let denied = Vec::from_iter(denied.map(|it| format!("{} {}", it.procedure, it.client.ip())));
+    assert_eq!(denied, ["KERBEROS 192.0.2.1", "KERBEROS 192.0.2.2"]);
 }
 
 #[tokio::test]

@@ -21,6 +21,7 @@ use tracing::field::DebugValue;
 use self::loaded::{Loaded, Own};
 use self::x509::Certificate;
 use super::peer::Peer;
+use super::security::Refusals;
 use crate::export::{Client, Proof};
 
 /// The contents of the files that [`Tls`] is made from. Each may be PEM or DER, and PEM may hold
@@ -149,12 +150,13 @@ impl Tls {
     pub(crate) fn accept(
         &self,
         peer: &Peer,
+        refusals: &Refusals,
     ) -> Result<(ServerConnection, Standing), rustls::Error> {
         // First, so that a reload during the handshake is noticed after it.
         let checked_at = self.0.reloads.load(Acquire);
         let connection = ServerConnection::new(Arc::clone(&self.0.loaded.load().config))?;
-        let (tls, client) = (self.clone(), peer.client());
-        Ok((connection, Standing { tls, client, checked_at, certified: None }))
+        let (tls, client, refusals) = (self.clone(), peer.client(), refusals.clone());
+        Ok((connection, Standing { tls, client, refusals, checked_at, certified: None }))
     }
 }
 
@@ -162,6 +164,7 @@ impl Tls {
 pub(crate) struct Standing {
     tls: Tls,
     client: Client,
+    refusals: Refusals,
     /// The count of reloads when its certificate was last verified.
     checked_at: u64,
     certified: Option<(Arc<Proof>, SystemTime)>,
@@ -230,7 +233,9 @@ impl Standing {
     /// Returns whom the log is to name.
     fn count_refusal(&self) -> (SocketAddr, Option<DebugValue<&String>>) {
         self.tls.0.refused.fetch_add(1, Relaxed);
-        let name = self.certified.as_ref().and_then(|(proof, _)| proof.names.first());
+        let proof = self.certified.as_ref().map(|(proof, _)| &**proof);
+        self.refusals.tell(self.client.address, "TLS", proof);
+        let name = proof.and_then(|proof| proof.names.first());
         (self.client.address, name.map(tracing::field::debug))
     }
 }

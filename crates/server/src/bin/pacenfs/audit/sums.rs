@@ -14,6 +14,8 @@ const MAX_AGE: Duration = Duration::from_secs(30);
 const MAX_FILES: usize = 4096;
 /// The most sums in a group. Anyone can forge a stranger's call, so this also bounds their lines.
 const MAX_SUMS: usize = 32;
+/// Past this many sums, a denied address's further calls are not told apart by their files.
+const MAX_DENIED_FILES: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Sums {
@@ -33,7 +35,7 @@ struct Group {
 impl Sums {
     /// Appends to `out` the lines that are complete by it.
     pub fn add(&mut self, event: AuditEvent, now: Instant, out: &mut Vec<u8>) {
-        if event.export.is_none() {
+        if event.export.is_none() || event.result == AuditEvent::DENIED {
             let group = self.strangers.get_or_insert_with(|| Group::new(now));
             group.others += u64::from(group.add(event, now).is_some());
         } else if event.procedure == "WRITE" {
@@ -72,13 +74,19 @@ impl Group {
     }
 
     /// Gives the event back if there is no room.
-    fn add(&mut self, event: AuditEvent, now: Instant) -> Option<AuditEvent> {
+    fn add(&mut self, mut event: AuditEvent, now: Instant) -> Option<AuditEvent> {
+        let of_sender =
+            self.sums.iter().filter(|(first, _)| first.client.ip() == event.client.ip());
+        if event.result == AuditEvent::DENIED && of_sender.count() >= MAX_DENIED_FILES {
+            (event.path, event.inode, event.target) = (None, None, None);
+        }
         self.due = (now + IDLE).min(self.began + MAX_AGE);
         let key = |it: &AuditEvent| (it.client.ip(), it.uid, it.procedure, it.inode, it.result);
         let is_same = |first: &AuditEvent| {
             key(first) == key(&event)
-                && (&first.path, &first.certificate, &first.principal)
-                    == (&event.path, &event.certificate, &event.principal)
+                && (&first.export, &first.path, &first.target)
+                    == (&event.export, &event.path, &event.target)
+                && (&first.certificate, &first.principal) == (&event.certificate, &event.principal)
         };
         let bytes = (event.procedure == "WRITE").then_some(event.bytes_written.into());
         if let Some((_, total)) = self.sums.iter_mut().find(|(first, _)| is_same(first)) {

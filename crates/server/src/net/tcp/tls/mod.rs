@@ -17,6 +17,7 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::time::timeout;
 
 pub(super) use self::stream::{Session, TlsStream};
+use crate::rpc::Refusals;
 use crate::rpc::{Peer, Standing, Tls, probe};
 
 /// As long as Linux waits.
@@ -55,11 +56,12 @@ impl Handshakes {
         socket: &mut TcpStream,
         peer: &mut Peer,
         tls: &Tls,
+        refusals: &Refusals,
         idle_timeout: Duration,
     ) -> Option<Opening> {
         let start = timeout(idle_timeout, read_start(socket)).await.ok()?.ok()?;
         let Some(consent) = probe::consent(&start) else { return Some(Opening::Clear(start)) };
-        let (connection, mut standing) = tls.accept(peer).ok()?;
+        let (connection, mut standing) = tls.accept(peer, refusals).ok()?;
         let shaken = tokio::select! {
             shaken = timeout(HANDSHAKE_TIMEOUT, self.shake(socket, &consent, connection, &standing)) => {
                 shaken.map_err(|_| "its handshake took over 10 s; check that tlshd runs on the client")
