@@ -32,6 +32,19 @@ groups:
         annotations:
           summary: "{{ $labels.export }} on {{ $labels.instance }} leaves calls unanswered. Look at its disk."
 
+      - alert: PacenfsExportFailed
+        expr: pacenfs_export_failed == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.export }} on {{ $labels.instance }} has failed. `pacenfs exports` says why."
+
+      - alert: PacenfsStateDirectoryFailing
+        expr: pacenfs_failing_state_folders > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write to its state directory. Its log says why."
+
       - alert: PacenfsExportWithheld
         expr: pacenfs_export_withheld == 1
         for: 5m

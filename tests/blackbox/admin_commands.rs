@@ -35,6 +35,7 @@ fn clients_are_listed_though_idle_and_their_mounts_survive_a_crash() {
     let [tcp, udp, gone] =
         [(2, Tcp), (3, Udp), (4, Udp)].map(|(at, on)| client_at(at, &server, on));
     [&tcp, &udp, &gone].iter().for_each(|client| _ = client.mount("/a").unwrap());
+    wait_until("all three are saved", || saved_mounts(&server).len() == 3);
     gone.call(&UnmountArgs { path: Path::new(b"/a") });
     let log = server.stderr();
     assert!(

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use support::Transport::Tcp;
 use support::{Process, wait_until};
 
-use crate::admin_support::{run, text};
+use crate::admin_support::{json, run, text};
 use crate::config_support::serve;
 use crate::observe::{get, http, metrics_after_some_calls, metrics_port};
 
@@ -36,7 +36,14 @@ fn top_status_health_and_the_metrics_tell_each_trouble_while_it_lasts() {
         assert_eq!(get(port, "/ready"), "ok\n");
         let metrics = get(port, "/metrics");
         let raised = metrics.lines().filter(|line| line.ends_with(" 1")).filter_map(|line| {
-            let all = ["export_full", "export_withheld", "export_stuck", "reload_failed"];
+            let all = [
+                "export_full",
+                "export_withheld",
+                "export_stuck",
+                "export_failed",
+                "reload_failed",
+                "failing_state_folders",
+            ];
             all.into_iter().find(|name| line.starts_with(&format!("pacenfs_{name}")))
         });
         assert_eq!(Vec::from_iter(raised), metric.as_slice());
@@ -58,6 +65,23 @@ fn top_status_health_and_the_metrics_tell_each_trouble_while_it_lasts() {
     expect(Some(("withheld", "export_withheld")));
     assert_eq!(reload(WELL), 0);
     expect(None);
+
+    assert_eq!(reload(&format!("{WELL}[[export]]\npath = 'b'\nmount_as = '/b'")), 0);
+    let becomes = |state| wait_until(state, || json(&server, "exports")[1]["state"] == state);
+    fs::rename(site.path("b"), site.path("away")).unwrap();
+    becomes("failed");
+    expect(Some(("export_failed", "export_failed")));
+    assert!(text(&server, &["exports"]).contains("/b has failed: "));
+    fs::rename(site.path("away"), site.path("b")).unwrap();
+    becomes("serving");
+    expect(None);
+
+    for folder in fs::read_dir(server.state_home().join("pacenfs")).unwrap() {
+        fs::create_dir(folder.unwrap().path().join("mounts.new")).unwrap();
+    }
+    client.mount("/b").unwrap();
+    wait_until("it is told", || json(&server, "status")["findings"] != json!([]));
+    expect(Some(("state_dir", "failing_state_folders")));
 }
 
 #[test]

@@ -42,6 +42,7 @@ impl Running {
             locks: self.locks.stats(),
             security: self.dispatcher.security().stats(),
             failing_lookups: self.dispatcher.exports().failing_lookups(),
+            failing_state_folders: self.dispatcher.exports().failing_state_folders(),
             exports: exports.collect(),
         }
     }

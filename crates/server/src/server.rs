@@ -392,6 +392,8 @@ pub struct Stats {
     /// The hosts, netgroups and users that calls wait for, because a name service fails. Each counts
     /// until 30 s after its last failure.
     pub failing_lookups: usize,
+    /// The exports' state folders in which a write has failed in the last 30 s.
+    pub failing_state_folders: usize,
     /// Every export, also those that the mount hook chose.
     pub exports: Vec<ExportStats>,
 }

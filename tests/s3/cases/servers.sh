@@ -85,6 +85,8 @@ take_turns_as_the_writer() {
         --metrics "127.0.0.1:$((base + 3))"
     wait_until has_health $((base + 3)) "503 standby for $BUCKET"
     is_closed $((base + 2)) || die "a standby accepts connections"
+    [[ $(curl --silent "http://127.0.0.1:$((base + 3))/metrics") == *$'\npacenfs_reload_failed 0\n'* ]] ||
+        die "a standby does not tell of its reloads"
     nfs-cp random "$(url second)" >/dev/null
     wait_until has_health $((base + 1)) "200 ok"
     stop_server

@@ -152,6 +152,10 @@ impl Exports {
         self.table().lookups.failing()
     }
 
+    pub(crate) fn failing_state_folders(&self) -> usize {
+        self.0.folders.failing(std::time::Instant::now())
+    }
+
     pub(crate) fn mounts(&self) -> &MountList {
         &self.0.mounts
     }

@@ -13,6 +13,8 @@ use parking_lot::{Mutex, MutexGuard};
 
 /// A server that is stopping gives up its port before its folders.
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a folder counts as failing after a write has failed. Most are tried again sooner.
+const FAILING_FOR: Duration = Duration::from_secs(30);
 
 /// The folders of one server. A store that replaces another shares that one's folder.
 #[derive(Default)]
@@ -34,20 +36,34 @@ impl StateFolders {
 
     /// Leaves them to the next server, though calls that are still running may refer to them.
     pub fn release(&self) {
-        let all: Vec<_> = self.0.lock().values().filter_map(Weak::upgrade).collect();
-        for folder in all {
+        for folder in self.live() {
+            let _replacing = folder.replacing.lock();
             let mut held = folder.held.lock();
             *held = Held::default();
             held.is_released = true;
         }
     }
+
+    /// How many could not be written of late. It waits for no disk.
+    pub fn failing(&self, now: Instant) -> usize {
+        let is_failing =
+            |it: &&Arc<StateFolder>| it.failed_at.lock().is_some_and(|at| now < at + FAILING_FOR);
+        self.live().iter().filter(is_failing).count()
+    }
+
+    fn live(&self) -> Vec<Arc<StateFolder>> {
+        self.0.lock().values().filter_map(Weak::upgrade).collect()
+    }
 }
 
-/// Every method but [`path`](Self::path) may wait for the disk.
+/// Every method but [`path`](Self::path) and [`note_failure`](Self::note_failure) may wait for the disk.
 pub(crate) struct StateFolder {
     path: PathBuf,
     claim_deadline: Instant,
+    /// Held while a file is replaced. It is taken before `held`.
+    replacing: Mutex<()>,
     held: Mutex<Held>,
+    failed_at: Mutex<Option<Instant>>,
 }
 
 #[derive(Default)]
@@ -77,7 +93,8 @@ struct Kept {
 
 impl StateFolder {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, claim_deadline: Instant::now() + CLAIM_TIMEOUT, held: Mutex::default() }
+        let (replacing, held, failed_at) = Default::default();
+        Self { path, claim_deadline: Instant::now() + CLAIM_TIMEOUT, replacing, held, failed_at }
     }
 
     pub fn path(&self) -> &Path {
@@ -128,11 +145,19 @@ impl StateFolder {
 
     /// Returns when the file is durable. It is written again if it goes missing.
     pub fn replace(&self, name: &'static str, contents: Vec<u8>) -> io::Result<()> {
-        let mut held = self.held.lock();
-        self.put_back(&mut held)?;
-        self.write(held.locked.as_ref(), name, &contents)?;
-        held.files.insert(name, Kept { contents, is_live: true, is_outdated: false });
-        Ok(())
+        let (_replacing, mut held) = (self.replacing.lock(), self.held.lock());
+        self.put_back(&mut held).inspect_err(|_| self.note_failure())?;
+        // The journal must not wait for these syncs, and nothing may put the old file back meanwhile.
+        let old = held.files.remove(name);
+        let written = MutexGuard::unlocked(&mut held, || self.write(name, &contents));
+        let new = written.is_ok().then_some(Kept { contents, is_live: true, is_outdated: false });
+        held.files.extend(new.or(old).map(|file| (name, file)));
+        written.inspect_err(|_| self.note_failure())
+    }
+
+    /// Something could not be written here.
+    pub fn note_failure(&self) {
+        *self.failed_at.lock() = Some(Instant::now());
     }
 
     /// Writes the file again if it goes missing, but never over one that someone has put there.
@@ -155,7 +180,7 @@ impl StateFolder {
             }
             MutexGuard::unlocked(&mut held, refill).inspect_err(|_| held.needs_refill = true)
         });
-        let failure = restored.err();
+        let failure = restored.inspect_err(|_| self.note_failure()).err();
         let before =
             std::mem::replace(&mut held.logged_failure, failure.as_ref().map(io::Error::kind));
         if let Some(error) = failure.filter(|error| before != Some(error.kind())) {
@@ -179,7 +204,7 @@ impl StateFolder {
             let path = self.path.join(name);
             if file.is_outdated || !path.try_exists()? {
                 held.needs_refill = true;
-                self.write(held.locked.as_ref(), name, &file.contents)?;
+                self.write(name, &file.contents)?;
                 file.is_outdated = false;
                 tracing::warn!("{path:?} was removed, and has been written again");
             }
@@ -187,8 +212,8 @@ impl StateFolder {
         Ok(())
     }
 
-    fn write(&self, folder: Option<&File>, name: &str, contents: &[u8]) -> io::Result<()> {
-        let path = self.path.join(name);
+    fn write(&self, name: &str, contents: &[u8]) -> io::Result<()> {
+        let (folder, path) = (File::open(&self.path)?, self.path.join(name));
         let (draft, is_first) = (path.with_extension("new"), !path.try_exists()?);
         let publish = || {
             let mut file =
@@ -198,7 +223,7 @@ impl StateFolder {
             fs::rename(&draft, &path)
         };
         publish().inspect_err(|_| drop(fs::remove_file(&draft)))?;
-        folder.map_or(Ok(()), File::sync_all)?;
+        folder.sync_all()?;
         if is_first {
             // The folders above may be new too. One that cannot be read or synced was not made here.
             let sync = |folder: &Path| File::open(folder)?.sync_all();
@@ -246,6 +271,24 @@ mod tests {
         wanted.claim().unwrap();
         assert!(held.replace("list", b"late".into()).is_err());
         assert_eq!(wanted.read("list").unwrap().unwrap(), b"first");
+    }
+
+    #[test]
+    fn a_folder_can_be_claimed_while_a_file_waits_for_the_disk_and_is_failing_for_a_while_after() {
+        let (top, folders) = (tempfile::tempdir().unwrap(), StateFolders::default());
+        let folder = folders.get(top.path());
+        // It takes no more than is read, and cannot be synced.
+        let draft = top.path().join("list.new");
+        assert!(std::process::Command::new("mkfifo").arg(&draft).status().unwrap().success());
+        std::thread::scope(|scope| {
+            let replacing = scope.spawn(|| folder.replace("list", vec![0; 4 << 20]));
+            let mut pipe = File::open(&draft).unwrap();
+            let is_free = folder.held.try_lock().is_some();
+            io::copy(&mut pipe, &mut io::sink()).unwrap();
+            assert!(is_free && replacing.join().unwrap().is_err());
+        });
+        let failed_at = folder.failed_at.lock().unwrap();
+        assert_eq!([failed_at, failed_at + FAILING_FOR].map(|now| folders.failing(now)), [1, 0]);
     }
 
     #[test]

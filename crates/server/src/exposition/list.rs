@@ -164,6 +164,8 @@ without_labels! { |stats|
         "Tickets that were refused, and calls that were altered or replayed.";
     Gauge failing_lookups = stats.failing_lookups,
         "Hosts, netgroups and users that calls wait for, because a name service fails.";
+    Gauge failing_state_folders = stats.failing_state_folders,
+        "Exports' state folders in which a write has failed in the last 30 s.";
 
     Gauge dirty_bytes = stats.write_back.dirty_bytes, "Written data not yet known to be durable.";
     Gauge dirty_limit_bytes = stats.write_back.dirty_limit, "The most dirty data that there may be.";

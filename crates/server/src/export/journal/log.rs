@@ -234,6 +234,7 @@ impl Log {
                 entries.append(&mut tail.unwritten);
                 tail.unwritten = entries;
                 drop(tail);
+                self.folder.note_failure();
                 if is_news {
                     let folder = self.folder.path();
                     tracing::warn!(

@@ -115,7 +115,7 @@ async fn exports(board: &Board) -> Vec<Export> {
 }
 
 async fn status(board: &Board) -> Status {
-    let now = Snapshot::take(board).await.unwrap_or_default();
+    let now = Snapshot::take_any(board).await;
     let failed_syncs = troubles::failed_syncs(now.figures.verifier_changes);
     let findings = (failed_syncs.map(|text| ("failed_sync", text)).into_iter())
         .chain(board.bucket_trouble().map(|text| ("bucket", text)))

@@ -85,10 +85,13 @@ pub(super) fn exports(exports: &[Export]) -> String {
     };
     let heading =
         ["EXPORT", "STATE", "SIZE", "FREE", "MOUNTS", "CALLS", "READ", "WRITTEN", "CLIENTS"];
-    let withheld = exports.iter().filter_map(|Export { row, withheld_because: cause, .. }| {
-        Some(shown(&format!("! {} is withheld: {}", row.path, cause.as_ref()?)) + "\n")
+    let causes = exports.iter().filter_map(|Export { row, withheld_because, .. }| {
+        let withheld = withheld_because.as_ref().map(|cause| ("is withheld", cause));
+        let (state, cause) =
+            withheld.or(row.failed_because.as_ref().map(|it| ("has failed", it)))?;
+        Some(shown(&format!("! {} {state}: {cause}", row.path)) + "\n")
     });
-    table(heading, exports.iter().map(row)) + &withheld.collect::<String>()
+    table(heading, exports.iter().map(row)) + &causes.collect::<String>()
 }
 
 pub(super) fn locks(files: &[FileRow]) -> String {

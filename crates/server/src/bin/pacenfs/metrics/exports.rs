@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use pacenfs::ExportStats;
-use pacenfs::store::{Caller, Space, Store};
+use pacenfs::store::{self, Caller, Space, Store};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -29,6 +29,8 @@ pub(crate) struct Watched {
     pub is_standby: bool,
     /// Why it is withheld.
     pub withheld: Option<String>,
+    /// Why its path no longer leads to what is served.
+    pub failure: Option<String>,
     pub store: Weak<dyn Store>,
     pub probe: Arc<Probe>,
 }
@@ -36,7 +38,9 @@ pub(crate) struct Watched {
 /// The last question about a store's space, and when it was asked. No other is asked until it has
 /// its answer, so they cannot pile up at a disk that hangs.
 #[derive(Default)]
-pub(crate) struct Probe(Mutex<Option<(Instant, watch::Receiver<Option<Space>>)>>);
+pub(crate) struct Probe(Mutex<Option<(Instant, Answer)>>);
+
+type Answer = watch::Receiver<Option<store::Result<Space>>>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -45,6 +49,7 @@ pub(crate) enum State {
     Serving,
     Full,
     Stuck,
+    Failed,
     Withheld,
     Standby,
 }
@@ -57,6 +62,7 @@ pub(crate) struct ExportRow {
     #[serde(skip)]
     pub label: String,
     pub state: State,
+    pub failed_because: Option<String>,
     pub read_only: bool,
     pub size_bytes: Option<u64>,
     pub available_bytes: Option<u64>,
@@ -78,7 +84,7 @@ impl Watched {
     }
 
     /// Fails if the store has left the question unanswered for `stuck_after`.
-    async fn space(&self, stuck_after: Duration) -> Result<Option<Space>, ()> {
+    async fn space(&self, stuck_after: Duration) -> Result<Option<store::Result<Space>>, ()> {
         let (asked, mut answer) = {
             let mut last = self.probe.0.lock();
             last.take_if(|(_, answer)| answer.borrow().is_some() || answer.has_changed().is_err());
@@ -86,7 +92,7 @@ impl Watched {
         };
         match timeout_at(asked + stuck_after.min(MAX_WAIT), answer.wait_for(Option::is_some)).await
         {
-            Ok(space) => Ok(space.ok().and_then(|space| *space).filter(|it| it.total_bytes > 0)),
+            Ok(space) => Ok(space.ok().and_then(|space| *space)),
             Err(_) if asked.elapsed() < stuck_after => Ok(None),
             Err(_) => Err(()),
         }
@@ -98,19 +104,27 @@ impl Watched {
         let stats = all.iter().find(|stats| stats.paths.first() == Some(&label));
         let stats = stats.cloned().unwrap_or_default();
         let is_served = self.withheld.is_none() && !self.is_standby;
-        let space = if is_served { self.space(stuck_after).await } else { Ok(None) };
+        let answer = if is_served { self.space(stuck_after).await } else { Ok(None) };
+        let space = answer.ok().flatten().and_then(Result::ok).filter(|it| it.total_bytes > 0);
+        let failure = self.failure.clone().or_else(|| match answer {
+            Ok(Some(Err(error @ (store::Error::Io | store::Error::Stale)))) => {
+                Some(format!("its store cannot tell its free space: {error}"))
+            }
+            _ => None,
+        });
         let state = match space {
             _ if self.withheld.is_some() => State::Withheld,
             _ if self.is_standby => State::Standby,
-            _ if stats.stuck_calls > 0 || space.is_err() => State::Stuck,
-            Ok(Some(space)) if is_full(&space) && !self.is_read_only => State::Full,
+            _ if stats.stuck_calls > 0 || answer.is_err() => State::Stuck,
+            _ if failure.is_some() => State::Failed,
+            Some(space) if is_full(&space) && !self.is_read_only => State::Full,
             _ => State::Serving,
         };
-        let space = space.ok().flatten();
         ExportRow {
             path: path_text(&self.path).into(),
             label,
             state,
+            failed_because: failure.filter(|_| state == State::Failed),
             read_only: self.is_read_only,
             size_bytes: space.map(|it| it.total_bytes),
             available_bytes: space.map(|it| it.available_bytes),
@@ -126,13 +140,13 @@ impl Watched {
     }
 }
 
-/// The sender goes without a word if the store fails.
-fn ask(store: Weak<dyn Store>) -> watch::Receiver<Option<Space>> {
+/// The sender goes without a word if the store has gone.
+fn ask(store: Weak<dyn Store>) -> Answer {
     let (tell, answer) = watch::channel(None);
     tokio::spawn(async move {
         let store = store.upgrade()?;
         let space = store.space(&Caller::new(0, 0), store.root()).await;
-        tell.send_replace(space.ok());
+        tell.send_replace(Some(space));
         // Closing a store may wait for its disk.
         (Arc::strong_count(&store) == 1).then(|| tokio::task::spawn_blocking(|| drop(store)))
     });
@@ -173,6 +187,7 @@ impl State {
             Self::Serving => "serving",
             Self::Full => "full",
             Self::Stuck => "stuck",
+            Self::Failed => "failed",
             Self::Withheld => "withheld",
             Self::Standby => "standby",
         }
@@ -217,6 +232,7 @@ mod tests {
             is_read_only: false,
             is_standby: false,
             withheld: None,
+            failure: None,
             store,
             probe,
         }
@@ -241,6 +257,28 @@ mod tests {
         tokio::time::sleep(MAX_WAIT).await;
         hanging.answer.notify_one();
         assert_eq!(states(&reloaded).await, [State::Serving]);
+    }
+
+    struct Failing(MemoryStore, store::Error);
+
+    #[async_trait]
+    impl Wrapper for Failing {
+        fn inner(&self) -> &dyn Store {
+            &self.0
+        }
+
+        async fn space(&self, _: &Caller, _: FileId) -> Result<Space> {
+            Err(self.1)
+        }
+    }
+
+    #[tokio::test]
+    async fn a_store_has_failed_if_its_error_is_a_dead_disks() {
+        let stores = [store::Error::Io, store::Error::Stale, store::Error::TryLater]
+            .map(|error| Arc::new(Failing(MemoryStore::new(0), error)));
+        let rows = rows(&stores.clone().map(|store| watched(store)), &[], MAX_WAIT).await;
+        let states = Vec::from_iter(rows.iter().map(|row| row.state));
+        assert_eq!(states, [State::Failed, State::Failed, State::Serving]);
     }
 
     #[test]

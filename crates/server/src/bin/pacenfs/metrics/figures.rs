@@ -63,9 +63,14 @@ macro_rules! figures {
         }
 
         impl Figures {
-            pub(super) fn of(metrics: &[Metric], $board: &Board) -> Self {
+            pub(super) fn of(metrics: &[Metric], board: &Board) -> Self {
+                Self { $($($shared: value_of(metrics, stringify!($shared)),)+)+ ..Self::own(board) }
+            }
+
+            /// With zeros for those of the library.
+            pub(super) fn own($board: &Board) -> Self {
                 let $setup = &$board.setup;
-                Self { $($name: $value as f64,)* $($($shared: value_of(metrics, stringify!($shared)),)+)+ }
+                Self { $($name: $value as f64,)* ..Self::default() }
             }
 
             /// The counters' growth, and the gauges as they now are.
@@ -109,8 +114,9 @@ figures! { |setup, board|
         queued_calls, store_calls, read_limit, write_limit, stuck_calls, set_aside_bytes,
         udp_socket_buffer_bytes, udp_transfer_bytes, udp_held_bytes, tcp_connections,
         tcp_held_bytes, tls_certificate_expiry_seconds, tls_authority_expiry_seconds,
-        tls_revocation_list_expiry_seconds, kerberos_contexts, failing_lookups, dirty_bytes,
-        dirty_limit_bytes, dirty_files, locks, lock_waiters, lock_clients, lock_grace_exports;
+        tls_revocation_list_expiry_seconds, kerberos_contexts, failing_lookups,
+        failing_state_folders, dirty_bytes, dirty_limit_bytes, dirty_files, locks, lock_waiters,
+        lock_clients, lock_grace_exports;
     }
 }
 

@@ -80,9 +80,8 @@ async fn respond(board: &Board, path: &str) -> Response {
         "/ready" => verdict(why_not_ready(board).await),
         "/health" => verdict(why_not_healthy(board).await),
         "/metrics" => {
-            let body = Snapshot::take(board).await.map(|now| prometheus::Text(&now).to_string());
-            let content_type = prometheus::CONTENT_TYPE;
-            Response { status: StatusCode::OK, content_type, body: body.unwrap_or_default() }
+            let body = prometheus::Text(&Snapshot::take_any(board).await).to_string();
+            Response { status: StatusCode::OK, content_type: prometheus::CONTENT_TYPE, body }
         }
         SNAPSHOT_PATH => Snapshot::take(board)
             .await

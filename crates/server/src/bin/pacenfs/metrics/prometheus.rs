@@ -49,6 +49,7 @@ impl Text<'_> {
         let is = |state| move |it: &ExportRow| Some(u64::from(it.state == state));
         each("full", "1 while a writable export has no room.", &is(State::Full))?;
         each("stuck", "1 while its store leaves calls unanswered.", &is(State::Stuck))?;
+        each("failed", "1 while its directory has gone or its store fails.", &is(State::Failed))?;
         each("withheld", "1 while it is withheld from clients.", &is(State::Withheld))?;
         each("size_bytes", "The size of its file system.", &|it| it.size_bytes)?;
         each("available_bytes", "What a user can still write there.", &|it| it.available_bytes)?;

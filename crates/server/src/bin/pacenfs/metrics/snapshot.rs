@@ -125,6 +125,13 @@ impl Snapshot {
         })
     }
 
+    /// While no calls are served, as on a standby, it has only the command's own figures.
+    pub async fn take_any(board: &Board) -> Self {
+        let version = env!("CARGO_PKG_VERSION").into();
+        let own = || Self { version, figures: Figures::own(board), ..Self::default() };
+        Self::take(board).await.unwrap_or_else(own)
+    }
+
     /// What has happened since `earlier`, which is from the same run of the same server.
     pub fn since(&self, earlier: &Self) -> Self {
         let procedures = self.procedures.iter().zip(&earlier.procedures);

@@ -13,6 +13,11 @@ pub(crate) type Trouble = (&'static str, String);
 pub(crate) fn present(now: &Snapshot) -> Vec<Trouble> {
     let mut troubles = Vec::from_iter(now.stuck.iter().map(|export| ("stuck", stuck(export))));
     troubles.extend(now.exports.iter().filter_map(|export| of_export(export, &now.stuck)));
+    if now.figures.failing_state_folders > 0.0 {
+        let text = "The state directory cannot be written, so locks may be refused and a restart \
+                    may lose replies. The server's log says why.";
+        troubles.push(("state_dir", text.into()));
+    }
     if now.figures.reload_failed > 0.0 {
         let text = "The last reload failed, so the configuration in force is not the file's. \
                     `pacenfs status` and the log say why.";
@@ -55,6 +60,10 @@ fn of_export(export: &ExportRow, stuck: &[StuckExport]) -> Option<Trouble> {
         State::Full => {
             let left = format_size(available_bytes.unwrap_or(0));
             ("disk_full", format!("{path} is full: it has {left} left."))
+        }
+        State::Failed => {
+            let cause = export.failed_because.as_deref().unwrap_or_default();
+            ("export_failed", format!("{path} has failed: {cause}"))
         }
         State::Withheld => {
             ("withheld", format!("{path} is withheld from clients. `pacenfs exports` says why."))

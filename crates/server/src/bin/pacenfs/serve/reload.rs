@@ -261,6 +261,14 @@ impl Reloader {
             }
             self.opened[index].failure = Some(cause);
         }
+        let mut served = self.shared.served.lock();
+        if !self.is_superseded() {
+            served
+                .iter_mut()
+                .zip(&self.opened)
+                .for_each(|(it, now)| it.failure.clone_from(&now.failure));
+            self.board.post_exports(&self.opened);
+        }
     }
 
     fn swap(&mut self, exports: Option<&Exports>, index: usize, new: Opened) -> Result<(), String> {

@@ -331,7 +331,9 @@ impl Opened {
         let store = Arc::downgrade(&self.store);
         move || match &origin {
             Some(origin) => {
-                origin.is_displaced() || store.upgrade().is_some_and(|it| has_lost_directory(&*it))
+                has_failed
+                    || origin.is_displaced()
+                    || store.upgrade().is_some_and(|it| has_lost_directory(&*it))
             }
             None => has_failed && dir.as_deref().is_some_and(Path::is_dir),
         }
@@ -390,6 +392,7 @@ impl Opened {
             is_read_only: self.config.is_read_only() || self.store.capabilities().read_only,
             is_standby: self.is_standby,
             withheld: self.withheld_because(),
+            failure: self.failure.clone(),
             store: Arc::downgrade(&self.store),
             probe: Arc::default(),
         }
