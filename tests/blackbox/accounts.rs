@@ -230,7 +230,6 @@ fn a_lost_reply_goes_to_the_same_account_and_to_no_other() {
 #[ignore = "needs root"]
 fn after_a_restart_a_reply_goes_to_its_account_and_not_to_another_on_its_port() {
     let site = Site::new(Account::current(), &format!("state_dir = 'state'\n{A}"));
-    fs::set_permissions(site.path("a"), PermissionsExt::from_mode(0o777)).unwrap();
     let serve = || site.serve(&["--allow", "127.0.0.0/8"]);
     let connect = |uid, source, server: &Process| {
         let server = server.addr();

@@ -3,10 +3,8 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use pacenfs_xdr::nfs::{
-    GetAttrArgs, LookupArgs, RenameArgs, Stable, Status, SymlinkArgs, WriteArgs,
-};
-use pacenfs_xdr::{Payload, nlm};
+use pacenfs_xdr::nfs::{GetAttrArgs, LookupArgs, RenameArgs, Stable, Status, SymlinkArgs};
+use pacenfs_xdr::nlm;
 use rustix::process::{Pid, Resource, Rlimit, Signal};
 use serde_json::{Value, json};
 use support::Transport::{Tcp, Udp};
@@ -140,14 +138,7 @@ fn a_denied_call_has_its_path_and_counts_once_though_it_arrives_in_pieces() {
     let file = nfs.create(dir, "file").unwrap();
     let stranger = client_at(2, &server, Tcp);
     stranger.call(&RenameArgs { from: dir.at("file"), to: dir.at("new") });
-    let (data, stable) = (&vec![0; 1 << 20], Stable::Unstable);
-    stranger.call(&WriteArgs {
-        file: file.arg(),
-        offset: 0,
-        count: 1 << 20,
-        stable,
-        data: Payload(data),
-    });
+    stranger.call(&file.write(0, &vec![0; 1 << 20], Stable::Unstable));
     // Neither hides the next.
     let busy = client_at(3, &server, Tcp);
     (0..40).for_each(|name| _ = busy.call(&LookupArgs { what: dir.at(&name.to_string()) }));

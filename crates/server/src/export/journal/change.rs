@@ -69,11 +69,9 @@ impl Change {
 
     /// What an earlier server did with this call. It `may_have_moved` to another port.
     pub fn recall(&self, may_have_moved: bool) -> Option<Past> {
-        let (now, mut recalled) = (self.journal.log.now(), self.journal.recalled.lock());
-        let was_unanswered = recalled.is_unanswered(self.call);
-        let (past, from) = recalled.claim(self.call, may_have_moved, now)?;
-        let is_untold = was_unanswered && !recalled.is_unanswered(self.call);
-        drop(recalled);
+        let now = self.journal.log.now();
+        let (past, from, is_untold) =
+            self.journal.recalled.lock().claim(self.call, may_have_moved, now)?;
         let mut progress = self.progress.lock();
         (progress.made, progress.is_untold) = (past.made, is_untold);
         if from != self.call {

@@ -42,12 +42,7 @@ impl Recalled {
 
     /// Under its own port, or under one from which it could be claimed.
     pub fn has(&self, call: CallKey) -> bool {
-        self.calls.contains_key(&call) || self.is_unanswered(call)
-    }
-
-    /// Under whichever port.
-    pub fn is_unanswered(&self, call: CallKey) -> bool {
-        self.unanswered.contains_key(&call.hash)
+        self.calls.contains_key(&call) || self.unanswered.contains_key(&call.hash)
     }
 
     pub fn insert_unanswered(&mut self, call: CallKey, made: Option<FileId>, now: Millis) {
@@ -59,7 +54,7 @@ impl Recalled {
         self.calls.remove(&call);
     }
 
-    /// What became of `call`, and under which port.
+    /// What became of `call`, under which port, and whether nobody had been told of it.
     ///
     /// If it `may_have_moved`, a change that nobody was told of passes to it from any port. Only
     /// one port ever gets it, so two clients that send the same bytes cannot both succeed.
@@ -68,16 +63,17 @@ impl Recalled {
         call: CallKey,
         may_have_moved: bool,
         now: Millis,
-    ) -> Option<(Past, CallKey)> {
+    ) -> Option<(Past, CallKey, bool)> {
         let unanswered = self.unanswered.get(&call.hash).map(|&port| CallKey { port, ..call });
         let is_known = self.calls.contains_key(&call);
         let from = if is_known { call } else { unanswered.filter(|_| may_have_moved)? };
-        if unanswered == Some(from) {
+        let is_untold = unanswered == Some(from);
+        if is_untold {
             self.unanswered.remove(&call.hash);
         }
         let (time, past) = self.calls.remove(&from).filter(|(time, _)| now < time + LIFETIME)?;
         self.calls.insert(call, (time, past.clone()));
-        Some((past, from))
+        Some((past, from, is_untold))
     }
 }
 

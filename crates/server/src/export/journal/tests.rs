@@ -67,7 +67,7 @@ fn a_format_1_file_opens() {
     });
     let made = Some(FileId { volume: 1, inode: 2, generation: 3 });
     for journal in [&same_boot, &next_boot] {
-        let (past, _) = journal.recalled.lock().claim(call(1), false, 0).unwrap();
+        let (past, ..) = journal.recalled.lock().claim(call(1), false, 0).unwrap();
         assert_eq!(past, Past { made, results: Some(b"done"[..].into()) });
         assert_eq!((results_of(journal, 3), results_of(journal, 4)), (None, None));
         assert_eq!(journal.recalled_at, 5000);

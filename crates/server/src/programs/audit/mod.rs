@@ -79,17 +79,17 @@ impl<P: Program> Program for Audited<P> {
     fn note_denied(&self, request: &Request<'_>) {
         self.program.note_denied(request);
         let Some(subject) = Subject::of(self.number, request) else { return };
-        let opened = |place: Place<'_>| open(request, place.handle()?);
-        let path = |place| {
-            let (export, file) = opened(place)?;
+        let [opened, target] =
+            [subject.place, subject.target].map(|it| open(request, it.handle()?));
+        let path = |place, (export, file)| {
             let path = whole(place, self.audit.paths.last_seen(export, file));
             path.filter(|path| path.as_os_str().len() <= MAX_DENIED_PATH)
         };
         (self.audit.hook)(AuditEvent {
-            export: opened(subject.place).map(|(export, _)| to_path(export.paths[0].to_bytes())),
-            inode: opened(subject.place).map(|(_, file)| file.inode),
-            path: path(subject.place),
-            target: path(subject.target),
+            export: opened.map(|(export, _)| to_path(export.paths[0].to_bytes())),
+            inode: opened.map(|(_, file)| file.inode),
+            path: opened.and_then(|it| path(subject.place, it)),
+            target: target.and_then(|it| path(subject.target, it)),
             ..bare_event(request, &subject, AuditEvent::DENIED)
         });
     }

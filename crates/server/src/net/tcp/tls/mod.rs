@@ -17,8 +17,7 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::time::timeout;
 
 pub(super) use self::stream::{Session, TlsStream};
-use crate::rpc::Refusals;
-use crate::rpc::{Peer, Standing, Tls, probe};
+use crate::rpc::{Peer, Refusals, Standing, Tls, probe};
 
 /// As long as Linux waits.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
